@@ -1,0 +1,1 @@
+"""FlowTap: security as a service for microservices on OpenStack."""

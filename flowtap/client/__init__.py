@@ -1,0 +1,1 @@
+"""openstacksdk resources and the ``openstack flowtap`` commands."""

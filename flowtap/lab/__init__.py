@@ -1,0 +1,1 @@
+"""A real Keystone, Neutron and Open vSwitch cloud in network namespaces."""

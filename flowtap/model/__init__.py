@@ -1,0 +1,1 @@
+"""Flow syntax and contract types: pure, with nothing of OpenStack."""

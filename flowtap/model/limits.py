@@ -1,0 +1,23 @@
+"""The limits of the API."""
+
+FILTER_CHARACTERS = 4096
+FILTER_MATCHES = 1024
+EXCLUDES = 32
+
+SOURCE_DESTINATIONS = 16
+SOURCE_CONTRACTS = 1000
+SOURCE_MATCHES = 16384
+# Counted apart from the project's. Each destination costs one of the 64 levels
+# to which Open vSwitch recurses, at both ends of a connection.
+SOURCE_PROVIDER_DESTINATIONS = 4
+
+TAGGED_SOURCES = 4094
+
+ORDERS = range(1, 1000)
+SNAPLENS = range(64, 65536)
+KBPS = range(1, 2**31)
+
+# What the tunnel header has room for.
+CHANNEL_NUMBERS = range(1, 2**19)
+
+POLICY_BYTES = 2**20

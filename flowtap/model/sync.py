@@ -1,0 +1,195 @@
+"""What the server and the agents tell each other.
+
+A message only says that something changed; an agent pulls the state. The unit
+of state is a `Source`, whose generation rises with every change to it and never
+repeats.
+
+The server casts to the hosts involved, on ``AGENT_TOPIC`` with ``server=host``:
+
+``sources_changed(port_ids)``
+    Pull these sources again.
+
+Agents call, on ``SERVER_TOPIC``:
+
+``check_in(node, digest) -> dict[str, int] | None``
+    Every few seconds. Records the `Node` as alive. Returns the generation of
+    each source that involves it, or None if their `digest` is the one given.
+``pull(host, port_ids) -> list[Source]``
+    The sources that involve the host and have one of these ports as source or
+    destination. A source that was asked for and is left out is gone.
+``report(host, reports)``
+    `SourceReport`: what is in the host's switch. Replaces the host's earlier
+    report of each source, unless that was of a later generation.
+``count(host, readings)``
+    `Reading`: the counters that moved.
+
+Dataclasses travel as `encode` gives them. Nodes are upgraded over days, so a new
+field needs a default, and `decode` ignores the fields that it does not know.
+"""
+
+import dataclasses
+import enum
+import functools
+import hashlib
+import types
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from flowtap.model.contract import Direction, Status, Terms
+
+SERVER_TOPIC = "flowtap"
+AGENT_TOPIC = "flowtap-agent"
+VERSION = "1.0"
+
+
+@dataclass(frozen=True)
+class Node:
+    host: str
+    address: str | None = None
+    """Its tunnel endpoint; None if it has none or never checked in."""
+
+
+class Readiness(enum.StrEnum):
+    PENDING = "pending"
+    """The destination's node has yet to answer for this port and VLAN id."""
+    READY = "ready"
+    UNUSABLE = "unusable"
+    """The destination is deleted or unbound, or its node says that it is down."""
+
+
+@dataclass(frozen=True)
+class Channel:
+    """The way from one source port to one destination port, and back."""
+
+    number: int
+    """Unique in the cloud, from `limits.CHANNEL_NUMBERS`."""
+    port_id: str
+    mac: str
+    node: Node | None
+    """Of the destination's active binding."""
+    vlan_id: int | None
+    readiness: Readiness
+
+
+@dataclass(frozen=True)
+class Contract:
+    id: str
+    number: int
+    """From 1 to 2**32 - 1, fixed, and unique among existing contracts."""
+    channel: int
+    """The channel to use now.
+
+    When a redirect is given another destination, it keeps its old channel for as
+    long as the new one is pending, so that no frame is lost.
+    """
+    terms: Terms
+
+
+@dataclass(frozen=True)
+class Source:
+    """A watched port. It involves the nodes that have it or a destination."""
+
+    port_id: str
+    generation: int
+    mac: str
+    mtu: int
+    port_security: bool
+    node: Node | None
+    """Of its active binding."""
+    standby: tuple[Node, ...]
+    """The nodes that it is migrating to or from."""
+    channels: tuple[Channel, ...]
+    """A node that has only destinations is given only their channels.
+
+    One that no contract uses stays until the source's node has reported a
+    generation in which it was unused, since until then frames may enter it.
+    """
+    contracts: tuple[Contract, ...]
+    """Those that are administratively up; none for a node of destinations only."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """How a contract or channel stands on one node."""
+
+    number: int
+    status: Status
+    detail: str = ""
+    """Shown to the tenant, so it names no host or underlay address."""
+
+
+@dataclass(frozen=True)
+class SourceReport:
+    port_id: str
+    generation: int
+    contracts: tuple[Finding, ...]
+    """One for each contract that the node was given."""
+    channels: tuple[Finding, ...]
+    """One for each channel that ends on the node. ``ACTIVE`` means ready.
+
+    An ``ACTIVE`` channel with a detail loses the source's largest frames, which
+    is a warning for a forward and an ``ERROR`` for a redirect.
+    """
+
+
+class Outcome(enum.StrEnum):
+    """What became of a frame that a contract matched."""
+
+    DELIVERED = "delivered"
+    NO_MONITOR = "no_monitor"
+    """No usable destination: a lost copy, or a frame that a closed redirect held."""
+    BYPASSED = "bypassed"
+    """No usable destination, and an open redirect let the frame go on."""
+    RATE_LIMIT = "rate_limit"
+    VLAN_TAGGED = "vlan_tagged"
+    """The guest's own VLAN tag, which a redirect cannot carry."""
+
+
+@dataclass(frozen=True)
+class Reading:
+    """One counter of a switch. A value below the last one means it began anew."""
+
+    contract_id: str
+    direction: Direction
+    outcome: Outcome
+    packets: int
+    bytes: int
+
+
+def digest(generations: Mapping[str, int]) -> str:
+    return hashlib.sha256(repr(sorted(generations.items())).encode()).hexdigest()
+
+
+def encode(value: Any) -> Any:
+    """Turn a message into JSON's types."""
+    if dataclasses.is_dataclass(value):
+        return {name: encode(field) for name, field in vars(value).items()}
+    if isinstance(value, tuple | list):
+        return [encode(item) for item in value]
+    return value.value if isinstance(value, enum.Enum) else value
+
+
+_T = TypeVar("_T")
+
+
+def decode(kind: type[_T], value: Any) -> _T:
+    """The inverse of `encode`."""
+    return typing.cast(_T, _decode(kind, value))
+
+
+_field_types = functools.cache(typing.get_type_hints)
+
+
+def _decode(kind: Any, value: Any) -> Any:
+    if value is None:
+        return None
+    if isinstance(kind, types.UnionType):
+        return _decode(typing.get_args(kind)[0], value)
+    if typing.get_origin(kind) is tuple:
+        return tuple(_decode(typing.get_args(kind)[0], item) for item in value)
+    if not isinstance(value, dict):
+        return kind(value)
+    fields = _field_types(kind)
+    return kind(**{k: _decode(fields[k], v) for k, v in value.items() if k in fields})

@@ -1,0 +1,1 @@
+"""The Neutron service plugin that stores contracts."""

@@ -1,0 +1,1 @@
+"""The extension of neutron-openvswitch-agent that enforces contracts."""

@@ -1,0 +1,1 @@
+"""The FlowTap compiler: Datalog policies in, contracts out."""
