@@ -1,0 +1,79 @@
+"""One packet, written in the flow syntax, and whether it meets a match."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from flowtap.model import fields
+from flowtap.model.flow import Flow, FlowError, parse
+from flowtap.model.match import Match, expand
+from flowtap.model.notation import LATER_FRAGMENT
+
+# Their notations leave bits open, which a packet then has clear.
+_PARTLY_GIVEN = ("tcp_flags", "ip_frag", "vlan_tci")
+_TRANSPORT = fields.openflow_fields(4)
+
+
+@dataclass(frozen=True)
+class Packet:
+    fields: Mapping[str, int]
+    """What is known of it, by OpenFlow field, as the switch reads it."""
+
+    @classmethod
+    def parse(cls, text: str) -> "Packet":
+        """Read a packet, or raise `FlowError`.
+
+        Unless the text says otherwise, it has no VLAN tag and is no fragment, and
+        if it is IP then it is IPv4.
+        """
+        flow = parse(text)
+        if not flow:
+            raise FlowError("the packet is empty; write one such as tcp,tp_dst=80")
+        for name, values in flow.terms:
+            if values.only is None and name not in ("dl_type", *_PARTLY_GIVEN):
+                raise FlowError(
+                    f"'{Flow(((name, values),))}': a packet has one value in a field, "
+                    "not a range, set or mask"
+                )
+        readings = [{name: value for name, value, _ in m} for m in expand(flow)]
+        readings = [r for r in readings if r.get("eth_type") == fields.IPV4] or readings
+        if len(readings) > 1:
+            varying = (n for n in readings[0] if readings[1].get(n) != readings[0][n])
+            names = " or ".join(sorted({filter_name(name) for name in varying}))
+            raise FlowError(
+                f"this could be several packets; give one value for {names}, "
+                "as in tcp,tp_dst=80"
+            )
+        known = {"vlan_tci": 0, "ip_frag": 0} | readings[0]
+        if known["ip_frag"]:
+            known |= dict.fromkeys(_TRANSPORT, 0)
+        if (known.get("eth_type"), known["ip_frag"]) == (
+            fields.IPV6,
+            LATER_FRAGMENT[0],
+        ):
+            known["ip_proto"] = fields.IPV6_FRAGMENT
+        return cls(known)
+
+
+def matches(match: Match, packet: Packet) -> bool:
+    """A field that the packet does not give counts as zero, as in ``ofproto/trace``."""
+    return all(
+        packet.fields.get(name, 0) & mask == value for name, value, mask in match
+    )
+
+
+def undecided(match: Match, packet: Packet) -> Match | None:
+    """The part of a match that the packet does not give; None if the rest fails."""
+    if not matches(tuple(part for part in match if part[0] in packet.fields), packet):
+        return None
+    return tuple(part for part in match if part[0] not in packet.fields)
+
+
+def filter_name(openflow_name: str) -> str:
+    """What the flow syntax calls an OpenFlow field."""
+    if openflow_name in fields.FIELDS:
+        return openflow_name
+    return next(
+        name
+        for name, f in fields.FIELDS.items()
+        if openflow_name in f.openflow.values()
+    )
