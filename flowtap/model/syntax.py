@@ -66,11 +66,16 @@ class Condition:
 
 
 def read(text: str) -> list[Condition]:
-    conditions = []
-    terms = list(_terms(text))
+    conditions = _read(text, rarp=False)
     # arp_op and its like mean ARP, unless the filter says RARP.
-    rarp = any(re.search(r"\brarp\b|0x8035", term.text, re.I) for term in terms)
-    for term in terms:
+    if any(c.field == "dl_type" and fields.RARP in c.values for c in conditions):
+        return _read(text, rarp=True)
+    return conditions
+
+
+def _read(text: str, rarp: bool) -> list[Condition]:
+    conditions = []
+    for term in _terms(text):
         try:
             conditions += _conditions(term, rarp)
         except ValueError as error:

@@ -1,0 +1,58 @@
+"""Turn the names on a command line into the things that they name."""
+
+import argparse
+from typing import Any
+
+from openstack import exceptions
+from osc_lib.command import command
+from osc_lib.exceptions import CommandError
+
+from flowtap.client.api import Client
+
+
+def client_of(running: command.Command) -> Client:
+    manager: Any = running.app.client_manager
+    client: Client = manager.flowtap
+    return client
+
+
+def find_port(client: Client, name_or_id: str, project_id: str | None = None) -> Any:
+    """An admin sees every project's ports, so a project narrows down a name."""
+    if not name_or_id:
+        # It would match whichever port has no name.
+        raise CommandError("The port's name or ID is empty")
+    network: Any = client.connection.network
+    scope = {"project_id": project_id} if project_id else {}
+    found = (
+        list(network.ports(id=name_or_id))
+        or (scope and list(network.ports(name=name_or_id, **scope)))
+        or list(network.ports(name=name_or_id))
+    )
+    if not found:
+        raise CommandError(f"No port has the name or ID '{name_or_id}'")
+    if len(found) > 1:
+        raise CommandError(
+            f"{len(found)} ports are named '{name_or_id}'; use an ID, "
+            f"such as {found[0].id} or {found[1].id}"
+        )
+    return found[0]
+
+
+def find_project_id(client: Client, args: argparse.Namespace) -> str | None:
+    if args.project is None:
+        return None
+    identity: Any = client.connection.identity
+    try:
+        scope = {}
+        if args.project_domain:
+            domain = identity.find_domain(args.project_domain, ignore_missing=False)
+            scope["domain_id"] = domain.id
+        return str(
+            identity.find_project(args.project, ignore_missing=False, **scope).id
+        )
+    except exceptions.ForbiddenException:
+        # Few users may search Keystone, but each knows their own project.
+        own = client.connection.current_project
+        if args.project in (own.id, own.name):
+            return str(own.id)
+        return str(args.project)

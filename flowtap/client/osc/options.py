@@ -1,0 +1,163 @@
+"""The options that several contract commands share."""
+
+import argparse
+import math
+from typing import Any
+
+from flowtap.model.contract import Action, Delivery, Direction, FailureMode
+
+# Each is the `dest` of an option and the name of an attribute.
+_ATTRIBUTES = (
+    "name",
+    "description",
+    "flow",
+    "action",
+    "direction",
+    "replies",
+    "delivery",
+    "order",
+    "failure_mode",
+    "snaplen",
+    "max_kbps",
+    "provider",
+    "owner",
+    "admin_state_up",
+    "status",
+)
+
+
+def attributes(args: argparse.Namespace) -> dict[str, Any]:
+    """Only those that were given, so that the server's defaults apply."""
+    given = {name: getattr(args, name, None) for name in _ATTRIBUTES}
+    return {name: value for name, value in given.items() if value is not None}
+
+
+def add_choice(
+    parser: argparse.ArgumentParser, option: str, choices: Any, text: str
+) -> None:
+    names = {str(choice).lower(): str(choice) for choice in choices}
+    parser.add_argument(
+        option,
+        choices=list(names.values()),
+        type=lambda word: names.get(word.lower(), word),
+        help=text,
+    )
+
+
+def add_switch(
+    parser: argparse.ArgumentParser,
+    dest: str,
+    on: tuple[str, str],
+    off: tuple[str, str],
+) -> None:
+    group = parser.add_mutually_exclusive_group()
+    for (option, text), value in ((on, True), (off, False)):
+        group.add_argument(
+            option, dest=dest, action="store_const", const=value, help=text
+        )
+
+
+def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
+    def default(value: str) -> str:
+        return f" (default: {value})" if creating else ""
+
+    parser.add_argument(
+        "--description", metavar="<description>", help="Description of the contract"
+    )
+    parser.add_argument(
+        "--flow",
+        metavar="<filter>",
+        help="The frames to take, as in 'tcp; tp_dst = 80'" + default("every frame"),
+    )
+    parser.add_argument(
+        "--exclude",
+        metavar="<filter>",
+        action="append",
+        default=[],
+        help="Frames to leave alone (repeat option to add several filters)",
+    )
+    add_choice(
+        parser,
+        "--action",
+        Action,
+        "Send the destination a copy, or the frame itself, which goes on only if "
+        "it is handed back" + default("forward"),
+    )
+    add_choice(parser, "--direction", Direction, "As the VM sees it" + default("both"))
+    add_switch(
+        parser,
+        "replies",
+        ("--replies", "Also take the replies to the flow" + default("on")),
+        ("--no-replies", "Take the flow only as it is written"),
+    )
+    add_choice(
+        parser,
+        "--delivery",
+        Delivery,
+        "The form in which frames reach the destination"
+        + default("plain; vlan for a redirect"),
+    )
+    parser.add_argument(
+        "--order",
+        metavar="<order>",
+        type=int,
+        help="Place in the port's chain, from 1, nearest the VM, to 999"
+        + default("100"),
+    )
+    add_choice(
+        parser,
+        "--failure-mode",
+        FailureMode,
+        "Whether a redirect drops or passes frames while its destination is unusable"
+        + default("closed"),
+    )
+    parser.add_argument(
+        "--snaplen",
+        metavar="<bytes>",
+        type=int,
+        help="Cut each copy to this length (forward only)",
+    )
+    parser.add_argument(
+        "--max-kbps",
+        metavar="<kbps>",
+        type=int,
+        help="Limit the rate of the copies, in kbit/s (forward only)",
+    )
+    add_switch(
+        parser,
+        "admin_state_up",
+        ("--enable", "Enable the contract" + default("enabled")),
+        ("--disable", "Disable the contract"),
+    )
+
+
+def add_project(parser: argparse.ArgumentParser, text: str) -> None:
+    parser.add_argument("--project", metavar="<project>", help=f"{text} (name or ID)")
+    parser.add_argument(
+        "--project-domain",
+        metavar="<project-domain>",
+        help="Domain of the project, if its name is not unique (name or ID)",
+    )
+
+
+def add_wait(
+    parser: argparse.ArgumentParser, text: str = "Wait until the change is in force"
+) -> None:
+    parser.add_argument("--wait", action="store_true", help=text)
+    parser.add_argument(
+        "--wait-timeout",
+        metavar="<seconds>",
+        type=_seconds,
+        default=60,
+        help="How long --wait waits (default: 60)",
+    )
+
+
+def _seconds(text: str) -> float:
+    try:
+        seconds = float(text)
+    except ValueError:
+        seconds = math.nan
+    if not 0 <= seconds < math.inf:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds")
+    return seconds

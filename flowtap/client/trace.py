@@ -1,0 +1,275 @@
+"""Say in words what a port's contracts do to a packet. Nothing is sent."""
+
+import enum
+import ipaddress
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from flowtap.client.resources import FlowTap
+from flowtap.model.contract import (
+    Action,
+    Delivery,
+    Direction,
+    FailureMode,
+    Status,
+    Terms,
+    place_in_chain,
+)
+from flowtap.model.fields import VLAN_TYPES
+from flowtap.model.flow import parse
+from flowtap.model.match import Match, expand
+from flowtap.model.packet import Packet, filter_name, undecided
+from flowtap.model.selection import select
+
+_HASHES = {"addr_hash", "conn_hash"}
+
+
+class Meets(enum.StrEnum):
+    YES = "yes"
+    MAYBE = "maybe"
+    EXCLUDED = "excluded"
+    NO = "no"
+
+
+@dataclass(frozen=True)
+class Step:
+    flowtap: FlowTap
+    meets: Meets
+    words: str
+
+
+@dataclass(frozen=True)
+class Trace:
+    steps: tuple[Step, ...]
+    """One for each contract, in the order in which the packet passes them."""
+    result: str
+
+
+def directions(packet: Packet, mac: str, addresses: Iterable[str]) -> list[Direction]:
+    """The ways that a packet may travel, at a port with these addresses."""
+    own = {("eth", int(mac.replace(":", ""), 16))}
+    for address in map(ipaddress.ip_address, addresses):
+        own.add((f"ipv{address.version}", int(address)))
+
+    def has_own(end: str, arp: str) -> bool:
+        names = {f"{header}_{end}": header for header in ("eth", "ipv4", "ipv6")}
+        return any(
+            (header, packet.fields.get(name)) in own
+            for name, header in (names | {arp: "ipv4"}).items()
+        )
+
+    sent, received = has_own("src", "arp_spa"), has_own("dst", "arp_tpa")
+    if sent == received:
+        return [Direction.EGRESS, Direction.INGRESS]
+    return [Direction.EGRESS if sent else Direction.INGRESS]
+
+
+def trace(
+    flowtaps: Iterable[FlowTap],
+    packet: Packet,
+    direction: Direction,
+    port_names: Mapping[str, str],
+) -> Trace:
+    """Follow a packet through the contracts of one source port."""
+    known, unknown = [], []
+    for flowtap in flowtaps:
+        try:
+            known.append((_terms(flowtap), flowtap))
+        except ValueError as error:
+            words = f"This client is too old to follow the contract: {error}."
+            unknown.append(Step(flowtap, Meets.MAYBE, words))
+    known.sort(key=lambda pair: (pair[1].name or "", pair[1].id))
+    known.sort(
+        key=lambda pair: place_in_chain(pair[0], pair[1].dst_port_id or ""),
+        reverse=direction == Direction.INGRESS,
+    )
+    journey = _Journey(packet, port_names, unsure=bool(unknown))
+    steps = []
+    for terms, flowtap in known:
+        meets, words = _meets(terms, packet, direction)
+        if meets in (Meets.YES, Meets.MAYBE):
+            words += " " + journey.enter(flowtap, terms, meets is Meets.YES)
+        steps.append(Step(flowtap, meets, words))
+    return Trace((*steps, *unknown), journey.result(direction))
+
+
+def _terms(flowtap: FlowTap) -> Terms:
+    return Terms(
+        flow=str(parse(flowtap.flow)),
+        exclude=tuple(str(parse(text)) for text in flowtap.exclude or ()),
+        action=Action(flowtap.action),
+        direction=Direction(flowtap.direction),
+        replies=flowtap.replies,
+        delivery=Delivery(flowtap.delivery),
+        order=flowtap.order,
+        failure_mode=FailureMode(flowtap.failure_mode or FailureMode.CLOSED),
+        snaplen=flowtap.snaplen,
+        max_kbps=flowtap.max_kbps,
+        provider=bool(flowtap.provider),
+    )
+
+
+def _open_questions(matches: Iterable[Match], packet: Packet) -> list[Match]:
+    """For each match that the packet may meet, what it would have to hold."""
+    return [rest for m in matches if (rest := undecided(m, packet)) is not None]
+
+
+def _meets(terms: Terms, packet: Packet, direction: Direction) -> tuple[Meets, str]:
+    selection = select(terms, direction)
+    if not selection.take:
+        return Meets.NO, f"It watches only {terms.direction}."
+    take = _open_questions(selection.take, packet)
+    leave = _open_questions(selection.leave, packet)
+    if not take:
+        return Meets.NO, f"The packet does not match '{terms.flow}'."
+    if () in leave:
+        return Meets.EXCLUDED, "The packet matches an exclude, and is left alone."
+    if () in take and not leave:
+        return Meets.YES, _why_taken(terms, packet, direction)
+
+    questions = leave if () in take else take + leave
+    missing = {filter_name(name) for match in questions for name, _, _ in match}
+    words = (
+        "Whether an exclude applies"
+        if () in take
+        else f"Whether it matches '{terms.flow}'"
+        + (
+            " or a reply to it"
+            if terms.replies and terms.direction != direction
+            else ""
+        )
+    )
+    words += (
+        f" depends on {' and '.join(sorted(missing))}, which the packet does not give."
+    )
+    if missing & _HASHES:
+        words += " The switch computes hashes, and a trace cannot."
+    return Meets.MAYBE, words
+
+
+def _why_taken(terms: Terms, packet: Packet, direction: Direction) -> str:
+    flow = parse(terms.flow)
+    if not flow:
+        return "It takes every frame."
+    if terms.direction in (direction, Direction.BOTH) and () in _open_questions(
+        expand(flow), packet
+    ):
+        return f"The packet matches '{flow}'."
+    if (
+        terms.replies
+        and terms.direction != direction
+        and () in _open_questions(expand(flow.mirrored()), packet)
+    ):
+        return f"The packet is a reply to '{flow}'."
+    if packet.fields["ip_frag"]:
+        return f"The packet is a fragment, which could be part of '{flow}'."
+    return f"The switch cannot read the packet's headers, which could match '{flow}'."
+
+
+class _Journey:
+    """What has happened to the packet so far."""
+
+    def __init__(
+        self, packet: Packet, port_names: Mapping[str, str], unsure: bool
+    ) -> None:
+        self._port_names = port_names
+        # A priority tag, which has id 0, is stripped rather than refused.
+        self._tagged = bool(packet.fields["vlan_tci"] & 0xFFF) or (
+            packet.fields.get("eth_type") in VLAN_TYPES
+        )
+        self._unsure = unsure
+        self._delivered: dict[str, str] = {}
+        self._copies: list[str] = []
+        self._gates: list[str] = []
+        self._dropped_by: str | None = None
+
+    def enter(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
+        if not flowtap.admin_state_up:
+            return "The contract is disabled, and does nothing."
+        if self._dropped_by:
+            return f"It does not get here: {self._dropped_by} has dropped it."
+        if earlier := self._delivered.get(flowtap.dst_port_id):
+            return f"{earlier} has the same destination, which gets it only once."
+        self._unsure |= not certain
+        if flowtap.status in (Status.DOWN, Status.ERROR):
+            words = self._undelivered(flowtap, terms, certain)
+        else:
+            words = self._deliver(flowtap, terms, certain)
+        if not certain:
+            words = f"If it is taken, {words[0].lower()}{words[1:]}"
+        if flowtap.status not in (Status.ACTIVE, Status.DOWN, Status.ERROR):
+            self._unsure = True
+            words += f" The contract is {_status(flowtap)}, so this may not hold yet."
+        return words
+
+    def _deliver(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
+        port = "port " + self._port_names.get(
+            flowtap.dst_port_id, flowtap.dst_port_id or "?"
+        )
+        if terms.action is Action.REDIRECT and self._tagged:
+            self._drop(flowtap, certain)
+            return "It is dropped, as a redirect cannot carry the frame's own VLAN tag."
+        form = {
+            Delivery.PLAIN: "unchanged",
+            Delivery.VLAN: f"tagged with VLAN {flowtap.vlan_id}",
+            Delivery.MAC_REWRITE: "addressed to that port's MAC",
+        }[terms.delivery]
+        redirect = terms.action is Action.REDIRECT
+        if certain:
+            self._delivered[flowtap.dst_port_id] = _label(flowtap)
+            (self._gates if redirect else self._copies).append(port)
+        if redirect:
+            return (
+                f"It is redirected to {port}, {form}, and goes on only if the monitor "
+                "hands it back."
+            )
+        if terms.snaplen:
+            form += f", cut to {terms.snaplen} bytes"
+        if terms.max_kbps:
+            form += f", unless the copies exceed {terms.max_kbps} kbit/s"
+        return f"A copy goes to {port}, {form}."
+
+    def _undelivered(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
+        state = f"The contract is {_status(flowtap)}"
+        # An error can mean that the switch does not have the contract at all.
+        sure = flowtap.status == Status.DOWN
+        self._unsure |= not sure
+        if terms.action is Action.FORWARD:
+            return f"{state}, so expect no copy."
+        if terms.failure_mode is FailureMode.OPEN:
+            return f"{state} and fails open, so the packet goes on uninspected."
+        self._drop(flowtap, certain and sure)
+        return f"{state} and fails closed, so the packet is dropped" + (
+            "." if sure else ", unless the error keeps the contract out of the switch."
+        )
+
+    def _drop(self, flowtap: FlowTap, certain: bool) -> None:
+        if certain and flowtap.status in (Status.ACTIVE, Status.DOWN):
+            self._dropped_by = _label(flowtap)
+
+    def result(self, direction: Direction) -> str:
+        if self._dropped_by:
+            words = f"The packet is dropped by {self._dropped_by}."
+        else:
+            words = (
+                "The packet goes on to the network, if the port's security groups allow"
+                if direction == Direction.EGRESS
+                else "The packet reaches the VM, if the port's security groups allow"
+            )
+            if self._gates:
+                words += f" and it is handed back by {' and then '.join(self._gates)}"
+            words += "."
+        if self._copies:
+            words += f" It is copied to {' and '.join(self._copies)}."
+        if self._unsure:
+            words += " The steps that are not certain can change this."
+        return words
+
+
+def _label(flowtap: FlowTap) -> str:
+    return f"'{flowtap.name or flowtap.id}'"
+
+
+def _status(flowtap: FlowTap) -> str:
+    detail = f" ({flowtap.status_detail})" if flowtap.status_detail else ""
+    return f"{flowtap.status}{detail}"
