@@ -1,0 +1,246 @@
+"""The flowtap-lab command."""
+
+import argparse
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from flowtap.lab.errors import LabError
+from flowtap.lab.host import Host
+from flowtap.lab.lab import Lab
+from flowtap.lab.options import DATAPATHS, FEATURES, FIREWALLS, PARTS, Options
+from flowtap.lab.services import KINDS
+from flowtap.lab.users import USERS
+
+Action = Callable[[Lab, argparse.Namespace], int | None]
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    # argparse would also swallow any later "--", which belongs to the command.
+    split = words.index("--") if "--" in words else len(words)
+    parser = _parser()
+    args = parser.parse_args(words[:split])
+    if "command" in args:
+        args.command += words[split + 1 :]
+        if not args.command:
+            parser.error("give a command to run, after --")
+    elif words[split + 1 :]:
+        parser.error(f"unrecognized arguments: {' '.join(words[split:])}")
+    # So that "up" cleans up after itself when it is told to end.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if os.geteuid():
+            raise LabError("the lab lives in namespaces, so it needs root; use sudo")
+        lab = Lab()
+        if args.action not in (_up, _down, _status) and not lab.is_up():
+            raise LabError(
+                f"lab {lab.name} is not up; run 'flowtap-lab up', "
+                "or choose another with FLOWTAP_LAB"
+            )
+        return args.action(lab, args) or 0
+    except LabError as error:
+        print(f"flowtap-lab: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("flowtap-lab: interrupted", file=sys.stderr)
+        return 130
+
+
+def _up(lab: Lab, args: argparse.Namespace) -> None:
+    config: dict[str, dict[str, str]] = {}
+    for section, key, value in args.set:
+        config.setdefault(section, {})[key] = value
+    options = Options(
+        nodes=args.nodes,
+        firewall=args.firewall,
+        features=frozenset(args.features),
+        without=frozenset(args.without),
+        datapath=args.datapath,
+        config=config,
+        no_tunnels=frozenset(args.no_tunnels),
+        mtu=args.mtu,
+    )
+    start = time.monotonic()
+
+    def progress(message: str) -> None:
+        print(f"[{time.monotonic() - start:5.1f} s] {message}", flush=True)
+
+    lab.up(options, progress)
+    progress(f"lab {lab.name} is up; its logs are in {lab.files.root / 'log'}")
+
+
+def _down(lab: Lab, args: argparse.Namespace) -> None:
+    lab.down()
+    print(f"lab {lab.name} is down")
+
+
+def _status(lab: Lab, args: argparse.Namespace) -> int:
+    if not lab.is_up():
+        partly = "starting, or has crashed; 'flowtap-lab down' removes it"
+        print(f"lab {lab.name} is {partly if lab.files.root.exists() else 'down'}")
+        return 1
+    print(f"lab {lab.name} is up; its logs are in {lab.files.root / 'log'}")
+    for service in lab.services():
+        state = "running" if service.is_running() else "stopped"
+        print(f"  {service.label:<22} {state}")
+    for vm in lab.vms():
+        print(f"  vm {vm.name:<19} node {vm.node}  {vm.port_id}  {' '.join(vm.ips)}")
+    return 0
+
+
+def _become(host: Host, command: list[str]) -> NoReturn:
+    """Replace this process, so that streams, signals and status pass through."""
+    argv = [os.fspath(word) for word in host.command(command)]
+    # Python ignores these, and that would be inherited.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execvpe(argv[0], argv, host.environment())
+
+
+def _create_vm(lab: Lab, args: argparse.Namespace) -> None:
+    vm = lab.create_vm(args.name, args.port, args.node, args.dhcp)
+    print(f"{vm.name} is on node {vm.node}: {' '.join([vm.mac, *vm.ips])}")
+
+
+def _control_service(lab: Lab, args: argparse.Namespace) -> None:
+    getattr(lab.service(args.name, args.node), args.verb)()
+
+
+def _names(text: str) -> list[str]:
+    return [name.strip() for name in text.split(",") if name.strip()]
+
+
+def _numbers(text: str) -> list[int]:
+    if not all(name.isdecimal() for name in _names(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a list of node numbers")
+    return [int(name) for name in _names(text)]
+
+
+def _setting(text: str) -> tuple[str, str, str]:
+    name, equals, value = text.partition("=")
+    section, _, key = name.strip().partition(".")
+    if not (equals and section and key):
+        raise argparse.ArgumentTypeError(f"{text!r} is not SECTION.KEY=VALUE")
+    return section, key, value
+
+
+def _add(group: Any, name: str, action: Action, help: str) -> argparse.ArgumentParser:
+    parser: argparse.ArgumentParser = group.add_parser(
+        name, help=help, description=help
+    )
+    parser.set_defaults(action=action)
+    return parser
+
+
+def _add_command(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("command", nargs="*", default=[], metavar="-- CMD")
+
+
+def _add_up_options(up: argparse.ArgumentParser) -> None:
+    def add_list(flag: str, **kwargs: Any) -> None:
+        up.add_argument(flag, action="extend", default=[], **kwargs)
+
+    up.add_argument("--nodes", type=int, default=3, metavar="N", help="default: 3")
+    up.add_argument(
+        "--firewall",
+        default=FIREWALLS[0],
+        metavar="DRIVER[,...]",
+        help=f"one for all nodes, or one for each: {', '.join(FIREWALLS)}",
+    )
+    add_list(
+        "--with",
+        dest="features",
+        type=_names,
+        metavar="FEATURE[,...]",
+        help=", ".join(FEATURES),
+    )
+    add_list(
+        "--without",
+        type=_names,
+        metavar="PART[,...]",
+        help=f"parts of FlowTap to leave out: {', '.join(PARTS)}",
+    )
+    add_list(
+        "--no-tunnels", type=_numbers, metavar="N[,...]", help="nodes without br-tun"
+    )
+    up.add_argument(
+        "--datapath",
+        choices=DATAPATHS,
+        default=DATAPATHS[0],
+        help="system needs the openvswitch kernel module; default: netdev",
+    )
+    up.add_argument(
+        "--mtu", type=int, default=1500, help="of the physical links; default: 1500"
+    )
+    up.add_argument(
+        "--set",
+        type=_setting,
+        action="append",
+        default=[],
+        metavar="SECTION.KEY=VALUE",
+        help="a Neutron option for the server and the agents; may be repeated",
+    )
+
+
+def _add_vm_commands(vm: Any) -> None:
+    def add(name: str, action: Action, help: str) -> argparse.ArgumentParser:
+        parser = _add(vm, name, action, help)
+        parser.add_argument("name", metavar="NAME")
+        return parser
+
+    create = add("create", _create_vm, "boot a VM on a port and wait until ACTIVE")
+    create.add_argument("--port", required=True, help="its name or id")
+    create.add_argument("--node", type=int, default=1, metavar="N", help="default: 1")
+    create.add_argument("--dhcp", action="store_true", help="get IPv4 by DHCP")
+    _add_command(
+        add("exec", lambda lab, a: _become(lab.vm(a.name), a.command), "run a command")
+    )
+    migrate = add(
+        "migrate", lambda lab, a: lab.vm(a.name).migrate(a.node), "move it, live"
+    )
+    migrate.add_argument("--node", type=int, required=True, metavar="N")
+    add("delete", lambda lab, a: lab.vm(a.name).delete(), "remove it; its port stays")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="flowtap-lab",
+        description="A real Keystone, Neutron and Open vSwitch cloud in namespaces.",
+        epilog="FLOWTAP_LAB=name selects one of several labs on a machine.",
+    )
+    top = parser.add_subparsers(required=True, metavar="COMMAND")
+    _add_up_options(_add(top, "up", _up, "bring the lab up"))
+    _add(top, "down", _down, "remove the lab and all that runs in it")
+    _add(top, "status", _status, "list services and VMs; exits 0 when the lab is up")
+
+    run = _add(
+        top,
+        "run",
+        lambda lab, a: _become(lab.shell(a.user), a.command),
+        "run a command where the API is reachable, with a user's OS_* variables",
+    )
+    run.add_argument("--as", dest="user", choices=USERS, default="admin")
+    _add_command(run)
+
+    vm = top.add_parser("vm", help="create, enter, migrate or delete a VM")
+    _add_vm_commands(vm.add_subparsers(required=True, metavar="COMMAND"))
+
+    node = top.add_parser("node", help="enter a node")
+    enter = _add(
+        node.add_subparsers(required=True, metavar="COMMAND"),
+        "exec",
+        lambda lab, a: _become(lab.node(a.node), a.command),
+        "run a command; ovs-ofctl and ovs-vsctl reach that node's switch",
+    )
+    enter.add_argument("node", type=int, metavar="N")
+    _add_command(enter)
+
+    service = _add(top, "service", _control_service, "stop or start a daemon")
+    service.add_argument("verb", choices=("stop", "start", "restart", "kill"))
+    service.add_argument("name", metavar="NAME", help=", ".join(KINDS))
+    service.add_argument("--node", type=int, metavar="N")
+    return parser

@@ -1,0 +1,274 @@
+"""A whole lab: bring it up, reach its parts, take it down."""
+
+import contextlib
+import functools
+import importlib.util
+import os
+import shutil
+import subprocess
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pymysql
+
+from flowtap.lab import config, guest, host, layout, processes, schema, services, users
+from flowtap.lab.errors import LabError
+from flowtap.lab.fabric import MANAGEMENT, Fabric
+from flowtap.lab.host import Argv, Host
+from flowtap.lab.node import Node
+from flowtap.lab.options import Options
+from flowtap.lab.services import KINDS, Service
+from flowtap.lab.vm import Vm, VmSpec, wait_until_active
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+    from flowtap.lab.api import Rest
+
+_PROGRAMS = ("ip", "tc", "ethtool", "mariadbd", "rabbitmq-server", "ovs-vswitchd")
+_MODULES = ("neutron", "keystone", "pyuwsgi")
+
+
+class Lab:
+    """A handle on the lab of that name. All state is in files, none in the handle."""
+
+    def __init__(self, name: str | None = None) -> None:
+        name = name or os.environ.get("FLOWTAP_LAB") or "default"
+        self.name = layout.check_name("lab", name)
+        self.files = layout.Layout(layout.ROOT / name)
+        self.control = Host(self.files, "control")
+        self.fabric = Fabric(self.files)
+
+    def is_up(self) -> bool:
+        return self.files.ready.exists() and self.control.exists()
+
+    @property
+    def options(self) -> Options:
+        try:
+            return Options.from_json(self.files.options.read_text())
+        except FileNotFoundError:
+            raise LabError(
+                f"lab {self.name} is not up; run 'flowtap-lab up', "
+                "or choose another with FLOWTAP_LAB"
+            ) from None
+
+    def up(
+        self,
+        options: Options | None = None,
+        progress: Callable[[str], None] = lambda message: None,
+    ) -> None:
+        """Bring the lab up, or else leave nothing behind."""
+        _check_machine()
+        try:
+            self.files.root.mkdir(parents=True)
+        except FileExistsError:
+            state = "is up" if self.is_up() else "is starting, or has crashed"
+            raise LabError(
+                f"lab {self.name} {state}; run 'flowtap-lab down' first, "
+                "or choose another name with FLOWTAP_LAB"
+            ) from None
+        try:
+            self._build(options or Options(), progress)
+        except BaseException:
+            self.down()
+            raise
+
+    def _build(self, options: Options, progress: Callable[[str], None]) -> None:
+        from flowtap.lab import api
+
+        for name in ("etc", "log", "pids", "tmp", "vms"):
+            (self.files.root / name).mkdir()
+        self.files.options.write_text(options.to_json())
+        config.write_all(self.files, options)
+        host.pin_membership(self.files)
+        self.fabric.build()
+        self.control.boot()
+        self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
+        self.service("rabbitmq").start(wait=False)
+        for node in self.nodes():
+            node.build()
+        progress("namespaces and links are ready")
+
+        mariadb = self.service("mariadb")
+        schema.restore(mariadb, progress)
+        mariadb.start()
+        if "plugin" not in options.without:
+            schema.migrate(mariadb, "networking-flowtap")
+
+        def when_ready(service: Service) -> None:
+            if service.name == "keystone":
+                api.populate_keystone(self.control)
+            progress(f"{service.label} is ready")
+
+        services.start_all(self.services(), when_ready)
+        agents = sum(s.name in ("agent", "dhcp", "l3") for s in self.services())
+        processes.wait_for(
+            "the agents to register",
+            lambda: len(self.neutron("GET", "/agents")["agents"]) >= agents,
+        )
+        self.files.ready.touch()
+
+    def down(self) -> None:
+        """Remove every trace of the lab, in whatever state it is."""
+        self.__dict__.pop("neutron", None)
+        if not self.files.root.exists():
+            return
+        self.files.ready.unlink(missing_ok=True)
+        host.kill_membership(self.files)
+        shutil.rmtree(self.files.root)
+
+    def connect(self, user: str = "admin") -> "Connection":
+        """An openstacksdk connection that any thread of this process can use."""
+        from openstack.connection import Connection
+
+        from flowtap.lab import api
+
+        login = api.log_in(self.control, user)
+        return Connection(session=login, region_name=layout.REGION)
+
+    @functools.cached_property
+    def neutron(self) -> "Rest":
+        """Calls Neutron as Nova would, with the service role."""
+        from flowtap.lab import api
+
+        login = api.log_in(self.control, "service")
+        return api.Rest(login, f"{layout.NEUTRON_URL}/v2.0")
+
+    def shell(self, user: str = "admin") -> Host:
+        """The control host, with that user's ``OS_*`` variables."""
+        return Host(self.files, "control", users.variables(user))
+
+    def run(
+        self, argv: Argv, user: str = "admin", **kwargs: Any
+    ) -> subprocess.CompletedProcess[Any]:
+        return self.shell(user).run(argv, **kwargs)
+
+    def popen(
+        self, argv: Argv, user: str = "admin", **kwargs: Any
+    ) -> subprocess.Popen[Any]:
+        return self.shell(user).popen(argv, **kwargs)
+
+    def sql(self, query: str, args: Any = None) -> list[tuple[Any, ...]]:
+        """Run one statement on Neutron's database, and commit."""
+        with pymysql.connect(
+            unix_socket=str(self.files.database_socket),
+            user="root",
+            database="neutron",
+            autocommit=True,
+        ) as connection:
+            cursor = connection.cursor()
+            cursor.execute(query, args or None)
+            return list(cursor.fetchall())
+
+    def node(self, number: int) -> Node:
+        return Node(self.files, self.options, number)
+
+    def nodes(self) -> list[Node]:
+        return [self.node(number) for number in self.options.numbers]
+
+    def service(self, name: str, node: int | Node | None = None) -> Service:
+        """``node`` may be left out for a service that runs in one place only."""
+        if name not in KINDS:
+            raise LabError(f"unknown service {name!r}; choose from {', '.join(KINDS)}")
+        places = list(KINDS[name].nodes(self.options))
+        number = node.number if isinstance(node, Node) else node
+        if not places:
+            raise LabError(f"lab {self.name} was brought up without {name}")
+        if number is None and len(places) == 1:
+            number = places[0]
+        if number not in places:
+            if places == [None]:
+                raise LabError(f"{name} runs on the control host; name no node")
+            numbers = ", ".join(map(str, places))
+            raise LabError(f"{name} needs a node, one of: {numbers}")
+        where = self.control if number is None else self.node(number)
+        return Service(self.files, name, where)
+
+    def services(self) -> list[Service]:
+        return [
+            self.service(name, node)
+            for name, kind in KINDS.items()
+            for node in kind.nodes(self.options)
+        ]
+
+    def log_path(self, service: str, node: int | Node | None = None) -> Path:
+        return self.service(service, node).log_path
+
+    def create_vm(
+        self,
+        name: str,
+        port_id: str,
+        node: int = 1,
+        dhcp: bool = False,
+        wait: bool = True,
+    ) -> Vm:
+        return self.create_vms([VmSpec(name, port_id, node, dhcp)], wait)[0]
+
+    def create_vms(
+        self, specs: Iterable[tuple[Any, ...] | Mapping[str, Any]], wait: bool = True
+    ) -> list[Vm]:
+        """Plug all, then wait once; or make none.
+
+        Each spec holds the arguments of ``create_vm``, as a tuple or a dict. A VM
+        that uses DHCP asks for its lease after the wait, so not without one.
+        """
+        vms = []
+        with contextlib.ExitStack() as undo:
+            for item in specs:
+                spec = VmSpec(**item) if isinstance(item, Mapping) else VmSpec(*item)
+                vm = Vm(self, spec.name)
+                vm.create(spec)
+                undo.callback(vm.delete)
+                vms.append(vm)
+            if wait:
+                wait_until_active(self, vms)
+                for vm in vms:
+                    vm.request_lease()
+            undo.pop_all()
+        return vms
+
+    def vm(self, name: str) -> Vm:
+        names = [vm.name for vm in self.vms()]
+        if name not in names:
+            raise LabError(
+                f"lab {self.name} has no VM {name!r}; "
+                f"it has {', '.join(names) or 'none'}"
+            )
+        return Vm(self, name)
+
+    def vms(self) -> list[Vm]:
+        return [Vm(self, path.stem) for path in sorted(self.files.vms.glob("*.json"))]
+
+    def create_outside_host(
+        self, name: str, address: str, physnet: str = layout.FLAT_PHYSNET
+    ) -> Host:
+        """A machine that Neutron does not know, on a physical network, untagged.
+
+        ``address`` has a prefix length. The host's ``destroy`` removes it.
+        """
+        outside = Host(self.files, f"outside-{layout.check_name('host', name)}")
+        if physnet not in layout.PHYSNETS:
+            raise LabError(f"unknown physical network {physnet!r}")
+        if outside.exists():
+            raise LabError(f"outside host {name} exists; choose another name")
+        cidr = guest.parse_address(address).cidr
+        outside.boot()
+        self._attach(outside, physnet, cidr)
+        return outside
+
+    def _attach(self, machine: Host, segment: str, cidr: str) -> None:
+        end = f"host-{machine.pid}"
+        self.fabric.cable(end, machine, "eth0", self.options.mtu)
+        self.fabric.attach(end, segment)
+        guest.bring_up(machine, "eth0", [guest.Address(cidr)])
+
+
+def _check_machine() -> None:
+    if os.geteuid():
+        raise LabError("the lab makes network namespaces, so it needs root; use sudo")
+    path = host.environment()["PATH"]
+    missing = [name for name in _PROGRAMS if not shutil.which(name, path=path)]
+    missing += [name for name in _MODULES if not importlib.util.find_spec(name)]
+    if missing:
+        raise LabError(f"missing {', '.join(missing)}; run 'sudo tools/bootstrap'")

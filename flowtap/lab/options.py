@@ -1,0 +1,99 @@
+"""What kind of cloud a lab is."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from flowtap.lab.errors import LabError
+
+Config = Mapping[str, Mapping[str, Any]]
+
+FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
+FEATURES = ("dhcp", "l3", "dvr")
+PARTS = ("plugin", "agent")
+DATAPATHS = ("netdev", "system")
+MAX_NODES = 50
+_NOT_BUILT = ("horizon", "taas")
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """The choices that are fixed when a lab comes up. Nodes count from 1."""
+
+    nodes: int = 3
+    #: One driver for all nodes, or one for each, separated by commas.
+    firewall: str = "openvswitch"
+    features: frozenset[str] = frozenset()
+    #: Parts of FlowTap to leave out.
+    without: frozenset[str] = frozenset()
+    datapath: str = "netdev"
+    #: oslo.config values, {section: {key: value}}, for the server and all agents.
+    config: Config = dataclasses.field(default_factory=dict)
+    #: The same for single nodes' agents, by node number. It wins over ``config``.
+    node_config: Mapping[int, Config] = dataclasses.field(default_factory=dict)
+    #: Nodes without br-tun, which serve only VLAN and flat networks.
+    no_tunnels: frozenset[int] = frozenset()
+    #: Of the underlay and the physical networks.
+    mtu: int = 1500
+
+    def __post_init__(self) -> None:
+        for name in ("features", "without", "no_tunnels"):
+            object.__setattr__(self, name, frozenset(getattr(self, name)))
+        if not 1 <= self.nodes <= MAX_NODES:
+            raise LabError(f"a lab has 1 to {MAX_NODES} nodes, not {self.nodes}")
+        if not 1280 <= self.mtu <= 9000:
+            raise LabError(f"the MTU must be from 1280 to 9000, not {self.mtu}")
+        for feature in _NOT_BUILT:
+            if feature in self.features:
+                raise LabError(
+                    f"the lab cannot run {feature} yet; "
+                    f"choose from {', '.join(FEATURES)}"
+                )
+        _choose("feature", self.features, FEATURES)
+        _choose("part of FlowTap", self.without, PARTS)
+        _choose("datapath", [self.datapath], DATAPATHS)
+        _choose("firewall", self._firewalls, FIREWALLS)
+        if len(self._firewalls) not in (1, self.nodes):
+            raise LabError(
+                f"{len(self._firewalls)} firewalls for {self.nodes} nodes; "
+                "name one for all, or one for each"
+            )
+        for number in (*self.node_config, *self.no_tunnels):
+            self.check_node(number)
+
+    @property
+    def _firewalls(self) -> list[str]:
+        return [name.strip() for name in self.firewall.split(",")]
+
+    @property
+    def numbers(self) -> range:
+        return range(1, self.nodes + 1)
+
+    @property
+    def routed(self) -> bool:
+        return bool(self.features & {"l3", "dvr"})
+
+    def firewall_of(self, node: int) -> str:
+        return self._firewalls[(node - 1) % len(self._firewalls)]
+
+    def check_node(self, number: int) -> None:
+        if number not in self.numbers:
+            raise LabError(
+                f"there is no node {number}; this lab has nodes 1 to {self.nodes}"
+            )
+
+    def to_json(self) -> str:
+        return json.dumps(dataclasses.asdict(self), default=sorted, indent=2)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        fields = json.loads(text)
+        fields["node_config"] = {int(n): c for n, c in fields["node_config"].items()}
+        return cls(**fields)
+
+
+def _choose(what: str, given: Iterable[str], known: tuple[str, ...]) -> None:
+    for name in sorted(given):
+        if name not in known:
+            raise LabError(f"unknown {what} {name!r}; choose from {', '.join(known)}")

@@ -1,0 +1,89 @@
+"""Plug a port into a node's switch, as os-vif and libvirt do."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from flowtap.lab.fabric import Fabric, no_offloads
+from flowtap.lab.node import Node
+
+_DEAD_VLAN = 4095
+
+
+@dataclasses.dataclass(frozen=True)
+class Vif:
+    """The devices of one port on one node."""
+
+    fabric: Fabric
+    node: Node
+    port_id: str
+
+    def _device(self, prefix: str) -> str:
+        return prefix + self.port_id[:11]
+
+    @property
+    def tap(self) -> str:
+        return self._device("tap")
+
+    @property
+    def wire(self) -> str:
+        """The tap's other end in the fabric, where a hypervisor would read it."""
+        return self._device(f"n{self.node.number}-")
+
+    def plug(self, mac: str, mtu: int, vm_id: str, details: Mapping[str, Any]) -> None:
+        """``details`` is the binding's ``vif_details``."""
+        self.fabric.cable(self.wire, self.node, self.tap, mtu)
+        devices = [self.tap]
+        commands = []
+        if details.get("ovs_hybrid_plug"):
+            qbr, qvb, qvo = map(self._device, ("qbr", "qvb", "qvo"))
+            devices += [qbr, qvb, qvo]
+            commands += [
+                f"ip link add {qbr} type bridge"
+                " forward_delay 0 ageing_time 0 mcast_snooping 0",
+                f"ip link add {qvb} mtu {mtu} type veth peer name {qvo} mtu {mtu}",
+                f"ip link set {qvb} master {qbr}",
+                f"ip link set {self.tap} master {qbr}",
+            ]
+        for device in devices:
+            commands += [
+                f"echo 1 > /proc/sys/net/ipv6/conf/{device}/disable_ipv6",
+                no_offloads(device),
+                f"ip link set {device} up",
+            ]
+        self.node.configure(*commands)
+
+        port = devices[-1]
+        bridge = details.get("bridge_name", "br-int")
+        words = [*self.node.add_bridge(bridge), "--", "add-port", bridge, port]
+        # A trunk's own bridge must pass the guest's tags.
+        if not _is_trunk_bridge(bridge):
+            words += [f"tag={_DEAD_VLAN}", "vlan_mode=trunk", f"trunks={_DEAD_VLAN}"]
+        self.node.vsctl(
+            *words,
+            *("--", "set", "Interface", port),
+            f"external_ids:iface-id={self.port_id}",
+            "external_ids:iface-status=active",
+            f'external_ids:attached-mac="{mac}"',
+            f"external_ids:vm-uuid={vm_id}",
+        )
+
+    def unplug(self) -> None:
+        """Remove whatever exists of it, even while ovs-vswitchd is stopped."""
+        for port in (self.tap, self._device("qvo")):
+            bridge = self.node.run(["ovs-vsctl", "port-to-br", port]).stdout.strip()
+            if bridge:
+                self.node.vsctl("--no-wait", "del-port", port)
+            if _is_trunk_bridge(bridge):
+                self.node.vsctl("--no-wait", "--if-exists", "del-br", bridge)
+        self.fabric.remove(self.wire)
+        self.node.configure(
+            *(
+                f"[ ! -e /sys/class/net/{device} ] || ip link del {device}"
+                for device in map(self._device, ("qvb", "qbr"))
+            )
+        )
+
+
+def _is_trunk_bridge(name: str) -> bool:
+    return name.startswith("tbr-")

@@ -1,0 +1,256 @@
+"""A virtual machine on one Neutron port, and Nova's part in its life."""
+
+import contextlib
+import json
+import urllib.parse
+import uuid
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from flowtap.lab import guest, layout, processes
+from flowtap.lab.errors import LabError
+from flowtap.lab.host import Host
+from flowtap.lab.vif import Vif
+
+if TYPE_CHECKING:
+    from flowtap.lab.lab import Lab
+
+
+class VmSpec(NamedTuple):
+    name: str
+    #: The port's id, or its name if no other port has that name.
+    port_id: str
+    node: int = 1
+    dhcp: bool = False
+
+
+class Vm(Host):
+    """A host whose eth0 is wired to a tap device on a node."""
+
+    def __init__(self, lab: "Lab", name: str) -> None:
+        super().__init__(lab.files, f"vm-{layout.check_name('VM', name)}")
+        self.name = name
+        self._lab = lab
+        self._path = lab.files.vms / f"{name}.json"
+
+    def _load(self) -> dict[str, Any]:
+        try:
+            return dict(json.loads(self._path.read_text()))
+        except FileNotFoundError:
+            raise LabError(f"lab {self._lab.name} has no VM {self.name}") from None
+
+    def _save(self, **fields: object) -> None:
+        known = self._load() if self._path.exists() else {}
+        partial = self._path.with_suffix(".partial")
+        partial.write_text(json.dumps(known | fields))
+        partial.replace(self._path)
+
+    @property
+    def port_id(self) -> str:
+        return str(self._load()["port_id"])
+
+    @property
+    def mac(self) -> str:
+        return str(self._load()["mac"])
+
+    @property
+    def ips(self) -> list[str]:
+        return list(self._load()["ips"])
+
+    @property
+    def node(self) -> int:
+        """The number of the node that it is on."""
+        return int(self._load()["node"])
+
+    def create(self, spec: VmSpec) -> None:
+        """Bind the port, boot and plug, or else leave nothing behind."""
+        node = self._lab.node(spec.node)
+        if self._path.exists():
+            raise LabError(f"VM {self.name} exists; delete it or choose another name")
+        if spec.dhcp and "dhcp" not in self._lab.options.features:
+            raise LabError("this lab has no DHCP agent; bring it up with dhcp")
+        port = self._find_port(spec.port_id)
+        taken = any(vm.port_id == port["id"] for vm in self._lab.vms())
+        if taken or port["device_owner"].startswith(("network:", "trunk:")):
+            raise LabError(
+                f"port {spec.port_id} is in use by {port['device_owner']} "
+                f"{port['device_id']}; choose a free port"
+            )
+        self._save(
+            id=str(uuid.uuid4()),
+            port_id=port["id"],
+            node=spec.node,
+            dhcp=spec.dhcp,
+            mac=port["mac_address"],
+            ips=[],
+        )
+        try:
+            port = self._update_port(
+                {
+                    "device_owner": "compute:nova",
+                    "device_id": self._load()["id"],
+                    "binding:host_id": node.host,
+                }
+            )
+            self._check_bound(port["binding:vif_type"], spec.node)
+            network = self._lab.neutron("GET", f"/networks/{port['network_id']}")
+            self._save(mtu=network["network"]["mtu"])
+            self.boot()
+            self._lab.fabric.cable(self._wire, self, "eth0", self._load()["mtu"])
+            self._configure(port)
+            self._plug(port)
+        except BaseException:
+            self.delete()
+            raise
+
+    def configure_addresses(self) -> None:
+        """Give eth0 the addresses that the port has now."""
+        self._configure(self._port())
+        self.request_lease()
+
+    def request_lease(self) -> None:
+        """Ask DHCP for the IPv4 address, if the VM was created so."""
+        if self._load()["dhcp"]:
+            guest.lease(self, self._files.vms)
+
+    def plug(self, wait: bool = True) -> None:
+        """Plug the port in again, with new devices on the node, as a reboot does."""
+        self._vif(self.node).unplug()
+        self._plug(self._port())
+        if wait:
+            wait_until_active(self._lab, [self])
+
+    def unplug(self) -> None:
+        """Remove the devices on the node. The port stays bound, the guest alive."""
+        self._vif(self.node).unplug()
+
+    def migrate(self, node: int) -> None:
+        """Move to another node as in a live migration; connections survive."""
+        source, target = self._vif(self.node), self._vif(node)
+        if node == self.node:
+            raise LabError(f"VM {self.name} is on node {node} already")
+        neutron, bindings = self._lab.neutron, f"/ports/{self.port_id}/bindings"
+        profile = self._port()["binding:profile"]
+        host = target.node.host
+        binding = neutron("POST", bindings, {"binding": {"host": host}})["binding"]
+        try:
+            self._check_bound(binding["vif_type"], node)
+            self._update_port({"binding:profile": {**profile, "migrating_to": host}})
+            self._plug_vif(target, binding["vif_details"])
+            self._wait_until_wired(target)
+        except BaseException:
+            target.unplug()
+            neutron("DELETE", f"{bindings}/{host}")
+            self._update_port({"binding:profile": profile})
+            raise
+        self._lab.fabric.splice(self._wire, target.wire)
+        with contextlib.suppress(LabError):  # It may have been unplugged.
+            self._lab.fabric.silence(source.wire)
+        self._save(node=node)
+        guest.announce(self, self.mac)
+        neutron("PUT", f"{bindings}/{host}/activate")
+        source.unplug()
+        neutron("DELETE", f"{bindings}/{source.node.host}")
+        self._update_port({"binding:profile": profile})
+        wait_until_active(self._lab, [self])
+        # QEMU too repeats it, since the first may precede the agent's work.
+        guest.announce(self, self.mac)
+
+    def delete(self) -> None:
+        """End its processes, unplug it, and unbind its port if that still exists."""
+        if not self._path.exists():
+            return
+        self.unplug()
+        self._lab.fabric.remove(self._wire)
+        self.destroy()
+        if self._lab.neutron("GET", f"/ports?id={self.port_id}&fields=id")["ports"]:
+            self._update_port(
+                {"device_owner": "", "device_id": "", "binding:host_id": None}
+            )
+        self._path.unlink()
+
+    @property
+    def _wire(self) -> str:
+        return f"vm-{self.port_id[:11]}"
+
+    def _vif(self, node: int) -> Vif:
+        return Vif(self._lab.fabric, self._lab.node(node), self.port_id)
+
+    def _find_port(self, wanted: str) -> Any:
+        for key in ("id", "name") if wanted else ():
+            query = urllib.parse.urlencode({key: wanted})
+            ports = self._lab.neutron("GET", f"/ports?{query}")["ports"]
+            if len(ports) > 1:
+                raise LabError(f"{len(ports)} ports are named {wanted}; give an id")
+            if ports:
+                return ports[0]
+        raise LabError(f"no port has the id or name {wanted!r}; create it first")
+
+    def _port(self) -> Any:
+        return self._lab.neutron("GET", f"/ports/{self.port_id}")["port"]
+
+    def _update_port(self, fields: dict[str, Any]) -> Any:
+        path = f"/ports/{self.port_id}"
+        return self._lab.neutron("PUT", path, {"port": fields})["port"]
+
+    def _check_bound(self, vif_type: str, node: int) -> None:
+        if vif_type != "ovs":
+            raise LabError(
+                f"Neutron could not bind port {self.port_id} on node {node} "
+                f"({vif_type}); check that the node's agent is alive and serves "
+                "this type of network"
+            )
+
+    def _addresses(self, port: Any) -> list[guest.Address]:
+        path = f"/subnets?network_id={port['network_id']}"
+        subnets = self._lab.neutron("GET", path)["subnets"]
+        return guest.addresses_of(port, {subnet["id"]: subnet for subnet in subnets})
+
+    def _configure(self, port: Any) -> None:
+        addresses = self._addresses(port)
+        if self._load()["dhcp"]:
+            addresses = [address for address in addresses if address.version == 6]
+        guest.bring_up(self, "eth0", addresses, port["mac_address"])
+        ips = [fixed["ip_address"] for fixed in port["fixed_ips"]]
+        self._save(mac=port["mac_address"], ips=ips)
+
+    def _plug(self, port: Any) -> None:
+        vif = self._vif(self.node)
+        self._plug_vif(vif, port["binding:vif_details"])
+        self._lab.fabric.splice(self._wire, vif.wire)
+
+    def _plug_vif(self, vif: Vif, details: dict[str, Any]) -> None:
+        state = self._load()
+        vif.plug(state["mac"], state["mtu"], state["id"], details)
+
+    def _wait_until_wired(self, vif: Vif) -> None:
+        processes.wait_for(
+            f"the agent of {vif.node.host} to wire port {self.port_id}",
+            lambda: self.port_id in vif.node.wired_ports(),
+        )
+
+
+def wait_until_active(lab: "Lab", vms: Iterable[Vm]) -> None:
+    """Wait until agents have wired the VMs' ports and Neutron calls them ACTIVE."""
+    pending = {vm.port_id: vm for vm in vms}
+
+    def none_pending() -> bool:
+        # Right after a replug, the status alone is still that of the old plug.
+        nodes = {vm.node for vm in pending.values()}
+        wired = {n: lab.node(n).wired_ports() for n in nodes}
+        ids = [id for id, vm in pending.items() if id in wired[vm.node]][:100]
+        if ids:
+            query = urllib.parse.urlencode(
+                {"id": ids, "fields": ["id", "status", "admin_state_up"]}, doseq=True
+            )
+            for port in lab.neutron("GET", f"/ports?{query}")["ports"]:
+                if port["status"] == "ACTIVE" or not port["admin_state_up"]:
+                    del pending[port["id"]]
+        return not pending
+
+    if not processes.holds_within(processes.patience(), none_pending):
+        vm = next(iter(pending.values()))
+        raise LabError(
+            f"the port of VM {vm.name} is not ACTIVE after {processes.patience()} s; "
+            f"see {lab.log_path('agent', vm.node)}"
+        )

@@ -1,0 +1,82 @@
+"""The lab fixtures, and the markers that every test directory shares."""
+
+import dataclasses
+import os
+import shutil
+import uuid
+
+import pytest
+
+NO_ZEEK = "zeek is not on PATH"
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "lab: uses a lab, so needs root (automatic)")
+    config.addinivalue_line("markers", f"zeek: skipped where {NO_ZEEK}")
+
+
+# Before pytest's own hook, so that "-m lab" sees the marker.
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    has_zeek = shutil.which("zeek")
+    for item in items:
+        if {"lab", "make_lab"} & set(getattr(item, "fixturenames", ())):
+            item.add_marker(pytest.mark.lab)
+        if item.get_closest_marker("zeek") and not has_zeek:
+            item.add_marker(pytest.mark.skip(reason=NO_ZEEK))
+
+
+def pytest_terminal_summary(terminalreporter):
+    skipped = terminalreporter.stats.get("skipped", [])
+    count = sum(NO_ZEEK in str(report.longrepr) for report in skipped)
+    if count:
+        terminalreporter.write_line(
+            f"{count} Zeek tests were skipped: {NO_ZEEK}", yellow=True
+        )
+
+
+def new_lab(options):
+    from flowtap.lab.lab import Lab
+
+    without = set(filter(None, os.environ.get("FLOWTAP_LAB_WITHOUT", "").split(",")))
+    options = dataclasses.replace(
+        options,
+        datapath=os.environ.get("FLOWTAP_DATAPATH") or options.datapath,
+        without=options.without | without,
+    )
+    lab = Lab(f"test-{uuid.uuid4().hex[:8]}")
+    lab.up(options)
+    return lab
+
+
+@pytest.fixture(scope="session")
+def lab():
+    """The running lab that FLOWTAP_LAB names, or else one for this test run."""
+    from flowtap.lab.lab import Lab
+    from flowtap.lab.options import Options
+
+    name = os.environ.get("FLOWTAP_LAB")
+    if name and Lab(name).is_up():
+        running = Lab(name)
+        datapath = running.options.datapath
+        if (os.environ.get("FLOWTAP_DATAPATH") or datapath) != datapath:
+            pytest.fail(f"lab {name} runs {datapath}, against FLOWTAP_DATAPATH")
+        yield running
+        return
+    own = new_lab(Options(features=frozenset({"dhcp", "l3"})))
+    yield own
+    own.down()
+
+
+@pytest.fixture(scope="module")
+def make_lab():
+    """Brings up a lab with the given options, until the end of the module."""
+    labs = []
+
+    def make(options):
+        labs.append(new_lab(options))
+        return labs[-1]
+
+    yield make
+    for made in labs:
+        made.down()
