@@ -1,0 +1,165 @@
+"""From sources and a node's topology to all that its switch must hold. Pure."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar, cast
+
+from flowtap.model.contract import Direction
+from flowtap.model.sync import Source, SourceReport
+from flowtap_agent import findings, routes, stages, tunnel
+from flowtap_agent.features import chain, channels, guard, hooks, switching
+from flowtap_agent.flows import Flow
+from flowtap_agent.placement import Placement
+from flowtap_agent.stages import Chain
+from flowtap_agent.topology import Bridge, Firewall, Port, Probe, Settings, Topology
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Program:
+    sections: dict[Hashable, frozenset[Flow]] = field(default_factory=dict)
+    """By source port id, local VLAN or name. One that did not change is the same
+    object as in the last program."""
+    shielded: set[Port] = field(default_factory=set)
+    probes: set[Probe] = field(default_factory=set)
+    reports: dict[str, SourceReport] = field(default_factory=dict)
+
+    @property
+    def flows(self) -> frozenset[Flow]:
+        return frozenset().union(*self.sections.values())
+
+
+class Compiler:
+    """Compiles, reusing from its last run each result whose inputs are the same."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
+        self._next: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
+
+    def _reuse(self, key: Hashable, function: Callable[..., _T], *inputs: Any) -> _T:
+        known = self._last.get((function, key))
+        if known is None or known[0] != inputs:
+            known = (inputs, function(*inputs))
+        self._next[function, key] = known
+        return cast(_T, known[1])
+
+    def compile(
+        self,
+        sources: Mapping[str, Source],
+        topology: Topology,
+        earlier: Sequence[Source] = (),
+    ) -> Program:
+        """`earlier` are replaced versions whose frames may still be in flight."""
+        self._next = {}
+        program = Program()
+        bridge, settings = topology.bridge, topology.settings
+        chains = {
+            port_id: self._reuse(port_id, stages.arrange, source)
+            for port_id, source in sources.items()
+        }
+        placements = {
+            port_id: _place(source, chains[port_id], chains, topology)
+            for port_id, source in sources.items()
+        }
+        leftovers: dict[str, list[Placement]] = {}
+        for source in earlier:
+            old = self._reuse(
+                (source.port_id, source.generation), stages.arrange, source
+            )
+            placement = _place(source, old, chains, topology)
+            leftovers.setdefault(source.port_id, []).append(placement)
+
+        def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
+            program.sections[key] = self._reuse(key, build, *by)
+
+        for port_id in placements.keys() | leftovers.keys():
+            add(port_id, _source, placements.get(port_id), leftovers.get(port_id, []))
+        if program.sections:
+            add("chains", _chains, settings)
+        if bridge.tunnel is not None and settings.address is not None:
+            add("tunnel", _tunnel, bridge.tunnel, settings.address)
+
+        networks: dict[int, list[Placement]] = {}
+        for placement in placements.values():
+            if placement.listens and placement.port and placement.port.vlan:
+                networks.setdefault(placement.port.vlan, []).append(placement)
+        if networks:
+            add("switching", _switching, settings, bridge)
+        crowded: set[str] = set()
+        for vlan, listeners in networks.items():
+            fan_out, left_out = self._reuse(vlan, switching.fan_out, vlan, listeners)
+            add(vlan, frozenset, [fan_out])
+            crowded |= left_out
+
+        for port_id, placement in placements.items():
+            program.reports[port_id] = self._reuse(
+                port_id, findings.report, placement, port_id in crowded, bridge.snooping
+            )
+            if placement.port is None:
+                continue
+            if placement.shielded:
+                program.shielded.add(placement.port)
+            for route in placement.routes.values():
+                if route.address is not None:
+                    program.probes.update(
+                        routes.probes(placement.source, route.address)
+                    )
+        self._last = self._next
+        return program
+
+
+def _place(
+    source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
+) -> Placement:
+    bridge = topology.bridge
+    return Placement(
+        source,
+        own,
+        bridge.by_id.get(source.port_id),
+        {c.number: routes.find(source, c, topology) for c in source.channels},
+        {
+            c.port_id: chains[c.port_id]
+            for c in source.channels
+            if c.port_id in chains and chains[c.port_id].towards(Direction.INGRESS)
+        },
+        topology.settings,
+        bridge.tunnel,
+        bridge.uplinks,
+        bridge.mac_aging,
+    )
+
+
+def _source(placement: Placement | None, leftovers: list[Placement]) -> frozenset[Flow]:
+    current = placement.chain if placement else Chain()
+    flows: list[Iterable[Flow]] = []
+    for version in (*leftovers, *filter(None, [placement])):
+        flows.append(channels.destination_flows(version))
+        if version.port is not None:
+            flows.append(channels.return_flows(version, version.port, current))
+            redirects = version.chain.redirects(Direction.EGRESS)
+            if redirects and guard.needed(version):
+                flows.append(guard.flows(version.port))
+    if placement is not None and placement.port is not None:
+        flows.append(hooks.flows(placement, placement.port))
+        flows.append(chain.flows(placement, placement.port))
+        if placement.listens:
+            flows.append(switching.port_flows(placement, placement.port))
+    # Where versions want the same slot, the latest has it.
+    return frozenset({flow.slot: flow for flow in itertools.chain(*flows)}.values())
+
+
+def _chains(settings: Settings) -> frozenset[Flow]:
+    flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
+    if settings.firewall is Firewall.HYBRID:
+        flows.update(guard.node_flows())
+    return frozenset(flows)
+
+
+def _tunnel(ofport: int, address: str) -> frozenset[Flow]:
+    return frozenset(tunnel.flows(ofport, address))
+
+
+def _switching(settings: Settings, bridge: Bridge) -> frozenset[Flow]:
+    return frozenset((*switching.node_flows(settings), *switching.origin_flows(bridge)))

@@ -1,0 +1,100 @@
+"""The ``[flowtap]`` options of the agent, and those of Neutron's that matter to it."""
+
+from neutron.agent import firewall
+from neutron.agent.linux.openvswitch_firewall import OVSFirewallDriver
+from oslo_config import cfg
+
+from flowtap_agent.pipeline import FIRST_TABLE, Table
+from flowtap_agent.topology import Firewall, Settings
+
+GROUP = "flowtap"
+
+OPTIONS: list[cfg.Opt] = [
+    cfg.IPOpt(
+        "local_ip",
+        help="This node's end of the tunnel that carries frames to monitors on other "
+        "nodes. Defaults to [ovs] local_ip. A node with neither serves only the "
+        "contracts whose source and destination are both on it.",
+    ),
+    cfg.PortOpt(
+        "udp_port",
+        default=4790,
+        help="UDP port of that tunnel. It must be the same on all nodes, differ from "
+        "[agent] vxlan_udp_port, and be open between the nodes and to nobody else.",
+    ),
+    cfg.IntOpt(
+        "first_table",
+        default=FIRST_TABLE,
+        min=FIRST_TABLE,
+        max=200,
+        help=f"First of the {len(Table)} OpenFlow tables that FlowTap uses in br-int.",
+    ),
+    cfg.FloatOpt(
+        "probe_interval",
+        default=1.0,
+        min=0.1,
+        help="Seconds between probes of the tunnel to each node that has a monitor "
+        "for this one, and between checks that the flows are still in the switch.",
+    ),
+    cfg.IntOpt(
+        "probe_misses",
+        default=3,
+        min=2,
+        help="Unanswered probes in a row after which a node counts as unreachable.",
+    ),
+    cfg.FloatOpt(
+        "check_in_interval",
+        default=3.0,
+        min=0.5,
+        help="Seconds between check-ins with the server, which repair lost messages. "
+        "Keep it well under the server's [flowtap] node_down_time.",
+    ),
+    cfg.FloatOpt(
+        "rpc_timeout",
+        default=5.0,
+        min=1,
+        help="Seconds to wait for a sign of life from the server before a call is "
+        "tried again.",
+    ),
+    cfg.FloatOpt(
+        "stats_interval",
+        default=3.0,
+        min=0.5,
+        help="Seconds between readings of the contracts' counters. With very many "
+        "contracts the agent waits longer, to spend a twentieth of its time at most.",
+    ),
+    cfg.IPOpt(
+        "metrics_address",
+        default="127.0.0.1",
+        help="Address on which to serve Prometheus metrics.",
+    ),
+    cfg.PortOpt(
+        "metrics_port",
+        help="Port on which to serve Prometheus metrics. They are off unless set.",
+    ),
+]
+
+
+def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
+    return [(GROUP, OPTIONS)]
+
+
+def settings(conf: cfg.ConfigOpts) -> Settings:
+    return Settings(
+        conf.host,
+        conf.flowtap.local_ip or conf.OVS.local_ip,
+        _firewall(conf),
+        conf.AGENT.explicitly_egress_direct,
+        conf.AGENT.enable_distributed_routing,
+    )
+
+
+def _firewall(conf: cfg.ConfigOpts) -> Firewall:
+    options = conf.SECURITYGROUP
+    if not options.enable_security_group:
+        return Firewall.NONE
+    driver = firewall.load_firewall_driver_class(options.firewall_driver or "noop")
+    if issubclass(driver, OVSFirewallDriver):
+        return Firewall.NATIVE
+    hybrid = getattr(driver, "OVS_HYBRID_PLUG_REQUIRED", False)
+    return Firewall.HYBRID if hybrid else Firewall.NONE

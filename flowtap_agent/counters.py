@@ -1,0 +1,125 @@
+"""Read what became of each contract's frames, and keep it for the server."""
+
+import collections
+import dataclasses
+import threading
+from collections.abc import Collection, Iterator, Mapping
+from typing import Any
+
+from flowtap.model.sync import Outcome, Reading
+from flowtap_agent import pipeline as p
+from flowtap_agent.flows import Flow, Tally
+from flowtap_agent.switch import Switch
+
+Count = tuple[int, int]
+"""Packets and bytes."""
+Key = tuple[int, int, int]
+"""What tells the counted flows of a table apart: priority, contract, direction."""
+
+# Up to this many flows are asked for one by one, rather than the whole table.
+_FEW = 16
+
+
+def read(
+    switch: Switch, flows: Collection[Flow], meters: Mapping[Flow, int]
+) -> dict[Tally, Count]:
+    """The counts of those flows that are in the switch."""
+    return dict(_plain(switch, flows)) | dict(_metered(switch, flows, meters))
+
+
+def key(flow: Flow) -> Key:
+    values = {field: value for field, value, _ in flow.match}
+    return flow.priority, values[p.CONTRACT.field], values[p.INGRESS.field]
+
+
+def key_in_switch(stats: Any) -> Key:
+    ingress, _ = stats.match.get(p.INGRESS.field, (0, 0))
+    return stats.priority, stats.match.get(p.CONTRACT.field, 0), ingress
+
+
+def _plain(switch: Switch, flows: Collection[Flow]) -> Iterator[tuple[Tally, Count]]:
+    plain = [flow for flow in flows if flow.tally and not flow.max_kbps]
+    tallies = {key(flow): flow.tally for flow in plain}
+    for match in [flow.match for flow in plain] if len(plain) <= _FEW else [()]:
+        for stats in switch.dump(p.Table.DELIVER, match):
+            if tally := tallies.get(key_in_switch(stats)):
+                yield tally, (stats.packet_count, stats.byte_count)
+
+
+def _metered(
+    switch: Switch, flows: Collection[Flow], meters: Mapping[Flow, int]
+) -> Iterator[tuple[Tally, Count]]:
+    # A flow's own counters include the frames that its meter dropped.
+    metered = [flow for flow in flows if flow.max_kbps and flow in meters]
+    stats = switch.meter_stats() if metered else {}
+    for flow in metered:
+        if flow.tally and (meter := stats.get(meters[flow])):
+            band = meter.band_stats[0]
+            packets, size = band.packet_band_count, band.byte_band_count
+            yield (
+                flow.tally,
+                (meter.packet_in_count - packets, meter.byte_in_count - size),
+            )
+            dropped = dataclasses.replace(flow.tally, outcome=Outcome.RATE_LIMIT)
+            yield dropped, (packets, size)
+
+
+class Ledger:
+    """The readings that the server has yet to get, in the order that it needs.
+
+    The server adds up the differences between readings. So when a counter is
+    about to be lost, it must get the last value and then a zero.
+    """
+
+    # Bounds the memory that an outage of the server can take.
+    _BATCHES = 64
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._latest: dict[Tally, Count] = {}
+        self._batches: collections.deque[dict[Tally, Count]] = collections.deque(
+            maxlen=self._BATCHES
+        )
+        self.totals: collections.Counter[tuple[str, str]] = collections.Counter()
+        """Packets by direction and outcome, since this agent started."""
+
+    def record(self, counts: Mapping[Tally, Count]) -> None:
+        with self._lock:
+            for tally, count in counts.items():
+                before = self._latest.get(tally, (0, 0))
+                if count == before:
+                    continue
+                if not self._batches or count < self._batches[-1].get(tally, count):
+                    self._batches.append({})
+                self._batches[-1][tally] = count
+                gain = count[0] - before[0] if count > before else count[0]
+                self.totals[tally.direction, tally.outcome] += gain
+                self._latest[tally] = count
+                if count == (0, 0):
+                    del self._latest[tally]
+
+    def close(self, counts: Mapping[Tally, Count]) -> None:
+        """Record the last values of counters that no longer exist."""
+        self.record(counts)
+        self.record(dict.fromkeys(counts, (0, 0)))
+
+    def close_all(self, counts: Mapping[Tally, Count]) -> None:
+        self.close(counts)
+        self.record(dict.fromkeys(list(self._latest), (0, 0)))
+
+    def unsent(self) -> Iterator[list[Reading]]:
+        """Yield batches. One counts as sent when the next is asked for."""
+        while self._batches:
+            with self._lock:
+                batch = self._batches[0]
+                sent = dict(batch)
+            yield [
+                Reading(tally.contract_id, tally.direction, tally.outcome, *count)
+                for tally, count in sent.items()
+            ]
+            with self._lock:
+                for tally, count in sent.items():
+                    if batch[tally] == count:
+                        del batch[tally]
+                if not batch and self._batches and self._batches[0] is batch:
+                    self._batches.popleft()

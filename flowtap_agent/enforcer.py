@@ -1,0 +1,190 @@
+"""Keep the switch true to the contracts, whether or not the server is there."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from oslo_log import log as logging
+
+from flowtap.model.contract import Status
+from flowtap.model.sync import SourceReport
+from flowtap_agent import findings, tunnel, wire
+from flowtap_agent.compiler import Compiler, Program
+from flowtap_agent.counters import Ledger
+from flowtap_agent.ovsdb import Ovsdb
+from flowtap_agent.probes import Prober
+from flowtap_agent.reconciler import Reconciler
+from flowtap_agent.shield import Shield
+from flowtap_agent.state import State
+from flowtap_agent.switch import Refused, Switch, SwitchError
+from flowtap_agent.topology import Bridge, Probe, Settings, Topology
+
+LOG = logging.getLogger(__name__)
+
+_SURVEY_SECONDS = 5
+_REFRESH_SECONDS = 300
+# A switch that has been at one request for this long is hung.
+_STALL_SECONDS = 15
+_RECONNECT_SECONDS = 0.1
+_STATS_DUTY = 20
+
+_SILENT = (Status.DOWN, "Open vSwitch on the port's node is not answering.")
+_FAILED = (
+    Status.ERROR,
+    "The port's node could not install the contract. Its agent's log has the cause.",
+)
+
+
+class Enforcer:
+    def __init__(
+        self, app: Any, ovsdb: Ovsdb, settings: Settings, options: Any, state: State
+    ) -> None:
+        self.ledger = Ledger()
+        self.reconciler = Reconciler(self.ledger)
+        self.prober = Prober(options.probe_misses)
+        self.on_change: Callable[[], None] = lambda: None
+        self._app = app
+        self._ovsdb = ovsdb
+        self._settings = settings
+        self._options = options
+        self._state = state
+        self._encoder = wire.Encoder(options.first_table)
+        self._compiler = Compiler()
+        self._shield = Shield(ovsdb)
+        self._lock = threading.Lock()
+        self._woken = threading.Event()
+        self._ports_changed = True
+        self._topology = Topology(settings, Bridge())
+        self._program = Program()
+        self._trouble: tuple[Status, str] | None = None
+        self._last_answer = time.monotonic()
+        self._due: dict[str, float] = {}
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def ports_changed(self) -> None:
+        self._ports_changed = True
+        self.wake()
+
+    def packet_in(self, event: Any) -> None:
+        if self.prober.answered(bytes(event.msg.data)):
+            self.wake()
+
+    def reports(self) -> dict[str, SourceReport]:
+        trouble = self._trouble
+        if time.monotonic() - self._last_answer > _STALL_SECONDS:
+            trouble = _SILENT
+        if trouble is None:
+            return self._program.reports
+        sources, _ = self._state.sources()
+        return {
+            port_id: findings.failure(source, self._settings.host, *trouble)
+            for port_id, source in sources.items()
+        }
+
+    def converge(self) -> None:
+        """Apply what is known now, before returning. Raises if that fails."""
+        self._ports_changed = True
+        self._guarded(self._apply)
+
+    def run(self) -> None:
+        while True:
+            silent = self._trouble is _SILENT
+            next_round = self._due.get("round", 0) - time.monotonic()
+            woken = self._woken.wait(_RECONNECT_SECONDS if silent else next_round)
+            self._woken.clear()
+            try:
+                if woken or self._trouble:
+                    self._guarded(self._apply)
+                if self._is_due("round", self._options.probe_interval):
+                    self._guarded(self._round)
+            except Exception:
+                # Logged, and reported as the contracts' status. We keep trying.
+                self._due["round"] = time.monotonic() + self._options.probe_interval
+
+    def _is_due(self, chore: str, interval: float) -> bool:
+        now = time.monotonic()
+        if now < self._due.get(chore, 0):
+            return False
+        self._due[chore] = now + interval
+        return True
+
+    def _guarded(self, work: Callable[[Switch], None]) -> None:
+        if not self._state.complete:
+            self._last_answer = time.monotonic()
+            return
+        with self._lock:
+            before = self._trouble
+            try:
+                work(Switch.connected(self._app, self._ovsdb.dpid(), self._encoder))
+            except Exception as error:
+                silent = isinstance(error, SwitchError) and not isinstance(
+                    error, Refused
+                )
+                self._trouble = _SILENT if silent else _FAILED
+                if self._trouble is not before:
+                    LOG.error(
+                        "FlowTap cannot program br-int: %s", error, exc_info=not silent
+                    )
+                raise
+            else:
+                self._trouble = None
+            finally:
+                self._last_answer = time.monotonic()
+                self.on_change()
+
+    def _apply(self, switch: Switch) -> None:
+        bridge = self._topology.bridge
+        if self._ports_changed:
+            self._ports_changed = False
+            bridge = self._state.annotate(self._ovsdb.read())
+        self._topology = Topology(self._settings, bridge, self.prober.crosses)
+        sources, earlier = self._state.sources()
+        program = self._compiler.compile(sources, self._topology, earlier)
+
+        rewriting = not self.reconciler.is_current(switch)
+        if not rewriting:
+            self._shield.lower(bridge, program.shielded)
+        refused = self.reconciler.apply(switch, program.sections)
+        if rewriting:
+            self._due["refresh"] = time.monotonic() + _REFRESH_SECONDS
+            self._shield.doubt()
+            self._shield.lower(bridge, program.shielded)
+        # A section that is no one source's is needed by all.
+        for port_id in sources if refused - program.reports.keys() else refused:
+            source, host = sources[str(port_id)], self._settings.host
+            program.reports[source.port_id] = findings.failure(source, host, *_FAILED)
+        program.shielded = {p for p in program.shielded if p.port_id not in refused}
+        self._shield.raise_for(program.shielded)
+        self._program = program
+        self._send_probes(switch, self.prober.watch(program.probes))
+
+    def _round(self, switch: Switch) -> None:
+        self._send_probes(switch, self.prober.next_round())
+        intact = self.reconciler.audit(switch)
+        if self._program.shielded and self._is_due("survey", _SURVEY_SECONDS):
+            self._shield.doubt()
+            self._shield.raise_for(self._program.shielded)
+        if (
+            not intact
+            or self._state.has_expired()
+            or self.prober.crosses != self._topology.crosses
+        ):
+            self._apply(switch)
+        if self._is_due("refresh", _REFRESH_SECONDS):
+            self.reconciler.refresh(switch)
+        if self._is_due("stats", self._options.stats_interval):
+            start = time.monotonic()
+            self.reconciler.read_counters(switch)
+            rested = start + (time.monotonic() - start) * _STATS_DUTY
+            self._due["stats"] = max(self._due["stats"], rested)
+
+    def _send_probes(self, switch: Switch, frames: dict[Probe, bytes]) -> None:
+        ofport = self._topology.bridge.tunnel
+        if ofport is None:
+            return
+        for (address, _), frame in frames.items():
+            question = tunnel.vni(tunnel.Kind.PROBE, 0)
+            switch.send_frame(frame, tunnel.send(ofport, address, question))

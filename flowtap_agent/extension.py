@@ -1,0 +1,122 @@
+"""The L2 agent extension: where neutron-openvswitch-agent calls FlowTap."""
+
+import threading
+from typing import Any
+
+import oslo_messaging
+from neutron_lib.agent import l2_extension
+from neutron_lib.plugins.ml2 import ovs_constants
+from oslo_config import cfg
+from oslo_log import log as logging
+
+from flowtap.model import sync
+from flowtap_agent import config, metrics
+from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.link import Link
+from flowtap_agent.ovsdb import Ovsdb
+from flowtap_agent.pipeline import COOKIE
+from flowtap_agent.state import State
+
+LOG = logging.getLogger(__name__)
+
+
+class _Endpoint:
+    target = oslo_messaging.Target(version=sync.VERSION)
+
+    def __init__(self, link: Link) -> None:
+        self._link = link
+
+    def sources_changed(self, context: Any, port_ids: list[str]) -> None:
+        self._link.mark_stale(port_ids)
+
+
+class FlowTapExtension(l2_extension.L2AgentExtension):
+    def consume_api(self, agent_api: Any) -> None:
+        self._agent_api = agent_api
+
+    def initialize(self, connection: Any, driver_type: str) -> None:
+        if driver_type != ovs_constants.EXTENSION_DRIVER_TYPE:
+            raise RuntimeError(
+                f"FlowTap needs the Open vSwitch agent, and this one is {driver_type}"
+            )
+        cfg.CONF.register_opts(config.OPTIONS, config.GROUP)
+        options, settings = cfg.CONF.flowtap, config.settings(cfg.CONF)
+        if options.udp_port == cfg.CONF.AGENT.vxlan_udp_port:
+            raise RuntimeError(
+                "[flowtap] udp_port must differ from [agent] vxlan_udp_port, or "
+                "tenants' networks and FlowTap's channels would share their numbers"
+            )
+
+        bridge = self._agent_api.request_int_br()
+        bridge.set_agent_uuid_stamp(COOKIE)
+        # Neutron's own extensions reach the os-ken application this way, too.
+        app = bridge._app
+        self._ovsdb = Ovsdb(bridge)
+        self._settings = settings
+        self._add_tunnel()
+        self._state = State()
+        self._enforcer = Enforcer(app, self._ovsdb, settings, options, self._state)
+        node = sync.Node(settings.host, settings.address)
+        self._link = Link(node, options, self._state, self._enforcer)
+        self._enforcer.on_change = self._link.wake
+        self._ovsdb.watch(self._enforcer.ports_changed)
+        app.register_packet_in_handler(self._enforcer.packet_in)
+        connection.create_consumer(sync.AGENT_TOPIC, [_Endpoint(self._link)])
+        if options.metrics_port:
+            address, port = options.metrics_address, options.metrics_port
+            metrics.serve(address, port, self._enforcer, self._link)
+
+        # The ports that are here now are covered by the first check-in.
+        self._asked = {p.port_id: p.ofport for p in self._ovsdb.read().ports if p.wired}
+        try:
+            self._link.check_in()
+            self._enforcer.converge()
+        except Exception as error:
+            LOG.warning(
+                "FlowTap is not ready, and no port will be until it is: %s", error
+            )
+        for part in (self._enforcer, self._link):
+            name = f"flowtap-{type(part).__name__.lower()}"
+            threading.Thread(target=part.run, name=name, daemon=True).start()
+
+    def _add_tunnel(self) -> None:
+        if self._settings.address is not None:
+            self._ovsdb.add_tunnel(self._settings.address, cfg.CONF.flowtap.udp_port)
+
+    def handle_port(self, context: Any, data: dict[str, Any]) -> None:
+        """Put the port's contracts in place before Neutron declares it up.
+
+        An exception makes the agent try the port again, so that an outage of the
+        server cannot let a port start without its redirects.
+        """
+        port_id, ofport = data["port_id"], data["vif_port"].ofport
+        self._state.port_bound(port_id, data.get("port_security_enabled", False))
+        if not self._state.complete:
+            self._link.check_in()
+        if self._asked.get(port_id) != ofport:
+            self._link.pull([port_id])
+            self._asked[port_id] = ofport
+        self._ports_changed()
+
+    def delete_port(self, context: Any, data: dict[str, Any]) -> None:
+        port_id = data["port_id"]
+        self._asked.pop(port_id, None)
+        self._state.port_released(port_id)
+        try:
+            self._ports_changed()
+        except Exception:
+            # Our own thread tries again, and the port's removal must go on.
+            LOG.debug("FlowTap's flows of port %s are left for later", port_id)
+
+    def _ports_changed(self) -> None:
+        if self._state.generations():
+            self._enforcer.converge()
+        else:
+            self._enforcer.ports_changed()
+
+    def handle_switch_restart(self) -> None:
+        self._add_tunnel()
+        try:
+            self._enforcer.converge()
+        except Exception:
+            LOG.warning("FlowTap's flows are not back yet; it keeps trying")

@@ -1,0 +1,1 @@
+"""The flows of each part of the pipeline, as pure functions."""

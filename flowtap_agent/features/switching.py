@@ -1,0 +1,171 @@
+"""Find the watched ports to which Neutron's NORMAL action would give a frame.
+
+NORMAL has no hook of its own, so just ahead of it we work out what it is about to
+do: the frame's network from its port of arrival, then the recipient from the
+address. A port that only forwards gets its chain run on a copy. A *shielded* port,
+one with an ingress redirect, is served by us alone: we take its unicast away from
+NORMAL, and its ``no-flood`` flag keeps NORMAL's floods from it.
+"""
+
+from collections.abc import Iterable, Iterator
+
+from neutron_lib.plugins.ml2 import ovs_constants as ovs
+
+from flowtap.model.contract import Direction
+from flowtap_agent import pipeline as p
+from flowtap_agent.features import hooks
+from flowtap_agent.flows import (
+    TO_NORMAL,
+    Action,
+    Flow,
+    Learn,
+    Move,
+    Output,
+    PopVlan,
+    Resubmit,
+    clone,
+    flow,
+)
+from flowtap_agent.pipeline import Table, Then
+from flowtap_agent.placement import Placement
+from flowtap_agent.topology import Bridge, Firewall, Port, Settings
+
+ADOPTED_MACS = 1024
+_ADOPTION_COOKIE = p.COOKIE | 1 << 16
+
+# One frame may cost the switch 4,096 resubmits and 64 kB of datapath actions, or
+# it is dropped. A broadcast's fan-out leaves room for the sender's own chain.
+FAN_OUT_RESUBMITS = 2800
+FAN_OUT_COPIES = 450
+
+# Link-local control protocols, which NORMAL never forwards.
+_RESERVED = (
+    (0x0180_C200_0000, 0xFFFF_FFFF_FFF0),
+    (0x0100_0CCC_CCC0, 0xFFFF_FFFF_FFF8),
+    (0x0100_0CCC_CCCC, 0xFFFF_FFFF_FFFE),
+    (0x0100_0CCD_CDCD, 0xFFFF_FFFF_FFFF),
+    (0x0100_0C00_0000, 0xFFFF_FFFF_FFFF),
+)
+
+
+def _normal_flows(settings: Settings) -> dict[int, int]:
+    """The table and priority of each of Neutron's flows whose action is NORMAL."""
+    if settings.firewall is not Firewall.NATIVE:
+        return {ovs.TRANSIENT_TABLE: 1, ovs.TRANSIENT_EGRESS_TABLE: 3}
+    if settings.egress_direct:
+        # Neutron itself sends all that is left in the transient table on to here.
+        return {ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE: 1}
+    return {ovs.TRANSIENT_TABLE: 1, ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE: 1}
+
+
+def _adopt(ofport: int, seconds: int) -> Learn:
+    return Learn(
+        Table.ADOPTED,
+        cookie=_ADOPTION_COOKIE | ofport,
+        seconds=seconds,
+        same=(p.NETWORK, p.MAC),
+        fixed=(),
+        then=p.SOURCE.load(ofport),
+        limit=ADOPTED_MACS if ofport else 0,
+        succeeded=p.LEARNED,
+    )
+
+
+def node_flows(settings: Settings) -> Iterator[Flow]:
+    for table, priority in _normal_flows(settings).items():
+        actions = (p.SWITCHED.load(1), Resubmit(Table.ORIGIN), Resubmit(table))
+        yield flow(table, priority + 1, [p.SWITCHED.equals(0)], actions)
+        yield flow(table, priority + 1, [p.SWITCHED.equals(1), p.TAKEN.equals(1)], [])
+
+    # A port that we do not know yet is on network 0.
+    yield flow(Table.ORIGIN, 0, [], [p.NETWORK.load(0), Resubmit(Table.SWITCH)])
+    switch: list[Action] = [p.LEARNED.load(1)]
+    for address, table in ((p.ETH_SRC, Table.SENDER), (p.ETH_DST, Table.RECIPIENT)):
+        switch += [Move(address, p.MAC), p.SOURCE.load(0)]
+        switch += [Resubmit(Table.ADOPTED), Resubmit(table)]
+    yield flow(Table.SWITCH, 0, [], switch)
+
+    # Whoever else sends from an adopted MAC takes it back, as with NORMAL.
+    yield flow(Table.SENDER, 10, [p.SOURCE.equals(0)], [])
+    yield flow(Table.SENDER, 0, [], [_adopt(0, seconds=1)])
+    # NORMAL must not learn a MAC that we had no room for.
+    yield flow(Table.RECIPIENT, 100, [p.LEARNED.equals(0)], [p.TAKEN.load(1)])
+    for value, mask in _RESERVED:
+        yield flow(Table.RECIPIENT, 60, [(p.ETH_DST.field, value, mask)], [])
+
+
+def origin_flows(bridge: Bridge) -> Iterator[Flow]:
+    """Tell a frame's network as NORMAL does, so that a guest's tag counts for nil."""
+    switch = Resubmit(Table.SWITCH)
+    for port in bridge.ports:
+        arrival = p.IN_PORT.equals(port.ofport)
+        if port.vlan is None:
+            terms = [arrival, p.HAS_VLAN.equals(1)]
+            yield flow(Table.ORIGIN, 10, terms, [Move(p.VLAN_ID, p.NETWORK), switch])
+        else:
+            terms = [arrival, p.VLAN_ID.equals(0)]
+            yield flow(Table.ORIGIN, 10, terms, [p.NETWORK.load(port.vlan), switch])
+
+
+def port_flows(placement: Placement, port: Port) -> Iterator[Flow]:
+    assert port.vlan is not None
+    mac = p.mac_number(placement.source.mac)
+    own = p.IN_PORT.equals(port.ofport)
+    source = p.SOURCE.equals(port.ofport)
+    network = p.NETWORK.equals(port.vlan)
+
+    # A guest can draw frames to itself by sending from another MAC.
+    yield flow(Table.SENDER, 30, [own, p.ETH_SRC.equals(mac), p.SOURCE.equals(0)], [])
+    seconds = min(placement.mac_aging + 30, 0xFFFF)
+    yield flow(Table.SENDER, 20, [own], [_adopt(port.ofport, seconds)])
+
+    deliver: list[Action] = [_enter(port)]
+    if placement.shielded:
+        deliver.append(p.TAKEN.load(1))
+        stranger = [p.NETWORK.equals(0), p.ETH_DST.equals(mac)]
+        yield flow(Table.RECIPIENT, 30, stranger, [p.TAKEN.load(1)])
+    for priority, terms in ((40, [source]), (30, [p.ETH_DST.equals(mac)])):
+        yield flow(Table.RECIPIENT, priority, [network, *terms], deliver)
+        if placement.shielded:
+            # NORMAL must still learn where the sender is, or it floods the replies.
+            # It does from a frame addressed to its own sender, and outputs nothing.
+            teach = clone(Move(p.ETH_SRC, p.ETH_DST), Output(TO_NORMAL))
+            terms = [network, *terms, p.GROUP_SRC.equals(0)]
+            yield flow(Table.RECIPIENT, priority + 1, terms, [teach, *deliver])
+
+    then = Then.OUTPUT if placement.shielded else Then.NOTHING
+    chain = hooks.enter(placement.chain, port.ofport, Direction.INGRESS, then)
+    yield flow(Table.ENTER, 20, [source, own], [])
+    yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(1)], [PopVlan(), *chain])
+    yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(0)], chain)
+
+
+def _enter(port: Port) -> Action:
+    return clone(p.SOURCE.load(port.ofport), Resubmit(Table.ENTER))
+
+
+def fan_out(vlan: int, listeners: Iterable[Placement]) -> tuple[Flow, set[str]]:
+    """The flow for a network's broadcast and multicast, and the ports left out."""
+    actions, left_out = [], set()
+    resubmits = copies = 0
+    # A project must not be able to crowd the operator's contracts out.
+    for placement in sorted(listeners, key=_precedence):
+        assert placement.port is not None
+        stages = placement.chain.towards(Direction.INGRESS)
+        cost = 3 + sum(3 + len(stage.lookups[Direction.INGRESS]) for stage in stages)
+        if (
+            resubmits + cost > FAN_OUT_RESUBMITS
+            or copies + len(stages) > FAN_OUT_COPIES
+        ):
+            left_out.add(placement.source.port_id)
+            continue
+        resubmits += cost
+        copies += len(stages)
+        actions.append(_enter(placement.port))
+    terms = [p.NETWORK.equals(vlan), p.GROUP_DST.equals(1)]
+    return flow(Table.RECIPIENT, 50, terms, actions), left_out
+
+
+def _precedence(placement: Placement) -> tuple[bool, int]:
+    outermost = placement.chain.stages[-1].contracts[0]
+    return (not outermost.terms.provider, outermost.number)

@@ -1,0 +1,146 @@
+"""OpenFlow flows and actions as plain values, which the compiler builds."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from flowtap.model.contract import Direction
+from flowtap.model.match import Match
+from flowtap.model.sync import Outcome
+
+Term = tuple[str, int, int]
+"""A field by its os-ken name, a value and a mask."""
+
+
+@dataclass(frozen=True, slots=True)
+class Bits:
+    """A run of bits in a header field or register."""
+
+    field: str
+    width: int
+    offset: int = 0
+
+    def equals(self, value: int) -> Term:
+        return (self.field, value << self.offset, (1 << self.width) - 1 << self.offset)
+
+    def load(self, value: int) -> "Load":
+        return Load(self, value)
+
+
+@dataclass(frozen=True, slots=True)
+class Load:
+    target: Bits
+    value: int
+
+
+@dataclass(frozen=True, slots=True)
+class Move:
+    source: Bits
+    target: Bits
+
+
+@dataclass(frozen=True, slots=True)
+class Resubmit:
+    """Run a table's actions, then go on with the next action here."""
+
+    table: int
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    port: int | Bits
+    max_len: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class PushVlan:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class PopVlan:
+    pass
+
+
+@dataclass(frozen=True, slots=True)
+class Hash:
+    """A hash that is the same in both directions of a connection."""
+
+    target: Bits
+    with_ports: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Learn:
+    """Add a flow, which lives for as long as one with this cookie can learn."""
+
+    table: int
+    cookie: int
+    seconds: int
+    same: tuple[Bits, ...]
+    """The new flow matches these as they are in the present frame,"""
+    fixed: tuple[Load, ...]
+    """and these at the given values."""
+    then: Load
+    limit: int
+    succeeded: Bits
+
+
+@dataclass(frozen=True, slots=True)
+class Clone:
+    """Run actions on a copy of the frame and its registers."""
+
+    actions: tuple["Action", ...]
+
+
+Action = Load | Move | Resubmit | Output | PushVlan | PopVlan | Hash | Learn | Clone
+
+# OpenFlow 1.3's reserved ports.
+TO_IN_PORT = 0xFFFFFFF8
+TO_NORMAL = 0xFFFFFFFA
+TO_CONTROLLER = 0xFFFFFFFD
+
+
+@dataclass(frozen=True, slots=True)
+class Tally:
+    """What the frames that hit a flow count as."""
+
+    contract_id: str
+    direction: Direction
+    outcome: Outcome
+
+
+@dataclass(frozen=True, slots=True)
+class Flow:
+    table: int
+    priority: int
+    match: Match
+    actions: tuple[Action, ...]
+    tally: Tally | None = None
+    max_kbps: int | None = None
+    """Pass the frames through a meter of this flow's own first."""
+
+    @property
+    def slot(self) -> tuple[int, int, Match]:
+        """A switch holds one flow in a slot."""
+        return (self.table, self.priority, self.match)
+
+
+def flow(
+    table: int,
+    priority: int,
+    terms: Iterable[Term],
+    actions: Iterable[Action],
+    tally: Tally | None = None,
+    max_kbps: int | None = None,
+) -> Flow:
+    """Build a flow, joining the terms that share a field."""
+    fields: dict[str, tuple[int, int]] = {}
+    for field, value, mask in terms:
+        old_value, old_mask = fields.get(field, (0, 0))
+        fields[field] = (old_value | value, old_mask | mask)
+    match = tuple((field, *fields[field]) for field in sorted(fields))
+    return Flow(table, priority, match, tuple(actions), tally, max_kbps)
+
+
+def clone(*actions: Action) -> Clone:
+    return Clone(actions)

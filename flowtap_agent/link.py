@@ -1,0 +1,116 @@
+"""Pull state from the server and report back, as `flowtap.model.sync` lays down."""
+
+import threading
+import time
+from collections.abc import Collection
+from typing import Any
+
+import oslo_messaging
+from neutron_lib import context as neutron_context
+from neutron_lib import rpc
+from oslo_log import log as logging
+
+from flowtap.model import sync
+from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.state import State
+
+LOG = logging.getLogger(__name__)
+
+_BATCH = 100
+_RETRY_SECONDS = 1
+_LONGEST_CALL = 120
+
+
+class Link:
+    """Has a thread of its own, so that a dead server never holds up the switch."""
+
+    def __init__(
+        self, node: sync.Node, options: Any, state: State, enforcer: Enforcer
+    ) -> None:
+        self.last_check_in = 0.0
+        self._node = node
+        self._interval = options.check_in_interval
+        self._state = state
+        self._enforcer = enforcer
+        target = oslo_messaging.Target(topic=sync.SERVER_TOPIC, version=sync.VERSION)
+        # A server that is at work on a call keeps it alive, so the wait can be short.
+        self._client = rpc.get_client(target).prepare(
+            timeout=_LONGEST_CALL, call_monitor_timeout=options.rpc_timeout
+        )
+        self._woken = threading.Event()
+        # An older answer must never overwrite a newer one.
+        self._pulling = threading.Lock()
+        self._stale: set[str] = set()
+        self._reported: dict[str, sync.SourceReport] = {}
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def mark_stale(self, port_ids: Collection[str]) -> None:
+        self._stale.update(port_ids)
+        self.wake()
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        context = neutron_context.get_admin_context_without_session()
+        encoded = {name: sync.encode(value) for name, value in arguments.items()}
+        return self._client.call(context, method, **encoded)
+
+    def pull(self, port_ids: Collection[str]) -> None:
+        remaining = sorted(port_ids)
+        for start in range(0, len(remaining), _BATCH):
+            asked = remaining[start : start + _BATCH]
+            with self._pulling:
+                found = self._call("pull", host=self._node.host, port_ids=asked)
+                self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
+
+    def check_in(self) -> None:
+        ours = self._state.generations()
+        theirs = self._call("check_in", node=self._node, digest=sync.digest(ours))
+        if theirs is not None:
+            self.pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
+        if theirs is not None or not self._state.complete:
+            self._state.complete = True
+            self._enforcer.wake()
+        self.last_check_in = time.time()
+
+    def _catch_up(self) -> None:
+        # One that fails here differs at the next check-in.
+        stale = [self._stale.pop() for _ in range(len(self._stale))]
+        if stale:
+            self.pull(stale)
+            self._enforcer.wake()
+
+    def _report(self) -> None:
+        reports = self._enforcer.reports()
+        news = [r for key, r in reports.items() if self._reported.get(key) != r]
+        for start in range(0, len(news), _BATCH):
+            self._call("report", host=self._node.host, reports=news[start:][:_BATCH])
+        self._reported = reports
+        for readings in self._enforcer.ledger.unsent():
+            self._call("count", host=self._node.host, readings=readings)
+
+    def run(self) -> None:
+        next_check_in, failing = 0.0, False
+        while True:
+            self._woken.wait(next_check_in - time.monotonic())
+            self._woken.clear()
+            try:
+                self._catch_up()
+                if time.monotonic() >= next_check_in:
+                    self.check_in()
+                    next_check_in = time.monotonic() + self._interval
+                self._report()
+            except Exception as error:
+                if not failing:
+                    LOG.warning(
+                        "FlowTap cannot reach the server, and keeps its contracts as "
+                        "they are: %s",
+                        error,
+                    )
+                # A report that timed out may yet arrive, after a later one.
+                self._reported, next_check_in, failing = {}, 0.0, True
+                time.sleep(_RETRY_SECONDS)
+            else:
+                if failing:
+                    LOG.info("FlowTap reaches the server again")
+                failing = False

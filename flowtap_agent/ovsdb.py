@@ -1,0 +1,133 @@
+"""Read br-int's ports from the agent's copy of OVSDB, and add our tunnel to them."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ovsdbapp.backend.ovs_idl import event, idlutils
+
+from flowtap_agent.topology import DEAD_VLAN, Bridge, Port
+
+TUNNEL_PORT = "flowtap-vxlan"
+
+# Interfaces also change with every update of their statistics.
+_COLUMNS = {
+    "Bridge": ("ports", "datapath_id", "other_config", "mcast_snooping_enable"),
+    "Port": ("tag", "other_config"),
+    "Interface": ("ofport", "external_ids", "mtu"),
+}
+
+
+class _Change(event.RowEvent):
+    def __init__(self, table: str, callback: Callable[[], None]) -> None:
+        super().__init__((self.ROW_CREATE, self.ROW_UPDATE), table, None)
+        self._callback = callback
+
+    def match_fn(self, kind: str, row: Any, old: Any) -> bool:
+        return old is None or any(hasattr(old, name) for name in _COLUMNS[self.table])
+
+    def run(self, kind: str, row: Any, old: Any) -> None:
+        self._callback()
+
+
+def _optional(column: list[Any]) -> Any:
+    return column[0] if column else None
+
+
+class Ovsdb:
+    """Reads never wait for ovsdb-server, so they work while it is down."""
+
+    def __init__(self, bridge: Any) -> None:
+        self._api = bridge.ovsdb
+        self.name: str = bridge.br_name
+
+    def watch(self, callback: Callable[[], None]) -> None:
+        changes = [_Change(table, callback) for table in _COLUMNS]
+        self._api.idl_monitor.notify_handler.watch_events(changes)
+
+    def _row(self) -> Any:
+        return idlutils.row_by_value(self._api.idl, "Bridge", "name", self.name, None)
+
+    def dpid(self) -> int | None:
+        with self._api.ovsdb_connection.lock:
+            row = self._row()
+            text = row and _optional(row.datapath_id)
+        return int(text, 16) if text else None
+
+    def read(self) -> Bridge:
+        with self._api.ovsdb_connection.lock:
+            row = self._row()
+            if row is None:
+                return Bridge()
+            ports = sorted(self._ports(row), key=lambda port: port.ofport)
+            aging = row.other_config.get("mac-aging-time", "")
+            snooping = row.mcast_snooping_enable
+        return Bridge(
+            tuple(port for port in ports if port.name != TUNNEL_PORT),
+            next((port.ofport for port in ports if port.name == TUNNEL_PORT), None),
+            int(aging) if aging.isdecimal() else Bridge.mac_aging,
+            snooping,
+        )
+
+    def _ports(self, bridge: Any) -> Iterator[Port]:
+        for port in bridge.ports:
+            config = port.other_config
+            segment = config.get("segmentation_id", "")
+            for interface in port.interfaces:
+                ofport = _optional(interface.ofport)
+                if ofport is None or ofport < 1 or interface.name == self.name:
+                    continue
+                yield Port(
+                    interface.name,
+                    ofport,
+                    _optional(port.tag),
+                    interface.external_ids.get("iface-id"),
+                    _optional(interface.mtu),
+                    interface.type == "patch",
+                    config.get("network_type"),
+                    int(segment) if segment.isdecimal() else None,
+                )
+
+    def add_tunnel(self, address: str, udp_port: int) -> None:
+        """One port reaches every node, since each flow gives its own address."""
+        options = {
+            "local_ip": address,
+            "remote_ip": "flow",
+            "key": "flow",
+            "dst_port": str(udp_port),
+            # Where the datapath can, it fragments what the underlay cannot carry.
+            "df_default": "false",
+        }
+        with self._api.transaction(check_error=True) as txn:
+            txn.add(self._api.add_port(self.name, TUNNEL_PORT, may_exist=True))
+            txn.add(
+                self._api.db_set(
+                    "Interface", TUNNEL_PORT, ("type", "vxlan"), ("options", options)
+                )
+            )
+            # NORMAL floods no network to it, and drops what comes from it if our
+            # flows are ever missing.
+            txn.add(
+                self._api.db_set(
+                    "Port",
+                    TUNNEL_PORT,
+                    ("tag", DEAD_VLAN),
+                    ("vlan_mode", "trunk"),
+                    ("trunks", [DEAD_VLAN]),
+                )
+            )
+
+    def forget_macs(self, names: list[str]) -> None:
+        """Make NORMAL forget the MACs that it learned on these ports.
+
+        Neutron's privileges do not reach to ovs-appctl. The switch also forgets
+        them when a port's Q-in-Q type changes, which means nothing on these ports.
+        """
+        key = "qinq-ethtype"
+        with self._api.transaction() as txn:
+            for name in names:
+                txn.add(
+                    self._api.db_set("Port", name, ("other_config", {key: "802.1q"}))
+                )
+        with self._api.transaction() as txn:
+            for name in names:
+                txn.add(self._api.db_remove("Port", name, "other_config", key))

@@ -1,0 +1,44 @@
+"""Everything that one source's flows depend on, so that they can be reused."""
+
+from dataclasses import dataclass
+
+from flowtap.model.contract import Direction
+from flowtap.model.sync import Source
+from flowtap_agent.routes import Route
+from flowtap_agent.stages import Chain
+from flowtap_agent.topology import Firewall, Port, Settings
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A source as this node sees it."""
+
+    source: Source
+    chain: Chain
+    port: Port | None
+    """The source's own, if it is plugged here."""
+    routes: dict[int, Route]
+    """By channel number."""
+    watched_destinations: dict[str, Chain]
+    """The chains of local destinations that a provider contract watches."""
+    settings: Settings
+    tunnel: int | None
+    uplinks: tuple[int, ...]
+    mac_aging: int
+
+    @property
+    def shielded(self) -> bool:
+        """Whether frames may reach the port only through us."""
+        return self.port is not None and self.chain.redirects(Direction.INGRESS)
+
+    @property
+    def listens(self) -> bool:
+        """Whether a contract wants frames that the port's network sends to it."""
+        return (
+            self.port is not None
+            and self.port.wired
+            and bool(self.chain.towards(Direction.INGRESS))
+        )
+
+    def filtered_by(self, firewall: Firewall) -> bool:
+        return self.source.port_security and self.settings.firewall is firewall

@@ -1,0 +1,148 @@
+"""Talk OpenFlow to br-int, through the agent's own connection."""
+
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from os_ken import exception as os_ken_exception
+from os_ken.app.ofctl import api as ofctl
+from os_ken.app.ofctl.exception import OFError
+from os_ken.ofproto import ofproto_v1_3 as ofp
+from os_ken.ofproto import ofproto_v1_3_parser as ofpp
+
+from flowtap.model.match import Match
+from flowtap_agent import wire
+from flowtap_agent.flows import Action, Flow
+
+# The connection is shared, so Neutron's requests get a turn between ours.
+_STREAM_LENGTH = 500
+_BUNDLE_IDS = itertools.count(0xF107_0000)
+
+
+class SwitchError(Exception):
+    """The switch is not connected, or did not finish a request."""
+
+
+class Refused(SwitchError):
+    """The switch answered with an error, and changed nothing."""
+
+
+class Switch:
+    """One connection. A switch that restarts gets another."""
+
+    def __init__(self, app: Any, datapath: Any, encoder: wire.Encoder) -> None:
+        self._app = app
+        self.datapath = datapath
+        self._encoder = encoder
+
+    @classmethod
+    def connected(cls, app: Any, dpid: int | None, encoder: wire.Encoder) -> "Switch":
+        datapath = None if dpid is None else ofctl.get_datapath(app, dpid)
+        if datapath is None:
+            raise SwitchError("Open vSwitch is not connected")
+        return cls(app, datapath, encoder)
+
+    def _request(self, message: Any, reply: Any = None) -> list[Any]:
+        try:
+            return list(ofctl.send_msg(self._app, message, reply, reply_multi=True))
+        except OFError as error:
+            raise Refused(str(error)[:2000]) from error
+        except os_ken_exception.OSKenException as error:
+            raise SwitchError(str(error)[:2000]) from error
+
+    def _bodies(self, message: Any, reply: Any) -> Iterator[Any]:
+        for part in self._request(message, reply):
+            yield from part.body
+
+    def commit(
+        self,
+        delete: Iterable[Flow] | None,
+        add: Iterable[Flow],
+        meters: Mapping[Flow, int],
+        reset_counts: bool = True,
+    ) -> None:
+        """Make all the changes at one instant, or none. None deletes all our flows."""
+        datapath, encoder = self.datapath, self._encoder
+        messages = itertools.chain(
+            [encoder.delete(datapath)]
+            if delete is None
+            else (encoder.delete(datapath, flow) for flow in delete),
+            (
+                encoder.add(
+                    datapath, flow, flow.max_kbps and meters[flow], reset_counts
+                )
+                for flow in add
+            ),
+        )
+        self._bundle(messages, ofp.ONF_BCT_COMMIT_REQUEST)
+
+    def rehearse(self, flows: Collection[Flow]) -> None:
+        """Raise `Refused` if the switch would not take these flows."""
+        if any(flow.max_kbps for flow in flows) and not self.max_meter():
+            raise Refused("the switch has no meters, which max_kbps needs")
+        messages = (self._encoder.add(self.datapath, f, None, False) for f in flows)
+        self._bundle(messages, ofp.ONF_BCT_DISCARD_REQUEST)
+
+    def _bundle(self, messages: Iterator[Any], ending: int) -> None:
+        bundle = next(_BUNDLE_IDS)
+        self._control(bundle, ofp.ONF_BCT_OPEN_REQUEST)
+        try:
+            while batch := list(itertools.islice(messages, _STREAM_LENGTH)):
+                self._request(wire.Stream(self.datapath, bundle, batch))
+        except Refused:
+            self._control(bundle, ofp.ONF_BCT_DISCARD_REQUEST)
+            raise
+        self._control(bundle, ending)
+
+    def _control(self, bundle: int, kind: int) -> None:
+        message = ofpp.ONFBundleCtrlMsg(
+            self.datapath, bundle, kind, wire.BUNDLE_FLAGS, []
+        )
+        self._request(message, ofpp.ONFBundleCtrlMsg)
+
+    def count_flows(self) -> int:
+        request = ofpp.OFPAggregateStatsRequest(
+            self.datapath,
+            flags=0,
+            table_id=ofp.OFPTT_ALL,
+            out_port=ofp.OFPP_ANY,
+            out_group=ofp.OFPG_ANY,
+            match=ofpp.OFPMatch(),
+            **wire.EXACT_COOKIE,
+        )
+        (reply,) = self._request(request, ofpp.OFPAggregateStatsReply)
+        return int(reply.body.flow_count)
+
+    def dump(self, table: int, match: Match = ()) -> Iterator[Any]:
+        request = self._encoder.dump(self.datapath, table, match)
+        return self._bodies(request, ofpp.OFPFlowStatsReply)
+
+    def meter_stats(self) -> dict[int, Any]:
+        request = ofpp.OFPMeterStatsRequest(self.datapath, 0, ofp.OFPM_ALL)
+        return {m.meter_id: m for m in self._bodies(request, ofpp.OFPMeterStatsReply)}
+
+    def max_meter(self) -> int:
+        request = ofpp.OFPMeterFeaturesStatsRequest(self.datapath, 0)
+        (features,) = self._bodies(request, ofpp.OFPMeterFeaturesStatsReply)
+        return int(features.max_meter)
+
+    def add_meter(self, number: int, kbps: int, burst_kb: int) -> None:
+        flags = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
+        bands = [ofpp.OFPMeterBandDrop(kbps, burst_kb)]
+        self._request(
+            ofpp.OFPMeterMod(self.datapath, ofp.OFPMC_ADD, flags, number, bands)
+        )
+
+    def delete_meter(self, number: int) -> None:
+        self._request(ofpp.OFPMeterMod(self.datapath, ofp.OFPMC_DELETE, 0, number))
+
+    def send_frame(self, frame: bytes, actions: Iterable[Action]) -> None:
+        self.datapath.send_msg(
+            ofpp.OFPPacketOut(
+                self.datapath,
+                ofp.OFP_NO_BUFFER,
+                ofp.OFPP_CONTROLLER,
+                self._encoder.actions(actions),
+                frame,
+            )
+        )

@@ -1,0 +1,77 @@
+"""What the compiler knows about a node: its settings, ports and tunnels."""
+
+import enum
+import functools
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+DEAD_VLAN = 4095
+
+
+class Firewall(enum.Enum):
+    NATIVE = enum.auto()
+    HYBRID = enum.auto()
+    NONE = enum.auto()
+
+
+@dataclass(frozen=True)
+class Settings:
+    host: str
+    address: str | None
+    firewall: Firewall = Firewall.NATIVE
+    egress_direct: bool = False
+    dvr: bool = False
+
+
+@dataclass(frozen=True)
+class Port:
+    """An interface of br-int."""
+
+    name: str
+    ofport: int
+    vlan: int | None
+    """Its local VLAN; None for a trunk, such as the patch to br-tun."""
+    port_id: str | None = None
+    mtu: int | None = None
+    patch: bool = False
+    network_type: str | None = None
+    segment: int | None = None
+    port_security: bool = False
+
+    @property
+    def wired(self) -> bool:
+        """Whether Neutron has put it on its network."""
+        return self.vlan not in (None, DEAD_VLAN)
+
+
+@dataclass(frozen=True)
+class Bridge:
+    """br-int, as OVSDB describes it."""
+
+    ports: tuple[Port, ...] = ()
+    tunnel: int | None = None
+    """The ofport of our tunnel to the other nodes."""
+    mac_aging: int = 300
+    snooping: bool = False
+
+    @functools.cached_property
+    def by_id(self) -> Mapping[str, Port]:
+        return {port.port_id: port for port in self.ports if port.port_id}
+
+    @functools.cached_property
+    def uplinks(self) -> tuple[int, ...]:
+        return tuple(p.ofport for p in self.ports if p.vlan is None and not p.port_id)
+
+
+Probe = tuple[str, int]
+"""A node's address and a frame size."""
+
+SMALL_FRAME = 64
+
+
+@dataclass(frozen=True)
+class Topology:
+    settings: Settings
+    bridge: Bridge
+    crosses: Mapping[Probe, bool] = field(default_factory=dict)
+    """Whether probes come back. Absent while it is too early to say."""
