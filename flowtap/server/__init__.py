@@ -1,1 +1,1 @@
-"""The Neutron service plugin that stores contracts."""
+"""The Neutron service plugin."""

@@ -1,0 +1,149 @@
+"""Converters for attribute values, whose refusals name the attribute.
+
+Neutron's own take ``true`` for an integer, and let through text that its
+database cannot store.
+"""
+
+import enum
+import re
+import reprlib
+import uuid
+from collections.abc import Callable
+from typing import Any
+
+from flowtap.model import flow, limits
+from flowtap.server.errors import FlowTapInvalid
+
+Converter = Callable[[Any], Any]
+
+# Neutron's tables hold UTF-8 of at most three bytes a character.
+UNSTORABLE = re.compile("[\0\ud800-\udfff\U00010000-\U0010ffff]")
+
+_TAGS = 50
+_TAG_CHARACTERS = 255
+
+
+def _expected(attribute: str, what: str, value: Any) -> FlowTapInvalid:
+    shown = "null" if value is None else reprlib.repr(value)
+    return FlowTapInvalid(attribute=attribute, reason=f"expected {what}, not {shown}.")
+
+
+def check_text(attribute: str, value: Any, most: int) -> str:
+    if not isinstance(value, str):
+        raise _expected(attribute, "a string", value)
+    if len(value) > most:
+        raise FlowTapInvalid(
+            attribute=attribute,
+            reason=f"{len(value)} characters exceed the limit of {most}.",
+        )
+    if found := UNSTORABLE.search(value):
+        raise FlowTapInvalid(
+            attribute=attribute,
+            reason=f"the character U+{ord(found[0]):04X} cannot be stored.",
+        )
+    return value
+
+
+def text(attribute: str, most: int) -> Converter:
+    return lambda value: check_text(attribute, value, most)
+
+
+def identifier(attribute: str) -> Converter:
+    def convert(value: Any) -> str:
+        try:
+            return str(uuid.UUID(value))
+        except (AttributeError, TypeError, ValueError):
+            raise _expected(attribute, "a UUID", value) from None
+
+    return convert
+
+
+def boolean(attribute: str) -> Converter:
+    def convert(value: Any) -> bool:
+        word = str(value).lower()
+        if word not in ("true", "false", "1", "0"):
+            raise _expected(attribute, "true or false", value)
+        return word in ("true", "1")
+
+    return convert
+
+
+def integer(attribute: str, allowed: range, *, nullable: bool = False) -> Converter:
+    def convert(value: Any) -> int | None:
+        if value is None and nullable:
+            return None
+        if not re.fullmatch("[0-9]{1,18}", str(value)) or int(value) not in allowed:
+            what = f"a whole number from {allowed[0]} to {allowed[-1]}"
+            raise _expected(attribute, what, value)
+        return int(value)
+
+    return convert
+
+
+def choice(attribute: str, kind: type[enum.StrEnum]) -> Converter:
+    words = [member.value for member in kind]
+
+    def convert(value: Any) -> Any:
+        if value not in words:
+            raise _expected(attribute, "one of " + ", ".join(words), value)
+        return value
+
+    return convert
+
+
+def no_monitor(attribute: str) -> Converter:
+    def convert(value: Any) -> None:
+        if value is not None:
+            raise FlowTapInvalid(
+                attribute=attribute,
+                reason="monitors are not supported. Name a port in dst_port_id.",
+            )
+
+    return convert
+
+
+def canonical_flow(value: Any, attribute: str = "flow") -> str:
+    check_text(attribute, value, limits.FILTER_CHARACTERS)
+    try:
+        canonical = str(flow.parse(value))
+    except flow.FlowError as error:
+        raise FlowTapInvalid(attribute=attribute, reason=str(error)) from None
+    # Agents parse what is stored, under the same limit.
+    what = f"{attribute} in canonical form"
+    return check_text(what, canonical, limits.FILTER_CHARACTERS)
+
+
+def excludes(value: Any) -> list[str]:
+    filters = []
+    for where, item in _items("exclude", value, limits.EXCLUDES):
+        filters.append(canonical_flow(item, where))
+        if not filters[-1]:
+            raise FlowTapInvalid(
+                attribute=where, reason="an empty filter would exclude every frame."
+            )
+    return _distinct("exclude", filters)
+
+
+def tags(value: Any) -> list[str]:
+    items = _items("tags", value, _TAGS)
+    return _distinct("tags", [check_text(*item, _TAG_CHARACTERS) for item in items])
+
+
+def _items(attribute: str, value: Any, most: int) -> list[tuple[str, Any]]:
+    if not isinstance(value, list):
+        raise _expected(attribute, "a list of strings", value)
+    if len(value) > most:
+        raise FlowTapInvalid(
+            attribute=attribute,
+            reason=f"{len(value)} items exceed the limit of {most}.",
+        )
+    return [(f"{attribute}[{index}]", item) for index, item in enumerate(value)]
+
+
+def _distinct(attribute: str, items: list[str]) -> list[str]:
+    for index, item in enumerate(items):
+        if item in items[:index]:
+            raise FlowTapInvalid(
+                attribute=attribute, reason=f"{item!r} is a duplicate."
+            )
+    return items

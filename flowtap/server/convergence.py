@@ -1,0 +1,97 @@
+"""Settle the sources that an event, a report or the passing of time affects.
+
+Events only make this prompt. ML2 publishes none when an inactive binding is made
+or deleted, and any can be lost with its process, so `sweep` finds the same by
+comparison.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+from neutron_lib import context as n_context
+from neutron_lib.db import api as db_api
+from oslo_log import log
+
+from flowtap.model.sync import SourceReport
+from flowtap.server import outbox
+from flowtap.server.core.settle import hear, release_vlan
+from flowtap.server.core.watch import Watch
+from flowtap.server.db import nodes, sources
+from flowtap.server.db.watches import Watches
+
+LOG = log.getLogger(__name__)
+
+# Sources to a transaction: few enough that API calls do not wait long for a lock.
+_LOCKED_AT_ONCE = 200
+_COMPARED_AT_ONCE = 2000
+
+
+@db_api.retry_db_errors
+def read(question: Callable[..., Any], *args: Any) -> Any:
+    """Ask one of `sources`' questions, in a snapshot of its own."""
+    with db_api.CONTEXT_READER.using(n_context.get_admin_context()) as session:
+        return question(session, *args)
+
+
+def follow_ports(port_ids: Collection[str]) -> set[str]:
+    """Catch up with these ports, and return the sources that they matter to."""
+    affected: set[str] = read(sources.touching, port_ids)
+    catch_up(affected)
+    return affected
+
+
+def follow_hosts(hosts: Collection[str]) -> None:
+    if hosts:
+        catch_up(set(read(sources.generations, hosts)))
+
+
+def catch_up(port_ids: Collection[str]) -> None:
+    if port_ids:
+        _settle(read(sources.stale, port_ids))
+
+
+def notice_silence() -> None:
+    follow_hosts(nodes.mark_silent(n_context.get_admin_context()))
+
+
+def take_reports(host: str, reports: Sequence[SourceReport]) -> None:
+    latest = {r.port_id: r for r in sorted(reports, key=lambda r: r.generation)}
+    _settle(latest, lambda watch: hear(watch, host, latest[watch.port_id]))
+
+
+def reclaim_vlans(dst_port_id: str) -> None:
+    senders = read(sources.touching, [dst_port_id])
+    _settle(senders, lambda watch: release_vlan(watch, dst_port_id))
+
+
+def sweep() -> None:
+    # An exception would end the periodic worker for good.
+    try:
+        nodes.expect(n_context.get_admin_context())
+        notice_silence()
+        for batch in _batches(read(sources.every), _COMPARED_AT_ONCE):
+            catch_up(batch)
+    except Exception:
+        LOG.exception("The FlowTap sweep failed, and will be tried again")
+
+
+def _settle(
+    port_ids: Collection[str], change: Callable[[Watch], Watch] = lambda watch: watch
+) -> None:
+    for batch in _batches(port_ids, _LOCKED_AT_ONCE):
+        _settle_at_once(batch, change)
+
+
+@db_api.retry_db_errors
+def _settle_at_once(port_ids: list[str], change: Callable[[Watch], Watch]) -> None:
+    context = n_context.get_admin_context()
+    with db_api.CONTEXT_WRITER.using(context):
+        watches = Watches(context, port_ids)
+        watches.current = {id: change(watch) for id, watch in watches.current.items()}
+        news = watches.store()
+    outbox.send(news)
+
+
+def _batches(port_ids: Collection[str], size: int) -> Iterator[list[str]]:
+    ordered = sorted(port_ids)
+    return (ordered[start : start + size] for start in range(0, len(ordered), size))

@@ -1,0 +1,1 @@
+"""What the server decides, as functions that do no I/O."""

@@ -1,0 +1,132 @@
+"""What Neutron knows of ports and hosts, and which of them FlowTap can serve."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from neutron_lib import constants
+from neutron_lib.api.definitions import portbindings
+
+from flowtap.model.contract import Action, Delivery, Terms
+from flowtap.model.sync import Node
+
+_SERVED_OR_UNBOUND = {
+    portbindings.VIF_TYPE_OVS,
+    portbindings.VIF_TYPE_VHOST_USER,
+    portbindings.VIF_TYPE_UNBOUND,
+    portbindings.VIF_TYPE_BINDING_FAILED,
+}
+_UNSERVED_OWNERS = {
+    constants.DEVICE_OWNER_DVR_INTERFACE: (
+        "is a distributed router's, and so on many nodes at once"
+    ),
+    constants.DEVICE_OWNER_HA_REPLICATED_INT: (
+        "is a highly available router's, and so on several nodes at once"
+    ),
+    constants.DEVICE_OWNER_FLOATINGIP: (
+        "only reserves a floating IP address, and carries no frames"
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Binding:
+    host: str
+    active: bool = True
+    vif_type: str = portbindings.VIF_TYPE_OVS
+    vnic_type: str = portbindings.VNIC_NORMAL
+    by_ovn: bool = False
+    migrating_to: str | None = None
+
+
+@dataclass(frozen=True)
+class Port:
+    id: str
+    project_id: str
+    mac: str
+    mtu: int
+    port_security: bool = True
+    in_trunk: bool = False
+    host: str | None = None
+    standby: tuple[str, ...] = ()
+    obstacle: str = ""
+    """Why it cannot be served, in words that follow "the port"."""
+
+
+@dataclass(frozen=True)
+class Host:
+    address: str | None = None
+    has_extension: bool = False
+    silent: bool = False
+
+
+@dataclass(frozen=True)
+class World:
+    ports: Mapping[str, Port]
+    """A deleted port is absent."""
+    hosts: Mapping[str, Host]
+
+    def host(self, name: str) -> Host:
+        return self.hosts.get(name, Host())
+
+    def node(self, name: str) -> Node:
+        return Node(name, self.host(name).address)
+
+    def digest(self, port_ids: Iterable[str]) -> str:
+        """A value that changes with anything known of these ports or their hosts."""
+        ports = [self.ports.get(port_id) for port_id in sorted(set(port_ids))]
+        names = [name for p in ports if p for name in (p.host, *p.standby) if name]
+        return fingerprint(ports, [self.host(name) for name in names])
+
+
+def fingerprint(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()
+
+
+def place(
+    device_owner: str, bindings: Sequence[Binding]
+) -> tuple[str | None, tuple[str, ...], str]:
+    """A port's host, its standby hosts, and the obstacle to serving it."""
+    active = next((binding for binding in bindings if binding.active), Binding(""))
+    if obstacle := _UNSERVED_OWNERS.get(device_owner) or _obstacle(active):
+        return None, (), obstacle
+    # ML2 unbinds a port for a moment whenever its profile changes, and frames flow
+    # on meanwhile, so a host without a VIF type still has the port. After a
+    # failure it may have it too, and so stays on standby.
+    failed = active.vif_type == portbindings.VIF_TYPE_BINDING_FAILED
+    host = None if failed else active.host or None
+    named = {name for b in bindings for name in (b.host, b.migrating_to) if name}
+    return host, tuple(sorted(name for name in named if name != host)), ""
+
+
+def _obstacle(binding: Binding) -> str:
+    if binding.vnic_type != portbindings.VNIC_NORMAL:
+        return (
+            f"has the vNIC type {binding.vnic_type}, and FlowTap serves only "
+            f"the type {portbindings.VNIC_NORMAL}"
+        )
+    if binding.by_ovn:
+        return "is bound by OVN, and FlowTap needs the Open vSwitch agent"
+    if binding.vif_type not in _SERVED_OR_UNBOUND:
+        return (
+            f"is bound with the VIF type {binding.vif_type}, and FlowTap serves "
+            "only ovs and vhostuser"
+        )
+    return ""
+
+
+def mismatch(terms: Terms, source: Port, destination: Port) -> str:
+    """Why this destination cannot take these frames from this source, if so."""
+    if terms.action is Action.REDIRECT and destination.mtu < source.mtu:
+        return (
+            f"The destination's network has an MTU of {destination.mtu} and the "
+            f"source's has {source.mtu}, so a redirect would lose large frames. "
+            "Use a destination on a network with a larger MTU."
+        )
+    if terms.delivery is Delivery.VLAN and destination.in_trunk:
+        return (
+            "The destination is the parent or a subport of a trunk, whose VLAN "
+            "tags would collide with those of vlan delivery. Use a port outside "
+            "any trunk."
+        )
+    return ""

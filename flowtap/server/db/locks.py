@@ -1,0 +1,35 @@
+"""Row locks that also hold on Galera.
+
+`lock` must come before a transaction's first read, because under REPEATABLE READ
+that read fixes what all later ones see. It makes the writers of one database
+server queue. Galera shares no locks between servers, but of two transactions that
+wrote one row it commits only the first. So whoever takes a lock also writes its
+row, and Neutron's retry decorators run the loser again.
+"""
+
+from collections.abc import Collection
+from typing import Any
+
+import sqlalchemy as sa
+from oslo_db import exception as db_exc
+from sqlalchemy.dialects import mysql
+from sqlalchemy.orm import Session
+
+
+def lock(session: Session, key: Any, values: Collection[str]) -> None:
+    """Lock the rows with these primary keys, in order, making any that are missing.
+
+    Unlike SELECT FOR UPDATE this locks no gaps, which would deadlock inserts.
+    """
+    if values:
+        rows = [{key.key: value} for value in sorted(values)]
+        insert = mysql.insert(key.class_).values(rows)
+        session.execute(insert.on_duplicate_key_update({key.key: key}))
+
+
+def locked_rows(session: Session, key: Any, values: Collection[str]) -> dict[str, Any]:
+    rows = session.scalars(sa.select(key.class_).where(key.in_(values)))
+    found = {getattr(row, key.key): row for row in rows}
+    if len(found) != len(values):
+        raise db_exc.RetryRequest(LookupError("the snapshot is older than the lock"))
+    return found

@@ -1,0 +1,32 @@
+"""Connect alembic to Neutron's database, with a version table of our own."""
+
+from alembic import context
+from neutron.db.migration import autogen
+from neutron.db.migration.connection import DBConnection
+from neutron_lib.db import model_base
+
+from flowtap.server.db import models  # noqa: F401  (fills the metadata)
+from flowtap.server.db.migration import VERSION_TABLE, is_ours
+
+database = context.config.neutron_config.database  # type: ignore[attr-defined]
+
+if context.is_offline_mode():
+    context.configure(
+        url=database.connection,
+        dialect_name=None if database.connection else database.engine,
+        version_table=VERSION_TABLE,
+    )
+    with context.begin_transaction():
+        context.run_migrations()
+else:
+    given = context.config.attributes.get("connection")
+    with DBConnection(database.connection, given) as connection:
+        context.configure(
+            connection=connection,
+            target_metadata=model_base.BASEV2.metadata,
+            include_object=is_ours,
+            process_revision_directives=autogen.process_revision_directives,
+            version_table=VERSION_TABLE,
+        )
+        with context.begin_transaction():
+            context.run_migrations()

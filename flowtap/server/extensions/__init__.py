@@ -1,0 +1,1 @@
+"""API extensions, which Neutron finds by their file names."""

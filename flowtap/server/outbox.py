@@ -1,0 +1,86 @@
+"""Tell agents and listeners the news without making the caller wait for the broker."""
+
+import collections
+import os
+import threading
+from collections.abc import Callable, Iterable
+from typing import Any, Generic, TypeVar
+
+import oslo_messaging
+from neutron_lib import context as n_context
+from neutron_lib import rpc
+from oslo_log import log
+
+from flowtap.model import sync
+from flowtap.server.db.watches import News
+
+LOG = log.getLogger(__name__)
+
+_BACKLOG = 20_000
+_T = TypeVar("_T")
+
+
+class _Queue(Generic[_T]):
+    """Hands batches to a thread. In a long outage the oldest items are lost."""
+
+    def __init__(self, send: Callable[[list[_T]], None]) -> None:
+        self._send = send
+        self._reset()
+        # Neutron forks its workers after it has loaded the plugins.
+        os.register_at_fork(after_in_child=self._reset)
+
+    def _reset(self) -> None:
+        self._items: collections.deque[_T] = collections.deque(maxlen=_BACKLOG)
+        self._filled = threading.Condition()
+        self._thread: threading.Thread | None = None
+
+    def put(self, items: Iterable[_T]) -> None:
+        with self._filled:
+            self._items.extend(items)
+            if self._items and self._thread is None:
+                self._thread = threading.Thread(target=self._run, daemon=True)
+                self._thread.start()
+            self._filled.notify()
+
+    def _run(self) -> None:
+        while True:
+            with self._filled:
+                self._filled.wait_for(lambda: self._items)
+                batch = list(self._items)
+                self._items.clear()
+            try:
+                self._send(batch)
+            except Exception:
+                LOG.exception("Could not send all of %d FlowTap messages", len(batch))
+
+
+def _cast(changes: list[tuple[str, set[str]]]) -> None:
+    merged = collections.defaultdict(set)
+    for host, port_ids in changes:
+        merged[host] |= port_ids
+    target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)
+    client = rpc.get_client(target)
+    # Not the caller's context, whose token is none of the nodes' business.
+    context = n_context.get_admin_context_without_session()
+    for host, port_ids in merged.items():
+        client.prepare(server=host).cast(
+            context, "sources_changed", port_ids=sorted(port_ids)
+        )
+
+
+def _notify(notifications: list[tuple[str, dict[str, Any]]]) -> None:
+    notifier = rpc.get_notifier("network")
+    context = n_context.get_admin_context_without_session()
+    for event, payload in notifications:
+        notifier.info(context, event, payload)
+
+
+# Apart, because notifications often have a broker of their own.
+_casts = _Queue(_cast)
+_notifications = _Queue(_notify)
+
+
+def send(news: News) -> None:
+    """Call after the commit. An agent that misses a cast catches up by check-in."""
+    _casts.put(news.sources.items())
+    _notifications.put(news.notifications)

@@ -1,0 +1,175 @@
+"""Where Neutron calls FlowTap: API requests, port events, RPC and periodic work."""
+
+from collections.abc import Callable, Collection
+from typing import Any, TypeVar
+
+from neutron import policy, worker
+from neutron.api import extensions as api_extensions
+from neutron.objects.base import Pager
+from neutron_lib import constants
+from neutron_lib import rpc as n_rpc
+from neutron_lib.callbacks import events, registry, resources
+from neutron_lib.db import api as db_api
+from neutron_lib.db import constants as sizes
+from neutron_lib.services import base
+from oslo_config import cfg
+from oslo_log import log
+
+from flowtap.model import limits, sync
+from flowtap.server import config, convergence, errors, extensions, outbox, quota, rpc
+from flowtap.server.api import definition, values
+from flowtap.server.db import contracts, counters
+from flowtap.server.db.contracts import View
+from flowtap.server.db.objects import FlowTap
+from flowtap.server.db.watches import News
+
+LOG = log.getLogger(__name__)
+
+_T = TypeVar("_T")
+
+
+@registry.has_registry_receivers
+class FlowTapPlugin(base.ServicePluginBase):
+    supported_extension_aliases = [definition.ALIAS]
+
+    __native_bulk_support = True
+    __native_pagination_support = True
+    __native_sorting_support = True
+    __filter_validation_support = True
+
+    def __init__(self) -> None:
+        super().__init__()
+        config.register()
+        quota.register()
+        api_extensions.append_api_extensions_path(list(extensions.__path__))
+        interval = cfg.CONF.flowtap.sweep_interval
+        self.add_worker(
+            worker.PeriodicWorker(
+                convergence.sweep, interval, interval, desc="FlowTap sweep"
+            )
+        )
+
+    @classmethod
+    def get_plugin_type(cls) -> str:
+        return definition.ALIAS
+
+    def get_plugin_description(self) -> str:
+        return definition.DESCRIPTION
+
+    def start_rpc_listeners(self) -> Any:
+        self._connection = n_rpc.Connection()
+        self._connection.create_consumer(
+            sync.SERVER_TOPIC, [rpc.Endpoint()], fanout=False
+        )
+        return self._connection.consume_in_threads()
+
+    @registry.receives(resources.PORT, [events.AFTER_UPDATE, events.AFTER_DELETE])
+    def _port_changed(
+        self, resource: str, event: str, trigger: Any, payload: Any
+    ) -> None:
+        _leave_to_sweep(convergence.follow_ports, [payload.resource_id])
+
+    def create_flowtap(self, context: Any, flowtap: dict[str, Any]) -> View:
+        return self.create_flowtap_bulk(context, {"flowtaps": [flowtap]})[0]
+
+    def create_flowtap_bulk(self, context: Any, flowtaps: dict[str, Any]) -> list[View]:
+        requests = [_request(item) for item in flowtaps["flowtaps"]]
+        if any("dst_port_id" not in request for request in requests):
+            raise errors.FlowTapInvalid(
+                attribute="dst_port_id", reason="a contract needs a destination port."
+            )
+        views = _write(lambda: contracts.create(context, requests))
+        _recheck(views)
+        return views
+
+    def update_flowtap(self, context: Any, id: str, flowtap: dict[str, Any]) -> View:
+        request = _request(flowtap)
+        view = _write(lambda: contracts.update(context, id, request))
+        _recheck([view])
+        return view
+
+    def delete_flowtap(self, context: Any, id: str) -> None:
+        outbox.send(contracts.delete(context, id))
+
+    @db_api.retry_if_session_inactive()
+    def get_flowtap(
+        self, context: Any, id: str, fields: list[str] | None = None
+    ) -> View:
+        # Also here, so that status is true even if only the API is running.
+        convergence.notice_silence()
+        return FlowTap.find(context, id).view(fields)
+
+    @db_api.retry_if_session_inactive()
+    def get_flowtaps(
+        self,
+        context: Any,
+        filters: dict[str, list[Any]] | None = None,
+        fields: list[str] | None = None,
+        sorts: list[tuple[str, bool]] | None = None,
+        limit: int | None = None,
+        marker: str | None = None,
+        page_reverse: bool = False,
+    ) -> list[View]:
+        filters = filters or {}
+        for name, wanted in filters.items():
+            for value in wanted:
+                values.check_text(name, str(value), limits.FILTER_CHARACTERS)
+        convergence.notice_silence()
+        with db_api.CONTEXT_READER.using(context):
+            if marker:
+                FlowTap.find(context, marker)  # Or the list would start over.
+            pager = Pager(sorts, limit, page_reverse, marker)
+            found = FlowTap.get_objects(
+                context, _pager=pager, validate_filters=False, **filters
+            )
+            return [contract.view(fields) for contract in found]
+
+    def stats(self, context: Any, id: str) -> dict[str, Any]:
+        # Neutron applies no policy to a member action that reads.
+        contract = self.get_flowtap(context, id)
+        if not policy.check(context, "get_flowtap", contract):
+            raise errors.FlowTapNotFound(id=id)
+        policy.enforce(context, "get_flowtap_stats", contract)
+        return {"stats": counters.totals(context, contract["id"])}
+
+
+def _request(body: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that were given. Checks those that have no converter."""
+    request = {
+        name: value
+        for name, value in body[definition.RESOURCE_NAME].items()
+        if value is not constants.ATTR_NOT_SPECIFIED
+    }
+    description = request.get("description", "")
+    values.check_text("description", description, sizes.DESCRIPTION_FIELD_SIZE)
+    values.tags(request.get("tags", []))
+    return request
+
+
+def _write(transaction: Callable[[], tuple[_T, News]]) -> _T:
+    reclaimed = set()
+    while True:
+        try:
+            result, news = transaction()
+        except errors.FlowTapVlansExhausted as full:
+            if full.port_id in reclaimed:
+                raise
+            reclaimed.add(full.port_id)
+            convergence.reclaim_vlans(full.port_id)
+        else:
+            outbox.send(news)
+            return result
+
+
+def _recheck(views: list[View]) -> None:
+    """A port that changed during the transaction raised its event too early."""
+    port_ids = {view[end] for view in views for end in ("src_port_id", "dst_port_id")}
+    _leave_to_sweep(convergence.catch_up, port_ids)
+
+
+def _leave_to_sweep(follow: Callable[[Any], Any], port_ids: Collection[str]) -> None:
+    """The caller's own work is committed, so a failure here must not fail it."""
+    try:
+        follow(port_ids)
+    except Exception:
+        LOG.exception("Could not follow ports %s; the sweep will", port_ids)

@@ -1,0 +1,32 @@
+"""The ``flowtap`` quota."""
+
+from typing import Any
+
+import sqlalchemy as sa
+from neutron.quota import resource, resource_registry
+from neutron_lib.db import api as db_api
+
+from flowtap.server.api.definition import RESOURCE_NAME
+from flowtap.server.db.models import FlowTap
+
+
+class _Contracts(resource.TrackedResource):
+    """Leaves out provider contracts, which the count would give away."""
+
+    def count_db_registers(self, context: Any, project_id: str) -> int:
+        query = sa.select(sa.func.count()).where(
+            FlowTap.project_id == project_id, FlowTap.provider == sa.false()
+        )
+        with db_api.CONTEXT_READER.using(context) as session:
+            return int(session.scalar(query))
+
+    def count_used(
+        self, context: Any, project_id: str, resync_usage: bool = True
+    ) -> int:
+        return self.count_db_registers(context, project_id)
+
+
+def register() -> None:
+    resource_registry.register_resource(
+        _Contracts(RESOURCE_NAME, FlowTap, "quota_flowtap")
+    )

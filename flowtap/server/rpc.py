@@ -1,0 +1,39 @@
+"""The calls that agents make, as `flowtap.model.sync` describes them."""
+
+from typing import Any
+
+import oslo_messaging
+from neutron_lib import context as n_context
+
+from flowtap.model import sync
+from flowtap.server import convergence
+from flowtap.server.db import counters, nodes, sources
+
+
+class Endpoint:
+    target = oslo_messaging.Target(version=sync.VERSION)
+
+    def check_in(
+        self, context: Any, node: dict[str, Any], digest: str | None
+    ) -> dict[str, int] | None:
+        caller = sync.decode(sync.Node, node)
+        if nodes.check_in(n_context.get_admin_context(), caller):
+            convergence.follow_hosts([caller.host])
+        current: dict[str, int] = convergence.read(sources.generations, [caller.host])
+        return None if sync.digest(current) == digest else current
+
+    def pull(self, context: Any, host: str, port_ids: list[str]) -> Any:
+        # An agent asks as it plugs a port, which may be before the server has heard
+        # of the binding. To answer "no contracts" then would let frames escape.
+        affected = convergence.follow_ports(port_ids)
+        if not affected:
+            return []
+        return sync.encode(convergence.read(sources.pull, host, affected))
+
+    def report(self, context: Any, host: str, reports: list[dict[str, Any]]) -> None:
+        decoded = [sync.decode(sync.SourceReport, report) for report in reports]
+        convergence.take_reports(host, decoded)
+
+    def count(self, context: Any, host: str, readings: list[dict[str, Any]]) -> None:
+        decoded = [sync.decode(sync.Reading, reading) for reading in readings]
+        counters.record(n_context.get_admin_context(), host, decoded)
