@@ -41,21 +41,16 @@ class Client:
         return self.connection.network
 
     def create_flowtap(self, **attrs: Any) -> FlowTap:
-        tags = attrs.pop("tags", None)
         with self._extension_required():
             flowtap = FlowTap.new(connection=self.connection, **attrs)
-            flowtap.create(self._network)
-        return self._tag_new([flowtap], [tags])[0]
+            return flowtap.create(self._network)
 
     def create_flowtaps(self, data: Iterable[Mapping[str, Any]]) -> list[FlowTap]:
         """Create all of the contracts or none, in one request."""
-        bodies = [dict(attrs) for attrs in data]
-        if not bodies:
+        if not (bodies := list(data)):
             return []
-        tags = [body.pop("tags", None) for body in bodies]
         with self._extension_required():
-            created = list(FlowTap.bulk_create(self._network, bodies))
-        return self._tag_new(created, tags)
+            return list(FlowTap.bulk_create(self._network, bodies))
 
     def flowtaps(self, **filters: Any) -> Iterator[FlowTap]:
         """All pages. A filter's value may be a list, of which any one must hold."""
@@ -172,19 +167,6 @@ class Client:
     def _handle(self, flowtap: FlowTap | str, **attrs: Any) -> FlowTap:
         # A new object, as the SDK would not send what a stale copy already shows.
         return FlowTap.new(connection=self.connection, id=_id(flowtap), **attrs)
-
-    def _tag_new(self, created: list[FlowTap], tags: list[Any]) -> list[FlowTap]:
-        """Neutron takes tags only after a create, so undo that if it refuses them."""
-        try:
-            for index, wanted in enumerate(tags):
-                if wanted:
-                    self.set_tags(created[index], wanted)
-                    created[index] = self.get_flowtap(created[index])
-        except exceptions.HttpException:
-            for flowtap in created:
-                self.delete_flowtap(flowtap)
-            raise
-        return created
 
     @contextlib.contextmanager
     def _extension_required(self) -> Iterator[None]:

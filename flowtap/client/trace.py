@@ -19,6 +19,7 @@ from flowtap.model.fields import VLAN_TYPES
 from flowtap.model.flow import parse
 from flowtap.model.match import Match, expand
 from flowtap.model.packet import Packet, filter_name, undecided
+from flowtap.model.precedence import strength
 from flowtap.model.selection import select
 
 _HASHES = {"addr_hash", "conn_hash"}
@@ -78,7 +79,9 @@ def trace(
         except ValueError as error:
             words = f"This client is too old to follow the contract: {error}."
             unknown.append(Step(flowtap, Meets.MAYBE, words))
-    known.sort(key=lambda pair: (pair[1].name or "", pair[1].id))
+    # Sorts are stable: within a destination the strongest leads, then the oldest.
+    known.sort(key=lambda pair: (pair[1].created_at or "", pair[1].id))
+    known.sort(key=lambda pair: strength(pair[0]), reverse=True)
     known.sort(
         key=lambda pair: place_in_chain(pair[0], pair[1].dst_port_id or ""),
         reverse=direction == Direction.INGRESS,
@@ -178,7 +181,7 @@ class _Journey:
             packet.fields.get("eth_type") in VLAN_TYPES
         )
         self._unsure = unsure
-        self._delivered: dict[str, str] = {}
+        self._applied: dict[str, str] = {}
         self._copies: list[str] = []
         self._gates: list[str] = []
         self._dropped_by: str | None = None
@@ -188,9 +191,11 @@ class _Journey:
             return "The contract is disabled, and does nothing."
         if self._dropped_by:
             return f"It does not get here: {self._dropped_by} has dropped it."
-        if earlier := self._delivered.get(flowtap.dst_port_id):
-            return f"{earlier} has the same destination, which gets it only once."
+        if earlier := self._applied.get(flowtap.dst_port_id):
+            return f"{earlier} applies instead, as a destination gets a packet once."
         self._unsure |= not certain
+        if certain:
+            self._applied[flowtap.dst_port_id] = _label(flowtap)
         if flowtap.status in (Status.DOWN, Status.ERROR):
             words = self._undelivered(flowtap, terms, certain)
         else:
@@ -216,7 +221,6 @@ class _Journey:
         }[terms.delivery]
         redirect = terms.action is Action.REDIRECT
         if certain:
-            self._delivered[flowtap.dst_port_id] = _label(flowtap)
             (self._gates if redirect else self._copies).append(port)
         if redirect:
             return (
@@ -231,17 +235,18 @@ class _Journey:
 
     def _undelivered(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
         state = f"The contract is {_status(flowtap)}"
-        # An error can mean that the switch does not have the contract at all.
-        sure = flowtap.status == Status.DOWN
-        self._unsure |= not sure
+        if flowtap.status == Status.ERROR:
+            # It may be missing from the switch, or fail for only some frames.
+            self._unsure = True
+            state += ", and may not be in force. While its monitor is unusable"
+        else:
+            state += ". Until that is mended"
         if terms.action is Action.FORWARD:
-            return f"{state}, so expect no copy."
+            return f"{state}, no copy arrives."
         if terms.failure_mode is FailureMode.OPEN:
-            return f"{state} and fails open, so the packet goes on uninspected."
-        self._drop(flowtap, certain and sure)
-        return f"{state} and fails closed, so the packet is dropped" + (
-            "." if sure else ", unless the error keeps the contract out of the switch."
-        )
+            return f"{state}, it fails open and the packet goes on uninspected."
+        self._drop(flowtap, certain)
+        return f"{state}, it fails closed and the packet is dropped."
 
     def _drop(self, flowtap: FlowTap, certain: bool) -> None:
         if certain and flowtap.status in (Status.ACTIVE, Status.DOWN):
@@ -271,5 +276,5 @@ def _label(flowtap: FlowTap) -> str:
 
 
 def _status(flowtap: FlowTap) -> str:
-    detail = f" ({flowtap.status_detail})" if flowtap.status_detail else ""
+    detail = f" ({flowtap.status_detail.rstrip('.')})" if flowtap.status_detail else ""
     return f"{flowtap.status}{detail}"

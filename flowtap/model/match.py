@@ -15,7 +15,9 @@ Match = tuple[tuple[str, int, int], ...]
 """Field, value and mask, sorted by field, with prerequisites.
 
 The fields are os-ken's, and ``addr_hash`` and ``conn_hash``, which the agent
-computes. The mask of an exact match has all of the field's `WIDTHS` bits.
+computes. The mask of an exact match has all of the field's `WIDTHS` bits. On
+the wire ``eth_type``, ``ip_proto`` and ``icmpv6_type`` must come first, which
+os-ken's own order does not ensure.
 """
 
 

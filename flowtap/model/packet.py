@@ -35,9 +35,11 @@ class Packet:
                     "not a range, set or mask"
                 )
         readings = [{name: value for name, value, _ in m} for m in expand(flow)]
-        readings = [r for r in readings if r.get("eth_type") == fields.IPV4] or readings
+        if {r.get("eth_type") for r in readings} == {fields.IPV4, fields.IPV6}:
+            readings = [r for r in readings if r["eth_type"] == fields.IPV4]
         if len(readings) > 1:
-            varying = (n for n in readings[0] if readings[1].get(n) != readings[0][n])
+            first, second = readings[:2]
+            varying = (n for n in first if second.get(n, first[n]) != first[n])
             names = " or ".join(sorted({filter_name(name) for name in varying}))
             raise FlowError(
                 f"this could be several packets; give one value for {names}, "

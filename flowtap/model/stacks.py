@@ -82,6 +82,5 @@ def _stack(
         require(target, blocks)
         if field.icmp_types:
             exactly("icmpv6_type", *field.icmp_types)
-            if "icmp_code" in terms:
-                exactly("icmpv6_code", 0)
+            exactly("icmpv6_code", 0)
     return stack if all(stack.values()) else None

@@ -136,13 +136,14 @@ class CreateFlowTap(command.ShowOne):
             attrs["project_id"] = project_id
         if args.exclude:
             attrs["exclude"] = args.exclude
+        if args.tags:
+            attrs["tags"] = args.tags
         project_id = project_id or client.connection.current_project_id
         flowtap = client.create_flowtap(
             src_port_id=find_port(
                 client, args.src, None if args.provider else project_id
             ).id,
             dst_port_id=find_port(client, args.dst, project_id).id,
-            tags=args.tags,
             **attrs,
         )
         if args.wait:
