@@ -1,8 +1,10 @@
 """What a guest's operating system does to its network interface."""
 
 import ipaddress
+import os
 import socket
 import struct
+import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,7 +12,7 @@ from typing import Any, NamedTuple
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import no_offloads
 from flowtap.lab.host import Host
-from flowtap.lab.processes import patience
+from flowtap.lab.processes import patience, wait_for
 
 _RARP = 0x8035
 
@@ -82,6 +84,17 @@ def bring_up(
     guest.configure(*commands)
 
 
+def add_vlan_device(guest: Host, vlan: int, mtu: int) -> str:
+    name = f"eth0.{vlan}"
+    add = ["ip", "link", "add", name, "link", "eth0", "type", "vlan", "id", str(vlan)]
+    if guest.run(add).returncode:
+        relay = [sys.executable, "-m", "flowtap.lab.vlan_device", name, str(vlan)]
+        guest.spawn(relay, Path(os.devnull), {})
+        wait_for(name, lambda: not guest.run(["ip", "link", "show", name]).returncode)
+    guest.configure(f"ip link set {name} mtu {mtu}")
+    return name
+
+
 def lease(guest: Host, directory: Path) -> None:
     """Get eth0's IPv4 address and default route by DHCP, once."""
     script = directory / "udhcpc.sh"
@@ -89,7 +102,7 @@ def lease(guest: Host, directory: Path) -> None:
     # The lab's own directory is often on a file system that forbids execution.
     guest.configure(
         f"install -m 755 {script} /run/udhcpc.sh",
-        f"busybox udhcpc -i eth0 -s /run/udhcpc.sh -f -q -n -T 1 -t {patience():.0f}",
+        f"busybox udhcpc -i eth0 -s /run/udhcpc.sh -f -q -n -T 1 -t {patience()}",
     )
 
 

@@ -12,7 +12,17 @@ from typing import TYPE_CHECKING, Any
 
 import pymysql
 
-from flowtap.lab import config, guest, host, layout, processes, schema, services, users
+from flowtap.lab import (
+    config,
+    guest,
+    host,
+    layout,
+    processes,
+    remote,
+    schema,
+    services,
+    users,
+)
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT, Fabric
 from flowtap.lab.host import Argv, Host
@@ -75,8 +85,6 @@ class Lab:
             raise
 
     def _build(self, options: Options, progress: Callable[[str], None]) -> None:
-        from flowtap.lab import api
-
         for name in ("etc", "log", "pids", "tmp", "vms"):
             (self.files.root / name).mkdir()
         self.files.options.write_text(options.to_json())
@@ -84,24 +92,32 @@ class Lab:
         host.pin_membership(self.files)
         self.fabric.build()
         self.control.boot()
-        self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
-        self.service("rabbitmq").start(wait=False)
         for node in self.nodes():
             node.build()
         progress("namespaces and links are ready")
 
-        mariadb = self.service("mariadb")
-        schema.restore(mariadb, progress)
-        mariadb.start()
-        if "plugin" not in options.without:
-            schema.migrate(mariadb, "networking-flowtap")
-
         def when_ready(service: Service) -> None:
             if service.name == "keystone":
+                from flowtap.lab import api
+
                 api.populate_keystone(self.control)
             progress(f"{service.label} is ready")
 
-        services.start_all(self.services(), when_ready)
+        if peer := remote.address():
+            self._attach(self.control, MANAGEMENT, f"{remote.CLIENT_ADDRESS}/24")
+            vni = remote.call("up", self.name, options.to_json())
+            remote.join(self.fabric, vni, peer)
+            progress("the control plane is ready")
+            services.start_all((s for s in self.services() if s.node), when_ready)
+        else:
+            self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
+            self.service("rabbitmq").start(wait=False)
+            mariadb = self.service("mariadb")
+            schema.restore(mariadb, progress)
+            mariadb.start()
+            if "plugin" not in options.without:
+                schema.migrate(mariadb, "networking-flowtap")
+            services.start_all(self.services(), when_ready)
         agents = sum(s.name in ("agent", "dhcp", "l3") for s in self.services())
         processes.wait_for(
             "the agents to register",
@@ -117,6 +133,8 @@ class Lab:
         self.files.ready.unlink(missing_ok=True)
         host.kill_membership(self.files)
         shutil.rmtree(self.files.root)
+        if remote.address():
+            remote.call("down", self.name)
 
     def connect(self, user: str = "admin") -> "Connection":
         """An openstacksdk connection that any thread of this process can use."""
@@ -151,12 +169,14 @@ class Lab:
 
     def sql(self, query: str, args: Any = None) -> list[tuple[Any, ...]]:
         """Run one statement on Neutron's database, and commit."""
-        with pymysql.connect(
-            unix_socket=str(self.files.database_socket),
-            user="root",
-            database="neutron",
-            autocommit=True,
-        ) as connection:
+        server: dict[str, Any] = {"unix_socket": str(self.files.database_socket)}
+        if remote.address():
+            server = {"host": layout.CONTROL_ADDRESS}
+        with self.control.network():
+            connection = pymysql.connect(
+                **server, user="root", database="neutron", autocommit=True
+            )
+        with connection:
             cursor = connection.cursor()
             cursor.execute(query, args or None)
             return list(cursor.fetchall())
@@ -182,8 +202,10 @@ class Lab:
                 raise LabError(f"{name} runs on the control host; name no node")
             numbers = ", ".join(map(str, places))
             raise LabError(f"{name} needs a node, one of: {numbers}")
-        where = self.control if number is None else self.node(number)
-        return Service(self.files, name, where)
+        if number is not None:
+            return Service(self.files, name, self.node(number))
+        kind = remote.RemoteService if remote.address() else Service
+        return kind(self.files, name, self.control)
 
     def services(self) -> list[Service]:
         return [
@@ -247,15 +269,15 @@ class Lab:
 
         ``address`` has a prefix length. The host's ``destroy`` removes it.
         """
-        outside = Host(self.files, f"outside-{layout.check_name('host', name)}")
+        machine = Host(self.files, f"outside-{layout.check_name('host', name)}")
         if physnet not in layout.PHYSNETS:
             raise LabError(f"unknown physical network {physnet!r}")
-        if outside.exists():
+        if machine.exists():
             raise LabError(f"outside host {name} exists; choose another name")
         cidr = guest.parse_address(address).cidr
-        outside.boot()
-        self._attach(outside, physnet, cidr)
-        return outside
+        machine.boot()
+        self._attach(machine, physnet, cidr)
+        return machine
 
     def _attach(self, machine: Host, segment: str, cidr: str) -> None:
         end = f"host-{machine.pid}"

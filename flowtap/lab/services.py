@@ -99,7 +99,10 @@ def _mariadb(service: Service) -> Argv:
         "mariadbd",
         *mariadb_settings(service.files),
         f"--socket={service.files.database_socket}",
-        "--skip-networking",
+        f"--bind-address={layout.CONTROL_ADDRESS}",
+        "--skip-name-resolve",
+        # Only the lab can reach that address, and only root the socket.
+        "--skip-grant-tables",
         "--max-connections=500",
         "--character-set-server=utf8",
     ]

@@ -93,8 +93,7 @@ class Vm(Host):
                 }
             )
             self._check_bound(port["binding:vif_type"], spec.node)
-            network = self._lab.neutron("GET", f"/networks/{port['network_id']}")
-            self._save(mtu=network["network"]["mtu"])
+            self._save(mtu=self._mtu(port))
             self.boot()
             self._lab.fabric.cable(self._wire, self, "eth0", self._load()["mtu"])
             self._configure(port)
@@ -107,6 +106,23 @@ class Vm(Host):
         """Give eth0 the addresses that the port has now."""
         self._configure(self._port())
         self.request_lease()
+
+    def add_subport(self, port_id: str) -> str:
+        """Set up the guest's device for a subport of its trunk; return its name."""
+        subports = self._port().get("trunk_details", {}).get("sub_ports", [])
+        vlans = {sub["port_id"]: sub["segmentation_id"] for sub in subports}
+        if port_id not in vlans:
+            raise LabError(f"port {port_id} is no subport of VM {self.name}'s trunk")
+        port = self._find_port(port_id)
+        device = guest.add_vlan_device(self, vlans[port_id], self._mtu(port))
+        # The default routes stay on eth0.
+        addresses = [guest.Address(a.cidr) for a in self._addresses(port)]
+        guest.bring_up(self, device, addresses, port["mac_address"])
+        processes.wait_for(
+            f"subport {port_id} to be ACTIVE",
+            lambda: self._find_port(port_id)["status"] == "ACTIVE",
+        )
+        return device
 
     def request_lease(self) -> None:
         """Ask DHCP for the IPv4 address, if the VM was created so."""
@@ -200,6 +216,10 @@ class Vm(Host):
                 f"({vif_type}); check that the node's agent is alive and serves "
                 "this type of network"
             )
+
+    def _mtu(self, port: Any) -> int:
+        path = f"/networks/{port['network_id']}"
+        return int(self._lab.neutron("GET", path)["network"]["mtu"])
 
     def _addresses(self, port: Any) -> list[guest.Address]:
         path = f"/subnets?network_id={port['network_id']}"
