@@ -1,0 +1,5 @@
+"""The ``ftc`` command."""
+
+from ftc.cli.entry import main
+
+__all__ = ["main"]

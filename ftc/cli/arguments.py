@@ -1,0 +1,179 @@
+"""The command line's grammar."""
+
+import argparse
+import math
+import sys
+from collections.abc import Callable
+from typing import NoReturn
+
+from ftc.cli import commands
+from ftc.cli.status import Exit
+from ftc.engine.limits import Limits
+
+_EPILOG = (
+    "exit status: 0 done, 1 error, 2 the plan has changes, 3 some ports are uncovered"
+)
+_CLOUD_HELP = (
+    "Credentials come from OS_* variables, --os-cloud or the other usual --os-* "
+    "options, which --os-help lists."
+)
+# The API takes 255, and an owner may get a suffix.
+_NAME_CHARACTERS = 240
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        # argparse's own status, 2, would read as pending changes.
+        self.print_usage(sys.stderr)
+        self.exit(Exit.ERROR, f"{self.prog}: error: {message}\n")
+
+
+def parse(argv: list[str]) -> argparse.Namespace:
+    """The result's ``cloud`` is a function that parses the cloud's options."""
+    cloud_parser = _Parser(
+        prog="ftc COMMAND", usage="%(prog)s [options]", add_help=False
+    )
+    ours, theirs = _split(argv)
+
+    def cloud() -> argparse.Namespace:
+        from ftc.cloud import session
+
+        session.add_options(cloud_parser, theirs)
+        cloud_parser.add_argument("--os-help", action="help")
+        return cloud_parser.parse_args(theirs)
+
+    if "--os-help" in theirs:
+        cloud()
+    options = _parser().parse_args(ours)
+    options.cloud = cloud
+    return options
+
+
+def _split(argv: list[str]) -> tuple[list[str], list[str]]:
+    """Set the cloud's options aside: knowing them takes a slow import."""
+    ours: list[str] = []
+    theirs: list[str] = []
+    words = iter(argv)
+    for word in words:
+        if word in ("--insecure", "--os-help"):
+            theirs.append(word)
+        elif word.startswith("--os-"):
+            theirs += [word] if "=" in word else [word, next(words, "")]
+        else:
+            ours.append(word)
+    return ours, theirs
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="ftc",
+        description="Compile Datalog policies into FlowTap contracts.",
+        epilog=_EPILOG,
+    )
+    subparsers = parser.add_subparsers(metavar="COMMAND", required=True)
+
+    def command(
+        name: str, run: Callable[[argparse.Namespace], Exit], files: str, *groups: str
+    ) -> argparse.ArgumentParser:
+        summary = (run.__doc__ or "").strip()
+        sub = subparsers.add_parser(
+            name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False
+        )
+        sub.set_defaults(run=run, facts=None, name=None)
+        sub.add_argument("files", nargs=files, metavar="FILE", help="Datalog or YAML")
+        for group in groups:
+            _GROUPS[group](sub)
+        return sub
+
+    command("check", commands.check, "+", "format")
+    sub = command("eval", commands.eval_, "+", "facts", "format", "cloud", "limits")
+    sub.add_argument("--query", required=True, metavar="TABLE", help="the table")
+    sub = command("snapshot", commands.snapshot_, "*", "cloud")
+    sub.add_argument("-o", "--output", metavar="FACTS.json", help="default: print it")
+    command("plan", commands.plan_, "+", "facts", "name", "format", "cloud", "limits")
+    sub = command("apply", commands.apply_, "+", "name", "format", "cloud", "limits")
+    sub.add_argument(
+        "--wait", action="store_true", help="wait until every contract is ACTIVE"
+    )
+    sub.add_argument(
+        "--timeout",
+        type=_positive,
+        default=60,
+        metavar="SECONDS",
+        help="how long to wait for contracts (default: %(default)s)",
+    )
+    command("destroy", commands.destroy, "*", "name", "format", "cloud")
+    sub = command("explain", commands.explain, "+", "facts", "name", "cloud", "limits")
+    subject = sub.add_mutually_exclusive_group(required=True)
+    subject.add_argument("--port", help="a port's name or id")
+    subject.add_argument("--contract", metavar="ID", help="a contract's id")
+    return parser
+
+
+def _facts(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--facts", metavar="FACTS.json", help="work offline, from a snapshot"
+    )
+
+
+def _format(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-f", "--format", choices=("text", "json"), default="text")
+
+
+def _name(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--name",
+        type=_policy_name,
+        help="the contracts' owner (default: the file's stem, or the YAML name)",
+    )
+
+
+def _cloud(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("cloud", _CLOUD_HELP)
+    scope = group.add_mutually_exclusive_group()
+    scope.add_argument(
+        "--project", type=_policy_name, help="admin only: work in this project"
+    )
+    scope.add_argument(
+        "--all-projects", action="store_true", help="admin only: see every project"
+    )
+
+
+def _limits(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("limits of evaluation")
+    for name, meaning in (
+        ("seconds", "of processor time"),
+        ("megabytes", "of memory, beyond the facts"),
+        ("rows", "derived, or in one join"),
+    ):
+        group.add_argument(
+            f"--max-{name}",
+            type=_positive,
+            default=getattr(Limits, name),
+            metavar="N",
+            help=f"{name} {meaning} (default: %(default)s)",
+        )
+
+
+def _positive(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"'{text}' is not a positive number")
+
+
+def _policy_name(text: str) -> str:
+    if not 0 < len(text.strip()) <= _NAME_CHARACTERS:
+        raise argparse.ArgumentTypeError(f"give 1 to {_NAME_CHARACTERS} characters")
+    return text.strip()
+
+
+_GROUPS = {
+    "facts": _facts,
+    "format": _format,
+    "name": _name,
+    "cloud": _cloud,
+    "limits": _limits,
+}

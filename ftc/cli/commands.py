@@ -1,0 +1,251 @@
+"""The commands. Each docstring is its line in ``ftc --help``."""
+
+import contextlib
+import json
+import os
+import tempfile
+from argparse import Namespace
+from collections.abc import Iterator
+from pathlib import Path
+
+from ftc import lint, plan, policy, snapshot, tap, verdict
+from ftc.cli import render, world
+from ftc.cli.status import Exit
+from ftc.engine.evaluation import Facts, Model
+from ftc.engine.limits import Limits
+from ftc.errors import FtcError
+from ftc.explain import Explainer, taps_of
+from ftc.language import schema
+from ftc.language.diagnostics import PolicyError, did_you_mean
+from ftc.language.program import Program
+from ftc.language.values import in_order, printable, show_fact
+
+
+def check(options: Namespace) -> Exit:
+    """report every error and warning in policies, offline"""
+    sources = policy.read_files(options.files)
+    try:
+        found = policy.from_sources(sources, admin=True).warnings
+    except PolicyError as error:
+        found = error.diagnostics
+    if options.format == "json":
+        print(json.dumps(list(map(render.diagnostic_json, found)), indent=2))
+    else:
+        render.diagnostics(found)
+    return Exit.ERROR if any(d.severity == "error" for d in found) else Exit.OK
+
+
+def eval_(options: Namespace) -> Exit:
+    """print the rows of a table"""
+    program = _program(options)
+    tables = program.find(options.query)
+    wanted = program.datasource_tables | ({options.query} & schema.TABLES.keys())
+    facts: Facts = {}
+    if wanted or options.facts is not None:
+        source = world.of(options)
+        lint.require_rights(program, source.scope.admin)
+        facts = source.facts(wanted)
+    for table in sorted(wanted - facts.keys()):
+        render.note(f"warning: {options.facts} lacks {table}, so it is empty")
+    if not tables:
+        names = (program.label(table) for table in program.widths)
+        hint = did_you_mean(options.query, names, "add a rule for it")
+        render.note(f"warning: no policy defines '{options.query}'; {hint}")
+    rows = in_order(Model(program, facts, _limits(options)).rows(tables))
+    if options.format == "json":
+        print(json.dumps(rows))
+    else:
+        label = printable(tables[0].name) if tables else ""
+        print("".join(f"{show_fact(label, row)}\n" for row in rows), end="")
+    return Exit.OK
+
+
+def snapshot_(options: Namespace) -> Exit:
+    """save the tables that policies use, or all, for offline work"""
+    from ftc.cloud import inventory
+
+    tables = set(schema.TABLES)
+    if options.files:
+        tables = {*_program(options).datasource_tables, schema.PORTS}
+    cloud = world.Live(options)
+    if not options.files:
+        absent = inventory.unavailable(cloud.connection, sorted(tables), cloud.scope)
+        tables -= absent.keys()
+        for reason in dict.fromkeys(absent.values()):
+            names = ", ".join(table for table in absent if absent[table] == reason)
+            render.note(f"left out {names}: {reason}")
+    taken = snapshot.Snapshot(cloud.facts(tables), cloud.scope, cloud.contracts(None))
+    if options.output:
+        _write(Path(options.output), snapshot.dumps(taken))
+    else:
+        print(snapshot.dumps(taken), end="")
+    return Exit.OK
+
+
+def plan_(options: Namespace) -> Exit:
+    """show what apply would change"""
+    program = _program(options)
+    changes, said, facts = _plan(options, program, world.of(options))
+    if options.format == "json":
+        print(json.dumps(render.plan_json(changes, said), indent=2))
+    else:
+        text = render.Text(facts)
+        print(*text.changes(changes), *text.leftovers(changes), sep="\n")
+    if changes.pending:
+        return Exit.PENDING
+    return Exit.UNCOVERED if changes.uncovered else Exit.OK
+
+
+def apply_(options: Namespace) -> Exit:
+    """create, change and delete contracts until they match the policies"""
+    program = _program(options)
+    cloud = world.Live(options)
+    changes, _, facts = _plan(options, program, cloud)
+    return _carry_out(options, cloud, changes, facts, options.wait, options.timeout)
+
+
+def destroy(options: Namespace) -> Exit:
+    """delete the contracts of policies"""
+    if not (options.files or options.name):
+        raise FtcError("say whose contracts to delete: give a policy's file or --name")
+    names = [options.name]
+    if not options.name:
+        names = policy.names_in(policy.read_files(options.files))
+    cloud = world.Live(options)
+    owners = tuple(cloud.scope.owners(names, None).values())
+    changes = plan.Plan(cloud.scope, owners, delete=cloud.contracts(owners))
+    return _carry_out(options, cloud, changes, {}, wait=False, timeout=0)
+
+
+def explain(options: Namespace) -> Exit:
+    """print the rules and facts behind a contract, or why a port has none"""
+    program = _program(options)
+    source = world.of(options)
+    facts, owners = _inputs(options, program, source)
+    existing = source.contracts(set(owners.values()))
+    text = render.Text(facts)
+    if options.contract is None:
+        subject, port = None, _find_port(options.port, facts)
+    else:
+        subject = next((s for s in existing if s.id == options.contract), None)
+        if subject is None:
+            names = " or ".join(dict.fromkeys(owners.values()))
+            raise FtcError(f"{names} owns no contract '{options.contract}'")
+        port = subject.contract.src_port_id
+
+    model = Model(program, facts, _limits(options), keep_history=True)
+    explainer = Explainer(model)
+    reasons = taps_of(model, port)
+    if subject:
+        matching = []
+        for table, row in reasons:
+            with contextlib.suppress(tap.TapError):
+                if tap.contract_of(row, owners[table.policy]) == subject.contract:
+                    matching.append((table, row))
+        if not matching:
+            print(f"The policy no longer asks for contract {subject.id} as it is.")
+        reasons = matching or reasons
+    if reasons:
+        print(f"Port {text.port(port)} is selected:")
+        for table, row in reasons:
+            print("", *explainer.why(table, row), sep="\n")
+    else:
+        print(f"Port {text.port(port)} is not selected:")
+        print(*explainer.why_no_tap(port), sep="\n")
+    said = verdict.of_model(model, owners)
+    changes = plan.make(said, existing, facts, source.scope)
+    if state := list(text.state_of(port, changes)):
+        print("", *state, sep="\n")
+    return Exit.OK
+
+
+def _program(options: Namespace) -> Program:
+    # Rights are checked once the cloud has said who is asking.
+    program = policy.from_sources(policy.read_files(options.files), admin=True)
+    render.diagnostics(program.warnings)
+    return program
+
+
+def _limits(options: Namespace) -> Limits:
+    return Limits(
+        options.max_seconds, int(options.max_megabytes), int(options.max_rows)
+    )
+
+
+def _inputs(
+    options: Namespace, program: Program, source: world.Saved | world.Live
+) -> tuple[Facts, dict[str, str]]:
+    lint.require_rights(program, source.scope.admin)
+    facts = source.facts(program.datasource_tables | {schema.PORTS})
+    verdict.require_inputs(program, facts)
+    return facts, source.scope.owners(program.policies, options.name)
+
+
+def _plan(
+    options: Namespace, program: Program, source: world.Saved | world.Live
+) -> tuple[plan.Plan, verdict.Verdict, Facts]:
+    facts, owners = _inputs(options, program, source)
+    said = verdict.decide(program, facts, owners, _limits(options))
+    for row in said.warnings:
+        render.note(row)
+    for row in said.not_executed:
+        render.note(f"not run, as ftc runs only flowtap:tap: {row}")
+    return (
+        plan.make(said, source.contracts(said.owners), facts, source.scope),
+        said,
+        facts,
+    )
+
+
+def _carry_out(
+    options: Namespace,
+    cloud: world.Live,
+    changes: plan.Plan,
+    facts: Facts,
+    wait: bool,
+    timeout: float,
+) -> Exit:
+    from ftc.cloud.apply import apply
+
+    text = render.Text(facts)
+    if options.format == "text":
+        print(*text.changes(changes), sep="\n", flush=True)
+    outcome = apply(cloud.client, changes, wait=wait, timeout=timeout)
+    if options.format == "json":
+        print(json.dumps(render.outcome_json(changes, outcome), indent=2))
+    else:
+        print(*text.outcome(outcome), sep="\n")
+    return Exit.UNCOVERED if outcome.uncovered else Exit.OK
+
+
+def _find_port(name_or_id: str, facts: Facts) -> str:
+    ports = facts.get(schema.PORTS)
+    if ports is None or any(row[0] == name_or_id for row in ports):
+        return name_or_id
+    found = sorted(str(row[0]) for row in ports if row[2] == name_or_id)
+    if len(found) == 1:
+        return found[0]
+    if found:
+        raise FtcError(f"several ports are named '{name_or_id}'; use an id: {found[0]}")
+    names = (str(row[2]) for row in ports)
+    hint = did_you_mean(name_or_id, names, "is it in another project?")
+    raise FtcError(f"the policy sees no port '{name_or_id}'; {hint}")
+
+
+def _write(path: Path, text: str) -> None:
+    """All or nothing: a failure must not cut the previous snapshot short."""
+    try:
+        if path.exists() and not path.is_file():
+            path.write_text(text)
+            return
+        with _scratch_beside(path.resolve()) as scratch:
+            scratch.write_text(text)
+            os.replace(scratch, path.resolve())
+    except OSError as error:
+        raise FtcError(f"cannot write {path}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def _scratch_beside(path: Path) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".ftc-") as directory:
+        yield Path(directory, path.name)

@@ -1,0 +1,71 @@
+"""Where a command gets its facts and contracts: a file, or the cloud."""
+
+import argparse
+from collections.abc import Collection, Iterable
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from ftc import snapshot
+from ftc.cli import render
+from ftc.contract import Stored
+from ftc.engine.evaluation import Facts
+from ftc.errors import FtcError
+from ftc.scope import Scope
+
+if TYPE_CHECKING:
+    from openstack.connection import Connection
+
+    from flowtap.client.api import Client
+
+
+class Saved:
+    def __init__(self, options: argparse.Namespace) -> None:
+        if options.project or options.all_projects:
+            raise FtcError(
+                "--facts fixes the projects; give --project or --all-projects to "
+                "ftc snapshot instead"
+            )
+        self._path = options.facts
+        self._snapshot = snapshot.read(options.facts)
+        self.scope = self._snapshot.scope
+
+    def facts(self, tables: Iterable[str]) -> Facts:
+        return self._snapshot.facts
+
+    def contracts(self, owners: Collection[str] | None) -> list[Stored]:
+        if self._snapshot.contracts is None:
+            render.note(f"{self._path} lists no contracts; assuming that none exist")
+        found = self._snapshot.contracts or ()
+        return [s for s in found if owners is None or s.contract.owner in owners]
+
+
+class Live:
+    """Imports openstacksdk, which takes a second, only when it is used."""
+
+    def __init__(self, options: argparse.Namespace) -> None:
+        from ftc.cloud import session
+
+        self.connection: Connection = session.connect(options.cloud())
+        self.scope: Scope = session.choose_scope(
+            self.connection, options.project, options.all_projects
+        )
+
+    @cached_property
+    def client(self) -> "Client":
+        from flowtap.client.api import Client
+
+        return Client(self.connection)
+
+    def facts(self, tables: Iterable[str]) -> Facts:
+        from ftc.cloud import inventory
+
+        return inventory.fetch(self.connection, tables, self.scope)
+
+    def contracts(self, owners: Collection[str] | None) -> list[Stored]:
+        from ftc.cloud import contracts
+
+        return contracts.owned(self.client, self.scope, owners)
+
+
+def of(options: argparse.Namespace) -> Saved | Live:
+    return Saved(options) if options.facts is not None else Live(options)

@@ -1,0 +1,1 @@
+"""Everything that talks to OpenStack. Slow to import, so import it late."""

@@ -1,0 +1,216 @@
+"""Carry a plan out, so that no port is left unwatched and none holds up another.
+
+All state is in the cloud, so after an interruption a new plan finishes the job.
+"""
+
+import dataclasses
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from openstack.exceptions import HttpException
+
+from flowtap.client.api import Client
+from flowtap.model.contract import Status
+from ftc.cloud import contracts
+from ftc.cloud.session import failing_as
+from ftc.contract import Contract, Stored, Uncovered
+from ftc.plan import Plan, Swap, Update
+
+_BULK = 100
+# After these, nothing was stored. A gateway's 502 or 504 promises no such thing.
+_REFUSALS = (400, 403, 404, 409, 500)
+# One port may trip a fault in the server. This many mean that it is broken.
+_MOST_FAULTS = 30
+
+
+@dataclass
+class Outcome:
+    created: list[Stored] = field(default_factory=list)
+    updated: list[Stored] = field(default_factory=list)
+    deleted: list[Stored] = field(default_factory=list)
+    # No longer wanted, but kept because its port is not served otherwise.
+    held: list[Stored] = field(default_factory=list)
+    uncovered: list[Uncovered] = field(default_factory=list)
+
+
+def apply(
+    client: Client, plan: Plan, *, wait: bool = False, timeout: float = 60
+) -> Outcome:
+    """Raises `CloudError` only if the cloud as a whole fails.
+
+    With ``wait``, a contract that is not ``ACTIVE`` after ``timeout`` seconds
+    leaves its port uncovered. Without, only a working contract's successor is
+    waited for.
+    """
+    with failing_as("finish applying (it is safe to run again)"):
+        return _Run(client, plan, timeout).finish(wait)
+
+
+class _Run:
+    def __init__(self, client: Client, plan: Plan, timeout: float) -> None:
+        self._client = client
+        self._plan = plan
+        self._timeout = timeout
+        self._outcome = Outcome()
+        self._current = {stored.id: stored for stored in plan.unchanged}
+        self._refused: dict[Contract | Update, str] = {}
+        self._undeletable: list[Uncovered] = []
+        self._full_projects: dict[str, str] = {}
+        self._faults = 0
+
+    def finish(self, wait: bool) -> Outcome:
+        plan = self._plan
+        self._create(plan.create)
+        for swap in plan.swap:
+            self._swap(swap)
+        for update in plan.update:
+            self._update(update)
+
+        stale = plan.delete + plan.held
+        while stale:
+            watched = {
+                old.contract.src_port_id for old in stale if old.status == Status.ACTIVE
+            }
+            self._settle(
+                lambda s, ports=watched: (  # type: ignore[misc]
+                    s.status == Status.BUILD and s.contract.src_port_id in ports
+                )
+            )
+            delete, stale = plan.divide(stale, self._current.values(), self._refusals())
+            if not delete:
+                break
+            for old in delete:
+                self._delete(old)
+            # What was deleted may have been in the way, or have used up a quota.
+            self._retry()
+        self._outcome.held = stale
+
+        if wait:
+            self._settle(lambda stored: stored.idle and stored.status != Status.ERROR)
+        held = {old.contract.src_port_id for old in stale}
+        failing = [
+            stored.as_uncovered()
+            for stored in self._current.values()
+            if stored.status == Status.ERROR
+            or (stored.idle and (wait or stored.contract.src_port_id in held))
+        ]
+        self._outcome.uncovered = sorted(
+            {*self._refusals(), *failing, *self._undeletable}
+        )
+        return self._outcome
+
+    def _refusals(self) -> list[Uncovered]:
+        return self._plan.refused + [
+            Uncovered((c.new if isinstance(c, Update) else c).src_port_id, reason)
+            for c, reason in self._refused.items()
+        ]
+
+    def _retry(self) -> None:
+        refused, self._refused = self._refused, {}
+        self._full_projects.clear()
+        self._create([change for change in refused if isinstance(change, Contract)])
+        for change in refused:
+            if isinstance(change, Update):
+                self._update(change)
+
+    def _create(self, wanted: Sequence[Contract]) -> None:
+        by_project: dict[str, list[Contract]] = {}
+        for contract in wanted:
+            by_project.setdefault(self._plan.project_of(contract), []).append(contract)
+        for project, group in by_project.items():
+            for at in range(0, len(group), _BULK):
+                self._create_bulk(project, group[at : at + _BULK])
+
+    def _create_bulk(self, project: str, batch: Sequence[Contract]) -> None:
+        """A bulk is all or nothing, so halve it until the offenders stand alone."""
+        if project in self._full_projects:
+            self._refused |= dict.fromkeys(batch, self._full_projects[project])
+            return
+        try:
+            made = self._client.create_flowtaps([_body(c, project) for c in batch])
+        except HttpException as error:
+            reason = self._reason(error)
+            if len(batch) > 1:
+                self._create_bulk(project, batch[: len(batch) // 2])
+                self._create_bulk(project, batch[len(batch) // 2 :])
+                return
+            self._refused[batch[0]] = reason
+            if "OverQuota" in error.response.text:
+                self._full_projects[project] = reason
+            return
+        for stored in map(contracts.as_stored, made):
+            self._current[stored.id] = stored
+            self._outcome.created.append(stored)
+
+    def _update(self, update: Update) -> None:
+        changes = update.new.changes_from(update.old.contract)
+        try:
+            changed = self._client.update_flowtap(update.old.id, **_json(changes))
+        except HttpException as error:
+            self._refused[update] = self._reason(error)
+            return
+        stored = self._current[changed.id] = contracts.as_stored(changed)
+        self._outcome.updated.append(stored)
+
+    def _delete(self, old: Stored) -> None:
+        try:
+            self._client.delete_flowtap(old.id)
+        except HttpException as error:
+            reason = f"contract {old.id} cannot be deleted: {self._reason(error)}"
+            self._undeletable.append(Uncovered(old.contract.src_port_id, reason))
+        else:
+            self._outcome.deleted.append(old)
+
+    def _swap(self, swap: Swap) -> None:
+        first = swap.update or swap.create[0]
+        try:
+            for old in swap.delete:
+                self._delete(old)
+            if isinstance(first, Update):
+                self._update(first)
+            else:
+                self._create([first])
+        except KeyboardInterrupt:
+            self._restore(swap.delete)
+            raise
+        if first in self._refused:
+            self._restore(swap.delete)
+        else:
+            self._create([contract for contract in swap.create if contract != first])
+
+    def _restore(self, olds: Sequence[Stored]) -> None:
+        self._create([old.contract for old in olds if old in self._outcome.deleted])
+
+    def _settle(self, unsettled: Callable[[Stored], bool]) -> None:
+        """Unlike the client's wait, this outlasts a contract that has failed."""
+        deadline = time.monotonic() + self._timeout
+        pause = 0.1
+        while any(map(unsettled, self._current.values())):
+            if time.monotonic() >= deadline:
+                return
+            time.sleep(pause)
+            pause = min(pause * 1.5, 2)
+            owned = contracts.owned(self._client, self._plan.scope, self._plan.owners)
+            latest = {stored.id: stored for stored in owned}
+            for id_, stored in self._current.items():
+                self._current[id_] = latest.get(id_) or dataclasses.replace(
+                    stored, status=Status.ERROR, status_detail="it has been deleted"
+                )
+
+    def _reason(self, error: HttpException) -> str:
+        self._faults += error.status_code == 500
+        if error.status_code not in _REFUSALS or self._faults > _MOST_FAULTS:
+            raise error
+        return " ".join(str(error.details or error).split())
+
+
+def _body(contract: Contract, project: str) -> dict[str, Any]:
+    always = ("owner", "src_port_id", "dst_port_id", "flow", "action")
+    given = {name: getattr(contract, name) for name in always}
+    return _json({**given, **contract.options(), "project_id": project})
+
+
+def _json(attributes: dict[str, Any]) -> dict[str, Any]:
+    return {k: list(v) if isinstance(v, tuple) else v for k, v in attributes.items()}

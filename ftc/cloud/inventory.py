@@ -1,0 +1,94 @@
+"""Fetch datasource tables: each one whole, or none at all."""
+
+from collections.abc import Iterable
+
+from openstack.connection import Connection
+
+from ftc.cloud import listing, neutron, nova, session
+from ftc.errors import CloudError, FtcError
+from ftc.language import schema
+from ftc.language.values import Row
+from ftc.scope import Scope
+from ftc.snapshot import as_value
+
+_PROJECTS = "keystonev3:projects"
+_ROUTER_TABLES = {
+    *("neutronv2:routers", "neutronv2:floating_ips"),
+    *("neutronv2:external_gateway_infos", "neutronv2:external_fixed_ips"),
+}
+
+
+def fetch(
+    connection: Connection, tables: Iterable[str], scope: Scope
+) -> dict[str, list[Row]]:
+    """The scope decides what the rows hold, even if the token is an admin's."""
+    token = session.token_scope(connection)
+    network = neutron.Neutron(connection, scope, token)
+    compute = nova.Nova(connection, scope, token, network)
+    tables = sorted(tables)
+    for table, reason in unavailable(connection, tables, scope).items():
+        raise FtcError(f"cannot read {table}: {reason}")
+    facts = {}
+    for table in tables:
+        try:
+            with session.failing_as(f"read {table}"):
+                if table in neutron.TABLES:
+                    rows = neutron.TABLES[table](network)
+                elif table in nova.TABLES:
+                    rows = nova.TABLES[table](compute)
+                else:
+                    rows = _projects(connection, scope)
+                facts[table] = _converted(table, rows, scope)
+        except KeyError as error:
+            raise CloudError(
+                f"cannot read {table}: the cloud's answer lacks the field {error}; "
+                "its policy may hide that from you"
+            ) from None
+    return facts
+
+
+def unavailable(
+    connection: Connection, tables: Iterable[str], scope: Scope
+) -> dict[str, str]:
+    """Those of the tables that this cloud or scope cannot have, and why."""
+    reasons = {}
+    for table in tables:
+        with session.failing_as(f"read {table}"):
+            if table in schema.ADMIN_TABLES and not scope.admin:
+                reasons[table] = "it is for admins"
+            elif table in nova.TABLES and not _has_nova(connection):
+                reasons[table] = (
+                    "this cloud has no compute service (Nova) in its catalog; select "
+                    "ports through neutronv2: tables or flowtap:port_tags instead"
+                )
+            elif table in _ROUTER_TABLES and not _has_routers(connection):
+                reasons[table] = "this cloud's Neutron has no 'router' extension"
+    return reasons
+
+
+def _has_nova(connection: Connection) -> bool:
+    config = connection.config
+    return bool(
+        config.get_endpoint("compute") or config.get_endpoint_from_catalog("compute")
+    )
+
+
+def _has_routers(connection: Connection) -> bool:
+    return bool(connection.network.get("/extensions/router").status_code != 404)
+
+
+def _projects(connection: Connection, scope: Scope) -> neutron.Rows:
+    identity = connection.identity
+    if scope.project_id is None:
+        projects = list(listing.pages(identity, "/projects", "projects"))
+    else:
+        projects = [listing.get(identity, f"/projects/{scope.project_id}")["project"]]
+    columns = schema.TABLES[_PROJECTS]
+    return (tuple({"description": "", **p}[c] for c in columns) for p in projects)
+
+
+def _converted(table: str, rows: neutron.Rows, scope: Scope) -> list[Row]:
+    if table in schema.ADMIN_COLUMNS and not scope.admin:
+        at = schema.TABLES[table].index(schema.ADMIN_COLUMNS[table])
+        rows = ((*row[:at], None, *row[at + 1 :]) for row in rows)
+    return [tuple(map(as_value, row)) for row in rows]

@@ -1,0 +1,99 @@
+"""Contracts as a policy wants them, as the cloud has them, and as neither could."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+from flowtap.model.contract import Action, Delivery, Status, Terms
+
+
+@dataclass(frozen=True)
+class Contract:
+    """The fields are the API's attributes, in the form that the API returns.
+
+    Enumerations are plain strings, as a newer server may know more values.
+    """
+
+    owner: str
+    src_port_id: str
+    dst_port_id: str
+    flow: str = Terms.flow
+    action: str = Terms.action.value
+    direction: str = Terms.direction.value
+    replies: bool = Terms.replies
+    delivery: str = Terms.delivery.value
+    order: int = Terms.order
+    failure_mode: str = Terms.failure_mode.value
+    snaplen: int | None = Terms.snaplen
+    max_kbps: int | None = Terms.max_kbps
+    exclude: tuple[str, ...] = Terms.exclude
+    provider: bool = Terms.provider
+    admin_state_up: bool = True
+    name: str = ""
+    description: str = ""
+
+    @property
+    def link(self) -> tuple[str, str, bool]:
+        """The API demands that contracts with one link have one ``stage``."""
+        return self.src_port_id, self.dst_port_id, self.provider
+
+    @property
+    def stage(self) -> tuple[str, int]:
+        return self.action, self.order
+
+    def attributes(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in FIELDS}
+
+    def changes_from(self, old: "Contract") -> dict[str, Any]:
+        return {
+            name: value
+            for name, value in self.attributes().items()
+            if value != getattr(old, name)
+        }
+
+    def options(self) -> dict[str, Any]:
+        """The attributes beyond the primitive's four that are not at their default."""
+        plain = Contract(
+            self.owner,
+            self.src_port_id,
+            self.dst_port_id,
+            self.flow,
+            self.action,
+            delivery=default_delivery(self.action),
+        )
+        return self.changes_from(plain)
+
+
+FIELDS = tuple(field.name for field in dataclasses.fields(Contract))
+
+
+def default_delivery(action: str) -> str:
+    return str(Delivery.VLAN if action == Action.REDIRECT else Delivery.PLAIN)
+
+
+@dataclass(frozen=True)
+class Stored:
+    """A contract that exists."""
+
+    id: str
+    contract: Contract
+    status: str
+    status_detail: str = ""
+
+    @property
+    def idle(self) -> bool:
+        """Whether it should deliver traffic, and does not."""
+        return self.contract.admin_state_up and self.status != Status.ACTIVE
+
+    def as_uncovered(self) -> "Uncovered":
+        detail = f": {self.status_detail}" if self.status_detail else ""
+        reason = f"contract {self.id} is {self.status}{detail}"
+        return Uncovered(self.contract.src_port_id, reason)
+
+
+@dataclass(frozen=True, order=True)
+class Uncovered:
+    """A port that a policy selects and that could not be served."""
+
+    port_id: str
+    reason: str

@@ -1,0 +1,1 @@
+"""A checked program and facts to derived rows, within limits."""

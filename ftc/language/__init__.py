@@ -1,0 +1,1 @@
+"""Policy text to a checked program. Nothing here talks to a cloud."""

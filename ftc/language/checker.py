@@ -1,0 +1,219 @@
+"""Check parsed policies and join them into one program."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import cast
+
+from ftc.language import safety, schema, strata
+from ftc.language.diagnostics import Report, plural
+from ftc.language.names import Names, builtin_named
+from ftc.language.program import TAP, Atom, Program, Rule, Table, as_prefix
+from ftc.language.source import Span
+from ftc.language.syntax import Literal, Policy, Statement, Term
+from ftc.language.values import Real, Row, show_fact
+
+CONDITIONS = 100
+ARGUMENTS = 100
+NAME_CHARACTERS = 255
+
+_TAP_SHAPE = "execute[flowtap:tap(source, destination, flow, action[, attributes])]"
+
+
+def link(policies: Sequence[Policy], report: Report) -> Program:
+    """Errors go to ``report``; the program then holds only the sound rules."""
+    _check_policy_names(policies, report)
+    heads = []
+    widths: dict[Table, int] = {}
+    first: dict[Table, Span] = {}
+    for policy, statement in _after_events(policies, report):
+        head = _head(statement, policy, report) if _fits(statement, report) else None
+        if head is None:
+            continue
+        heads.append((policy, statement, head))
+        first.setdefault(head.table, head.span)
+        width = widths.setdefault(head.table, len(head.terms))
+        if width != len(head.terms) and not head.table.is_action:
+            _other_width(head, width, first[head.table], report)
+
+    names = Names(policies, widths, report)
+    facts: dict[Table, list[tuple[Row, Span]]] = defaultdict(list)
+    rules: dict[Table, list[Rule]] = defaultdict(list)
+    follows_rule = False
+    for policy, statement, head in heads:
+        names.positional(statement.heads[0])
+        if statement.body:
+            if rule := _rule(head, statement, policy, names, report):
+                rules[head.table].append(rule)
+        elif safety.check_fact(statement.heads[0], follows_rule, report):
+            facts[head.table].append((cast(Row, head.terms), head.span))
+        follows_rule = bool(statement.body)
+    for table, stated in facts.items():
+        _warn_of_equal_numbers(table, stated, report)
+    return Program(
+        policies=tuple(policy.name for policy in policies),
+        facts=dict(facts),
+        rules=dict(rules),
+        strata=strata.stratify(rules, report),
+        widths=names.widths,
+        undefined=names.undefined,
+        warnings=(),
+    )
+
+
+def _check_policy_names(policies: Sequence[Policy], report: Report) -> None:
+    seen: dict[str, Policy] = {}
+    for policy in policies:
+        other = seen.setdefault(as_prefix(policy.name), policy)
+        if other is not policy:
+            message = f"{other.span.source.name} has a policy '{other.name}' too"
+            report.error(policy.span, "policy", message, "rename one of them")
+
+
+def _after_events(
+    policies: Sequence[Policy], report: Report
+) -> Iterator[tuple[Policy, Statement]]:
+    """The statements that remain once ``insert[]`` and ``delete[]`` have run."""
+    by_name = {policy.name: policy for policy in policies}
+    placed = []
+    for policy in policies:
+        for statement in policy.statements:
+            target = by_name.get(statement.target) if statement.target else policy
+            if target is None:
+                message = f"there is no policy '{statement.target}' to change"
+                report.error(statement.span, "policy", message, "give its file too")
+            else:
+                placed.append((target, statement))
+    deleted = {
+        _identity(policy, statement): position
+        for position, (policy, statement) in enumerate(placed)
+        if statement.change == "delete"
+    }
+    for position, (policy, statement) in enumerate(placed):
+        if not deleted or deleted.get(_identity(policy, statement), -1) < position:
+            yield policy, statement
+
+
+def _identity(policy: Policy, statement: Statement) -> tuple[str, str]:
+    def shapes(literals: Sequence[Literal]) -> list[str]:
+        return sorted(
+            repr((table, negated, modal, [(a.column, a.term) for a in arguments]))
+            for table, arguments, _, negated, modal in literals
+        )
+
+    return policy.name, repr((shapes(statement.heads), shapes(statement.body)))
+
+
+def _fits(statement: Statement, report: Report) -> bool:
+    if len(statement.body) > CONDITIONS:
+        message = f"the rule has more than {CONDITIONS} conditions"
+        report.error(statement.span, "limit", message, "split it into several tables")
+        return False
+    for literal in (*statement.heads, *statement.body):
+        if len(literal.arguments) > ARGUMENTS or len(literal.table) > NAME_CHARACTERS:
+            report.error(
+                literal.span,
+                "limit",
+                f"a table has at most {ARGUMENTS} columns, and a name of at most "
+                f"{NAME_CHARACTERS} characters",
+                "state one fact for each value",
+            )
+            return False
+    return True
+
+
+def _head(statement: Statement, policy: Policy, report: Report) -> Atom | None:
+    head = statement.heads[0]
+    if problem := _problem_with_head(statement, policy):
+        report.error(statement.heads[-1].name_span, *problem)
+        return None
+    name = f"execute[{head.table}]" if head.modal == "execute" else head.table
+    if head.modal == "execute" and name != TAP and head.table.split(":")[-1] == "tap":
+        message = f"'{head.table}' is not FlowTap's action, so it makes no contract"
+        report.warning(head.name_span, "action", message, "write flowtap:tap")
+    terms: tuple[Term, ...] = tuple(argument.term for argument in head.arguments)
+    spans = tuple(argument.span for argument in head.arguments)
+    return Atom(Table(policy.name, name), terms, head.span, term_spans=spans)
+
+
+def _problem_with_head(
+    statement: Statement, policy: Policy
+) -> tuple[str, str, str] | None:
+    head = statement.heads[0]
+    if len(statement.heads) > 1:
+        hint = "write ':-' before a body, and one rule or fact for each head"
+        return "head", "a statement has only one head", hint
+    if head.negated:
+        hint = "say what holds, and use 'not' in the body of another rule"
+        return "head", "a head cannot be negated", hint
+    if head.modal == "execute":
+        if head.table == "flowtap:tap" and len(head.arguments) not in (4, 5):
+            message = f"flowtap:tap takes 4 or 5 arguments, not {len(head.arguments)}"
+            return "arity", message, f"write {_TAP_SHAPE}"
+        if head.table != "flowtap:tap" and head.table.startswith("flowtap:"):
+            return "head", f"there is no action '{head.table}'", f"write {_TAP_SHAPE}"
+        return None
+    if head.modal and statement.body:
+        hint = "the only modal for a head is execute[...]"
+        return "modal", f"the modal {head.modal}[...] cannot be a rule's head", hint
+    if head.modal == "delete":
+        message = (
+            "a fact cannot be deleted (Congress would ignore the modal and add it)"
+        )
+        return "modal", message, "remove the fact instead"
+    if ":" in head.table:
+        hint = "drop the prefix; to ask for an action, write execute[service:action()]"
+        if head.table in schema.TABLES:
+            hint = "a policy only reads this table; to try rows out, use --facts"
+        return "head", f"a head cannot have a prefix, as '{head.table}' does", hint
+    if builtin_named(head.table, policy):
+        hint = "choose another name; or is a comma missing before it?"
+        return "head", f"a head cannot be the builtin '{head.table}'", hint
+    return None
+
+
+def _other_width(head: Atom, width: int, first: Span, report: Report) -> None:
+    report.error(
+        head.span,
+        "arity",
+        f"'{head.table.name}' has {plural(len(head.terms), 'column')} here, and "
+        f"{width} at {first}",
+        "give all heads of a table the same number of arguments",
+    )
+
+
+def _rule(
+    head: Atom, statement: Statement, policy: Policy, names: Names, report: Report
+) -> Rule | None:
+    body = []
+    for literal in statement.body:
+        if literal.modal:
+            message = f"the modal {literal.modal}[...] cannot be in a body"
+            hint = "derive a table, and use it both here and in the modal's rule"
+            report.error(literal.span, "modal", message, hint)
+        elif condition := names.resolve(literal, policy):
+            body.append(condition)
+    if len(body) < len(statement.body):
+        return None
+    rule = Rule(head, tuple(body))
+    safety.check_rule(rule, statement, report)
+    return rule
+
+
+def _warn_of_equal_numbers(
+    table: Table, stated: list[tuple[Row, Span]], report: Report
+) -> None:
+    if not any(isinstance(value, Real) for row, _ in stated for value in row):
+        return
+    # Keyed by text, as a hostile policy could choose integers of one hash.
+    seen: dict[str, Row] = {}
+    for row, span in stated:
+        key = [int(v) if isinstance(v, Real) and v.is_integer() else v for v in row]
+        other = seen.setdefault(repr(key), row)
+        if other != row and report.wants_warnings:
+            report.warning(
+                span,
+                "quirk",
+                f"ftc keeps both this fact and {show_fact(table.name, other)}; "
+                "Congress keeps only the first",
+                "write the number the same way in both",
+            )

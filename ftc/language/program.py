@@ -1,0 +1,117 @@
+"""Policies after checking: every name resolved, every rule safe."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ftc.errors import FtcError
+from ftc.language import schema
+from ftc.language.diagnostics import Diagnostic
+from ftc.language.source import Span
+from ftc.language.syntax import ANYTHING, Term, Variable
+from ftc.language.values import Row
+
+TAP = "execute[flowtap:tap]"
+
+
+class Table(NamedTuple):
+    # Empty for a table that comes from outside, such as "neutronv2:ports".
+    policy: str
+    name: str
+
+    @property
+    def is_action(self) -> bool:
+        return self.name.startswith("execute[")
+
+
+class Atom(NamedTuple):
+    table: Table
+    # May be fewer than the table's columns; the rest match anything.
+    terms: tuple[Term, ...]
+    span: Span
+    negated: bool = False
+    # Known for a rule's head.
+    term_spans: tuple[Span, ...] = ()
+
+
+class Call(NamedTuple):
+    builtin: str
+    inputs: tuple[Term, ...]
+    outputs: tuple[Term, ...]
+    span: Span
+    negated: bool = False
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        return self.inputs + self.outputs
+
+
+Condition = Atom | Call
+
+
+class Rule(NamedTuple):
+    head: Atom
+    body: tuple[Condition, ...]
+
+
+def variables(terms: tuple[Term, ...]) -> list[Variable]:
+    """Each named variable once, in order of appearance."""
+    named = (term for term in terms if isinstance(term, Variable) and term != ANYTHING)
+    return list(dict.fromkeys(named))
+
+
+def needs(condition: Condition) -> list[Variable]:
+    """The variables that other conditions must bind before this one can run."""
+    if condition.negated:
+        return variables(condition.terms)
+    return variables(condition.inputs) if isinstance(condition, Call) else []
+
+
+@dataclass(frozen=True)
+class Program:
+    policies: tuple[str, ...]
+    # The facts that the policies state, each with its place.
+    facts: Mapping[Table, list[tuple[Row, Span]]]
+    rules: Mapping[Table, list[Rule]]
+    # Groups of tables that depend on each other, each after those that it reads.
+    strata: tuple[tuple[Table, ...], ...]
+    # The widest use of every table that a policy defines or reads.
+    widths: Mapping[Table, int]
+    # Tables that neither a policy nor a datasource has, each with its first use.
+    undefined: Mapping[Table, Span]
+    warnings: tuple[Diagnostic, ...]
+
+    @property
+    def datasource_tables(self) -> frozenset[str]:
+        return frozenset(t.name for t in self.widths if t.name in schema.TABLES)
+
+    def defined(self, name: str) -> list[Table]:
+        """The table of this name in each policy that defines it."""
+        tables = (Table(policy, name) for policy in self.policies)
+        return [t for t in tables if t in self.rules or t in self.facts]
+
+    def find(self, query: str) -> list[Table]:
+        """Resolve a table's name as a user gives it on the command line."""
+        for policy in self.policies:
+            for prefix in (policy, as_prefix(policy)):
+                table = Table(policy, query.removeprefix(f"{prefix}:"))
+                if table.name != query and table in self.widths:
+                    return [table]
+        if query in schema.TABLES or Table("", query) in self.widths:
+            return [Table("", query)]
+        query = TAP if query == "flowtap:tap" else query
+        tables = self.defined(query)
+        if tables[1:] and not (tables[0].is_action or query in ("error", "warning")):
+            choices = " or ".join(map(self.label, tables))
+            raise FtcError(f"several policies define '{query}'; ask for {choices}")
+        return tables
+
+    def label(self, table: Table) -> str:
+        if not table.policy or table.is_action or len(self.policies) == 1:
+            return table.name
+        return f"{as_prefix(table.policy)}:{table.name}"
+
+
+def as_prefix(policy: str) -> str:
+    """How rules refer to a policy: ``public-waf`` becomes ``public_waf``."""
+    return "".join(c if c.isalnum() or c == "." else "_" for c in policy)

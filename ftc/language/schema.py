@@ -1,0 +1,60 @@
+"""The datasource tables and their columns.
+
+Policies and snapshots rely on the order of the columns: never change it.
+"""
+
+_COLUMNS = {
+    "neutronv2:networks": "id tenant_id name status admin_state_up shared",
+    "neutronv2:ports": (
+        "id tenant_id name network_id mac_address admin_state_up status device_id "
+        "device_owner"
+    ),
+    "neutronv2:fixed_ips": "port_id ip_address subnet_id",
+    "neutronv2:security_group_port_bindings": "port_id security_group_id",
+    "neutronv2:subnets": (
+        "id tenant_id name network_id ip_version cidr gateway_ip enable_dhcp "
+        "ipv6_ra_mode ipv6_address_mode"
+    ),
+    "neutronv2:allocation_pools": "subnet_id start end",
+    "neutronv2:dns_nameservers": "subnet_id dns_nameserver",
+    "neutronv2:host_routes": "subnet_id destination nexthop",
+    "neutronv2:routers": "id tenant_id status admin_state_up name distributed",
+    "neutronv2:external_gateway_infos": "router_id network_id enable_snat",
+    "neutronv2:external_fixed_ips": "router_id subnet_id ip_address",
+    "neutronv2:security_groups": "id tenant_id name description",
+    "neutronv2:security_group_rules": (
+        "security_group_id id tenant_id remote_group_id direction ethertype protocol "
+        "port_range_min port_range_max remote_ip_prefix"
+    ),
+    "neutronv2:floating_ips": (
+        "id router_id tenant_id floating_network_id fixed_ip_address "
+        "floating_ip_address port_id status"
+    ),
+    "nova:servers": (
+        "id name host_id status tenant_id user_id image_id flavor_id zone host_name "
+        "created_at"
+    ),
+    "nova:servers.addresses": (
+        "server_id network_name address version mac_address address_type"
+    ),
+    "nova:tags": "server_id tag",
+    "nova:flavors": "id name vcpus ram disk ephemeral rxtx_factor",
+    "nova:services": (
+        "service_id binary host zone status state updated_at disabled_reason"
+    ),
+    "nova:hypervisors": "hypervisor_hostname id state status",
+    "nova:availability_zones": "zone state",
+    "keystonev3:projects": "enabled description name domain_id id",
+    "flowtap:port_tags": "port_id tag",
+    "flowtap:port_hosts": "port_id host",
+}
+TABLES = {table: tuple(columns.split()) for table, columns in _COLUMNS.items()}
+DATASOURCES = frozenset(table.partition(":")[0] for table in TABLES)
+
+PORTS = "neutronv2:ports"
+
+# What a project's member cannot read through the APIs.
+ADMIN_TABLES = frozenset({"flowtap:port_hosts", "nova:services", "nova:hypervisors"})
+ADMIN_COLUMNS = {"nova:servers": "host_name", "neutronv2:routers": "distributed"}
+
+NEED_MONITORS = frozenset({"flowtap:monitors", "flowtap:member_load"})

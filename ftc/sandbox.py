@@ -1,0 +1,99 @@
+"""Evaluate a tenant's policy in a child process, under the kernel's limits.
+
+The engine's own meter gives the better message. The child is for what the
+meter cannot interrupt, and keeps the evaluation off the caller's interpreter
+lock. It gets none of the caller's credentials.
+"""
+
+import math
+import os
+import pickle
+import resource
+import signal
+import subprocess
+import sys
+from collections.abc import Mapping
+
+from ftc import verdict
+from ftc.engine.evaluation import Facts
+from ftc.engine.limits import Limits, out_of_memory, out_of_time
+from ftc.errors import FtcError
+from ftc.language.program import Program
+
+TENANT_LIMITS = Limits(seconds=10, megabytes=256, rows=1_000_000, contracts=20_000)
+
+# The hard limits lie this far beyond the meter's.
+_SPARE_SECONDS = 2
+_SPARE_MEGABYTES = 64
+# How little of a processor the child may get before it is given up.
+_SLOWDOWN = 10
+_NICENESS = 5
+
+
+def decide(
+    program: Program,
+    facts: Facts,
+    owners: Mapping[str, str],
+    limits: Limits = TENANT_LIMITS,
+) -> verdict.Verdict:
+    """As `ftc.verdict.decide`. Blocks only the calling thread."""
+    used = {table.name for table in program.widths}
+    facts = {name: rows for name, rows in facts.items() if name in used}
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    if "TZ" in os.environ:
+        environment["TZ"] = os.environ["TZ"]
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "ftc.sandbox"],
+            input=pickle.dumps((program, facts, dict(owners), limits)),
+            capture_output=True,
+            env=environment,
+            timeout=(limits.seconds + _SPARE_SECONDS) * _SLOWDOWN + 30,
+        )
+    except subprocess.TimeoutExpired:
+        raise out_of_time(limits) from None
+    if child.returncode == -signal.SIGXCPU:
+        raise out_of_time(limits)
+    if child.returncode:
+        last_words = child.stderr.decode(errors="replace").strip().split("\n")[-1]
+        raise FtcError(f"evaluation ended with status {child.returncode}: {last_words}")
+    # The child runs only our own code, so its pickle is as good as ours.
+    result: verdict.Verdict | FtcError = pickle.loads(child.stdout)
+    if isinstance(result, FtcError):
+        raise result
+    return result
+
+
+def _serve() -> None:
+    os.nice(_NICENESS)
+    program, facts, owners, limits = pickle.load(sys.stdin.buffer)
+    refusal = pickle.dumps(out_of_memory(limits))
+    _confine(limits)
+    try:
+        try:
+            answer = pickle.dumps(verdict.decide(program, facts, owners, limits))
+        except FtcError as error:
+            answer = pickle.dumps(error)
+    except MemoryError:
+        answer = refusal
+    sys.stdout.buffer.write(answer)
+    sys.stdout.buffer.flush()
+    os._exit(0)  # Freeing the rows one by one would only delay the caller.
+
+
+def _confine(limits: Limits) -> None:
+    with open("/proc/self/statm") as statm:
+        size = int(statm.read().split()[0]) * resource.getpagesize()
+    spent = sum(os.times()[:2])
+    for kind, most in (
+        (resource.RLIMIT_AS, size + (limits.megabytes + _SPARE_MEGABYTES) * 2**20),
+        (resource.RLIMIT_CPU, math.ceil(spent + limits.seconds + _SPARE_SECONDS)),
+        (resource.RLIMIT_CORE, 0),
+    ):
+        hard = resource.getrlimit(kind)[1]
+        unbounded = hard == resource.RLIM_INFINITY
+        resource.setrlimit(kind, (most if unbounded else min(most, hard), hard))
+
+
+if __name__ == "__main__":
+    _serve()

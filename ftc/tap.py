@@ -1,0 +1,155 @@
+"""Read a row of ``execute[flowtap:tap]`` as a contract."""
+
+import re
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+from flowtap.model import flow, limits
+from flowtap.model.contract import Action, Delivery, Direction, FailureMode
+from ftc.contract import Contract, default_delivery
+from ftc.errors import AdviceError
+from ftc.language.diagnostics import did_you_mean
+from ftc.language.values import Row, Value, show
+
+_TEXT_CHARACTERS = 255
+_SEPARATORS = re.compile(r"[\s;,]*")
+_NAME = re.compile(r"([\w-]+)\s*=\s*")
+# A quoted value holds its own quote doubled, as policies have no escapes.
+_VALUE = re.compile(r"""'[^']*(?:''[^']*)*'|"[^"]*(?:""[^"]*)*"|(?!['"])[^;,\n]*""")
+_END = re.compile(r"[ \t]*(?:[;,\n]|\Z)")
+_QUOTING = "quote a value that holds ';' or ',', as in exclude = 'tcp; tp_dst = 22'"
+
+
+class TapError(AdviceError):
+    """An argument of ``flowtap:tap`` makes no contract."""
+
+
+def contract_of(row: Row, owner: str) -> Contract:
+    source, destination, filter_, action, *rest = row
+    verb = read_action(action)
+    options = read_attributes(rest[0]) if rest else {}
+    check_together(verb, options)
+    return Contract(
+        owner,
+        read_port(source),
+        read_port(destination),
+        read_flow(filter_),
+        verb,
+        **{"delivery": default_delivery(verb), **options},
+    )
+
+
+def read_port(value: Value) -> str:
+    if not isinstance(value, str) or not 0 < len(value) <= _TEXT_CHARACTERS:
+        raise TapError(f"{_brief(value)} is not a port's id", "take it from a table")
+    return value
+
+
+def read_flow(value: Value) -> str:
+    if not isinstance(value, str):
+        raise TapError(f"{value} is not a filter", 'write one such as "tp_dst = 80"')
+    try:
+        return str(flow.parse(value))
+    except flow.FlowError as error:
+        raise TapError("the filter is not valid", str(error)) from None
+
+
+def read_action(value: Value) -> str:
+    return _choice(Action, "action", str(value))
+
+
+def read_attributes(value: Value) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    excludes = []
+    for name, text in _pairs(str(value)):
+        if name == "exclude":
+            excludes.append(text)
+        elif name not in _READERS:
+            known = [*_READERS, "exclude"]
+            hint = _QUOTING if excludes else f"use {', '.join(known)}"
+            hint = did_you_mean(name, known, hint)
+            raise TapError(f"there is no attribute {_brief(name)}", hint)
+        elif name in options:
+            raise TapError(f"the attribute {name} is given twice", "keep one")
+        else:
+            options[name] = _READERS[name](name, text)
+    if len(excludes) > limits.EXCLUDES:
+        raise TapError(f"more than {limits.EXCLUDES} excludes", "join some with sets")
+    if excludes:
+        options["exclude"] = tuple(sorted(set(map(read_flow, excludes))))
+        if "" in options["exclude"]:
+            raise TapError("an empty exclude leaves nothing to watch", "give a filter")
+    return options
+
+
+def check_together(action: str, options: dict[str, Any]) -> None:
+    if action == Action.FORWARD:
+        if options.get("failure_mode") == FailureMode.OPEN:
+            raise TapError("failure_mode is only for redirect", "remove it")
+        return
+    if options.get("delivery", Delivery.VLAN) != Delivery.VLAN:
+        raise TapError("a redirect is always delivered with a VLAN", "remove delivery")
+    for name in ("snaplen", "max_kbps"):
+        if name in options:
+            raise TapError(f"{name} is only for forward", "remove it")
+
+
+def _pairs(text: str) -> Iterator[tuple[str, str]]:
+    at = 0
+    while (gap := _SEPARATORS.match(text, at)) and (at := gap.end()) < len(text):
+        name = _NAME.match(text, at)
+        value = name and _VALUE.match(text, name.end())
+        if not (name and value and _END.match(text, value.end())):
+            raise TapError(f"expected name = value at {_brief(text[at:])}", _QUOTING)
+        at, written = value.end(), value[0].strip()
+        if written.startswith(("'", '"')):
+            written = written[1:-1].replace(written[0] * 2, written[0])
+        yield name[1].lower().replace("-", "_"), written
+
+
+def _choice(choices: Any, name: str, text: str) -> str:
+    allowed = [str(choice) for choice in choices]
+    word = text.strip().lower()
+    if word not in allowed:
+        hint = did_you_mean(word, allowed, f"use {' or '.join(allowed)}")
+        raise TapError(f"{name} cannot be {_brief(text)}", hint)
+    return word
+
+
+def _boolean(name: str, text: str) -> bool:
+    return _choice(("true", "false"), name, text) == "true"
+
+
+def _number(allowed: range, name: str, text: str) -> int:
+    if not re.fullmatch("[0-9]{1,10}", text) or int(text) not in allowed:
+        hint = f"give a number from {allowed[0]} to {allowed[-1]}"
+        raise TapError(f"{name} cannot be {_brief(text)}", hint)
+    return int(text)
+
+
+def _text(name: str, text: str) -> str:
+    if len(text) > _TEXT_CHARACTERS:
+        raise TapError(
+            f"{name} is too long", f"use at most {_TEXT_CHARACTERS} characters"
+        )
+    return text
+
+
+def _brief(value: Value) -> str:
+    return show(value[:40] if isinstance(value, str) else value)
+
+
+_READERS: dict[str, Callable[[str, str], object]] = {
+    "name": _text,
+    "description": _text,
+    "direction": partial(_choice, Direction),
+    "replies": _boolean,
+    "delivery": partial(_choice, Delivery),
+    "order": partial(_number, limits.ORDERS),
+    "failure_mode": partial(_choice, FailureMode),
+    "snaplen": partial(_number, limits.SNAPLENS),
+    "max_kbps": partial(_number, limits.KBPS),
+    "provider": _boolean,
+    "admin_state_up": _boolean,
+}

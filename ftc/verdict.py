@@ -1,0 +1,105 @@
+"""What policies say about a cloud: contracts, violations and other actions."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from ftc import tap
+from ftc.contract import Contract, Uncovered
+from ftc.engine.evaluation import Facts, Model
+from ftc.engine.limits import Limits
+from ftc.errors import FtcError, LimitError
+from ftc.language.diagnostics import Diagnostic, PolicyError
+from ftc.language.program import TAP, Program, Table
+from ftc.language.values import in_order, show_fact
+
+_LINES = 100
+_LINE_CHARACTERS = 500
+
+
+@dataclass(frozen=True)
+class Verdict:
+    owners: tuple[str, ...]
+    contracts: tuple[Contract, ...] = ()
+    # Rows of flowtap:tap that make no valid contract.
+    uncovered: tuple[Uncovered, ...] = ()
+    # The rows of `error`, of `warning`, and of other services' actions, as text.
+    errors: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+    not_executed: tuple[str, ...] = ()
+
+
+def decide(
+    program: Program,
+    facts: Facts,
+    owners: Mapping[str, str],
+    limits: Limits | None = None,
+) -> Verdict:
+    """Evaluate in this process. ``owners`` comes from `Scope.owners`."""
+    require_inputs(program, facts)
+    return of_model(Model(program, facts, limits), owners)
+
+
+def require_inputs(program: Program, facts: Facts) -> None:
+    """Refuse to take an unknown table for an empty one: that deletes contracts."""
+    if absent := sorted(program.datasource_tables - facts.keys()):
+        raise FtcError(
+            f"the facts lack {', '.join(absent)}, which the policy reads; take a new "
+            "snapshot, or give [] for a table that is really empty"
+        )
+    unknown = [
+        Diagnostic.at(
+            span,
+            "error",
+            "datasource",
+            f"cannot plan without '{span.text}': no such datasource or policy",
+            "correct the name, or give that policy's file too",
+        )
+        for table, span in program.undefined.items()
+        if not table.policy and table.name not in facts
+    ]
+    if unknown:
+        raise PolicyError(unknown[:_LINES])
+
+
+def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
+    program = model.program
+    contracts: dict[Contract, None] = {}
+    uncovered = set()
+    for table in program.defined(TAP):
+        rows = model.rows([table])
+        if len(rows) + len(contracts) > model.meter.limits.contracts:
+            raise LimitError(
+                f"the policy asks for {len(rows) + len(contracts):,} contracts, over "
+                f"the limit of {model.meter.limits.contracts:,}",
+                "narrow its rules",
+            )
+        for row in in_order(rows):
+            model.meter.spend(200)
+            try:
+                contracts[tap.contract_of(row, owners[table.policy])] = None
+            except tap.TapError as error:
+                uncovered.add(Uncovered(str(row[0])[:255], str(error)))
+    others = {t for t in program.widths if t.is_action and t.name != TAP}
+    return Verdict(
+        owners=tuple(dict.fromkeys(owners.values())),
+        contracts=tuple(contracts),
+        uncovered=tuple(sorted(uncovered)),
+        errors=_lines(model, program.defined("error")),
+        warnings=_lines(model, program.defined("warning")),
+        not_executed=_lines(model, sorted(others)),
+    )
+
+
+def _lines(model: Model, tables: Iterable[Table]) -> tuple[str, ...]:
+    tables = list(tables)
+    model.compute(tables)
+    lines: list[str] = []
+    total = 0
+    for table in tables:
+        rows, label = model.rows([table]), model.program.label(table)
+        total += len(rows)
+        shown = in_order(rows)[: _LINES - len(lines)]
+        lines += (show_fact(label, row)[:_LINE_CHARACTERS] for row in shown)
+    if total > len(lines):
+        lines.append(f"and {total - len(lines):,} more")
+    return tuple(lines)
