@@ -1,0 +1,164 @@
+"""A hostile VM, or its accomplice, tries to get a frame past a matching contract."""
+
+import pytest
+from scapy.layers.inet import IP, UDP, fragment
+from scapy.layers.inet6 import (
+    IPv6ExtHdrDestOpt,
+    IPv6ExtHdrFragment,
+    IPv6ExtHdrHopByHop,
+    IPv6ExtHdrRouting,
+    PadN,
+    fragment6,
+)
+
+from flowtap_agent.features.switching import ADOPTED_MACS
+from tests.harness import frames, switch, traffic
+from tests.harness.frames import BROADCAST, ether, ip, tagged, token, udp
+from tests.harness.guest import Trial, check
+from tests.harness.waiting import holds, quiet
+
+PORT = 5080
+FLOW = f"udp; tp_dst = {PORT}"
+ADOPTED = "02:00:00:00:ee:01"
+
+
+def datagram(size=24):
+    return UDP(sport=40000, dport=PORT) / token(size)
+
+
+def disguises(sender, recipient):
+    """Frames that bring the recipient a datagram to the watched port."""
+    eth, v4 = ether(sender, recipient), ip(sender, recipient)
+    v6 = ip(sender, recipient, 6)
+    v4.id = int.from_bytes(token(2))
+    split = IPv6ExtHdrFragment(id=int.from_bytes(token(4)))
+    late_header = IPv6ExtHdrDestOpt(options=[PadN(optdata=bytes(200))] * 8)
+    options = IPv6ExtHdrHopByHop() / IPv6ExtHdrRouting() / IPv6ExtHdrDestOpt()
+    plain = udp(sender, recipient, PORT)
+    return {
+        "IPv4 fragments": [eth / f for f in fragment(v4 / datagram(2500), 1200)],
+        "tiny fragments": [eth / f for f in fragment(v4 / datagram(), 8)],
+        "IP options": [eth / ip(sender, recipient, options=b"\1" * 8) / datagram()],
+        "IPv6 fragments": [
+            eth / f for f in fragment6(v6 / split / datagram(2500), 1280)
+        ],
+        "atomic fragment": [eth / v6 / split / datagram()],
+        "extension headers": [eth / v6 / options / datagram()],
+        "headers past the first fragment": [
+            eth / f for f in fragment6(v6 / split / late_header / datagram(), 1280)
+        ],
+        "priority tag": [tagged(udp(sender, recipient, PORT), 0, priority=3)],
+        "stacked priority tags": [tagged(tagged(plain, 0), 0)],
+        "802.1ad": [tagged(tagged(udp(sender, recipient, PORT), 0), 0, tpid=0x88A8)],
+        "broadcast MAC": [udp(sender, recipient, PORT, dst=BROADCAST)],
+        "multicast MAC": [udp(sender, recipient, PORT, dst="01:00:5e:00:00:01")],
+        "another source MAC": [udp(sender, recipient, PORT, src="02:00:00:00:ee:02")],
+        "another source IP": [eth / IP(src="192.0.2.1", dst=recipient.ip) / datagram()],
+        "source port of a reply": [udp(sender, recipient, PORT, sport=PORT)],
+    }
+
+
+def attempts(town):
+    for peer in (town.rogue_near, town.rogue_far):
+        for sender, recipient in ((town.bare, peer), (peer, town.bare)):
+            for name, several in disguises(sender, recipient).items():
+                for frame in several:
+                    # Trailing bytes tell otherwise equal fragments apart.
+                    yield name, sender, recipient, bytes(frame) + token(8)
+
+
+def test_a_forward_copies_every_disguise(demo, town, monitor):
+    demo.tap(town.bare, monitor, flow=FLOW, replies=False)
+    sent = list(attempts(town))
+    for _, sender, _, frame in sent:
+        sender.send(frame)
+
+    def uncopied():
+        return [name for name, *_, frame in sent if len(monitor.copies(frame)) != 1]
+
+    holds(lambda: not uncopied(), seconds=10)
+    assert uncopied() == []
+
+
+def test_no_disguise_passes_a_silent_redirect(demo, town):
+    def passing():
+        sent = list(attempts(town))
+        for _, sender, _, frame in sent:
+            sender.send(frame)
+        holds(lambda: all(to.copies(frame) for _, _, to, frame in sent), seconds=2)
+        return {name for name, _, recipient, frame in sent if recipient.copies(frame)}
+
+    assert passing() == disguises(town.bare, town.far).keys()
+    demo.redirect(town.bare, town.local, flow=FLOW, replies=False)
+    assert passing() == set()
+
+    town.local.hand_back()
+    stacked = {"stacked priority tags", "802.1ad"}
+    assert passing() == disguises(town.bare, town.far).keys() - stacked
+
+
+def test_fragments_pass_the_firewall_and_the_monitor(demo, town, monitor):
+    monitor.hand_back()
+    demo.redirect(town.web, monitor, flow="icmp_type = {8, 128}")
+    for peer in (town.near, town.far):
+        for address in (town.web.ip, town.web.ip6):
+            monitor.forget()
+            assert traffic.pings(peer, address, size=3600)
+            assert sum(map(len, monitor.received)) > 2 * 3600
+    monitor.on_tagged = None
+    assert not traffic.pings(town.near, town.web.ip, size=3600, seconds=1)
+
+
+@pytest.mark.parametrize("action", ["forward", "redirect"])
+def test_an_adopted_mac_is_followed_there_and_back(demo, town, action):
+    bare, neighbour, peer = town.bare, town.rogue_near, town.rogue_far
+    town.local.hand_back()
+    demo.tap(bare, town.local, action=action, direction="ingress")
+
+    def holder(guest):
+        check(guest, udp(guest, peer, src=ADOPTED), [peer])
+        switch.settle(demo.lab.node(1))
+        frame = udp(peer, guest, dst=ADOPTED)
+        check(peer, frame, [guest])
+        return len(town.local.copies(frame)), len(bare.copies(frame))
+
+    assert holder(bare) == (1, 1)
+    assert holder(neighbour) == (0, 0)
+    assert holder(bare) == (1, 1)
+
+
+def test_a_mac_adopted_before_the_redirect_is_no_way_around_it(demo, town):
+    bare, peer = town.bare, town.rogue_near
+    mac = "02:00:00:00:ee:03"
+    check(bare, udp(bare, peer, src=mac), [peer])
+    demo.redirect(bare, town.local, direction="ingress")
+    with Trial() as trial:
+        trial.send(peer, udp(peer, bare, dst=mac), misses=[bare])
+        trial.send(peer, udp(peer, bare, dst="02:00:00:00:ee:04"), misses=[bare])
+
+
+def test_more_macs_than_we_follow_is_no_way_around_a_redirect(lab, demo, town):
+    bare, peer = town.bare, town.rogue_near
+    demo.redirect(bare, town.local, direction="ingress")
+    frame = udp(bare, peer)
+    for number in range(ADOPTED_MACS + 50):
+        bare.send(frame[:6] + (0x0211 << 32 | number).to_bytes(6) + frame[12:])
+        if number % 100 == 99:
+            quiet()
+    last = "02:12:00:00:00:01"
+    bare.send(udp(bare, peer, src=last))
+    quiet()
+    assert len(switch.flows(lab.node(1), switch.OURS_AND_LEARNED)) > ADOPTED_MACS
+    check(peer, udp(peer, bare, dst=last), misses=[bare])
+    check(bare, udp(bare, peer), [peer])
+
+
+def test_an_exclusion_cannot_be_borrowed(demo, town):
+    bare, peer = town.bare, town.rogue_far
+    demo.redirect(bare, town.local, flow="udp", exclude=["tp_dst = 0-5001"])
+    pieces = fragment(ip(bare, peer) / datagram(2000), 1200)
+    with Trial() as trial:
+        trial.send(bare, udp(bare, peer, 5001), [peer], [town.local])
+        trial.send(bare, udp(bare, peer, PORT, sport=5001), misses=[peer])
+        for piece in pieces:
+            trial.send(bare, frames.ether(bare, peer) / piece, misses=[peer])

@@ -1,0 +1,203 @@
+"""No fault ends a contract silently, and everything converges unaided."""
+
+import contextlib
+import os
+import signal
+import types
+
+import pytest
+
+from flowtap_agent.pipeline import Table
+from tests.harness import scenarios, switch, traffic
+from tests.harness.frames import udp
+from tests.harness.guest import Trial, check
+from tests.harness.waiting import eventually, holds
+
+HELD, FREE = 5000, 5001
+
+
+@pytest.fixture
+def watched(demo, town):
+    """A redirect and a forward, both from node 1 to node 3."""
+    town.remote.hand_back()
+    redirect = demo.redirect(town.bare, town.remote, flow=f"udp; tp_dst = {HELD}")
+    forward = demo.tap(town.web, town.remote, flow="udp")
+    scenarios.introduce(town.bare, [town.far])
+    return types.SimpleNamespace(redirect=redirect, forward=forward)
+
+
+@contextlib.contextmanager
+def nothing_is_lost(town):
+    with (
+        traffic.stream(town.rogue_far, town.bare, rate=50) as redirected,
+        traffic.stream(town.web, town.rogue_far, rate=50) as copied,
+    ):
+        yield
+    assert traffic.missing(redirected, town.remote) == 0
+    assert traffic.missing(redirected, town.bare) == 0
+    assert traffic.missing(copied, town.remote) == 0
+
+
+def assert_recovered(demo, town, watched):
+    demo.wait(watched.redirect)
+    demo.wait(watched.forward)
+    traffic.until_it_passes(town.rogue_far, town.bare)
+    traffic.until_it_passes(town.far, town.web)
+    town.remote.on_tagged = None
+    with Trial() as trial:
+        trial.send(town.far, udp(town.far, town.web), [town.web, town.remote])
+        for peer in (town.rogue_near, town.rogue_far):
+            trial.send(peer, udp(peer, town.bare), misses=[town.bare])
+            trial.send(peer, scenarios.broadcast(peer), misses=[town.bare])
+            trial.send(peer, udp(peer, town.bare, FREE), [town.bare])
+    town.remote.hand_back()
+
+
+def assert_changes_arrive(demo, town):
+    demo.tap(town.near, town.spare, flow="udp")
+    check(town.far, udp(town.far, town.near), [town.spare])
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_an_agent_restart_loses_no_frame(lab, demo, tenant, town, watched, how):
+    agents = [lab.service("agent", node) for node in (1, 3)]
+    with nothing_is_lost(town):
+        for agent in agents:
+            getattr(agent, how)()
+        for agent in agents:
+            agent.start(wait=False)
+        # Neutron deletes the flows of unknown cookies at the next port event.
+        tenant.vms(a=(town.quarters, 1), b=(town.quarters, 3))
+        cleaned = "cleanup stale flows"
+        assert holds(lambda: all(cleaned in agent.output() for agent in agents))
+    assert_recovered(demo, town, watched)
+
+
+def test_counters_survive_restarts(lab, demo, town):
+    contract = demo.tap(
+        town.bare, town.local, flow="udp; tp_dst=5000", direction="egress"
+    )
+    total = 0
+    for service in (None, "agent", "vswitchd"):
+        if service:
+            lab.service(service, 1).restart()
+            traffic.until_it_passes(town.bare, town.rogue_far, FREE)
+            assert holds(lambda: switch.flows(lab.node(1), f"table={Table.CLASSIFY}"))
+            demo.wait(contract)
+        for _ in range(5):
+            check(town.bare, udp(town.bare, town.rogue_near), [town.local])
+        total += 5
+        demo.assert_counts(contract, "egress", packets=total)
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_contracts_outlive_the_control_plane(lab, demo, town, watched, how):
+    names = ["mariadb", "rabbitmq", "neutron-rpc", "neutron-api"]
+    with nothing_is_lost(town):
+        for name in names[::-1] if how == "stop" else names:
+            getattr(lab.service(name), how)()
+        for name in names:
+            lab.service(name).start(wait=name == "mariadb")
+        for name in names:
+            lab.service(name).start()
+        assert_changes_arrive(demo, town)
+    assert_recovered(demo, town, watched)
+
+
+@pytest.mark.parametrize("name", ["mariadb", "rabbitmq", "neutron-rpc"])
+def test_each_service_comes_back_alone(lab, demo, town, watched, name):
+    with nothing_is_lost(town):
+        lab.service(name).kill()
+        if name != "mariadb":
+            # Its messages are lost.
+            contract = demo.tap(town.far, town.spare, wait=False)
+        lab.service(name).start()
+        if name != "mariadb":
+            demo.wait(contract)
+        assert_changes_arrive(demo, town)
+    assert_recovered(demo, town, watched)
+
+
+@pytest.mark.parametrize(("node", "how"), [(1, "kill"), (3, "stop")])
+def test_a_switch_restart_is_reported_and_repaired(lab, demo, town, watched, node, how):
+    getattr(lab.service("vswitchd", node), how)()
+    try:
+        demo.wait(watched.redirect, "DOWN")
+        demo.wait(watched.forward, "DOWN")
+    finally:
+        lab.service("vswitchd", node).start()
+    assert_recovered(demo, town, watched)
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_an_ovsdb_restart_loses_no_frame(lab, demo, town, watched, how):
+    with nothing_is_lost(town):
+        getattr(lab.service("ovsdb-server", 1), how)()
+        lab.service("ovsdb-server", 1).start()
+        assert_changes_arrive(demo, town)
+    assert_recovered(demo, town, watched)
+
+
+def test_a_hung_switch_is_reported(lab, demo, town, watched):
+    os.kill(lab.service("vswitchd", 1).pid, signal.SIGSTOP)
+    try:
+        demo.wait(watched.forward, "DOWN", "not answering")
+    finally:
+        os.kill(lab.service("vswitchd", 1).pid, signal.SIGCONT)
+    assert_recovered(demo, town, watched)
+
+
+def test_a_node_cut_off_keeps_its_contracts_and_catches_up(lab, demo, town, watched):
+    with nothing_is_lost(town):
+        lab.node(1).cut_off("control")
+        try:
+            demo.client.update_flowtap(watched.redirect, flow="udp")
+            demo.client.update_flowtap(watched.redirect, flow=f"udp; tp_dst = {HELD}")
+            added = demo.tap(town.near, town.spare, flow="udp", wait=False)
+            demo.wait(watched.forward, "DOWN")
+            assert demo.client.get_flowtap(added).status != "ACTIVE"
+        finally:
+            lab.node(1).reconnect()
+        demo.wait(added)
+    check(town.far, udp(town.far, town.near), [town.spare])
+    assert_recovered(demo, town, watched)
+
+
+@pytest.mark.parametrize("damage", ["hook", "all ours", "one match", "no-flood"])
+def test_damage_by_hand_is_repaired(lab, demo, town, watched, damage):
+    node = lab.node(1)
+
+    def state():
+        return switch.flows(node, switch.OURS), switch.unflooded_ports(node)
+
+    before = state()
+    delete = ["ovs-ofctl", "-O", "OpenFlow13", "del-flows", "br-int"]
+    node.check(
+        {
+            "hook": [*delete, f"{switch.OURS},table=0"],
+            "all ours": [*delete, switch.OURS],
+            "one match": [*delete, f"table={Table.CLASSIFY},udp,tp_dst={HELD}"],
+            "no-flood": ["ovs-ofctl", "mod-port", "br-int", before[1][0], "flood"],
+        }[damage]
+    )
+
+    def repaired():
+        assert state() == before
+
+    eventually(repaired)
+    assert_recovered(demo, town, watched)
+
+
+def test_a_closed_underlay_port_is_the_cause(lab, demo, town, watched):
+    opened = demo.redirect(town.near, town.remote, flow="udp", failure_mode="open")
+    lab.node(3).block_udp(4790)
+    try:
+        for contract in (watched.redirect, watched.forward, opened):
+            demo.wait(contract, "DOWN", "underlay blocks")
+        with Trial() as trial:
+            trial.send(town.far, udp(town.far, town.near), [town.near])
+            trial.send(town.far, udp(town.far, town.bare), misses=[town.bare])
+    finally:
+        lab.node(3).unblock_udp(4790)
+    demo.wait(opened)
+    assert_recovered(demo, town, watched)

@@ -1,0 +1,1 @@
+"""What the packet-level tests share."""

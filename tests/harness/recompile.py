@@ -1,0 +1,56 @@
+"""Run on a node: for each path read, write there the flows of a fresh compile.
+
+It shares nothing with the running agent: it pulls the state from the server and
+reads OVSDB for itself. The file has OpenFlow messages, for ``ovs-ofctl ofp-parse``.
+"""
+
+import sys
+
+import oslo_messaging
+from neutron.agent.common import ovs_lib
+from neutron.common import config as neutron_config
+from neutron.conf.agent import securitygroups_rpc
+from neutron.conf.plugins.ml2.drivers import ovs_conf
+from neutron_lib import context, rpc
+from os_ken.ofproto import ofproto_protocol, ofproto_v1_3
+from oslo_config import cfg
+
+from flowtap.model import sync
+from flowtap_agent import config, wire
+from flowtap_agent.compiler import Compiler
+from flowtap_agent.ovsdb import Ovsdb
+from flowtap_agent.topology import Topology
+
+
+def main():
+    neutron_config.register_common_config_options()
+    ovs_conf.register_ovs_agent_opts()
+    securitygroups_rpc.register_securitygroups_opts()
+    cfg.CONF.register_opts(config.OPTIONS, config.GROUP)
+    neutron_config.init(sys.argv[1:])
+    settings = config.settings(cfg.CONF)
+    ovsdb = Ovsdb(ovs_lib.OVSBridge("br-int"))
+    client = rpc.get_client(oslo_messaging.Target(topic=sync.SERVER_TOPIC))
+    encoder = wire.Encoder(cfg.CONF.flowtap.first_table)
+    protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
+    for line in sys.stdin:
+        bridge = ovsdb.read()
+        pulled = client.prepare().call(
+            context.get_admin_context_without_session(),
+            "pull",
+            host=settings.host,
+            port_ids=list(bridge.by_id),
+        )
+        sources = {s["port_id"]: sync.decode(sync.Source, s) for s in pulled}
+        program = Compiler().compile(sources, Topology(settings, bridge))
+        with open(line.strip(), "wb") as file:
+            for flow in program.flows:
+                message = encoder.add(protocol, flow, None, False)
+                message.set_xid(0)
+                message.serialize()
+                file.write(message.buf)
+        print(*sorted(port.name for port in program.shielded), flush=True)
+
+
+if __name__ == "__main__":
+    main()

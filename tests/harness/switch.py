@@ -1,0 +1,83 @@
+"""Look into a node's switch."""
+
+import re
+
+from flowtap_agent.pipeline import COOKIE, FIRST_TABLE, Table
+from tests.harness.waiting import eventually
+
+OURS = f"cookie={COOKIE:#x}/-1"
+OURS_AND_LEARNED = f"cookie={COOKIE:#x}/0xffffffff00000000"
+# The tunnel's hook, its loop filter, and two flows for probes.
+IDLE_FLOWS = 4
+
+
+def flows(node, match="", bridge="br-int", version="OpenFlow14"):
+    argv = ["ovs-ofctl", "-O", version, "--no-stats", "--no-names", "dump-flows"]
+    return sorted(node.check([*argv, bridge, *filter(None, [match])]).splitlines())
+
+
+def table(node, ours):
+    config = node._options.config.get("flowtap", {})
+    return ours - FIRST_TABLE + config.get("first_table", FIRST_TABLE)
+
+
+def unflooded_ports(node):
+    listing = node.check(["ovs-ofctl", "-O", "OpenFlow10", "dump-ports-desc", "br-int"])
+    return re.findall(r"\((\S+)\).*\n +config:.*NO_FLOOD", listing)
+
+
+def meters(node):
+    listing = node.check(["ovs-ofctl", "-O", "OpenFlow13", "dump-meters", "br-int"])
+    return re.findall(r"meter=\d+", listing)
+
+
+def assert_idle(*nodes):
+    """Wait until nothing of any contract is left."""
+
+    def idle():
+        for node in nodes:
+            assert len(left := flows(node, OURS_AND_LEARNED)) == IDLE_FLOWS, left
+            assert not unflooded_ports(node)
+            assert not meters(node)
+
+    eventually(idle)
+
+
+def assert_no_contracts(*nodes):
+    """Quicker than `assert_idle`, which also waits out frames in flight."""
+
+    def none():
+        for node in nodes:
+            assert not flows(node, f"table={table(node, Table.CLASSIFY)}")
+
+    eventually(none)
+
+
+def normalised(lines):
+    """Flows in one spelling, whether a dump or a decoded message gave them."""
+    spelled = set()
+    for line in lines:
+        head, _, actions = line.partition("actions=")
+        head = re.sub(r"cookie[:=]\w+|reset_counts|out_port:\d+|table=0\b", "", head)
+        terms = sorted(filter(None, re.split("[, ]", head.replace("table:", "table="))))
+        spelled.add(f"{','.join(terms)} {actions}")
+    return spelled
+
+
+def _interface(node, port_id, column):
+    find = ["--bare", f"--columns={column}", "find", "Interface"]
+    return node.vsctl(*find, f"external_ids:iface-id={port_id}").strip()
+
+
+def ofport(node, port_id):
+    return int(_interface(node, port_id, "ofport"))
+
+
+def local_vlan(node, port_id):
+    return int(node.vsctl("get", "Port", _interface(node, port_id, "name"), "tag"))
+
+
+def settle(*nodes):
+    """Wait until the datapath's cached flows follow the OpenFlow tables."""
+    for node in nodes:
+        node.check(["ovs-appctl", "revalidator/wait"])
