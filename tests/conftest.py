@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shutil
+import signal
 import uuid
 
 import pytest
@@ -44,6 +45,8 @@ def new_lab(options):
         datapath=os.environ.get("FLOWTAP_DATAPATH") or options.datapath,
         without=options.without | without,
     )
+    # A run that is told to end must still take its labs down.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     lab = Lab(f"test-{uuid.uuid4().hex[:8]}")
     lab.up(options)
     return lab

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from flowtap.lab import layout
 from flowtap.lab.errors import LabError
 from flowtap.lab.host import Host
 from flowtap.lab.lab import Lab
@@ -82,6 +83,9 @@ def _status(lab: Lab, args: argparse.Namespace) -> int:
     if not lab.is_up():
         partly = "starting, or has crashed; 'flowtap-lab down' removes it"
         print(f"lab {lab.name} is {partly if lab.files.root.exists() else 'down'}")
+        others = sorted(p.parent.name for p in layout.ROOT.glob("*/options.json"))
+        if others := [name for name in others if name != lab.name]:
+            print(f"FLOWTAP_LAB selects one of the others: {', '.join(others)}")
         return 1
     print(f"lab {lab.name} is up; its logs are in {lab.files.root / 'log'}")
     for service in lab.services():

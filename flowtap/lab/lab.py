@@ -133,6 +133,8 @@ class Lab:
         self.files.ready.unlink(missing_ok=True)
         host.kill_membership(self.files)
         shutil.rmtree(self.files.root)
+        with contextlib.suppress(OSError):  # Other labs may be in it.
+            layout.ROOT.rmdir()
         if remote.address():
             remote.call("down", self.name)
 

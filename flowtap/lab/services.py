@@ -70,8 +70,7 @@ class Service:
     def poll(self) -> bool:
         """Whether it has finished starting. Raises if it died instead."""
         if not self.is_running():
-            tail = "\n".join(self.output().splitlines()[-25:])
-            raise LabError(f"{self.label} ended while starting. It said:\n{tail}")
+            raise LabError(f"{self.label} ended while starting. {self.last_words()}")
         if not self.kind.is_ready(self):
             return False
         self.kind.when_ready(self)
@@ -92,6 +91,12 @@ class Service:
         with self.log_path.open("rb") as log:
             log.seek(self._log_start)
             return log.read().decode(errors="replace")
+
+    def last_words(self) -> str:
+        """Its log's end, after its first errors, which tend to name the cause."""
+        lines = self.output().splitlines()
+        errors = [line for line in lines[:-25] if "ERROR" in line][:3]
+        return "\n".join(["It said:", *errors, "...", *lines[-25:]])
 
 
 def _mariadb(service: Service) -> Argv:
@@ -340,8 +345,7 @@ def start_all(
 
     while waiting or starting:
         if not processes.holds_within(processes.patience(), advance):
-            tail = "\n".join(starting[0].output().splitlines()[-25:])
             raise LabError(
                 f"waited {processes.patience()} s for {starting[0].label}. "
-                f"It said:\n{tail}"
+                + starting[0].last_words()
             )

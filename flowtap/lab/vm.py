@@ -15,6 +15,8 @@ from flowtap.lab.vif import Vif
 if TYPE_CHECKING:
     from flowtap.lab.lab import Lab
 
+_IDS_IN_A_URL = 100
+
 
 class VmSpec(NamedTuple):
     name: str
@@ -131,7 +133,13 @@ class Vm(Host):
 
     def plug(self, wait: bool = True) -> None:
         """Plug the port in again, with new devices on the node, as a reboot does."""
-        self._vif(self.node).unplug()
+        self.unplug()
+        if wait:
+            # Or else the old plug's ACTIVE would pass for the new one's.
+            processes.wait_for(
+                f"the agent to report that port {self.port_id} is unplugged",
+                lambda: self._port()["status"] != "ACTIVE",
+            )
         self._plug(self._port())
         if wait:
             wait_until_active(self._lab, [self])
@@ -146,14 +154,16 @@ class Vm(Host):
         if node == self.node:
             raise LabError(f"VM {self.name} is on node {node} already")
         neutron, bindings = self._lab.neutron, f"/ports/{self.port_id}/bindings"
-        profile = self._port()["binding:profile"]
+        port = self._port()
+        profile = port["binding:profile"]
         host = target.node.host
         binding = neutron("POST", bindings, {"binding": {"host": host}})["binding"]
         try:
             self._check_bound(binding["vif_type"], node)
             self._update_port({"binding:profile": {**profile, "migrating_to": host}})
             self._plug_vif(target, binding["vif_details"])
-            self._wait_until_wired(target)
+            if port["admin_state_up"]:
+                self._wait_until_wired(target)
         except BaseException:
             target.unplug()
             neutron("DELETE", f"{bindings}/{host}")
@@ -254,20 +264,24 @@ def wait_until_active(lab: "Lab", vms: Iterable[Vm]) -> None:
     """Wait until agents have wired the VMs' ports and Neutron calls them ACTIVE."""
     pending = {vm.port_id: vm for vm in vms}
 
+    def settle(ids: list[str], **state: object) -> None:
+        for start in range(0, len(ids), _IDS_IN_A_URL):
+            batch = ids[start : start + _IDS_IN_A_URL]
+            filters = {"id": batch, "fields": "id", **state}
+            query = urllib.parse.urlencode(filters, doseq=True)
+            for port in lab.neutron("GET", f"/ports?{query}")["ports"]:
+                del pending[port["id"]]
+
     def none_pending() -> bool:
-        # Right after a replug, the status alone is still that of the old plug.
+        # The status alone may still be that of the node which a port has left.
         nodes = {vm.node for vm in pending.values()}
         wired = {n: lab.node(n).wired_ports() for n in nodes}
-        ids = [id for id, vm in pending.items() if id in wired[vm.node]][:100]
-        if ids:
-            query = urllib.parse.urlencode(
-                {"id": ids, "fields": ["id", "status", "admin_state_up"]}, doseq=True
-            )
-            for port in lab.neutron("GET", f"/ports?{query}")["ports"]:
-                if port["status"] == "ACTIVE" or not port["admin_state_up"]:
-                    del pending[port["id"]]
+        ids = [id for id, vm in pending.items() if id in wired[vm.node]]
+        settle(ids, status="ACTIVE")
         return not pending
 
+    # A disabled port never becomes ACTIVE.
+    settle(list(pending), admin_state_up=False)
     if not processes.holds_within(processes.patience(), none_pending):
         vm = next(iter(pending.values()))
         raise LabError(

@@ -20,6 +20,13 @@ def test_security_groups_apply(cloud, network, pair):
     assert not pings(pair[1], vm.ips[0])
 
 
+def test_a_disabled_port_is_plugged_without_waiting(cloud, network, pair):
+    (vm,) = cloud.vms((cloud.port(network, is_admin_state_up=False), 1))
+    assert not pings(vm, pair[0].ips[0])
+    cloud.api.update_port(vm.port_id, is_admin_state_up=True)
+    reach(vm, pair[0].ips[0])
+
+
 def test_ports_without_addresses_are_quiet_and_pass_raw_frames(cloud):
     network = cloud.network(is_port_security_enabled=False)
     ports = [cloud.port(network, security_group_ids=[]) for _ in range(2)]
