@@ -11,6 +11,8 @@ from flowtap.model.notation import LATER_FRAGMENT
 # Their notations leave bits open, which a packet then has clear.
 _PARTLY_GIVEN = ("tcp_flags", "ip_frag", "vlan_tci")
 _TRANSPORT = fields.openflow_fields(4)
+_IPV4 = ("eth_type", fields.IPV4, 0xFFFF)
+_IPV6 = ("eth_type", fields.IPV6, 0xFFFF)
 
 
 @dataclass(frozen=True)
@@ -34,18 +36,19 @@ class Packet:
                     f"'{Flow(((name, values),))}': a packet has one value in a field, "
                     "not a range, set or mask"
                 )
-        readings = [{name: value for name, value, _ in m} for m in expand(flow)]
-        if {r.get("eth_type") for r in readings} == {fields.IPV4, fields.IPV6}:
-            readings = [r for r in readings if r["eth_type"] == fields.IPV4]
-        if len(readings) > 1:
-            first, second = readings[:2]
-            varying = (n for n in first if second.get(n, first[n]) != first[n])
-            names = " or ".join(sorted({filter_name(name) for name in varying}))
+        found = expand(flow)
+        if all(_IPV4 in match or _IPV6 in match for match in found):
+            found = tuple(match for match in found if _IPV4 in match) or found
+        if len(found) > 1:
+            varying = {name for name, _, _ in set(found[0]) ^ set(found[1])}
+            # Ports differ only because their protocols do.
+            varying = varying & {"eth_type"} or varying & {"ip_proto"} or varying
+            names = " and ".join(sorted(map(filter_name, varying)))
             raise FlowError(
                 f"this could be several packets; give one value for {names}, "
                 "as in tcp,tp_dst=80"
             )
-        known = {"vlan_tci": 0, "ip_frag": 0} | readings[0]
+        known = {"vlan_tci": 0, "ip_frag": 0} | {n: value for n, value, _ in found[0]}
         if known["ip_frag"]:
             known |= dict.fromkeys(_TRANSPORT, 0)
         if (known.get("eth_type"), known["ip_frag"]) == (

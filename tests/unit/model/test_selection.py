@@ -120,6 +120,7 @@ def test_cost():
         ("tcp,tp_dst=80-90", "one value in a field"),
         ("nw_src=10.0.0.0/8", "one value in a field"),
         ("dl_type={arp,lldp}", "one value for dl_type"),
+        ("tcp_flags={+syn,+syn-ack}", "one value for tcp_flags"),
         ("dl_type={arp,ip}", "one value for dl_type"),
     ],
 )

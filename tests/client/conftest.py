@@ -1,0 +1,52 @@
+"""Ports of the demo project, and the ``openstack`` command."""
+
+import contextlib
+import json
+import types
+import uuid
+
+import pytest
+
+from flowtap.client.api import Client
+from flowtap.lab.layout import SCRIPTS
+
+
+@pytest.fixture(scope="module")
+def client(lab):
+    return Client(lab.connect("demo"))
+
+
+@pytest.fixture
+def ports(lab, client):
+    """``web``, ``ids`` and ``waf``, unplugged. Deleting them deletes the contracts."""
+    api, suffix = client.connection.network, uuid.uuid4().hex[:6]
+    with contextlib.ExitStack() as undo:
+        network = api.create_network()
+        undo.callback(api.delete_network, network)
+        api.create_subnet(
+            network_id=network.id,
+            cidr="10.7.0.0/24",
+            ip_version=4,
+            is_dhcp_enabled=False,
+        )
+        made = {}
+        for role in ("web", "ids", "waf"):
+            made[role] = api.create_port(network_id=network.id, name=f"{role}-{suffix}")
+            undo.callback(api.delete_port, made[role])
+        yield types.SimpleNamespace(**made, suffix=suffix, undo=undo)
+
+
+@pytest.fixture
+def openstack(lab):
+    """Returns the JSON printed, or with ``fails`` the error text."""
+
+    def run(command, *words, user="demo", fails=False):
+        argv = [SCRIPTS / "openstack", *command.split(), *words]
+        done = lab.run(argv, user=user)
+        assert bool(done.returncode) == fails, done.stdout + done.stderr
+        assert "Traceback" not in done.stderr
+        if fails:
+            return done.stderr
+        return json.loads(done.stdout) if "-f json" in command else done.stdout
+
+    return run
