@@ -114,10 +114,11 @@ def _place(
     source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
 ) -> Placement:
     bridge = topology.bridge
+    port = bridge.by_id.get(source.port_id)
     return Placement(
         source,
         own,
-        bridge.by_id.get(source.port_id),
+        port,
         {c.number: routes.find(source, c, topology) for c in source.channels},
         {
             c.port_id: chains[c.port_id]
@@ -126,7 +127,7 @@ def _place(
         },
         topology.settings,
         bridge.tunnel,
-        bridge.uplinks,
+        port and topology.uplink(port),
         bridge.mac_aging,
     )
 

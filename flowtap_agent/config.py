@@ -2,6 +2,9 @@
 
 from neutron.agent import firewall
 from neutron.agent.linux.openvswitch_firewall import OVSFirewallDriver
+from neutron_lib.plugins import utils as plugin_utils
+from neutron_lib.plugins.ml2 import ovs_constants
+from neutron_lib.utils import helpers
 from oslo_config import cfg
 
 from flowtap_agent.pipeline import FIRST_TABLE, Table
@@ -86,7 +89,16 @@ def settings(conf: cfg.ConfigOpts) -> Settings:
         _firewall(conf),
         conf.AGENT.explicitly_egress_direct,
         conf.AGENT.enable_distributed_routing,
+        _uplinks(conf),
     )
+
+
+def _uplinks(conf: cfg.ConfigOpts) -> dict[str | None, str]:
+    uplinks: dict[str | None, str] = {None: conf.OVS.int_peer_patch_port}
+    for network, bridge in helpers.parse_mappings(conf.OVS.bridge_mappings).items():
+        prefix = ovs_constants.PEER_INTEGRATION_PREFIX
+        uplinks[network] = plugin_utils.get_interface_name(bridge, prefix=prefix)
+    return uplinks
 
 
 def _firewall(conf: cfg.ConfigOpts) -> Firewall:

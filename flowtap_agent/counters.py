@@ -72,7 +72,7 @@ class Ledger:
     """
 
     # Bounds the memory that an outage of the server can take.
-    _BATCHES = 64
+    _BATCHES = 256
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -89,7 +89,9 @@ class Ledger:
                 before = self._latest.get(tally, (0, 0))
                 if count == before:
                     continue
-                if not self._batches or count < self._batches[-1].get(tally, count):
+                waiting = self._batches[-1].get(tally) if self._batches else (0, 0)
+                # Only a higher value of the same run may replace one that waits.
+                if waiting is not None and not (0, 0) < waiting < count:
                     self._batches.append({})
                 self._batches[-1][tally] = count
                 gain = count[0] - before[0] if count > before else count[0]

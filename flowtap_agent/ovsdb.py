@@ -71,6 +71,7 @@ class Ovsdb:
     def _ports(self, bridge: Any) -> Iterator[Port]:
         for port in bridge.ports:
             config = port.other_config
+            physical = config.get("physical_network")
             segment = config.get("segmentation_id", "")
             for interface in port.interfaces:
                 ofport = _optional(interface.ofport)
@@ -84,6 +85,7 @@ class Ovsdb:
                     _optional(interface.mtu),
                     interface.type == "patch",
                     config.get("network_type"),
+                    None if physical == "None" else physical,
                     int(segment) if segment.isdecimal() else None,
                 )
 

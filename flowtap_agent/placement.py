@@ -23,7 +23,7 @@ class Placement:
     """The chains of local destinations that a provider contract watches."""
     settings: Settings
     tunnel: int | None
-    uplinks: tuple[int, ...]
+    uplink: Port | None
     mac_aging: int
 
     @property

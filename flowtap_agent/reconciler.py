@@ -1,5 +1,6 @@
 """Bring the switch from the flows that it has to those that it should have."""
 
+import collections
 from collections.abc import Collection, Hashable, Mapping
 
 from oslo_log import log as logging
@@ -25,6 +26,8 @@ class Reconciler:
         self._ledger = ledger
         self._installed: Sections | None = None
         """None when we cannot be sure."""
+        self._uses: collections.Counter[Flow] = collections.Counter()
+        """How many sections want each installed flow."""
         self._datapath: object = None
         self._meters: dict[Flow, int] = {}
         self._refused: dict[Hashable, frozenset[Flow]] = {}
@@ -32,10 +35,7 @@ class Reconciler:
 
     @property
     def flow_count(self) -> int:
-        return sum(map(len, (self._installed or {}).values()))
-
-    def _flows(self) -> list[Flow]:
-        return [flow for part in (self._installed or {}).values() for flow in part]
+        return len(self._uses)
 
     def is_current(self, switch: Switch) -> bool:
         """Whether we know what this switch holds."""
@@ -81,25 +81,29 @@ class Reconciler:
         return sections
 
     def _update(self, switch: Switch, installed: Sections, wanted: Sections) -> None:
-        old: set[Flow] = set()
-        new: set[Flow] = set()
+        change: collections.Counter[Flow] = collections.Counter()
         for key in installed.keys() | wanted.keys():
             before, after = installed.get(key, ()), wanted.get(key, ())
             if before is not after:
-                old.update(before)
-                new.update(after)
-        delete, add = old - new, new - old
-        if not delete and not add:
-            return
-        last_counts = counters.read(switch, delete, self._meters)
-        self._commit(switch, delete, add)
-        self._ledger.close(last_counts)
+                change.update(after)
+                change.subtract(before)
+        uses = {flow: self._uses[flow] + n for flow, n in change.items() if n}
+        delete = {flow for flow, count in uses.items() if not count}
+        add = [flow for flow in uses if flow not in self._uses]
+        if delete or add:
+            last_counts = counters.read(switch, delete, self._meters)
+            self._commit(switch, delete, add)
+            self._ledger.close(last_counts)
+        for flow, count in uses.items():
+            self._uses[flow] = count
+        for flow in delete:
+            del self._uses[flow]
         for flow in delete & self._meters.keys():
             switch.delete_meter(self._meters.pop(flow))
 
     def _rewrite(self, switch: Switch, wanted: Sections) -> None:
         """Replace what is there: an earlier agent's flows, some of ours, or none."""
-        flows = [flow for part in wanted.values() for flow in part]
+        flows = collections.Counter(flow for part in wanted.values() for flow in part)
         found = {
             counters.key_in_switch(stats): instruction.meter_id
             for stats in switch.dump(Table.METER)
@@ -114,6 +118,7 @@ class Reconciler:
         last_counts = counters.read(switch, flows, inherited)
         self._meters = {}
         self._commit(switch, None, flows)
+        self._uses = flows
         self._ledger.close_all(last_counts)
         for number in found.values():
             switch.delete_meter(number)
@@ -158,7 +163,7 @@ class Reconciler:
 
     def refresh(self, switch: Switch) -> None:
         """Undo edits to our flows' actions, which `audit` cannot see."""
-        switch.commit((), self._flows(), self._meters, reset_counts=False)
+        switch.commit((), self._uses, self._meters, reset_counts=False)
 
     def read_counters(self, switch: Switch) -> None:
-        self._ledger.record(counters.read(switch, self._flows(), self._meters))
+        self._ledger.record(counters.read(switch, self._uses, self._meters))

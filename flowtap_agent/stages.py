@@ -5,20 +5,17 @@ from dataclasses import dataclass
 
 from flowtap.model.contract import (
     Action,
-    Delivery,
     Direction,
-    FailureMode,
     place_in_chain,
 )
 from flowtap.model.match import Match
+from flowtap.model.precedence import strength
 from flowtap.model.selection import select
 from flowtap.model.sync import Channel, Contract, Source
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Load
 
 END = 0
-
-_UNLIMITED = 2**32
 
 
 @dataclass(frozen=True)
@@ -94,30 +91,19 @@ def arrange(source: Source) -> Chain:
     )
 
 
-def _strength(contract: Contract) -> tuple[bool, int, int, int]:
-    """Of the contracts that match a frame, the one that gives the most applies."""
-    terms = contract.terms
-    return (
-        terms.failure_mode is FailureMode.CLOSED,
-        terms.max_kbps or _UNLIMITED,
-        terms.snaplen or _UNLIMITED,
-        (Delivery.MAC_REWRITE, Delivery.PLAIN, Delivery.VLAN).index(terms.delivery),
-    )
-
-
 def _lookups(contracts: list[Contract], direction: Direction) -> tuple[Lookup, ...]:
     chosen = [(c, s) for c in contracts if (s := select(c.terms, direction)).take]
     ranks = {
-        strength: rank
-        for rank, strength in enumerate(sorted({_strength(c) for c, _ in chosen}), 1)
+        each: rank
+        for rank, each in enumerate(sorted({strength(c.terms) for c, _ in chosen}), 1)
     }
     # Among equals, the oldest comes last and so gets the frame.
-    chosen.sort(key=lambda x: (_strength(x[0]), sorted(x[1].leave), -x[0].number))
+    chosen.sort(key=lambda x: (strength(x[0].terms), sorted(x[1].leave), -x[0].number))
     return tuple(
         Lookup(
             leave,
             {
-                match: (ranks[_strength(contract)], contract)
+                match: (ranks[strength(contract.terms)], contract)
                 for contract, selection in run
                 for match in selection.take
             },

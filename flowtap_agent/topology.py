@@ -21,6 +21,8 @@ class Settings:
     firewall: Firewall = Firewall.NATIVE
     egress_direct: bool = False
     dvr: bool = False
+    uplinks: Mapping[str | None, str] = field(default_factory=dict)
+    """The name of br-int's patch to each physical network, and for None to br-tun."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Port:
     mtu: int | None = None
     patch: bool = False
     network_type: str | None = None
+    physical_network: str | None = None
     segment: int | None = None
     port_security: bool = False
 
@@ -59,8 +62,8 @@ class Bridge:
         return {port.port_id: port for port in self.ports if port.port_id}
 
     @functools.cached_property
-    def uplinks(self) -> tuple[int, ...]:
-        return tuple(p.ofport for p in self.ports if p.vlan is None and not p.port_id)
+    def by_name(self) -> Mapping[str, Port]:
+        return {port.name: port for port in self.ports}
 
 
 Probe = tuple[str, int]
@@ -75,3 +78,8 @@ class Topology:
     bridge: Bridge
     crosses: Mapping[Probe, bool] = field(default_factory=dict)
     """Whether probes come back. Absent while it is too early to say."""
+
+    def uplink(self, port: Port) -> Port | None:
+        """By which the port's network reaches this node."""
+        name = self.settings.uplinks.get(port.physical_network, "")
+        return self.bridge.by_name.get(name)

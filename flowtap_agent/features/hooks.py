@@ -117,8 +117,8 @@ def _shortcuts(placement: Placement, port: Port) -> Iterator[Flow]:
             routed = p.tagged(port.segment)
         else:
             routed = p.tagged(port.vlan)
-        for uplink in placement.uplinks:
-            terms = [*routed, p.IN_PORT.equals(uplink)]
+        if placement.uplink is not None:
+            terms = [*routed, p.IN_PORT.equals(placement.uplink.ofport)]
             yield hook(ovs.TRANSIENT_TABLE, DVR_PRIORITY + 1, terms, *untag)
         if placement.shielded and untag:
             # Neutron's flow would also take a guest's frame that bears the tag.

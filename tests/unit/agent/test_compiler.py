@@ -1,0 +1,161 @@
+import dataclasses
+import random
+
+import pytest
+from os_ken.ofproto import ofproto_parser, ofproto_protocol, ofproto_v1_3
+
+from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
+from flowtap.model.sync import Channel, Contract, Node, Readiness, Source
+from flowtap_agent import findings, routes, wire
+from flowtap_agent.compiler import Compiler
+from flowtap_agent.features.switching import FAN_OUT_RESUBMITS
+from flowtap_agent.topology import Bridge, Firewall, Port, Settings, Topology
+
+HERE, THERE = Node("here", "192.0.2.1"), Node("there", "192.0.2.2")
+MAC = "fa:16:3e:00:00:01"
+FILTERS = [
+    "",
+    "tcp; tp_dst = 80",
+    "arp",
+    "udp; conn_hash = 0-15",
+    "nw_dst = 10.0.0.0/8",
+]
+
+
+def topology(ports, crosses=True, vlan=None, **settings):
+    plugged = [
+        Port(name, 10 + n, vlan or 1 + n, name, 1450) for n, name in enumerate(ports)
+    ]
+    probes = routes.probes(source("any"), THERE.address)
+    return Topology(
+        Settings(HERE.host, HERE.address, uplinks={None: "patch-tun"}, **settings),
+        Bridge((Port("patch-tun", 1, None), *plugged), tunnel=2),
+        {} if crosses is None else dict.fromkeys(probes, crosses),
+    )
+
+
+def source(port_id, *terms, number=1, node=THERE, readiness=Readiness.READY):
+    """A local source, whose contracts all have the destination "monitor"."""
+    channel = Channel(number, "monitor", MAC, node, number, readiness)
+    contracts = tuple(
+        Contract(f"{port_id}-{n}", number * 2000 + n, number, each)
+        for n, each in enumerate(terms)
+    )
+    return Source(port_id, 1, MAC, 1450, True, HERE, (), (channel,), contracts)
+
+
+def random_source(rng, port_id, number):
+    action = rng.choice(list(Action))
+    delivery = (
+        Delivery.VLAN if action is Action.REDIRECT else rng.choice(list(Delivery))
+    )
+    terms = [
+        Terms(
+            rng.choice(FILTERS),
+            tuple(rng.sample(FILTERS[1:], rng.randint(0, 1))),
+            action,
+            rng.choice(list(Direction)),
+            delivery=delivery,
+            max_kbps=rng.choice([None, 100]) if action is Action.FORWARD else None,
+        )
+        for _ in range(rng.randint(1, 3))
+    ]
+    return source(port_id, *terms, number=number, node=rng.choice([HERE, THERE, None]))
+
+
+@pytest.mark.parametrize("firewall", Firewall)
+def test_an_incremental_compile_equals_a_fresh_one(firewall):
+    rng = random.Random(firewall.value)
+    compiler, sources, names = Compiler(), {}, ["a", "b", "c"]
+    for _ in range(40):
+        name = rng.choice(names)
+        sources[name] = random_source(rng, name, 1 + names.index(name))
+        if rng.random() < 0.3:
+            del sources[name]
+        plugged = [port for port in (*names, "monitor") if rng.random() < 0.9]
+        now = topology(
+            plugged, rng.choice([True, True, False]), firewall=firewall, dvr=True
+        )
+        program = compiler.compile(sources, now)
+        assert program == Compiler().compile(sources, now)
+        assert len({flow.slot for flow in program.flows}) == len(program.flows)
+
+
+def test_a_change_recompiles_only_its_own_source():
+    compiler, now = Compiler(), topology(["a", "b"])
+    sources = {"a": source("a", Terms()), "b": source("b", Terms(), number=2)}
+    before = compiler.compile(sources, now).sections
+    sources["b"] = source("b", Terms(), Terms("arp"), number=2)
+    after = compiler.compile(sources, now).sections
+    assert {key for key in after if after[key] is not before[key]} == {"b"}
+    assert before["b"] < after["b"]
+
+
+def test_the_order_of_contracts_does_not_matter():
+    terms = [Terms(text, snaplen=size) for text in FILTERS for size in (None, 100)]
+    one = source("a", *terms)
+    other = dataclasses.replace(one, contracts=one.contracts[::-1])
+    flows = [Compiler().compile({"a": s}, topology(["a"])).flows for s in (one, other)]
+    assert flows[0] == flows[1]
+
+
+@pytest.mark.parametrize(
+    ("ports", "crosses", "where", "status", "detail"),
+    [
+        (["a"], True, {}, Status.ACTIVE, ""),
+        ([], True, {}, Status.DOWN, "source port is not plugged"),
+        (["a"], None, {}, Status.BUILD, "Probing"),
+        (["a"], False, {}, Status.DOWN, "Frames are dropped"),
+        (["a"], True, {"readiness": Readiness.PENDING}, Status.BUILD, "Waiting"),
+        (["a"], True, {"node": None}, Status.DOWN, "deleted or not bound"),
+        (["a"], True, {"node": HERE}, Status.DOWN, "destination port is not plugged"),
+        (["a"], True, {"node": Node("there")}, Status.ERROR, "local_ip"),
+        (
+            ["a"],
+            True,
+            {"node": Node("there", "2001:db8::1")},
+            Status.ERROR,
+            "IP versions",
+        ),
+    ],
+)
+def test_findings(ports, crosses, where, status, detail):
+    watched = source(
+        "a", Terms(action=Action.REDIRECT, delivery=Delivery.VLAN), **where
+    )
+    program = Compiler().compile({"a": watched}, topology(ports, crosses))
+    (finding,) = program.reports["a"].contracts
+    assert finding.status is status
+    assert detail in finding.detail
+
+
+def test_ports_past_the_broadcast_budget_say_so_and_the_operators_come_first():
+    names = [f"p{n}" for n in range(FAN_OUT_RESUBMITS // 7 + 3)]
+    sources = {
+        name: source(name, Terms(provider=name == names[-1]), number=n)
+        for n, name in enumerate(names, 1)
+    }
+    reports = Compiler().compile(sources, topology(names, vlan=1)).reports
+    crowded = [n for n in names if reports[n].contracts[0].detail == findings.CROWDED]
+    assert crowded == names[-4:-1]
+    assert reports[crowded[0]].contracts[0].status is Status.ERROR
+
+
+@pytest.mark.parametrize("firewall", Firewall)
+def test_neutron_can_parse_our_flows_when_it_dumps_its_tables(firewall):
+    rng = random.Random(1)
+    sources = {name: random_source(rng, name, n) for n, name in enumerate("abcd", 1)}
+    now = topology(
+        [*sources, "monitor"], firewall=firewall, dvr=True, egress_direct=True
+    )
+    protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
+    encoder = wire.Encoder(150)
+    for flow in Compiler().compile(sources, now).flows:
+        message = encoder.add(protocol, flow, None, False)
+        message.set_xid(1)
+        message.serialize()
+        parsed = ofproto_parser.msg(
+            protocol, *ofproto_parser.header(message.buf), message.buf
+        )
+        assert parsed.table_id == flow.table + (50 if flow.table >= 100 else 0)
+        assert {name for name, _ in parsed.match.items()} == {t[0] for t in flow.match}
