@@ -5,6 +5,7 @@ or deleted, and any can be lost with its process, so `sweep` finds the same by
 comparison.
 """
 
+import contextlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
@@ -66,13 +67,22 @@ def reclaim_vlans(dst_port_id: str) -> None:
 
 def sweep() -> None:
     # An exception would end the periodic worker for good.
-    try:
+    with left_to_sweep():
         nodes.expect(n_context.get_admin_context())
-        notice_silence()
-        for batch in _batches(read(sources.every), _COMPARED_AT_ONCE):
-            catch_up(batch)
+        nodes.mark_silent(n_context.get_admin_context())
+        for compared in _batches(read(sources.every), _COMPARED_AT_ONCE):
+            for locked in _batches(read(sources.stale, compared), _LOCKED_AT_ONCE):
+                with left_to_sweep():
+                    _settle(locked)
+
+
+@contextlib.contextmanager
+def left_to_sweep() -> Iterator[None]:
+    """For work that the next sweep would redo, and that must not fail its caller."""
+    try:
+        yield
     except Exception:
-        LOG.exception("The FlowTap sweep failed, and will be tried again")
+        LOG.exception("Could not settle FlowTap sources; the sweep will try again")
 
 
 def _settle(

@@ -3,23 +3,28 @@
 from neutron_lib import exceptions
 
 
-class FlowTapNotFound(exceptions.NotFound):
+class _Refusal(exceptions.NeutronException):
+    def __init__(self, **words: object) -> None:
+        super().__init__(**words)  # type: ignore[no-untyped-call]
+
+
+class FlowTapNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap %(id)s could not be found."
 
 
-class FlowTapPortNotFound(exceptions.NotFound):
+class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 
 
-class FlowTapInvalid(exceptions.BadRequest):
+class FlowTapInvalid(_Refusal, exceptions.BadRequest):
     message = "Invalid input for %(attribute)s: %(reason)s"
 
 
-class FlowTapConflict(exceptions.Conflict):
+class FlowTapConflict(_Refusal, exceptions.Conflict):
     message = "%(reason)s"
 
 
-class FlowTapLimitExceeded(exceptions.Conflict):
+class FlowTapLimitExceeded(_Refusal, exceptions.Conflict):
     message = "%(subject)s would exceed the limit of %(limit)d %(unit)s."
 
 

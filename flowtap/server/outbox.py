@@ -55,7 +55,7 @@ class _Queue(Generic[_T]):
 
 
 def _cast(changes: list[tuple[str, set[str]]]) -> None:
-    merged = collections.defaultdict(set)
+    merged: dict[str, set[str]] = collections.defaultdict(set)
     for host, port_ids in changes:
         merged[host] |= port_ids
     target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)

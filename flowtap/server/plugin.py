@@ -1,6 +1,6 @@
 """Where Neutron calls FlowTap: API requests, port events, RPC and periodic work."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from neutron import policy, worker
@@ -13,7 +13,6 @@ from neutron_lib.db import api as db_api
 from neutron_lib.db import constants as sizes
 from neutron_lib.services import base
 from oslo_config import cfg
-from oslo_log import log
 
 from flowtap.model import limits, sync
 from flowtap.server import config, convergence, errors, extensions, outbox, quota, rpc
@@ -22,8 +21,6 @@ from flowtap.server.db import contracts, counters
 from flowtap.server.db.contracts import View
 from flowtap.server.db.objects import FlowTap
 from flowtap.server.db.watches import News
-
-LOG = log.getLogger(__name__)
 
 _T = TypeVar("_T")
 
@@ -43,7 +40,7 @@ class FlowTapPlugin(base.ServicePluginBase):
         quota.register()
         api_extensions.append_api_extensions_path(list(extensions.__path__))
         interval = cfg.CONF.flowtap.sweep_interval
-        self.add_worker(
+        self.add_worker(  # type: ignore[no-untyped-call]
             worker.PeriodicWorker(
                 convergence.sweep, interval, interval, desc="FlowTap sweep"
             )
@@ -67,7 +64,8 @@ class FlowTapPlugin(base.ServicePluginBase):
     def _port_changed(
         self, resource: str, event: str, trigger: Any, payload: Any
     ) -> None:
-        _leave_to_sweep(convergence.follow_ports, [payload.resource_id])
+        with convergence.left_to_sweep():
+            convergence.follow_ports([payload.resource_id])
 
     def create_flowtap(self, context: Any, flowtap: dict[str, Any]) -> View:
         return self.create_flowtap_bulk(context, {"flowtaps": [flowtap]})[0]
@@ -78,13 +76,13 @@ class FlowTapPlugin(base.ServicePluginBase):
             raise errors.FlowTapInvalid(
                 attribute="dst_port_id", reason="a contract needs a destination port."
             )
-        views = _write(lambda: contracts.create(context, requests))
+        views: list[View] = _write(lambda: contracts.create(context, requests))
         _recheck(views)
         return views
 
     def update_flowtap(self, context: Any, id: str, flowtap: dict[str, Any]) -> View:
         request = _request(flowtap)
-        view = _write(lambda: contracts.update(context, id, request))
+        view: View = _write(lambda: contracts.update(context, id, request))
         _recheck([view])
         return view
 
@@ -164,12 +162,5 @@ def _write(transaction: Callable[[], tuple[_T, News]]) -> _T:
 def _recheck(views: list[View]) -> None:
     """A port that changed during the transaction raised its event too early."""
     port_ids = {view[end] for view in views for end in ("src_port_id", "dst_port_id")}
-    _leave_to_sweep(convergence.catch_up, port_ids)
-
-
-def _leave_to_sweep(follow: Callable[[Any], Any], port_ids: Collection[str]) -> None:
-    """The caller's own work is committed, so a failure here must not fail it."""
-    try:
-        follow(port_ids)
-    except Exception:
-        LOG.exception("Could not follow ports %s; the sweep will", port_ids)
+    with convergence.left_to_sweep():
+        convergence.catch_up(port_ids)

@@ -36,7 +36,7 @@ def _editable(
     return _fixed(convert, allow_put=True, default=default, **more)
 
 
-_TAG_FILTER = _read_only(is_visible=False)
+_FILTER_ONLY = _read_only(is_visible=False)
 
 RESOURCE_ATTRIBUTE_MAP = {
     COLLECTION_NAME: {
@@ -82,9 +82,10 @@ RESOURCE_ATTRIBUTE_MAP = {
         "status_detail": _read_only(is_filter=False),
         # No converter, as that would also be given the ``tags`` of a query.
         "tags": _read_only(allow_post=True, default=[], enforce_policy=True),
-        "tags-any": _TAG_FILTER,
-        "not-tags": _TAG_FILTER,
-        "not-tags-any": _TAG_FILTER,
+        "changed_since": _FILTER_ONLY,
+        "tags-any": _FILTER_ONLY,
+        "not-tags": _FILTER_ONLY,
+        "not-tags-any": _FILTER_ONLY,
     }
 }
 SUB_RESOURCE_ATTRIBUTE_MAP: dict[str, Any] = {}

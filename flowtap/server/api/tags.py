@@ -9,6 +9,7 @@ from typing import Any
 from neutron.api import extensions
 from neutron.api.v2 import resource
 from neutron.extensions import tagging
+from neutron.objects import tag as tag_objects
 from neutron.services.tag import tag_plugin
 from neutron_lib import constants
 from neutron_lib.api import faults
@@ -38,7 +39,10 @@ class _Controller(tagging.TaggingController):
 
 
 def sub_resource() -> Any:
+    # These tables were filled on import, which may have come before our model's.
     tag_plugin.resource_model_map[COLLECTION_NAME] = models.FlowTap
+    tag_objects.resource_model_map[COLLECTION_NAME] = models.FlowTap
+    tag_objects.register_tag_hooks()
     statuses = {"index": 200, "show": 204, "update": 201, "update_all": 200}
     statuses |= {"delete": 204, "delete_all": 204}
     return extensions.ResourceExtension(

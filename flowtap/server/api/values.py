@@ -142,7 +142,8 @@ def _items(attribute: str, value: Any, most: int) -> list[tuple[str, Any]]:
 
 def _distinct(attribute: str, items: list[str]) -> list[str]:
     for index, item in enumerate(items):
-        if item in items[:index]:
+        # The database ignores trailing spaces when it compares.
+        if any(item.rstrip(" ") == other.rstrip(" ") for other in items[:index]):
             raise FlowTapInvalid(
                 attribute=attribute, reason=f"{item!r} is a duplicate."
             )

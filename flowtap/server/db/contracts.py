@@ -47,7 +47,7 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
             destination = admission.usable_port(
                 watches.world, "dst_port_id", request["dst_port_id"], project
             )
-            row = FlowTap(
+            row = FlowTap(  # type: ignore[no-untyped-call]
                 id=uuidutils.generate_uuid(),
                 number=numbers.take("contracts"),
                 project_id=project,
@@ -56,12 +56,13 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
                 **columns,
             )
             admission.check_pair(terms_of(row), source, destination)
-            row.standard_attr.tags = [Tag(tag=tag) for tag in request["tags"]]
             rows.append(row)
         _admit(session, watches, numbers, rows)
-        _insert(session, rows)
+        session.add_all(rows)
+        session.flush()
+        _tag(session, rows, requests)
         news = watches.store()
-        return _views(context, [row.id for row in rows]), news
+        return _views(context, [str(row.id) for row in rows]), news
 
 
 @db_api.retry_if_session_inactive()
@@ -157,18 +158,23 @@ def _admit(
         watches.current[port_id] = numbers.connect(watch, watches.rows)
 
 
-def _insert(session: Session, rows: Sequence[FlowTap]) -> None:
-    session.add_all(rows)
+def _tag(
+    session: Session, rows: Sequence[FlowTap], requests: Sequence[Request]
+) -> None:
+    tags = [
+        {"standard_attr_id": row.standard_attr_id, "tag": tag}
+        for row, request in zip(rows, requests, strict=True)
+        for tag in request["tags"]
+    ]
+    if not tags:
+        return
     try:
-        session.flush()
-    except db_exc.DBDuplicateEntry as error:
+        session.execute(sa.insert(Tag.__table__), tags)
+    except db_exc.DBDuplicateEntry:
         # Only the database knows which strings its collation takes for the same.
-        statement = getattr(error.inner_exception, "statement", None) or ""
-        if not statement.startswith(f"INSERT INTO {Tag.__tablename__} "):
-            raise
         raise errors.FlowTapInvalid(
             attribute="tags",
-            reason="two are duplicates but for case, accents or trailing spaces.",
+            reason="two of them differ too little for the database to tell apart.",
         ) from None
 
 

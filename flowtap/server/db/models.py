@@ -20,7 +20,10 @@ from flowtap.server.api.definition import COLLECTION_NAME, RESOURCE_NAME
 DETAIL_CHARACTERS = 1024
 
 _UUID = sa.String(sizes.UUID_FIELD_SIZE)
-_HOST = sa.String(255)
+_EXACT_NAME = sa.String(sizes.NAME_FIELD_SIZE).with_variant(
+    mysql.VARCHAR(sizes.NAME_FIELD_SIZE, collation="utf8mb4_bin"), "mysql", "mariadb"
+)
+_HOST = _EXACT_NAME
 _WORD = sa.String(16)
 _DIGEST = sa.String(64)
 
@@ -87,13 +90,7 @@ class FlowTap(
 
     name: Mapped[str] = mapped_column(sa.String(sizes.NAME_FIELD_SIZE))
     # Compared exactly, or the owner "web" would take over the contracts of "Web".
-    owner: Mapped[str] = mapped_column(
-        sa.String(sizes.NAME_FIELD_SIZE).with_variant(
-            mysql.VARCHAR(sizes.NAME_FIELD_SIZE, collation="utf8mb4_bin"),
-            "mysql",
-            "mariadb",
-        )
-    )
+    owner: Mapped[str] = mapped_column(_EXACT_NAME)
     number: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
     src_port_id: Mapped[str] = mapped_column(_UUID, index=True)
     dst_port_id: Mapped[str] = mapped_column(_UUID, index=True)

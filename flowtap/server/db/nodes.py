@@ -18,7 +18,7 @@ def check_in(context: Any, node: Node) -> bool:
     fresh = {"address": node.address, "silent": False, "seen_at": timeutils.utcnow()}
     with db_api.CONTEXT_WRITER.using(context) as session:
         unchanged = session.execute(
-            sa.update(FlowTapNode.__table__)
+            sa.update(FlowTapNode)
             .filter_by(host=node.host, address=node.address, silent=False)
             .values(fresh)
         )
@@ -55,7 +55,7 @@ def mark_silent(context: Any) -> list[str]:
     if hosts:
         with db_api.CONTEXT_WRITER.using(context) as session:
             session.execute(
-                sa.update(FlowTapNode.__table__)
+                sa.update(FlowTapNode)
                 .where(FlowTapNode.host.in_(hosts), overdue)
                 .values(silent=True)
             )

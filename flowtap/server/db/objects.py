@@ -4,10 +4,11 @@ from typing import Any
 
 import sqlalchemy as sa
 from neutron.objects import base
-from neutron_lib.db import model_query
+from neutron_lib.db import model_query, standard_attr
 from neutron_lib.objects import common_types
 from oslo_utils import uuidutils
 from oslo_versionedobjects import fields
+from sqlalchemy import orm
 
 from flowtap.server import errors
 from flowtap.server.db import models
@@ -72,6 +73,17 @@ def _hide_provider_contracts(context: Any, model: Any, condition: Any) -> Any:
     return visible if condition is None else condition & visible
 
 
+def _join_tags(context: Any, model: Any, query: Any) -> Any:
+    """Left to itself, Neutron makes one more query for every 500 rows."""
+    if query.column_descriptions[0]["expr"] is not model:
+        return query
+    tags = standard_attr.StandardAttribute.tags
+    return query.options(orm.joinedload(model.standard_attr).joinedload(tags))
+
+
 model_query.register_hook(
-    models.FlowTap, "provider", query_hook=None, filter_hook=_hide_provider_contracts
+    models.FlowTap,
+    "flowtap",
+    query_hook=_join_tags,
+    filter_hook=_hide_provider_contracts,
 )

@@ -53,7 +53,8 @@ def stale(session: Session, port_ids: Collection[str]) -> set[str]:
         .outerjoin(FlowTapChannel, FlowTapChannel.src_port_id == FlowTapPort.port_id)
         .where(FlowTapPort.port_id.in_(port_ids))
     )
-    digests, ends = {}, defaultdict(set)
+    digests = {}
+    ends: dict[str, set[str]] = defaultdict(set)
     for port_id, digest, dst_port_id in session.execute(query):
         digests[port_id] = digest
         ends[port_id] |= {port_id, dst_port_id or port_id}

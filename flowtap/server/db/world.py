@@ -107,7 +107,7 @@ def _bindings(session: Session, ids: Collection[str]) -> dict[str, list[Binding]
     for row in session.execute(query):
         bindings[row.port_id].append(
             Binding(
-                host=row.host,
+                host=row.host.strip(),
                 active=row.status == constants.ACTIVE,
                 vif_type=row.vif_type,
                 vnic_type=row.vnic_type,

@@ -3,7 +3,7 @@
 from alembic import context
 from neutron.db.migration import autogen
 from neutron.db.migration.connection import DBConnection
-from neutron_lib.db import model_base
+from neutron.db.migration.models import head
 
 from flowtap.server.db import models  # noqa: F401  (fills the metadata)
 from flowtap.server.db.migration import VERSION_TABLE, is_ours
@@ -23,7 +23,7 @@ else:
     with DBConnection(database.connection, given) as connection:
         context.configure(
             connection=connection,
-            target_metadata=model_base.BASEV2.metadata,
+            target_metadata=head.get_metadata(),
             include_object=is_ours,
             process_revision_directives=autogen.process_revision_directives,
             version_table=VERSION_TABLE,

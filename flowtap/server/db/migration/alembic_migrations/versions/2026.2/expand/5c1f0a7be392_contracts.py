@@ -90,7 +90,7 @@ def upgrade() -> None:
         required("dst_port_id", UUID),
         required("provider", sa.Boolean),
         sa.Column("vlan_id", sa.Integer),
-        sa.Column("host", NAME),
+        sa.Column("host", EXACT_NAME),
         sa.Column("since", sa.BigInteger),
         sa.Column("unused_since", sa.BigInteger),
         sa.UniqueConstraint(
@@ -105,12 +105,12 @@ def upgrade() -> None:
         required(
             "src_port_id", UUID, parent("flowtap_ports.port_id"), primary_key=True
         ),
-        required("host", NAME, primary_key=True, index=True),
+        required("host", EXACT_NAME, primary_key=True, index=True),
         sa.Column("report", JSON),
     )
     table(
         "flowtap_nodes",
-        required("host", NAME, primary_key=True),
+        required("host", EXACT_NAME, primary_key=True),
         sa.Column("address", sa.String(64)),
         required("seen_at", sa.DateTime),
         required("silent", sa.Boolean),
@@ -123,7 +123,7 @@ def upgrade() -> None:
     table(
         "flowtap_counters",
         required("flowtap_id", UUID, parent("flowtaps.id"), primary_key=True),
-        required("host", NAME, primary_key=True),
+        required("host", EXACT_NAME, primary_key=True),
         required("direction", WORD, primary_key=True),
         required("outcome", WORD, primary_key=True),
         required("last_packets", sa.BigInteger),
