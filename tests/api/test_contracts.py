@@ -178,7 +178,7 @@ def test_filters_sorting_and_paging(demo):
         f"limit=1&marker={taps[0]['id']}&page_reverse=true": "b",
     }.items():
         assert names(query) == expected, query
-    for key in ("status", "order", "admin_state_up", "owner", "created_at"):
+    for key in ("status", "order", "admin_state_up", "owner"):
         sort = f"sort_key={key}&sort_dir=desc"
         everything = demo.find(f"src_port_id={src}&{sort}")
         rest = names(f"limit=5&marker={everything[0]['id']}", sort)

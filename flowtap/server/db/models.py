@@ -49,10 +49,10 @@ class FlowTapPort(model_base.BASEV2):
     port_id: Mapped[str] = mapped_column(_UUID, primary_key=True)
     revision: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
     generation: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
-    fingerprint: Mapped[str] = mapped_column(_DIGEST, server_default="")
+    fingerprint: Mapped[str] = mapped_column(_DIGEST, default="")
     source: Mapped[Any] = mapped_column(Json, nullable=True)
     # `World.digest` of the port and its destinations when it was last settled.
-    world_digest: Mapped[str] = mapped_column(_DIGEST, server_default="")
+    world_digest: Mapped[str] = mapped_column(_DIGEST, default="")
     last_vlan_id: Mapped[int] = mapped_column(server_default="0")
 
     # Every write is a compare-and-swap on the revision.

@@ -78,9 +78,9 @@ def upgrade() -> None:
         required("port_id", UUID, primary_key=True),
         required("revision", sa.BigInteger, server_default="0"),
         required("generation", sa.BigInteger, server_default="0"),
-        required("fingerprint", DIGEST, server_default=""),
+        required("fingerprint", DIGEST),
         sa.Column("source", JSON),
-        required("world_digest", DIGEST, server_default=""),
+        required("world_digest", DIGEST),
         required("last_vlan_id", sa.Integer, server_default="0"),
     )
     table(
