@@ -153,8 +153,12 @@ def explain(options: Namespace) -> Exit:
         print(f"Port {text.port(port)} is not selected:")
         print(*explainer.why_no_tap(port), sep="\n")
     said = verdict.of_model(model, owners)
-    changes = plan.make(said, existing, facts, source.scope)
-    if state := list(text.state_of(port, changes)):
+    try:
+        changes = plan.make(said, existing, facts, source.scope)
+        state = list(text.state_of(port, changes))
+    except plan.ViolationError as error:
+        state = [f"Note: {error}"]
+    if state:
         print("", *state, sep="\n")
     return Exit.OK
 

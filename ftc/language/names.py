@@ -156,7 +156,8 @@ class Names:
         if width is None:
             self._never_defined(literal, table)
         elif given != width:
-            message = f"'{literal.table}' has {plural(width, 'column')}, and this gives {given}"
+            columns = plural(width, "column")
+            message = f"'{literal.table}' has {columns}, and this gives {given}"
             if given > width:
                 hint = "remove the extra arguments, or add them to the table's heads"
                 self._report.error(literal.span, "arity", message, hint)
