@@ -1,0 +1,33 @@
+"""Under tools/kernel, packets really cross the kernel's datapath."""
+
+import os
+
+import pytest
+
+from tests.lab.cloud import Cloud, provider, reach, talk
+
+pytestmark = pytest.mark.skipif(
+    os.environ.get("FLOWTAP_DATAPATH") != "system", reason="run by tools/kernel"
+)
+
+
+@pytest.mark.parametrize("kind", ["vxlan", "gre", "vlan"])
+def test_ping_and_tcp_cross_nodes(lab, kind):
+    cloud = Cloud(lab)
+    with cloud.undo:
+        network = cloud.network("10.9.0.0/24", **provider(kind))
+        a, b = cloud.vms((cloud.port(network), 1), (cloud.port(network), 2))
+        reach(a, b.ips[0], "-Mdo", f"-s{network.mtu - 28}")
+        assert talk(a, b) == a.ips[0]
+        # ovs-dpctl asks the kernel, never ovs-vswitchd.
+        assert f"tap{b.port_id[:11]}" in lab.node(2).check(["ovs-dpctl", "show"])
+
+
+def test_the_control_plane_is_within_reach(lab):
+    assert lab.sql("SELECT COUNT(DISTINCT host) FROM agents") == [(3,)]
+    periodic = lab.service("neutron-periodic")
+    periodic.kill()
+    assert not periodic.is_running()
+    logged = len(periodic.log_path.read_text())
+    periodic.start()
+    assert len(periodic.log_path.read_text()) > logged
