@@ -194,11 +194,15 @@ def _plan(
         render.note(row)
     for row in said.not_executed:
         render.note(f"not run, as ftc runs only flowtap:tap: {row}")
-    return (
-        plan.make(said, source.contracts(said.owners), facts, source.scope),
-        said,
-        facts,
-    )
+    existing = source.contracts(said.owners)
+    stated = {owners[table.policy] for table in (*program.rules, *program.facts)}
+    # An empty file is more often a failed copy than a wish to stop watching.
+    if emptied := {stored.contract.owner for stored in existing} - stated:
+        raise FtcError(
+            f"the policy '{min(emptied)}' is empty, and has contracts; "
+            "to delete them, use ftc destroy"
+        )
+    return plan.make(said, existing, facts, source.scope), said, facts
 
 
 def _carry_out(

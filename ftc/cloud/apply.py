@@ -70,14 +70,7 @@ class _Run:
 
         stale = plan.delete + plan.held
         while stale:
-            watched = {
-                old.contract.src_port_id for old in stale if old.status == Status.ACTIVE
-            }
-            self._settle(
-                lambda s, ports=watched: (  # type: ignore[misc]
-                    s.status == Status.BUILD and s.contract.src_port_id in ports
-                )
-            )
+            self._await_successors(stale)
             delete, stale = plan.divide(stale, self._current.values(), self._refusals())
             if not delete:
                 break
@@ -101,6 +94,12 @@ class _Run:
         )
         return self._outcome
 
+    def _await_successors(self, stale: list[Stored]) -> None:
+        ports = {s.contract.src_port_id for s in stale if s.status == Status.ACTIVE}
+        self._settle(
+            lambda s: s.status == Status.BUILD and s.contract.src_port_id in ports
+        )
+
     def _refusals(self) -> list[Uncovered]:
         return self._plan.refused + [
             Uncovered((c.new if isinstance(c, Update) else c).src_port_id, reason)
@@ -110,10 +109,11 @@ class _Run:
     def _retry(self) -> None:
         refused, self._refused = self._refused, {}
         self._full_projects.clear()
-        self._create([change for change in refused if isinstance(change, Contract)])
+        # Updates first: the rest of a swap can only follow its update.
         for change in refused:
             if isinstance(change, Update):
                 self._update(change)
+        self._create([change for change in refused if isinstance(change, Contract)])
 
     def _create(self, wanted: Sequence[Contract]) -> None:
         by_project: dict[str, list[Contract]] = {}
@@ -176,6 +176,7 @@ class _Run:
             self._restore(swap.delete)
             raise
         if first in self._refused:
+            self._refused |= dict.fromkeys(swap.create, self._refused[first])
             self._restore(swap.delete)
         else:
             self._create([contract for contract in swap.create if contract != first])

@@ -69,9 +69,9 @@ class Neutron:
         grants = [
             grant
             for grant in self._list(
-                "rbac-policies", object_type="network", target_project=targets
+                "rbac-policies", object_type="network", target_tenant=targets
             )
-            if grant["object_type"] == "network" and grant["target_project"] in targets
+            if grant["object_type"] == "network" and grant["target_tenant"] in targets
         ]
         shared = {g["object_id"] for g in grants if g["action"] == "access_as_shared"}
         own = self._own("networks")

@@ -2,16 +2,17 @@
 
 import contextlib
 import gc
-from collections import defaultdict
+from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from ftc.engine.calls import Calls
 from ftc.engine.limits import Limits, Meter
+from ftc.engine.ordering import separable
 from ftc.engine.pipeline import Pipeline
 from ftc.engine.relation import Relation
 from ftc.errors import AdviceError, FtcError, LimitError
 from ftc.language.diagnostics import Diagnostic, PolicyError
-from ftc.language.program import Atom, Call, Program, Rule, Table
+from ftc.language.program import Atom, Call, Program, Rule, Table, variables
 from ftc.language.values import Row
 
 Facts = Mapping[str, Collection[Row]]
@@ -99,7 +100,7 @@ class Model:
                 for seed in seeds:
                     readers[seed.table].append((rule, seed))
                 if not seeds:
-                    self._add(rule.head.table, self._pipeline(rule, None).run([()]))
+                    self._add(rule.head.table, self._derive(rule))
                 elif any(isinstance(c, Call) and c.outputs for c in rule.body):
                     inventive = rule
 
@@ -131,9 +132,27 @@ class Model:
             refusal = Diagnostic.at(where, "error", "limit", error.message, error.hint)
             raise PolicyError([refusal]) from None
 
-    def _pipeline(self, rule: Rule, seed: Atom | None) -> Pipeline:
+    def _derive(self, rule: Rule) -> Collection[Row]:
+        """For a rule that reads only complete tables."""
+        head, body = rule
+        parts: dict[Table, Relation] = {}
+        for part in list(separable(body)):
+            body = tuple(condition for condition in body if condition not in part)
+            used = {v for other in (head, *body) for v in variables(other.terms)}
+            named = variables(tuple(term for c in part for term in c.terms))
+            table = Table("", f"part {len(parts)}")
+            atom = Atom(table, tuple(v for v in named if v in used), head.span)
+            rows = self._pipeline(Rule(atom, tuple(part)), None).run([()])
+            parts[table] = Relation(rows, self.meter)
+            body += (atom,)
+        return self._pipeline(Rule(head, body), None, parts).run([()])
+
+    def _pipeline(
+        self, rule: Rule, seed: Atom | None, parts: dict[Table, Relation] | None = None
+    ) -> Pipeline:
         self.meter.spend(100 * len(rule.body))
-        return Pipeline(rule, seed, self.relations, self.calls, self.meter)
+        relations = ChainMap(parts, self.relations) if parts else self.relations
+        return Pipeline(rule, seed, relations, self.calls, self.meter)
 
     def _add(self, table: Table, rows: Collection[Row]) -> set[Row]:
         relation = self.relations[table]
@@ -156,4 +175,8 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if not gc.get_freeze_count():
+                # Makes them old unscanned; the next allocation would scan them all.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()

@@ -1,5 +1,6 @@
 """What one evaluation may use, and the meter that holds it to that."""
 
+import contextlib
 import resource
 import sys
 import time
@@ -28,7 +29,7 @@ class Meter:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._deadline = time.thread_time() + limits.seconds
-        self._ceiling = _peak_megabytes() + limits.megabytes
+        self._ceiling = _resident_megabytes() + limits.megabytes
         self._work = 0
         self._rows = 0
 
@@ -40,7 +41,7 @@ class Meter:
         self._work = 0
         if time.thread_time() > self._deadline:
             raise out_of_time(self.limits)
-        if _peak_megabytes() > self._ceiling:
+        if _resident_megabytes() > self._ceiling:
             raise out_of_memory(self.limits)
 
     def join(self, rows: int) -> None:
@@ -75,6 +76,12 @@ def out_of_memory(limits: Limits) -> LimitError:
     )
 
 
-def _peak_megabytes() -> float:
+def _resident_megabytes() -> float:
+    # Not the peak, if it can be helped: a child inherits its parent's.
+    with (
+        contextlib.suppress(FileNotFoundError),
+        open("/proc/self/statm", "rb") as statm,
+    ):
+        return int(statm.read().split()[1]) * resource.getpagesize() / 2**20
     unit = 2**20 if sys.platform == "darwin" else 2**10
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / unit

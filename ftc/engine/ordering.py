@@ -1,6 +1,6 @@
 """Choose the order of a rule's conditions from the data, not from the text."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from ftc.engine.relation import Relation, Selection
 from ftc.language.program import Atom, Call, Condition, Table, needs, variables
@@ -23,6 +23,25 @@ def order(
         known.update(variables(best.terms))
         chosen.append(best)
     return chosen
+
+
+def separable(body: Sequence[Condition]) -> Iterator[list[Condition]]:
+    """Parts to solve before the rest, so that their tests precede a product."""
+    groups: list[tuple[set[Variable], list[Condition]]] = []
+    for atom in body:
+        if isinstance(atom, Atom) and not atom.negated and variables(atom.terms):
+            named = set(variables(atom.terms))
+            members: list[Condition] = [atom]
+            for group in [group for group in groups if group[0] & named]:
+                groups.remove(group)
+                named |= group[0]
+                members += group[1]
+            groups.append((named, members))
+    computed = {v for c in body if isinstance(c, Call) for v in variables(c.outputs)}
+    for named, members in groups if len(groups) > 1 else ():
+        tests = [c for c in body if needs(c) and named.issuperset(variables(c.terms))]
+        if tests and named.isdisjoint(computed):
+            yield members + tests
 
 
 def _spelling(condition: Condition) -> tuple[bool, str]:

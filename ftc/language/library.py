@@ -21,6 +21,10 @@ _KINDS = (
 _DEPTH = 8
 _NODES = 100_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+# Editors and pasting put tabs and no-break spaces where YAML wants spaces.
+_MARGIN = re.compile(
+    r"^(?=.)[ \t\xa0-]{0,200}(?:[a-z][a-z-]{0,11}:\xa0)?", re.MULTILINE
+)
 _SHAPE = "a policy has a 'name', and 'rules': a list of '- rule: ...'"
 
 
@@ -34,7 +38,12 @@ class _Node:
 
 
 def read(source: Source, report: Report) -> list[Policy]:
-    return _Reader(source, report).policies()
+    text = _MARGIN.sub(_with_spaces, source.text)
+    return _Reader(Source(source.name, text), report).policies()
+
+
+def _with_spaces(margin: re.Match[str]) -> str:
+    return margin[0].replace("\t", "  ").replace("\xa0", " ")
 
 
 class _Reader:
@@ -75,8 +84,8 @@ class _Reader:
             found = yaml.reader.Reader.NON_PRINTABLE.search(text)
             at, problem = found.start() if found else 0, "a control character"
         hint = "check the indentation; write a rule as 'rule: >' and indent it below"
-        if "\t" in text[text.rfind("\n", 0, at) + 1 : at + 1]:
-            hint = "YAML forbids tabs in indentation; use spaces"
+        if text.startswith("`", at):
+            hint = "remove the Markdown fence"
         self._error(Span(self._source, at, at + 1), f"invalid YAML: {problem}", hint)
 
     def _offset(self, mark: object) -> int:

@@ -11,7 +11,7 @@ from ftc.language.source import Source, Span
 
 _CURLY_QUOTES = "\u2018\u2019\u201a\u201b\u201c\u201d\u201e\u201f\u00ab\u00bb"
 _ONE_STRING = re.compile(
-    r""""[^"\\]*(\\.[^"\\]*)*"|'[^'\\]*(\\.[^'\\]*)*'""", re.DOTALL
+    r""""[^"\\]*(?:\\.[^"\\]*)*"|'[^'\\]*(?:\\.[^'\\]*)*'""", re.DOTALL
 )
 _NO_INFIX = "there are no operators; use builtins such as lt(x, y) or equal(x, y)"
 _CHARACTER_HINTS = {

@@ -25,7 +25,7 @@ RULES = [
     ),
 ]
 ORDERS = 4
-REPEATS = 3
+REPEATS = 2
 
 
 def cloud(ports):
@@ -142,10 +142,10 @@ def main():
     best, worst, peak, answers = {}, {}, {}, set()
     for ports in (1_000, 10_000, 100_000):
         for engine in ENGINES:
-            if engine == "pyDatalog" and ports > 10_000:
+            if engine != "ftc" and ports > 10_000:
                 continue
             orders = 1 if engine == "pyDatalog" else ORDERS
-            repeats = 1 if engine == "pyDatalog" or ports > 10_000 else REPEATS
+            repeats = REPEATS if engine != "pyDatalog" and ports == 10_000 else 1
             runs = [measure(engine, ports, order, repeats) for order in range(orders)]
             answers |= {(ports, run["digest"]) for run in runs}
             key = engine, ports

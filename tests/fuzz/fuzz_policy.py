@@ -1,4 +1,4 @@
-"""Any text is a policy or is refused with a place; any policy evaluates or is refused."""
+"""Any text checks or is refused with a place, and then evaluates or is refused."""
 
 import contextlib
 import json

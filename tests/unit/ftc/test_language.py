@@ -167,6 +167,7 @@ CLEAN = {
         lambda text: text.encode("utf-16-be"),
         lambda text: text.replace("\n", "\r").encode(),
         lambda text: text.rstrip().encode(),
+        lambda text: text.replace("  ", "\t").replace(": ", ":\xa0").encode(),
         lambda text: text.replace("(x) :-", "(x)\t:-\xa0").encode(),
     ],
 )

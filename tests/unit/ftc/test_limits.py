@@ -45,6 +45,11 @@ def test_tables_that_are_only_tested_are_not_multiplied():
     assert rows(text, "out", NUMBERS, Limits(rows=3000)) == {(0,), (1,)}
 
 
+def test_tests_come_before_a_product():
+    text = "out(a, b) :- n(a), n(b), lt(a, b), gt(a, 2996), gt(b, 2997)"
+    assert len(rows(text, "out", NUMBERS, Limits(rows=10))) == 3
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [

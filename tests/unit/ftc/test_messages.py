@@ -120,7 +120,7 @@ def test_a_member_may_pass_over_a_hidden_column():
         ("- rule: p(1)\n  coment: x\n", 4, 3, "did you mean 'comment'"),
         ("- rule: p(1)\n  rule: p(2)\n", 4, 3, "given twice"),
         ("- p(1)\n", 3, 3, "'rule' is missing"),
-        ("- rule: p(1)\n\tname: x\n", 4, 1, "tabs"),
+        ("- rule: p(1)\n```\n", 4, 1, "Markdown"),
         ("- rule: p(1)\nkind: z4\n", 4, 7, "unknown kind"),
         ("- rule: " + "[" * 500, 3, 15, "levels"),
     ],

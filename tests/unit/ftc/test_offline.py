@@ -94,6 +94,13 @@ def test_a_missing_table_is_no_deletion(ftc):
     assert "lacks flowtap:port_tags" in ftc("eval", WAF, "--query", "waf", facts={}).err
 
 
+def test_an_empty_file_is_no_deletion(ftc):
+    files = {"public-waf.dl": ""}
+    result = ftc("plan", *files, files=files, facts=applied("web1"))
+    assert (result.status, result.out) == (1, "")
+    assert "ftc destroy" in result.err
+
+
 def test_a_missing_policy_is_no_deletion(ftc):
     files = {"p.dl": 'execute[flowtap:tap(p, "waf", "", "forward")] :- lib:web(p)'}
     result = ftc("plan", "p.dl", files=files, facts=SHOP)
