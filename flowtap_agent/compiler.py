@@ -5,7 +5,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
-from flowtap.model.contract import Direction
 from flowtap.model.sync import Source, SourceReport
 from flowtap_agent import findings, routes, stages, tunnel
 from flowtap_agent.features import chain, channels, guard, hooks, switching
@@ -123,7 +122,7 @@ def _place(
         {
             c.port_id: chains[c.port_id]
             for c in source.channels
-            if c.port_id in chains and chains[c.port_id].towards(Direction.INGRESS)
+            if c.port_id in chains and chains[c.port_id].operator_listens
         },
         topology.settings,
         bridge.tunnel,

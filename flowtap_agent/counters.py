@@ -60,8 +60,11 @@ def _metered(
                 flow.tally,
                 (meter.packet_in_count - packets, meter.byte_in_count - size),
             )
-            dropped = dataclasses.replace(flow.tally, outcome=Outcome.RATE_LIMIT)
-            yield dropped, (packets, size)
+            yield _over_rate(flow.tally), (packets, size)
+
+
+def _over_rate(tally: Tally) -> Tally:
+    return dataclasses.replace(tally, outcome=Outcome.RATE_LIMIT)
 
 
 class Ledger:
@@ -105,9 +108,15 @@ class Ledger:
         self.record(counts)
         self.record(dict.fromkeys(counts, (0, 0)))
 
-    def close_all(self, counts: Mapping[Tally, Count]) -> None:
-        self.close(counts)
-        self.record(dict.fromkeys(list(self._latest), (0, 0)))
+    def restart(self, counts: Mapping[Tally, Count], flows: Collection[Flow]) -> None:
+        """All counters begin anew. The server may have an earlier agent's values."""
+        self.record(counts)
+        tallies = {flow.tally for flow in flows if flow.tally}
+        tallies.update(_over_rate(f.tally) for f in flows if f.tally and f.max_kbps)
+        with self._lock:
+            if zeros := dict.fromkeys(tallies | self._latest.keys(), (0, 0)):
+                self._batches.append(zeros)
+            self._latest = {}
 
     def unsent(self) -> Iterator[list[Reading]]:
         """Yield batches. One counts as sent when the next is asked for."""

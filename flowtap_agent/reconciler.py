@@ -119,7 +119,7 @@ class Reconciler:
         self._meters = {}
         self._commit(switch, None, flows)
         self._uses = flows
-        self._ledger.close_all(last_counts)
+        self._ledger.restart(last_counts, flows)
         for number in found.values():
             switch.delete_meter(number)
         self.rewrites += 1

@@ -62,6 +62,11 @@ class Chain:
                 return other.position
         return END
 
+    @property
+    def operator_listens(self) -> bool:
+        stages = self.towards(Direction.INGRESS)
+        return any(stage.contracts[0].terms.provider for stage in stages)
+
     def redirects(self, direction: Direction) -> bool:
         return any(s.action is Action.REDIRECT for s in self.towards(direction))
 

@@ -25,7 +25,6 @@ from flowtap_agent.topology import Firewall, Port
 
 # Under the egress hook: the operator may be watching the monitor's own port.
 HANDED_BACK_PRIORITY = 50000
-_TAG_BYTES = 4
 
 
 def node_flows() -> Iterator[Flow]:
@@ -70,7 +69,6 @@ def _hand_over(
         assert channel.vlan_id is not None
         tci = sum(term[1] for term in _tag(channel.vlan_id, tag))
         actions += [PushVlan(), p.TCI.load(tci)]
-        snaplen = snaplen and snaplen + _TAG_BYTES
     if watched := placement.watched_destinations.get(channel.port_id):
         # Or a channel would be a way around the operator's contract.
         chain = hooks.enter(watched, monitor.ofport, Direction.INGRESS, Then.OUTPUT)

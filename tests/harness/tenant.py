@@ -115,13 +115,11 @@ class Tenant:
         return group
 
     def port(self, network, secured=False, **attrs):
-        groups = [self.security_group.id] if secured else []
-        port = self.api.create_port(
-            network_id=network.id,
-            is_port_security_enabled=secured,
-            security_group_ids=groups,
-            **attrs,
-        )
+        if secured:
+            attrs["security_group_ids"] = [self.security_group.id]
+        else:
+            attrs.update(is_port_security_enabled=False, security_group_ids=[])
+        port = self.api.create_port(network_id=network.id, **attrs)
         self.undo.callback(self.admin.delete_port, port)
         return port
 

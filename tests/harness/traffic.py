@@ -11,8 +11,8 @@ from tests.harness.waiting import SLOWNESS, holds, quiet
 
 
 def pings(sender, address, size=56, seconds=5):
-    argv = ["ping", "-c", "1", "-i", "0.3", "-w", str(seconds * SLOWNESS)]
-    return sender.vm.run([*argv, "-s", str(size), address]).returncode == 0
+    argv = ["ping", "-c1", f"-W{SLOWNESS}", f"-s{size}", address]
+    return holds(lambda: sender.vm.run(argv).returncode == 0, seconds * SLOWNESS - 1)
 
 
 def transfer(client, server, address=None, size=50_000, port=OPEN_TCP):

@@ -63,11 +63,10 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
     ports = {}
     for row in session.execute(query):
         host, standby, obstacle = place(row.device_owner, bindings[row.id])
-        secured = row.port_security_enabled
-        if secured is None:  # ML2 runs without its port_security extension driver.
-            secured = not row.device_owner.startswith(
-                constants.DEVICE_OWNER_NETWORK_PREFIX
-            )
+        # Firewalls trust the network's own ports, whatever their setting. That is
+        # null where ML2 runs without its port_security extension driver.
+        trusted = row.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX)
+        secured = row.port_security_enabled is not False and not trusted
         ports[row.id] = Port(
             id=row.id,
             project_id=row.project_id,
