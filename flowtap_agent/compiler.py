@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
+from flowtap.model.contract import Direction
 from flowtap.model.sync import Source, SourceReport
 from flowtap_agent import findings, routes, stages, tunnel
 from flowtap_agent.features import chain, channels, guard, hooks, switching
