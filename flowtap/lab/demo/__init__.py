@@ -1,0 +1,1 @@
+"""The demo: policy, contracts, Open vSwitch and an IDS, end to end on the lab."""
