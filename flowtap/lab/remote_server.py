@@ -4,7 +4,6 @@ Run as ``python -m flowtap.lab.remote_server TAP ADDRESS/30 QEMU...``, in a
 network namespace of its own.
 """
 
-import contextlib
 import ipaddress
 import itertools
 import signal
@@ -72,11 +71,13 @@ def main(tap: str, cidr: str, *qemu: str) -> int:
     guest = subprocess.Popen(qemu)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: guest.terminate())
-    with contextlib.ExitStack() as cleanup:
-        cleanup.callback(lambda: [planes.down(name) for name in list(planes.labs)])
-        cleanup.callback(guest.kill)
+    try:
         while guest.poll() is None:
             server.handle_request()
+    finally:
+        guest.kill()
+        for lab in planes.labs.values():
+            lab.down()
     return guest.returncode
 
 
