@@ -119,7 +119,13 @@ class Model:
 
     def _compiler(self, node):
         config = self.lab.files.config("agent", node.number)
-        argv = [sys.executable, "-P", recompile.__file__, "--config-file", str(config)]
+        argv = [
+            sys.executable,
+            "-PWignore",
+            recompile.__file__,
+            "--config-file",
+            str(config),
+        ]
         return node.popen(
             argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )
@@ -272,5 +278,8 @@ class Model:
         installed = switch.normalised(
             switch.flows(node, switch.OURS, "br-int", "OpenFlow13")
         )
-        assert (installed - fresh, fresh - installed) == (set(), set())
+        assert installed == fresh, {
+            "stale": installed - fresh,
+            "lacks": fresh - installed,
+        }
         assert sorted(switch.unflooded_ports(node)) == shielded

@@ -53,12 +53,19 @@ def assert_no_contracts(*nodes):
     eventually(none)
 
 
+def _as_dumped(found):
+    tci = int(found[1], 16)
+    return f"dl_vlan={tci & 0xFFF},dl_vlan_pcp={tci >> 13}"
+
+
 def normalised(lines):
     """Flows in one spelling, whether a dump or a decoded message gave them."""
     spelled = set()
     for line in lines:
         head, _, actions = line.partition("actions=")
         head = re.sub(r"cookie[:=]\w+|reset_counts|out_port:\d+|table=0\b", "", head)
+        # A dump cannot mask a part of the priority.
+        head = re.sub(r"vlan_tci=(\w+)/0x3fff", _as_dumped, head)
         terms = sorted(filter(None, re.split("[, ]", head.replace("table:", "table="))))
         spelled.add(f"{','.join(terms)} {actions}")
     return spelled
