@@ -41,6 +41,14 @@ class Contract:
     def stage(self) -> tuple[str, int]:
         return self.action, self.order
 
+    @property
+    def frames(self) -> tuple[object, ...]:
+        """Contracts of one source that are equal in this take the same frames."""
+        return (
+            *(self.flow, self.exclude, self.direction),
+            *(self.replies, self.admin_state_up),
+        )
+
     def attributes(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in FIELDS}
 

@@ -1,6 +1,6 @@
 """The changes that take the contracts that exist to those that a policy wants."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -33,6 +33,30 @@ class Swap(NamedTuple):
     delete: list[Stored]
     update: Update | None
     create: list[Contract]
+
+    @property
+    def olds(self) -> list[Stored]:
+        return self.delete + ([self.update.old] if self.update else [])
+
+    @property
+    def news(self) -> list[Contract]:
+        return self.create + ([self.update.new] if self.update else [])
+
+    @property
+    def loses_frames(self) -> bool:
+        kept = {new.frames for new in self.news}
+        return any(old.contract.frames not in kept for old in self.olds)
+
+    def objection(self, unserved: Collection[str]) -> Uncovered | None:
+        """Why it must wait: it would take frames from a port that is unserved."""
+        source, destination, _ = self.news[0].link
+        if source not in unserved or not self.loses_frames:
+            return None
+        reason = (
+            f"its contracts to {destination} keep their action and order until "
+            "all that the policy asks for it can be served"
+        )
+        return Uncovered(source, reason)
 
 
 @dataclass
@@ -78,6 +102,11 @@ class Plan:
         port = contract.dst_port_id if contract.provider else contract.src_port_id
         return self.scope.project_id or (self.projects or {})[port]
 
+    def unserved(self, refused: Iterable[Uncovered]) -> set[str]:
+        """The ports that must lose none of the contracts that they have."""
+        # A monitor cannot be watched, and its old contracts would block others.
+        return {uncovered.port_id for uncovered in refused} - self.destinations
+
     def divide(
         self,
         stale: Iterable[Stored],
@@ -85,8 +114,7 @@ class Plan:
         refused: Iterable[Uncovered],
     ) -> tuple[list[Stored], list[Stored]]:
         """Split stale contracts into those to delete and those that must stay."""
-        # A monitor cannot be watched, and its old contracts would block others.
-        unserved = {uncovered.port_id for uncovered in refused} - self.destinations
+        unserved = self.unserved(refused)
         idle = {stored.contract.src_port_id for stored in current if stored.idle}
         delete: list[Stored] = []
         held: list[Stored] = []
@@ -117,21 +145,63 @@ def make(
         if stored.contract.owner in verdict.owners:
             old[stored.contract.link].append(stored)
     new: dict[object, list[Contract]] = defaultdict(list)
-    for contract in _servable(verdict.contracts, plan):
+    names = {str(row[2]) for row in facts.get(schema.PORTS, ())}
+    for contract in _servable(verdict.contracts, names, plan):
         new[contract.link].append(contract)
 
     stale = []
     for link, wanted in new.items():
         stale += _plan_link(wanted, old.pop(link, []), plan)
     stale += (stored for group in old.values() for stored in group)
+    stale += _put_off_lossy_swaps(plan)
+    stale += _replace_lossy_updates(plan)
     plan.delete, plan.held = plan.divide(stale, plan.unchanged, plan.refused)
     return plan
 
 
-def _servable(contracts: Collection[Contract], plan: Plan) -> list[Contract]:
+def _put_off_lossy_swaps(plan: Plan) -> list[Stored]:
+    """Drop the swaps that take frames from an unserved port; return their olds."""
+    unserved = plan.unserved(plan.refused)
+    # Those that lose frames go last, once the refusals of the others are known.
+    swaps, plan.swap = sorted(plan.swap, key=lambda swap: swap.loses_frames), []
+    kept = []
+    for swap in swaps:
+        if objection := swap.objection(unserved):
+            plan.refused.append(objection)
+            kept += swap.olds
+        else:
+            plan.swap.append(swap)
+    return kept
+
+
+def _replace_lossy_updates(plan: Plan) -> list[Stored]:
+    """Turn into a creation and a stale contract each update that could lose frames.
+
+    The frames that an update gives up may be meant for another of the port's
+    contracts, which may yet be refused. Only deletion waits for a successor.
+    """
+    moving = [u.new for u in plan.updates if u.new.frames != u.old.contract.frames]
+    takers = Counter(new.src_port_id for new in moving + plan.creations)
+    unserved = plan.unserved(plan.refused)
+    updates, plan.update = plan.update, []
+    stale = []
+    for update in updates:
+        old, new = update
+        alone = takers[new.src_port_id] == 1 and new.src_port_id not in unserved
+        if alone or new.frames == old.contract.frames:
+            plan.update.append(update)
+        else:
+            plan.create.append(new)
+            stale.append(old)
+    return stale
+
+
+def _servable(
+    contracts: Collection[Contract], names: Collection[str], plan: Plan
+) -> list[Contract]:
     sound = []
     for contract in contracts:
-        if reason := _objection(contract, plan):
+        if reason := _objection(contract, names, plan):
             plan.refused.append(Uncovered(contract.src_port_id, reason))
         else:
             sound.append(contract)
@@ -148,7 +218,7 @@ def _servable(contracts: Collection[Contract], plan: Plan) -> list[Contract]:
 _IS_MONITOR = "it is a monitor's own port, which cannot be watched; leave it out"
 
 
-def _objection(contract: Contract, plan: Plan) -> str | None:
+def _objection(contract: Contract, names: Collection[str], plan: Plan) -> str | None:
     source, destination = contract.src_port_id, contract.dst_port_id
     if contract.provider and not plan.scope.admin:
         return "only an admin's policy may ask for a provider contract"
@@ -156,6 +226,12 @@ def _objection(contract: Contract, plan: Plan) -> str | None:
         return _IS_MONITOR
     if plan.projects is None:
         return None
+    for port in (source, destination):
+        if port in names and port not in plan.projects:
+            return (
+                f"'{port}' is a port's name, not its id; "
+                "find the id with neutronv2:ports(id=..., name=...)"
+            )
     where = "the cloud" if plan.scope.project_id is None else "the project"
     if source not in plan.projects and not contract.provider:
         return f"{where} has no port with this id"
@@ -211,7 +287,7 @@ def _pair(
     """Match up to ``most`` pairs; return them, and what is left of each side."""
     updates: list[Update] = []
     # Like with like first, so that no flow passes from one contract to another.
-    for fields in (("owner", "flow", "direction"), ("owner", "flow"), ("owner",)):
+    for fields in (("owner", "frames"), ("owner", "flow"), ("owner",)):
         waiting = defaultdict(list)
         for stored in reversed(old):
             waiting[tuple(getattr(stored.contract, f) for f in fields)].append(stored)

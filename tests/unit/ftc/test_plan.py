@@ -43,6 +43,59 @@ def test_a_flow_stays_with_its_contract():
     assert not (made.create or made.delete)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"flow": "ssh"},
+        {"exclude": ("ssh",)},
+        {"direction": "egress"},
+        {"replies": False},
+        {"admin_state_up": False},
+    ],
+)
+def test_frames_are_given_up_in_place_only_if_nothing_else_is_to_take_them(change):
+    old, new = has("1"), want(**change)
+    assert make([new], [old]).update == [(old, new)]
+
+    moved = make([new, want("a", "n")], [old])
+    assert (moved.update, moved.delete) == ([], [old])
+    assert set(moved.create) == {new, want("a", "n")}
+
+    refused = make([new], [old], uncovered=(Uncovered("a", "bad filter"),))
+    assert (refused.update, refused.create, refused.held) == ([], [new], [old])
+
+
+def test_two_contracts_never_trade_flows():
+    old = [has("1", flow="http"), has("2", flow="ssh")]
+    made = make([want(flow="ssh too"), want(flow="http too")], old)
+    assert (made.update, len(made.create), made.delete) == ([], 2, old)
+
+
+def test_the_flow_of_a_rule_that_disagrees_stays_watched():
+    old = has("1", flow="http")
+    new = [want(flow="http", action="redirect"), want(flow="ssh")]
+    made = make(new, [old])
+    assert (made.update, made.create, made.held) == ([], [new[1]], [old])
+    assert not make(new, [old, has("2", flow="ssh")]).pending
+
+
+def test_a_swap_takes_nothing_from_an_uncovered_port():
+    old = [has("1", flow="one"), has("2", flow="two")]
+    new = [want(flow="one", order=5), want(flow="two", order=5)]
+    refusal = (Uncovered("a", "bad filter"),)
+    made = make(new[:1], old, uncovered=refusal)
+    assert not made.pending
+    assert set(made.held) == set(old)
+    assert "keep their action and order" in made.uncovered[1].reason
+    assert make(new, old, uncovered=refusal).swap
+
+
+def test_a_swap_that_loses_frames_goes_last():
+    new = [want(flow="less", order=5), want("a", "n", order=5)]
+    made = make(new, [has("1"), has("2", "a", "n")])
+    assert [swap.news for swap in made.swap] == [[new[1]], [new[0]]]
+
+
 def test_another_order_is_changed_in_place():
     made = make([want(order=5)], [has("1")])
     assert made.swap == [([], (has("1"), want(order=5)), [])]
@@ -60,6 +113,8 @@ def test_all_but_one_of_a_link_make_way():
         (want("m", "m"), "monitor's own"),
         (want("m", "n"), "monitor's own"),
         (want("z"), "no port with this id"),
+        (want("b-name"), "name, not its id"),
+        (want("b", "m-name"), "name, not its id"),
         (want("b", "z"), "destination's id"),
         (want("b", "x"), "another project's"),
         (want("b", provider=True), "only an admin"),
