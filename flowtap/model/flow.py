@@ -136,6 +136,8 @@ def _combine(
                 raise condition.term.error(str(error)) from None
         if not values:
             advice = "" if condition.implied else "; for either, write a set: {a, b}"
+            if condition.implied and name == "nw_proto":
+                advice = "; for either, write a set, as in nw_proto = {TCP, UDP}"
             raise condition.term.error(
                 f"it can never match together with {quote(origins[name].text)}, "
                 f"as all terms must hold{advice}"

@@ -82,6 +82,10 @@ class Number(Notation):
             return self._numbers[text]
         span = f"from {self.lowest:{self.form}} to {ones(self.bits):{self.form}}"
         if not _NUMBER.fullmatch(text):
+            if re.fullmatch(r"[0-9]+(:|\.\.)[0-9]+", text):
+                raise ValueError("a range is written with a dash, as in 8000-8099")
+            if re.fullmatch(r"[0-9]+([ |][0-9]+)+", text):
+                raise ValueError("write several values as a set, as in {80, 443}")
             kind = "a known name or a number" if self.names else "a number"
             raise ValueError(f"expected {kind} {span}{suggest(text, self.names)}")
         # Python refuses to convert very long decimals, in words of its own.
@@ -229,6 +233,8 @@ class TcpFlags(Notation):
         if item[:1].isdigit():
             return Number(self.bits, maskable=True).read(item)
         if item[:1] not in ("+", "-"):
+            if "+" in item or "-" in item:
+                raise ValueError("give every flag a sign, as in +syn+ack or +syn-ack")
             flags = {self._flag(name) for name in item.split("|")}
             return Values.of(self.bits, [sum(flags)])
         signed = re.findall(r"([+-])([^+-]*)", item)
@@ -307,7 +313,18 @@ class Address(Notation):
         address, slash, suffix = item.partition("/")
         value = self._number(address)
         free = self._free_bits(suffix, 128 if value & self.IPV6 else 32) if slash else 0
+        self._refuse_wildcard(value, free)
         return Values.of(self.bits, blocks=[(value, ones(self.bits) ^ free)])
+
+    def _refuse_wildcard(self, value: int, free: int) -> None:
+        """An ACL's 10.0.0.0/0.0.0.255 would take only addresses that end in .0."""
+        mask = ones(32) & ~free
+        inverted = 0 < mask < ones(32) and not mask & (mask + 1)
+        if inverted and 0 < value < self.IPV6 and not value & mask:
+            raise ValueError(
+                "the mask hides the whole address, like an ACL's wildcard; did you "
+                f"mean {self._text(value)}/{32 - mask.bit_length()}?"
+            )
 
     def _number(self, text: str) -> int:
         try:

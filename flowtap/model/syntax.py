@@ -5,7 +5,7 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from flowtap.model import fields
+from flowtap.model import fields, habits
 from flowtap.model.fields import ALIASES, FIELDS, SHORTHANDS, Alias
 from flowtap.model.notation import Notation, suggest
 from flowtap.model.values import Values
@@ -14,6 +14,7 @@ from flowtap.model.values import Values
 _TERM = re.compile(r"(?:\{[^;}]*\}?|[^;,\n{])+")
 _FOREIGN = re.compile(r"[^A-Za-z0-9_ \t\n;,={}.:/|+-]")
 _SPACED_OPERATOR = re.compile(r" ?([/|+-]) ?")
+_ADDRESS = re.compile(r"[0-9a-f]*:[0-9a-f:./]*")
 _REGISTER = re.compile(r"(?:nxm_nx_)?x{0,2}reg[0-9]*")
 
 
@@ -166,6 +167,8 @@ def _describe(character: str) -> str:
         advice = "a filter has no quotes inside it"
     elif character == "!":
         advice = "to leave traffic out, use the contract's exclude"
+    elif character == "*":
+        advice = "for any value, leave the term out; for a network, write a prefix"
     elif character in "<>":
         advice = "write a range, as in 1024-65535"
     elif character in "[]()":
@@ -180,7 +183,9 @@ def _unknown(name: str) -> str:
         return "the field's name is missing before '='"
     if name in SHORTHANDS:
         return f"{name} is a shorthand and takes no value"
-    if name[0].isdigit():
+    if advice := habits.advise(name):
+        return advice
+    if name[0].isdigit() or _ADDRESS.fullmatch(name):
         return "expected field = value; write several values as a set, as in {80, 443}"
     first = re.split("[ \t:]", name)[0]
     if first in SHORTHANDS:

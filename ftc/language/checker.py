@@ -1,7 +1,8 @@
 """Check parsed policies and join them into one program."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
 from ftc.language import safety, schema, strata
@@ -22,6 +23,8 @@ _TAP_SHAPE = "execute[flowtap:tap(source, destination, flow, action[, attributes
 def link(policies: Sequence[Policy], report: Report) -> Program:
     """Errors go to ``report``; the program then holds only the sound rules."""
     _check_policy_names(policies, report)
+    for policy in policies:
+        _warn_of_missing_commas(policy, report)
     heads = []
     widths: dict[Table, int] = {}
     first: dict[Table, Span] = {}
@@ -49,6 +52,7 @@ def link(policies: Sequence[Policy], report: Report) -> Program:
         follows_rule = bool(statement.body)
     for table, stated in facts.items():
         _warn_of_equal_numbers(table, stated, report)
+    _warn_of_bare_taps(first, widths, rules, report)
     return Program(
         policies=tuple(policy.name for policy in policies),
         facts=dict(facts),
@@ -67,6 +71,48 @@ def _check_policy_names(policies: Sequence[Policy], report: Report) -> None:
         if other is not policy:
             message = f"{other.span.source.name} has a policy '{other.name}' too"
             report.error(policy.span, "policy", message, "rename one of them")
+
+
+def _warn_of_missing_commas(policy: Policy, report: Report) -> None:
+    """The condition after the gap is a statement, and the rule holds without it."""
+    for rule, after in itertools.pairwise(policy.statements):
+        head = after.heads[0]
+        if not rule.body or after.body or head.modal or not report.wants_warnings:
+            continue
+        source, start, _ = head.span
+        gap = source.text[rule.body[-1].span.end : start]
+        if (
+            source is rule.span.source
+            and "\n" in gap
+            and not gap.lstrip().startswith((";", ".", "]"))
+            and _indentation(head.span) > _indentation(rule.span)
+        ):
+            report.warning(
+                head.name_span,
+                "comma",
+                "this is indented like a condition, but the rule above has ended",
+                "add the missing comma, or end that rule with ';'",
+            )
+
+
+def _indentation(span: Span) -> int:
+    text = span.source.text
+    line = text[text.rfind("\n", 0, span.start) + 1 : span.start].expandtabs()
+    return len(line) - len(line.lstrip())
+
+
+def _warn_of_bare_taps(
+    first: Mapping[Table, Span],
+    widths: Mapping[Table, int],
+    rules: Mapping[Table, list[Rule]],
+    report: Report,
+) -> None:
+    bodies = (rule.body for group in rules.values() for rule in group)
+    read = {c.table for body in bodies for c in body if isinstance(c, Atom)}
+    for table, span in first.items():
+        if table.name == "tap" and widths[table] in (4, 5) and table not in read:
+            message = "'tap' is an ordinary table, so it makes no contract"
+            report.warning(span, "action", message, f"write {_TAP_SHAPE}")
 
 
 def _after_events(
@@ -127,7 +173,9 @@ def _head(statement: Statement, policy: Policy, report: Report) -> Atom | None:
         report.error(statement.heads[-1].name_span, *problem)
         return None
     name = f"execute[{head.table}]" if head.modal == "execute" else head.table
-    if head.modal == "execute" and name != TAP and head.table.split(":")[-1] == "tap":
+    action = head.table.lower().replace(".", ":").split(":")
+    meant = action[0] == "flowtap" or action[-1] == "tap"
+    if head.modal == "execute" and name != TAP and meant:
         message = f"'{head.table}' is not FlowTap's action, so it makes no contract"
         report.warning(head.name_span, "action", message, "write flowtap:tap")
     terms: tuple[Term, ...] = tuple(argument.term for argument in head.arguments)
@@ -164,6 +212,8 @@ def _problem_with_head(
         hint = "drop the prefix; to ask for an action, write execute[service:action()]"
         if head.table in schema.TABLES:
             hint = "a policy only reads this table; to try rows out, use --facts"
+        elif head.table == "flowtap:tap":
+            hint = f"write {_TAP_SHAPE}"
         return "head", f"a head cannot have a prefix, as '{head.table}' does", hint
     if builtin_named(head.table, policy):
         hint = "choose another name; or is a comma missing before it?"

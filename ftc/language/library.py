@@ -25,6 +25,12 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _MARGIN = re.compile(
     r"^(?=.)[ \t\xa0-]{0,200}(?:[a-z][a-z-]{0,11}:\xa0)?", re.MULTILINE
 )
+# Each form takes all that it looked at, even if it is not closed: linear time.
+_STRING_OR_COMMENT = re.compile(
+    r""""(?:[^"\\\n]|\\.)*+"?|'(?:[^'\\\n]|\\.)*+'?|/\*.*?(?:\*/|\Z)"""
+    r"|(?P<comment>(?:#|//)[^\n]*)",
+    re.DOTALL,
+)
 _SHAPE = "a policy has a 'name', and 'rules': a list of '- rule: ...'"
 
 
@@ -168,6 +174,7 @@ class _Reader:
             self._report.fatal(node.span, "limit", message, "write each rule once")
         errors = len(self._report.errors)
         source = Source(self._source.name, node.text, within=node.span)
+        self._check_folded_comments(source)
         statements = self._parser.parse(source)
         if len(statements) != 1 and len(self._report.errors) == errors:
             self._error(
@@ -176,6 +183,18 @@ class _Reader:
                 "is a comma missing? Otherwise give each statement its own '- rule:'",
             )
         policy.statements += statements
+
+    def _check_folded_comments(self, rule: Source) -> None:
+        for found in _STRING_OR_COMMENT.finditer(rule.text):
+            if found["comment"] and self._report.wants_warnings:
+                span = Span(rule, *found.span())
+                if "\n" in span.in_file().text:
+                    self._report.warning(
+                        span,
+                        "quirk",
+                        "YAML joins these lines, so the comment hides the next one too",
+                        "write 'rule: |', which keeps lines apart, or use /* ... */",
+                    )
 
     def _mapping(
         self, node: _Node, allowed: Collection[str], required: Collection[str]

@@ -120,6 +120,10 @@ def _out_of_place(
     found = "the end of the text" if token.type == "$END" else f"'{token[:40]}'"
     in_arguments = "CLOSE" in expected and "$END" not in expected
 
+    if {before, token.type} == {"BANG", "EQUAL"} or (
+        token.type == "BANG" and tokens[index + 1].type == "EQUAL"
+    ):
+        return "there is no operator '!='", "write not equal(x, y)"
     if token.type in ("NOT", "EXECUTE", "CHANGE") and "STRING" in expected:
         return f"{found} is a reserved word", "choose another name"
     if "STRING" in expected:

@@ -6,7 +6,18 @@ from ftc.language import builtins, schema
 from ftc.language.diagnostics import Report, did_you_mean, plural
 from ftc.language.program import Atom, Call, Condition, Table, as_prefix
 from ftc.language.source import Span
-from ftc.language.syntax import ANYTHING, Literal, Policy, Term
+from ftc.language.syntax import ANYTHING, Literal, Policy, Term, Variable
+from ftc.language.values import show
+
+# What people expect to be a builtin or a keyword, and what to write for it.
+_EXPECTED = {
+    **dict.fromkeys(("neq", "ne", "not_equal", "notequal"), "write not equal(x, y)"),
+    "eq": "write equal(x, y)",
+    **dict.fromkeys(("le", "lte"), "write lteq(x, y)"),
+    **dict.fromkeys(("ge", "gte"), "write gteq(x, y)"),
+    "min": "there is no such builtin; write two rules, with lteq and with gt",
+    "Not": "write 'not' or 'NOT'",
+}
 
 
 def builtin_named(name: str, policy: Policy) -> bool:
@@ -62,6 +73,7 @@ class Names:
         builtin = builtins.ALL.get(name)
         if builtin is None:
             hint = did_you_mean(name, builtins.ALL, "see the list of builtins")
+            hint = _EXPECTED.get(name, hint)
             message = f"there is no builtin '{name}'"
             self._report.error(literal.name_span, "table", message, hint)
             return None
@@ -101,6 +113,7 @@ class Names:
             terms = self._columns(literal, schema.TABLES[literal.table])
             if terms is None:
                 return None
+            self._check_booleans(literal, terms)
             return self._atom(literal, Table("", literal.table), terms)
         if literal.table in schema.NEED_MONITORS:
             message = f"'{literal.table}' is not available: this release lacks monitors"
@@ -115,6 +128,18 @@ class Names:
             hint = did_you_mean(literal.table, schema.TABLES, "see the list of tables")
         self._report.error(literal.name_span, "table", message, hint)
         return None
+
+    def _check_booleans(self, literal: Literal, terms: tuple[Term, ...]) -> None:
+        for column, term in zip(schema.TABLES[literal.table], terms, strict=True):
+            if column not in schema.BOOLEAN_COLUMNS or isinstance(term, Variable):
+                continue
+            if term not in ("True", "False", "None"):
+                self._report.warning(
+                    literal.span,
+                    "value",
+                    f"the column '{column}' is never {show(term)}, so no row matches",
+                    'write "True" or "False"',
+                )
 
     def _columns(
         self, literal: Literal, columns: tuple[str, ...]
@@ -173,7 +198,8 @@ class Names:
         if not (self._all_heads_known and self._report.wants_warnings):
             return
         known = (other.name for other in self._defined)
-        hint = did_you_mean(table.name, known, "add a fact or a rule for it")
+        hint = _EXPECTED.get(table.name, "add a fact or a rule for it")
+        hint = did_you_mean(table.name, known, hint)
         for name in (*schema.TABLES, *(f"builtin:{name}" for name in builtins.ALL)):
             if name.partition(":")[2] == table.name:
                 hint = f"did you mean '{name}'?"

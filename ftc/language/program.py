@@ -114,4 +114,6 @@ class Program:
 
 def as_prefix(policy: str) -> str:
     """How rules refer to a policy: ``public-waf`` becomes ``public_waf``."""
-    return "".join(c if c.isalnum() or c == "." else "_" for c in policy)
+    prefix = "".join(c if c.isalnum() or c == "." else "_" for c in policy)
+    # No name starts with a digit, and files are often numbered.
+    return f"_{prefix}" if prefix[:1].isdigit() else prefix

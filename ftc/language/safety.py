@@ -85,10 +85,13 @@ def _warn_of_unquoted_strings(rule: Rule, statement: Statement, report: Report) 
     for literal in statement.body:
         if ":" in literal.table and literal.table not in schema.TABLES:
             continue  # Its values are not ours to know.
-        for term, span, column in literal.arguments:
+        for position, (term, span, column) in enumerate(literal.arguments):
+            is_tag = literal.table == schema.PORT_TAGS and (
+                column in ("tag", 1) or (column is None and position == 1)
+            )
             if (
                 isinstance(term, Variable)
-                and term.name.lower() in _LOOK_CONSTANT
+                and _looks_constant(term.name, is_tag)
                 and term.name != column
                 and (counts := counts or uses(rule))[term] == 1
             ):
@@ -98,3 +101,8 @@ def _warn_of_unquoted_strings(rule: Rule, statement: Statement, report: Report) 
                     f"'{term.name}' is a variable, so it matches every value",
                     f'for a string, write "{term.name}"',
                 )
+
+
+def _looks_constant(name: str, is_tag: bool) -> bool:
+    stands_for_any = len(name) == 1 or name.startswith("_") or "tag" in name.lower()
+    return name.lower() in _LOOK_CONSTANT or (is_tag and not stands_for_any)

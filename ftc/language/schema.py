@@ -52,6 +52,11 @@ TABLES = {table: tuple(columns.split()) for table, columns in _COLUMNS.items()}
 DATASOURCES = frozenset(table.partition(":")[0] for table in TABLES)
 
 PORTS = "neutronv2:ports"
+PORT_TAGS = "flowtap:port_tags"
+
+BOOLEAN_COLUMNS = frozenset(
+    {"admin_state_up", "shared", "enable_dhcp", "distributed", "enable_snat", "enabled"}
+)
 
 # What a project's member cannot read through the APIs.
 ADMIN_TABLES = frozenset({"flowtap:port_hosts", "nova:services", "nova:hypervisors"})

@@ -1,6 +1,8 @@
 """The ``validate_`` builtins, which yield "" or a complaint."""
 
 import functools
+import math
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +11,10 @@ from ftc.language.values import Value, show
 
 _REGEX_CHARACTERS = 1024
 _REGEX_BYTES = 2**18
+# An escape, a character class, or a repeat without its minimum.
+_REGEX_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*+\]?|\{,(?=[0-9]*\})", re.DOTALL)
+# Congress's regexes are Python's. RE2 refuses the first, and reads the second as text.
+_IN_RE2 = {r"\Z": r"\z", "{,": "{0,"}
 
 
 class RegexError(AdviceError):
@@ -21,6 +27,9 @@ def number(
     try:
         found = convert(value)
     except ValueError:
+        found = math.nan
+    # NaN would pass for being within any bounds.
+    if isinstance(found, float) and math.isnan(found):
         return f"{show(value)} is not a number of that type"
     if minimum != "" and found < convert(minimum):
         return f"{found} is less than {minimum}"
@@ -60,7 +69,8 @@ def compile_regex(regex: str, ignore_case: bool = False) -> Any:
     options.log_errors = False
     try:
         if len(regex) <= _REGEX_CHARACTERS:
-            return re2.compile(regex, options)
+            spelled = _REGEX_PART.sub(lambda p: _IN_RE2.get(p[0], p[0]), regex)
+            return re2.compile(spelled, options)
         problem = f"it has more than {_REGEX_CHARACTERS:,} characters"
     except re2.error as error:
         detail = error.args[0]

@@ -54,6 +54,9 @@ h(x) :- c(x),
         ('p("web\u201d)', 3, "a curly quote does not end it"),
         ("p(x) :- q(x), x > 1", 17, "no operators"),
         ("p(x) :- q(x), x = 1", 17, "no operators"),
+        ("p(x) :- q(x), x != 1", 18, "not equal(x, y)"),
+        ("p(x) :- q(x != 1)", 13, "not equal(x, y)"),
+        ("p :- builtin:neq(1, 2)", 6, "not equal(x, y)"),
         ("% note", 1, "a comment starts with"),
         ("p(10.0.0.1)", 7, "address"),
         ("p(1) /* note", 6, "not closed"),
@@ -74,7 +77,7 @@ h(x) :- c(x),
         ("p(x) :- flowtap:port_hosts(x, _)", 9, "for admins"),
         ("p(x) :- nova:servers(host_name=x)", 9, "use host_id"),
         ('p :- validate_string("(a)\\1", 0, 0, 0, "aa", "")', 6, "backreferences"),
-        ('flowtap:tap("a", "b", "", "forward")', 1, "execute["),
+        ('flowtap:tap("a", "b", "", "forward")', 1, "execute[flowtap:tap("),
         (TAP.format('""'), 9, "4 or 5 arguments"),
         (TAP.format('"tp_dts = 80", "forward"'), 29, "tp_dst"),
         (TAP.format('"", "redirct"'), 33, "did you mean 'redirect'"),
@@ -99,11 +102,46 @@ def test_error(text, column, words):
         ("out(x) :- neutron:ports(id=x)", "did you mean 'neutronv2'"),
         ("out(x) :- neutronv2:networks(id=x, shared=True)", 'write "True"'),
         ('execute[flowtp:tap("a", "b", "", "forward")]', "makes no contract"),
+        ('execute[FlowTap:Tap("a", "b", "", "forward")]', "makes no contract"),
+        ('execute[flowtap.tap("a", "b", "", "forward")]', "makes no contract"),
+        ('tap("a", "b", "", "forward")', "makes no contract"),
+        ("out(p) :- flowtap:port_tags(p, public)", 'write "public"'),
+        ("out(p) :- flowtap:port_tags(port_id=p, tag=web)", 'write "web"'),
+        ('out(x) :- neutronv2:networks(id=x, shared="true")', 'is never "true"'),
+        ("out(x) :- neutronv2:ports(id=x, admin_state_up=1)", "is never 1"),
+        ("q(1) out(x) :- q(x), neq(x, 2)", "not equal(x, y)"),
+        ("q(1)\nout(x) :- q(x) # if\n\tenabled", "missing comma"),
+        (
+            "name: p\nrules:\n- rule: q(1)\n- rule: >\n   p(x) :- q(x) # c\n   , false",
+            "the comment hides the next one",
+        ),
     ],
 )
 def test_warning(text, words):
     (warning,) = policy.from_text(text).warnings
     assert words in f"{warning.message} {warning.hint}"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "out(p) :- flowtap:port_tags(p, tag), flowtap:port_tags(p, _any)",
+        "out(p, role) :- flowtap:port_tags(p, role)",
+        'tap(1, 2, 3, 4) out(p) :- tap(p, _, _, _), neutronv2:networks(shared="True")',
+        "  out(x) :-\n    q(x)\n  q(1)",
+        "out(x) :- q(x);\n  q(1)",
+        "name: p\nrules:\n- rule: |\n   p :- true # c\n   , false",
+        "name: p\nrules:\n- rule: >\n   p('#', /* # */\n   '//') # c\n- rule: q",
+    ],
+)
+def test_no_false_alarm(text):
+    assert policy.from_text(text).warnings == ()
+
+
+def test_a_numbered_file_can_be_read_by_prefix(ftc):
+    files = {"a.dl": "p(x) :- _10_base:q(x)", "10-base.dl": "q(1)"}
+    result = ftc("eval", *files, "--query", "p", "--format", "json", files=files)
+    assert (result.json, result.err) == ([[1]], "")
 
 
 def test_a_member_may_pass_over_a_hidden_column():
