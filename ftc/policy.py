@@ -38,7 +38,7 @@ def read_files(paths: Iterable[str | Path]) -> list[Source]:
 
 def from_sources(sources: Sequence[Source], *, admin: bool = False) -> Program:
     report = Report()
-    policies = [policy for source in sources for policy in _parse(source, report)]
+    policies = [policy for source in sources for policy in parse(source, report)]
     program = checker.link(policies, report)
     lint.check(program, admin, report)
     return dataclasses.replace(program, warnings=report.finish())
@@ -58,7 +58,7 @@ def names_in(sources: Sequence[Source]) -> list[str]:
     return names
 
 
-def _parse(source: Source, report: Report) -> list[Policy]:
+def parse(source: Source, report: Report) -> list[Policy]:
     start = Span(source, 0, 0)
     try:
         size = len(source.text.encode())

@@ -12,7 +12,8 @@ import resource
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 from ftc import verdict
 from ftc.engine.evaluation import Facts
@@ -29,6 +30,8 @@ _SPARE_MEGABYTES = 64
 _SLOWDOWN = 10
 _NICENESS = 5
 
+_T = TypeVar("_T")
+
 
 def decide(
     program: Program,
@@ -39,13 +42,22 @@ def decide(
     """As `ftc.verdict.decide`. Blocks only the calling thread."""
     used = {table.name for table in program.widths}
     facts = {name: rows for name, rows in facts.items() if name in used}
+    return call(verdict.decide, (program, facts, dict(owners), limits), limits)
+
+
+def call(
+    function: Callable[..., _T],
+    arguments: tuple[Any, ...],
+    limits: Limits = TENANT_LIMITS,
+) -> _T:
+    """Run a module's function in the child, and return or raise what it does."""
     environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     if "TZ" in os.environ:
         environment["TZ"] = os.environ["TZ"]
     try:
         child = subprocess.run(
             [sys.executable, "-P", "-m", "ftc.sandbox"],
-            input=pickle.dumps((program, facts, dict(owners), limits)),
+            input=pickle.dumps((function, arguments, limits)),
             capture_output=True,
             env=environment,
             timeout=(limits.seconds + _SPARE_SECONDS) * _SLOWDOWN + 30,
@@ -58,7 +70,7 @@ def decide(
         last_words = child.stderr.decode(errors="replace").strip().split("\n")[-1]
         raise FtcError(f"evaluation ended with status {child.returncode}: {last_words}")
     # The child runs only our own code, so its pickle is as good as ours.
-    result: verdict.Verdict | FtcError = pickle.loads(child.stdout)
+    result: _T | FtcError = pickle.loads(child.stdout)
     if isinstance(result, FtcError):
         raise result
     return result
@@ -66,12 +78,12 @@ def decide(
 
 def _serve() -> None:
     os.nice(_NICENESS)
-    program, facts, owners, limits = pickle.load(sys.stdin.buffer)
+    function, arguments, limits = pickle.load(sys.stdin.buffer)
     refusal = pickle.dumps(out_of_memory(limits))
     _confine(limits)
     try:
         try:
-            answer = pickle.dumps(verdict.decide(program, facts, owners, limits))
+            answer = pickle.dumps(function(*arguments))
         except FtcError as error:
             answer = pickle.dumps(error)
     except MemoryError:

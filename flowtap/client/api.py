@@ -4,12 +4,12 @@ import contextlib
 import time
 import urllib.parse
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 from openstack import exceptions
 from openstack.connection import Connection
 
-from flowtap.client.resources import FlowTap
+from flowtap.client.resources import FlowTap, FlowTapPolicy
 from flowtap.model.contract import Status
 
 EXTENSION = "flowtap"
@@ -19,6 +19,9 @@ _IDS_IN_A_QUERY = 50
 # An agent may report an error that its next pass mends.
 _ERROR_GRACE_SECONDS = 3.0
 _CONTRACTS_IN_A_MESSAGE = 10
+_POLICY_STATE = ["id", "name", "status", "status_detail", "uncovered"]
+
+_R = TypeVar("_R", FlowTap, FlowTapPolicy)
 
 
 class ExtensionMissing(exceptions.SDKException):
@@ -31,7 +34,7 @@ class ExtensionMissing(exceptions.SDKException):
 
 
 class Client:
-    """Methods take a contract or its id, and raise openstacksdk's exceptions."""
+    """Methods take a resource or its id, and raise openstacksdk's exceptions."""
 
     def __init__(self, connection: Connection) -> None:
         self.connection = connection
@@ -54,12 +57,7 @@ class Client:
 
     def flowtaps(self, **filters: Any) -> Iterator[FlowTap]:
         """All pages. A filter's value may be a list, of which any one must hold."""
-        # The SDK drops an unknown or empty filter, which would list every contract.
-        FlowTap._query_mapping._validate(filters, base_path=FlowTap.base_path)
-        if any(value in ([], (), set()) for value in filters.values()):
-            return
-        with self._extension_required():
-            yield from FlowTap.list(self._network, **filters)
+        return self._list(FlowTap, filters)
 
     def get_flowtap(self, flowtap: FlowTap | str) -> FlowTap:
         with self._extension_required():
@@ -67,22 +65,7 @@ class Client:
 
     def find_flowtap(self, name_or_id: str) -> FlowTap:
         """Raises ``NotFoundException`` or ``DuplicateResource``."""
-        if not name_or_id:
-            raise exceptions.NotFoundException("The contract's name or ID is empty")
-        # Not fetched by path, where a name with a slash or a dot means something else.
-        found = list(self.flowtaps(id=name_or_id)) or list(
-            self.flowtaps(name=name_or_id)
-        )
-        if not found:
-            raise exceptions.NotFoundException(
-                f"No flowtap has the name or ID '{name_or_id}'"
-            )
-        if len(found) > 1:
-            raise exceptions.DuplicateResource(
-                f"{len(found)} flowtaps are named '{name_or_id}'; use an ID, "
-                f"such as {found[0].id} or {found[1].id}"
-            )
-        return found[0]
+        return self._find(FlowTap, "flowtap", name_or_id)
 
     def update_flowtap(
         self, flowtap: FlowTap | str, *, if_revision: int | None = None, **attrs: Any
@@ -150,6 +133,137 @@ class Client:
             time.sleep(min(pause, deadline - now))
             pause = min(pause * 1.5, 2.0)
 
+    def create_policy(self, **attrs: Any) -> FlowTapPolicy:
+        with self._extension_required():
+            policy = FlowTapPolicy.new(connection=self.connection, **attrs)
+            return policy.create(self._network)
+
+    def policies(self, **filters: Any) -> Iterator[FlowTapPolicy]:
+        """As `flowtaps`. Give ``fields`` to leave out the texts."""
+        return self._list(FlowTapPolicy, filters)
+
+    def get_policy(self, policy: FlowTapPolicy | str) -> FlowTapPolicy:
+        with self._extension_required():
+            return self._policy_handle(policy).fetch(self._network)
+
+    def find_policy(self, name_or_id: str) -> FlowTapPolicy:
+        """Raises ``NotFoundException`` or ``DuplicateResource``."""
+        try:
+            return self._find(FlowTapPolicy, "policy", name_or_id)
+        except exceptions.DuplicateResource:
+            # An admin sees every project's, and a name is unique only within one.
+            own = self.connection.current_project_id
+            for policy in self.policies(name=name_or_id, project_id=own):
+                return policy
+            raise
+
+    def update_policy(
+        self,
+        policy: FlowTapPolicy | str,
+        *,
+        if_revision: int | None = None,
+        **attrs: Any,
+    ) -> FlowTapPolicy:
+        """With ``if_revision``, fail if another change has come in between."""
+        if not attrs:
+            return self.get_policy(policy)
+        if if_revision is not None:
+            attrs["if_match"] = f"revision_number={if_revision}"
+        with self._extension_required():
+            return self._policy_handle(policy, **attrs).commit(self._network)
+
+    def delete_policy(
+        self, policy: FlowTapPolicy | str, ignore_missing: bool = True
+    ) -> None:
+        """Deletes its contracts too."""
+        try:
+            with self._extension_required():
+                self._policy_handle(policy).delete(self._network)
+        except exceptions.NotFoundException:
+            if not ignore_missing:
+                raise
+
+    def wait_for_policy(
+        self, policy: FlowTapPolicy | str, timeout: float = 60
+    ) -> FlowTapPolicy:
+        """Return the policy once it is ``ACTIVE``.
+
+        Raises ``ResourceFailure`` if it is deleted, or stays ``DEGRADED`` or in
+        ``ERROR``, and ``ResourceTimeout`` for any other status.
+        """
+        deadline = time.monotonic() + timeout
+        give_up = deadline
+        pause = 0.1
+        while True:
+            current = next(self.policies(id=_id(policy), fields=_POLICY_STATE), None)
+            if current is None:
+                raise exceptions.ResourceFailure(
+                    f"policy {_id(policy)} no longer exists"
+                )
+            if current.status == "ACTIVE":
+                return self.get_policy(policy)
+            now = time.monotonic()
+            failed = current.status in ("DEGRADED", "ERROR")
+            give_up = min(give_up, now + _ERROR_GRACE_SECONDS) if failed else deadline
+            if now >= give_up:
+                if failed:
+                    raise exceptions.ResourceFailure(_describe_policy(current))
+                raise exceptions.ResourceTimeout(
+                    f"After {timeout:g} s, {_describe_policy(current)}"
+                )
+            time.sleep(min(pause, give_up - now))
+            pause = min(pause * 1.5, 2.0)
+
+    def report_policy_status(
+        self,
+        policy: FlowTapPolicy | str,
+        revision_number: int,
+        status: str,
+        status_detail: str = "",
+        uncovered: Iterable[Mapping[str, str]] = (),
+    ) -> None:
+        """For ``ftc serve``. Raises ``ConflictException`` for an outdated revision."""
+        report = {
+            "revision_number": revision_number,
+            "status": status,
+            "status_detail": status_detail,
+            "uncovered": list(uncovered),
+        }
+        id = urllib.parse.quote(_id(policy), safe="")
+        path = f"{FlowTapPolicy.base_path}/{id}/report_policy_status"
+        exceptions.raise_from_response(self._network.put(path, json={"report": report}))
+
+    def _list(self, kind: type[_R], filters: dict[str, Any]) -> Iterator[_R]:
+        # The SDK drops an unknown or empty filter, which would list everything.
+        kind._query_mapping._validate(filters, base_path=kind.base_path)
+        if any(value in ([], (), set()) for value in filters.values()):
+            return
+        with self._extension_required():
+            yield from kind.list(self._network, **filters)
+
+    def _find(self, kind: type[_R], noun: str, name_or_id: str) -> _R:
+        if not name_or_id:
+            raise exceptions.NotFoundException(f"The {noun}'s name or ID is empty")
+        # Not fetched by path, where a name with a slash or a dot means something else.
+        found = list(self._list(kind, {"id": name_or_id})) or list(
+            self._list(kind, {"name": name_or_id})
+        )
+        if not found:
+            raise exceptions.NotFoundException(
+                f"No {noun} has the name or ID '{name_or_id}'"
+            )
+        if len(found) > 1:
+            raise exceptions.DuplicateResource(
+                f"{len(found)} {kind.resources_key} are named '{name_or_id}'; use an "
+                f"ID, such as {found[0].id} or {found[1].id}"
+            )
+        return found[0]
+
+    def _policy_handle(
+        self, policy: FlowTapPolicy | str, **attrs: Any
+    ) -> FlowTapPolicy:
+        return FlowTapPolicy.new(connection=self.connection, id=_id(policy), **attrs)
+
     def _poll(self, flowtaps: list[FlowTap | str]) -> list[FlowTap]:
         ids = [_id(flowtap) for flowtap in flowtaps]
         filters: dict[str, Any] = {"id": ids}
@@ -179,8 +293,8 @@ class Client:
             raise
 
 
-def _id(flowtap: FlowTap | str) -> str:
-    return flowtap if isinstance(flowtap, str) else str(flowtap.id)
+def _id(resource: FlowTap | FlowTapPolicy | str) -> str:
+    return resource if isinstance(resource, str) else str(resource.id)
 
 
 def _settled(flowtap: FlowTap) -> bool:
@@ -198,3 +312,11 @@ def _describe(flowtaps: list[FlowTap]) -> str:
     if len(flowtaps) > len(parts):
         parts.append(f"and {len(flowtaps) - len(parts)} more")
     return "; ".join(parts)
+
+
+def _describe_policy(policy: FlowTapPolicy) -> str:
+    name = f"{policy.name} ({policy.id})" if policy.name else policy.id
+    lines = [f"policy {name} is {policy.status}: {policy.status_detail}"]
+    for port in policy.uncovered[:_CONTRACTS_IN_A_MESSAGE]:
+        lines.append(f"port {port['port_id']}: {port['reason']}")
+    return "\n".join(lines)

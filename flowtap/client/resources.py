@@ -70,3 +70,41 @@ class FlowTap(_base.NetworkResource, _base.TagMixinNetwork):
     status_detail = resource.Body("status_detail")
     created_at = resource.Body("created_at")
     updated_at = resource.Body("updated_at")
+
+
+class FlowTapPolicy(_base.NetworkResource):
+    """A stored policy, whose contracts have its id as their ``owner``."""
+
+    resource_key = "flowtap_policy"
+    resources_key = "flowtap_policies"
+    base_path = "/flowtap-policies"
+
+    allow_create = True
+    allow_fetch = True
+    allow_commit = True
+    allow_delete = True
+    allow_list = True
+
+    _query_mapping = resource.QueryParameters(
+        "id",
+        "name",
+        "description",
+        "project_id",
+        "mode",
+        "status",
+        "revision_number",
+        "changed_since",
+        "fields",
+        "sort_key",
+        "sort_dir",
+    )
+
+    description = resource.Body("description")
+    project_id = resource.Body("project_id")
+    text = resource.Body("text")
+    mode = resource.Body("mode")
+    status = resource.Body("status")
+    status_detail = resource.Body("status_detail")
+    uncovered = resource.Body("uncovered", type=list)
+    created_at = resource.Body("created_at")
+    updated_at = resource.Body("updated_at")

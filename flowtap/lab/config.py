@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from flowtap.lab import layout
+from flowtap.lab import layout, users
 from flowtap.lab.layout import Layout
 from flowtap.lab.options import Config, Options
 
@@ -34,6 +34,7 @@ def write_all(files: Layout, options: Options) -> None:
     _write_rabbitmq(files)
     common = _common(options)
     _write(files.config("neutron"), common, _server(files, options), options.config)
+    _write(files.config("ftc"), _policy_service(files))
     for n in options.numbers:
         ours = common, _node(files, options, n)
         theirs = options.config, options.node_config.get(n, {})
@@ -115,7 +116,8 @@ def _server(files: Layout, options: Options) -> Config:
             "project_domain_id": "default",
             "interface": "public",
         },
-        "oslo_messaging_notifications": {"driver": "messagingv2"},
+        # Without a limit, every write would wait for a broker that is down.
+        "oslo_messaging_notifications": {"driver": "messagingv2", "retry": 0},
         "quotas": {f"quota_{name}": 100_000 for name in _QUOTAS},
         "ml2": {
             "type_drivers": "vxlan,gre,vlan,flat",
@@ -127,6 +129,14 @@ def _server(files: Layout, options: Options) -> Config:
         "ml2_type_gre": {"tunnel_id_ranges": "2001:2100"},
         "ml2_type_vlan": {"network_vlan_ranges": f"{layout.VLAN_PHYSNET}:100:299"},
         "ml2_type_flat": {"flat_networks": layout.PHYSNETS},
+    }
+
+
+def _policy_service(files: Layout) -> Config:
+    return {
+        "DEFAULT": {"transport_url": TRANSPORT_URL, "use_stderr": True},
+        "service_auth": {"auth_type": "password", **users.credentials("service")},
+        "coordination": {"backend_url": f"file://{files.root}/ftc"},
     }
 
 

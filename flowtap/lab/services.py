@@ -281,6 +281,16 @@ KINDS = {
         needs=("neutron-api", "rabbitmq"),
         env=_neutron_env,
     ),
+    "ftc": Kind(
+        lambda service: [
+            *(layout.SCRIPTS / "ftc", "serve"),
+            *("--config-file", service.files.config("ftc")),
+        ],
+        _logs("Listening for notifications"),
+        # So it starts beside the agents, which take longer.
+        needs=("keystone", "neutron-api", "rabbitmq"),
+        nodes=lambda options: [] if "plugin" in options.without else [None],
+    ),
     "ovsdb-server": Kind(
         lambda service: [
             "ovsdb-server",

@@ -16,7 +16,7 @@ USERS = {
     "demo": User("demo", ("member",)),
     "demo-reader": User("demo", ("reader",)),
     "alt-demo": User("alt-demo", ("member",)),
-    # Neutron checks tokens as this user, and the lab plays Nova's part as it.
+    # Neutron checks tokens as this user, ftc serve is it, and the lab plays Nova as it.
     "service": User("service", ("admin", "service")),
 }
 

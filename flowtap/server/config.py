@@ -26,6 +26,12 @@ QUOTA_OPTIONS: list[cfg.Opt] = [
         help="Number of FlowTap contracts allowed per project. A negative value "
         "means unlimited. Provider contracts are not counted.",
     ),
+    cfg.IntOpt(
+        "quota_flowtap_policy",
+        default=20,
+        help="Number of FlowTap policies allowed per project. A negative value "
+        "means unlimited.",
+    ),
 ]
 
 

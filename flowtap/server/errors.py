@@ -12,6 +12,10 @@ class FlowTapNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap %(id)s could not be found."
 
 
+class FlowTapPolicyNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap policy %(id)s could not be found."
+
+
 class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 

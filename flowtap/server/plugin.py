@@ -15,18 +15,28 @@ from neutron_lib.services import base
 from oslo_config import cfg
 
 from flowtap.model import limits, sync
-from flowtap.server import config, convergence, errors, extensions, outbox, quota, rpc
+from flowtap.server import (
+    config,
+    convergence,
+    errors,
+    extensions,
+    orphans,
+    outbox,
+    quota,
+    rpc,
+)
 from flowtap.server.api import definition, values
 from flowtap.server.db import contracts, counters
 from flowtap.server.db.contracts import View
 from flowtap.server.db.objects import FlowTap
 from flowtap.server.db.watches import News
+from flowtap.server.policy_calls import PolicyCalls
 
 _T = TypeVar("_T")
 
 
 @registry.has_registry_receivers
-class FlowTapPlugin(base.ServicePluginBase):
+class FlowTapPlugin(PolicyCalls, base.ServicePluginBase):
     supported_extension_aliases = [definition.ALIAS]
 
     __native_bulk_support = True
@@ -39,12 +49,13 @@ class FlowTapPlugin(base.ServicePluginBase):
         config.register()
         quota.register()
         api_extensions.append_api_extensions_path(list(extensions.__path__))
-        interval = cfg.CONF.flowtap.sweep_interval
-        self.add_worker(  # type: ignore[no-untyped-call]
-            worker.PeriodicWorker(
-                convergence.sweep, interval, interval, desc="FlowTap sweep"
+        for sweep, interval, name in (
+            (convergence.sweep, cfg.CONF.flowtap.sweep_interval, "FlowTap sweep"),
+            (orphans.sweep, orphans.SWEEP_SECONDS, "FlowTap orphan sweep"),
+        ):
+            self.add_worker(  # type: ignore[no-untyped-call]
+                worker.PeriodicWorker(sweep, interval, interval, desc=name)
             )
-        )
 
     @classmethod
     def get_plugin_type(cls) -> str:

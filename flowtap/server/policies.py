@@ -10,6 +10,11 @@ _ALL = "/flowtaps"
 _ONE = "/flowtaps/{id}"
 _TAGS = "/flowtaps/{id}/tags"
 _TAG = "/flowtaps/{id}/tags/{tag}"
+_POLICIES = "/flowtap-policies"
+_POLICY = "/flowtap-policies/{id}"
+
+# ftc serve does these for whoever writes a policy, so they must be allowed to.
+_AUTHOR = "rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap"
 
 _RULES = [
     ("create_flowtap", _MEMBER, "Create a contract", "POST", [_ALL]),
@@ -28,6 +33,23 @@ _RULES = [
     ("update_flowtap:tags", _MEMBER, "Set a contract's tags", "PUT", [_TAGS, _TAG]),
     ("delete_flowtap", _MEMBER, "Delete a contract", "DELETE", [_ONE]),
     ("delete_flowtap:tags", _MEMBER, "Untag a contract", "DELETE", [_TAGS, _TAG]),
+    ("create_flowtap_policy", _AUTHOR, "Store a policy", "POST", [_POLICIES]),
+    ("get_flowtap_policy", _READER, "Get policies", "GET", [_POLICIES, _POLICY]),
+    ("update_flowtap_policy", _AUTHOR, "Update a policy", "PUT", [_POLICY]),
+    (
+        "delete_flowtap_policy",
+        "rule:delete_flowtap",
+        "Delete a policy and its contracts",
+        "DELETE",
+        [_POLICY],
+    ),
+    (
+        "report_policy_status",
+        rules.SERVICE,
+        "Set a policy's status, as ftc serve does",
+        "PUT",
+        [_POLICY + "/report_policy_status"],
+    ),
 ]
 
 

@@ -1,4 +1,4 @@
-"""The ``flowtap`` quota."""
+"""The ``flowtap`` and ``flowtap_policy`` quotas."""
 
 from typing import Any
 
@@ -6,8 +6,10 @@ import sqlalchemy as sa
 from neutron.quota import resource, resource_registry
 from neutron_lib.db import api as db_api
 
+from flowtap.server.api import policy_definition
 from flowtap.server.api.definition import RESOURCE_NAME
 from flowtap.server.db.models import FlowTap
+from flowtap.server.db.policy_models import FlowTapPolicy
 
 
 class _Contracts(resource.TrackedResource):
@@ -29,4 +31,9 @@ class _Contracts(resource.TrackedResource):
 def register() -> None:
     resource_registry.register_resource(
         _Contracts(RESOURCE_NAME, FlowTap, "quota_flowtap")
+    )
+    resource_registry.register_resource(
+        resource.TrackedResource(
+            policy_definition.RESOURCE_NAME, FlowTapPolicy, "quota_flowtap_policy"
+        )
     )

@@ -30,6 +30,8 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: list[str]) -> argparse.Namespace:
     """The result's ``cloud`` is a function that parses the cloud's options."""
+    if argv[:1] == ["serve"]:  # Its options are oslo.config's.
+        return argparse.Namespace(run=commands.serve, arguments=argv[1:])
     cloud_parser = _Parser(
         prog="ftc COMMAND", usage="%(prog)s [options]", add_help=False
     )
@@ -107,6 +109,7 @@ def _parser() -> argparse.ArgumentParser:
     subject = sub.add_mutually_exclusive_group(required=True)
     subject.add_argument("--port", help="a port's name or id")
     subject.add_argument("--contract", metavar="ID", help="a contract's id")
+    subparsers.add_parser("serve", help=commands.serve.__doc__)
     return parser
 
 

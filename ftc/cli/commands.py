@@ -163,6 +163,17 @@ def explain(options: Namespace) -> Exit:
     return Exit.OK
 
 
+def serve(options: Namespace) -> Exit:
+    """run the service that enforces the policies stored in Neutron"""
+    try:
+        from ftc.serve.main import main
+    except ModuleNotFoundError as error:
+        raise FtcError(
+            f"ftc serve needs {error.name}; install networking-flowtap[serve]"
+        ) from None
+    main(options.arguments)
+
+
 def _program(options: Namespace) -> Program:
     # Rights are checked once the cloud has said who is asking.
     program = policy.from_sources(policy.read_files(options.files), admin=True)

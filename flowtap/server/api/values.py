@@ -23,14 +23,14 @@ _TAGS = 50
 _TAG_CHARACTERS = 255
 
 
-def _expected(attribute: str, what: str, value: Any) -> FlowTapInvalid:
+def expected(attribute: str, what: str, value: Any) -> FlowTapInvalid:
     shown = "null" if value is None else reprlib.repr(value)
     return FlowTapInvalid(attribute=attribute, reason=f"expected {what}, not {shown}.")
 
 
 def check_text(attribute: str, value: Any, most: int) -> str:
     if not isinstance(value, str):
-        raise _expected(attribute, "a string", value)
+        raise expected(attribute, "a string", value)
     if len(value) > most:
         raise FlowTapInvalid(
             attribute=attribute,
@@ -53,7 +53,7 @@ def identifier(attribute: str) -> Converter:
         try:
             return str(uuid.UUID(value))
         except (AttributeError, TypeError, ValueError):
-            raise _expected(attribute, "a UUID", value) from None
+            raise expected(attribute, "a UUID", value) from None
 
     return convert
 
@@ -62,7 +62,7 @@ def boolean(attribute: str) -> Converter:
     def convert(value: Any) -> bool:
         word = str(value).lower()
         if word not in ("true", "false", "1", "0"):
-            raise _expected(attribute, "true or false", value)
+            raise expected(attribute, "true or false", value)
         return word in ("true", "1")
 
     return convert
@@ -74,7 +74,7 @@ def integer(attribute: str, allowed: range, *, nullable: bool = False) -> Conver
             return None
         if not re.fullmatch("[0-9]{1,18}", str(value)) or int(value) not in allowed:
             what = f"a whole number from {allowed[0]} to {allowed[-1]}"
-            raise _expected(attribute, what, value)
+            raise expected(attribute, what, value)
         return int(value)
 
     return convert
@@ -85,7 +85,7 @@ def choice(attribute: str, kind: type[enum.StrEnum]) -> Converter:
 
     def convert(value: Any) -> Any:
         if value not in words:
-            raise _expected(attribute, "one of " + ", ".join(words), value)
+            raise expected(attribute, "one of " + ", ".join(words), value)
         return value
 
     return convert
@@ -115,7 +115,7 @@ def canonical_flow(value: Any, attribute: str = "flow") -> str:
 
 def excludes(value: Any) -> list[str]:
     filters = []
-    for where, item in _items("exclude", value, limits.EXCLUDES):
+    for where, item in items("exclude", value, limits.EXCLUDES):
         filters.append(canonical_flow(item, where))
         if not filters[-1]:
             raise FlowTapInvalid(
@@ -125,13 +125,15 @@ def excludes(value: Any) -> list[str]:
 
 
 def tags(value: Any) -> list[str]:
-    items = _items("tags", value, _TAGS)
-    return _distinct("tags", [check_text(*item, _TAG_CHARACTERS) for item in items])
+    given = items("tags", value, _TAGS)
+    return _distinct("tags", [check_text(*item, _TAG_CHARACTERS) for item in given])
 
 
-def _items(attribute: str, value: Any, most: int) -> list[tuple[str, Any]]:
+def items(
+    attribute: str, value: Any, most: int, kind: str = "strings"
+) -> list[tuple[str, Any]]:
     if not isinstance(value, list):
-        raise _expected(attribute, "a list of strings", value)
+        raise expected(attribute, f"a list of {kind}", value)
     if len(value) > most:
         raise FlowTapInvalid(
             attribute=attribute,
@@ -140,11 +142,11 @@ def _items(attribute: str, value: Any, most: int) -> list[tuple[str, Any]]:
     return [(f"{attribute}[{index}]", item) for index, item in enumerate(value)]
 
 
-def _distinct(attribute: str, items: list[str]) -> list[str]:
-    for index, item in enumerate(items):
+def _distinct(attribute: str, texts: list[str]) -> list[str]:
+    for index, item in enumerate(texts):
         # The database ignores trailing spaces when it compares.
-        if any(item.rstrip(" ") == other.rstrip(" ") for other in items[:index]):
+        if any(item.rstrip(" ") == other.rstrip(" ") for other in texts[:index]):
             raise FlowTapInvalid(
                 attribute=attribute, reason=f"{item!r} is a duplicate."
             )
-    return items
+    return texts

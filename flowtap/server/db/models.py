@@ -19,12 +19,12 @@ from flowtap.server.api.definition import COLLECTION_NAME, RESOURCE_NAME
 
 DETAIL_CHARACTERS = 1024
 
-_UUID = sa.String(sizes.UUID_FIELD_SIZE)
-_EXACT_NAME = sa.String(sizes.NAME_FIELD_SIZE).with_variant(
+UUID = sa.String(sizes.UUID_FIELD_SIZE)
+EXACT_NAME = sa.String(sizes.NAME_FIELD_SIZE).with_variant(
     mysql.VARCHAR(sizes.NAME_FIELD_SIZE, collation="utf8mb4_bin"), "mysql", "mariadb"
 )
-_HOST = _EXACT_NAME
-_WORD = sa.String(16)
+_HOST = EXACT_NAME
+WORD = sa.String(16)
 _DIGEST = sa.String(64)
 
 
@@ -46,7 +46,7 @@ class FlowTapPort(model_base.BASEV2):
 
     __tablename__ = "flowtap_ports"
 
-    port_id: Mapped[str] = mapped_column(_UUID, primary_key=True)
+    port_id: Mapped[str] = mapped_column(UUID, primary_key=True)
     revision: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
     generation: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
     fingerprint: Mapped[str] = mapped_column(_DIGEST, default="")
@@ -65,14 +65,14 @@ class FlowTapProgress(model_base.BASEV2):
     __tablename__ = "flowtap_progress"
 
     flowtap_id: Mapped[str] = mapped_column(
-        _UUID, sa.ForeignKey("flowtaps.id", ondelete="CASCADE"), primary_key=True
+        UUID, sa.ForeignKey("flowtaps.id", ondelete="CASCADE"), primary_key=True
     )
     channel: Mapped[int]
     redirecting: Mapped[bool]
     fingerprint: Mapped[str] = mapped_column(_DIGEST)
     since: Mapped[int] = mapped_column(sa.BigInteger)
     vlan_id: Mapped[int | None]
-    status: Mapped[str] = mapped_column(_WORD)
+    status: Mapped[str] = mapped_column(WORD)
     status_detail: Mapped[str] = mapped_column(sa.String(DETAIL_CHARACTERS))
 
 
@@ -90,19 +90,19 @@ class FlowTap(
 
     name: Mapped[str] = mapped_column(sa.String(sizes.NAME_FIELD_SIZE))
     # Compared exactly, or the owner "web" would take over the contracts of "Web".
-    owner: Mapped[str] = mapped_column(_EXACT_NAME)
+    owner: Mapped[str] = mapped_column(EXACT_NAME)
     number: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
-    src_port_id: Mapped[str] = mapped_column(_UUID, index=True)
-    dst_port_id: Mapped[str] = mapped_column(_UUID, index=True)
+    src_port_id: Mapped[str] = mapped_column(UUID, index=True)
+    dst_port_id: Mapped[str] = mapped_column(UUID, index=True)
     admin_state_up: Mapped[bool]
     flow: Mapped[str] = mapped_column(sa.Text)
     exclude: Mapped[list[str]] = mapped_column(Json)
-    action: Mapped[str] = mapped_column(_WORD)
-    direction: Mapped[str] = mapped_column(_WORD)
+    action: Mapped[str] = mapped_column(WORD)
+    direction: Mapped[str] = mapped_column(WORD)
     replies: Mapped[bool]
-    delivery: Mapped[str] = mapped_column(_WORD)
+    delivery: Mapped[str] = mapped_column(WORD)
     order: Mapped[int]
-    failure_mode: Mapped[str] = mapped_column(_WORD)
+    failure_mode: Mapped[str] = mapped_column(WORD)
     snaplen: Mapped[int | None]
     max_kbps: Mapped[int | None]
     provider: Mapped[bool]
@@ -139,9 +139,9 @@ class FlowTapChannel(model_base.BASEV2):
 
     number: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
     src_port_id: Mapped[str] = mapped_column(
-        _UUID, sa.ForeignKey("flowtap_ports.port_id", ondelete="CASCADE")
+        UUID, sa.ForeignKey("flowtap_ports.port_id", ondelete="CASCADE")
     )
-    dst_port_id: Mapped[str] = mapped_column(_UUID)
+    dst_port_id: Mapped[str] = mapped_column(UUID)
     provider: Mapped[bool]
     vlan_id: Mapped[int | None]
     host: Mapped[str | None] = mapped_column(_HOST)
@@ -155,7 +155,7 @@ class FlowTapInvolvement(model_base.BASEV2):
     __tablename__ = "flowtap_involvements"
 
     src_port_id: Mapped[str] = mapped_column(
-        _UUID,
+        UUID,
         sa.ForeignKey("flowtap_ports.port_id", ondelete="CASCADE"),
         primary_key=True,
     )
@@ -177,7 +177,7 @@ class FlowTapCursor(model_base.BASEV2):
 
     __tablename__ = "flowtap_cursors"
 
-    pool: Mapped[str] = mapped_column(_WORD, primary_key=True)
+    pool: Mapped[str] = mapped_column(WORD, primary_key=True)
     last: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
 
 
@@ -185,11 +185,11 @@ class FlowTapCounter(model_base.BASEV2):
     __tablename__ = "flowtap_counters"
 
     flowtap_id: Mapped[str] = mapped_column(
-        _UUID, sa.ForeignKey("flowtaps.id", ondelete="CASCADE"), primary_key=True
+        UUID, sa.ForeignKey("flowtaps.id", ondelete="CASCADE"), primary_key=True
     )
     host: Mapped[str] = mapped_column(_HOST, primary_key=True)
-    direction: Mapped[str] = mapped_column(_WORD, primary_key=True)
-    outcome: Mapped[str] = mapped_column(_WORD, primary_key=True)
+    direction: Mapped[str] = mapped_column(WORD, primary_key=True)
+    outcome: Mapped[str] = mapped_column(WORD, primary_key=True)
     last_packets: Mapped[int] = mapped_column(sa.BigInteger)
     last_bytes: Mapped[int] = mapped_column(sa.BigInteger)
     packets: Mapped[int] = mapped_column(sa.BigInteger)

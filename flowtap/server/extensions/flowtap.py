@@ -5,7 +5,7 @@ from typing import Any
 from neutron.api.v2 import resource_helper
 from neutron_lib.api import extensions
 
-from flowtap.server.api import definition, tags
+from flowtap.server.api import definition, policy_definition, tags
 
 
 class Flowtap(extensions.APIExtensionDescriptor):
@@ -13,11 +13,16 @@ class Flowtap(extensions.APIExtensionDescriptor):
 
     @classmethod
     def get_resources(cls) -> list[Any]:
-        contracts = resource_helper.build_resource_info(
-            {definition.COLLECTION_NAME: definition.RESOURCE_NAME},
-            definition.RESOURCE_ATTRIBUTE_MAP,
-            definition.ALIAS,
-            action_map=definition.ACTION_MAP,
-            allow_bulk=True,
-        )
-        return [*contracts, tags.sub_resource()]
+        resources = []
+        for api in (definition, policy_definition):
+            collection = api.COLLECTION_NAME
+            resources += resource_helper.build_resource_info(
+                {collection: api.RESOURCE_NAME},
+                {collection: definition.RESOURCE_ATTRIBUTE_MAP[collection]},
+                definition.ALIAS,
+                action_map=definition.ACTION_MAP,
+                translate_name=True,
+                # Neutron would look for many policies under "flowtap_policys".
+                allow_bulk=api is definition,
+            )
+        return [*resources, tags.sub_resource()]

@@ -1,0 +1,77 @@
+"""Delete the contracts of deleted policies.
+
+A worker of ``ftc serve`` may still be making some, and any process may die half
+way, so a tombstone outlasts its policy and the sweep looks again.
+"""
+
+import datetime
+from dataclasses import replace
+from typing import Any
+
+import sqlalchemy as sa
+from neutron_lib import context as n_context
+from neutron_lib.db import api as db_api
+from oslo_utils import timeutils
+from sqlalchemy.orm import Session
+
+from flowtap.server import convergence, outbox
+from flowtap.server.db import objects
+from flowtap.server.db.models import FlowTap
+from flowtap.server.db.policy_models import FlowTapPolicyTombstone as Tombstone
+from flowtap.server.db.watches import Watches
+
+SWEEP_SECONDS = 5
+
+_TOMBSTONE_LIFE = datetime.timedelta(days=1)
+_AT_ONCE = 100
+
+
+def delete(policy_id: str | None = None) -> None:
+    """Those of one policy, if it has been deleted, or of all that have."""
+    while found := convergence.read(_some, policy_id):
+        _delete_at_once(found)
+
+
+def sweep() -> None:
+    with convergence.left_to_sweep():
+        delete()
+        _forget_old_tombstones()
+
+
+def _some(session: Session, policy_id: str | None) -> dict[str, str]:
+    """The source port of each."""
+    query: Any = (
+        sa.select(FlowTap.id, FlowTap.src_port_id)
+        .join(Tombstone, Tombstone.project_id == FlowTap.project_id)
+        .where(FlowTap.owner == Tombstone.policy_id, FlowTap.provider == sa.false())
+        .limit(_AT_ONCE)
+    )
+    if policy_id is not None:
+        query = query.where(Tombstone.policy_id == policy_id)
+    return {row.id: row.src_port_id for row in session.execute(query)}
+
+
+@db_api.retry_db_errors
+def _delete_at_once(sources: dict[str, str]) -> None:
+    context = n_context.get_admin_context()
+    events: list[tuple[str, dict[str, Any]]] = []
+    with db_api.CONTEXT_WRITER.using(context) as session:
+        watches = Watches(context, set(sources.values()))
+        for port_id, watch in watches.current.items():
+            others = tuple(c for c in watch.contracts if c.id not in sources)
+            watches.current[port_id] = replace(watch, contracts=others)
+        for contract in objects.FlowTap.get_objects(context, id=list(sources)):
+            payload = {"flowtap_id": contract.id, "flowtap": contract.view()}
+            events.append(("flowtap.delete.end", payload))
+            session.delete(contract.db_obj)
+        session.flush()
+        news = watches.store()
+    news.notifications += events
+    outbox.send(news)
+
+
+@db_api.retry_db_errors
+def _forget_old_tombstones() -> None:
+    old = Tombstone.deleted_at < timeutils.utcnow() - _TOMBSTONE_LIFE
+    with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
+        session.execute(sa.delete(Tombstone).where(old))

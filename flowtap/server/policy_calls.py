@@ -1,0 +1,84 @@
+"""The plugin's calls for ``/v2.0/flowtap-policies``."""
+
+from typing import Any
+
+from neutron import policy as access
+from neutron_lib.db import constants as sizes
+
+from flowtap.model import limits
+from flowtap.server import convergence, orphans, outbox
+from flowtap.server.api import policy_definition, policy_text, values
+from flowtap.server.db import stored_policies
+from flowtap.server.db.stored_policies import View
+
+
+class PolicyCalls:
+    def create_flowtap_policy(
+        self, context: Any, flowtap_policy: dict[str, Any]
+    ) -> View:
+        request = _request(flowtap_policy)
+        policy_text.check(request["project_id"], request["name"], request["text"])
+        view: View = stored_policies.create(context, request)
+        return view
+
+    def update_flowtap_policy(
+        self, context: Any, id: str, flowtap_policy: dict[str, Any]
+    ) -> View:
+        request = _request(flowtap_policy)
+        old = stored_policies.get(context, id, ["project_id", "name", "text"])
+        new = old | {name: request[name] for name in old if name in request}
+        if new != old:
+            policy_text.check(new["project_id"], new["name"], new["text"])
+        view: View
+        view, news = stored_policies.update(context, id, request)
+        outbox.send(news)
+        return view
+
+    def delete_flowtap_policy(self, context: Any, id: str) -> None:
+        tombstone = stored_policies.delete(context, id)
+        with convergence.left_to_sweep():
+            orphans.delete(tombstone)
+
+    def get_flowtap_policy(
+        self, context: Any, id: str, fields: list[str] | None = None
+    ) -> View:
+        view: View = stored_policies.get(context, id, fields)
+        return view
+
+    def get_flowtap_policies(
+        self,
+        context: Any,
+        filters: dict[str, list[Any]] | None = None,
+        fields: list[str] | None = None,
+        sorts: list[tuple[str, bool]] | None = None,
+        limit: int | None = None,
+        marker: str | None = None,
+        page_reverse: bool = False,
+    ) -> list[View]:
+        for name, wanted in (filters or {}).items():
+            for value in wanted:
+                values.check_text(name, str(value), limits.FILTER_CHARACTERS)
+        views: list[View] = stored_policies.search(
+            context,
+            fields,
+            marker,
+            filters=filters,
+            sorts=sorts,
+            limit=limit,
+            page_reverse=page_reverse,
+        )
+        return views
+
+    def report_policy_status(self, context: Any, id: str, body: dict[str, Any]) -> View:
+        # Only one of Neutron's two API front ends does this for a member action.
+        access.enforce(context, policy_definition.REPORT_ACTION, {})
+        report = policy_definition.report(body)
+        outbox.send(stored_policies.take_report(context, id, report))
+        return {"report": report}
+
+
+def _request(body: dict[str, Any]) -> dict[str, Any]:
+    request: dict[str, Any] = body[policy_definition.RESOURCE_NAME]
+    description = request.get("description", "")
+    values.check_text("description", description, sizes.DESCRIPTION_FIELD_SIZE)
+    return request

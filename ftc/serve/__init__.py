@@ -1,0 +1,1 @@
+"""``ftc serve``: keep the contracts of every stored policy true."""

@@ -1,0 +1,81 @@
+"""Compile and evaluate one stored policy, doing nothing twice."""
+
+import hashlib
+import time
+from collections.abc import Collection
+from typing import NamedTuple
+
+from ftc import sandbox
+from ftc.engine.evaluation import Facts
+from ftc.errors import FtcError, LimitError
+from ftc.language.program import as_prefix
+from ftc.serve import confined
+from ftc.verdict import Verdict
+
+# A policy that ran into a limit rests for this many times as long as that took.
+_REST = 10
+
+
+class Text(NamedTuple):
+    """A policy at one revision."""
+
+    id: str
+    revision: int
+    name: str
+    mode: str
+    text: str
+
+
+class Evaluator:
+    def __init__(self, policy: Text, project: Collection[Text], keep: float) -> None:
+        """A verdict is reused for ``keep`` seconds, as a policy may read the clock."""
+        self.policy = policy
+        others = {p.name: p.text for p in project if p.name and p.id != policy.id}
+        try:
+            self.compiled = sandbox.call(
+                confined.compile_, (policy.name, policy.text, others)
+            )
+        except LimitError:
+            message = "with the policies that it reads, it is too large to compile"
+            self.compiled = confined.Compiled(None, message)
+        self._inputs = self._relevant(project)
+        self._keep = keep
+        self._until = 0.0
+        self._digest = b""
+        self._result: Verdict | str = ""
+
+    def is_current(self, policy: Text, project: Collection[Text]) -> bool:
+        return policy == self.policy and self._relevant(project) == self._inputs
+
+    @property
+    def failing(self) -> bool:
+        return bool(isinstance(self._result, str) and self._result)
+
+    def decide(self, facts: Facts) -> Verdict:
+        """Raises `FtcError`."""
+        if self.compiled.error:
+            raise FtcError(self.compiled.error)
+        used = {table: facts[table] for table in sorted(self.compiled.tables)}
+        digest = hashlib.sha256(repr(used).encode()).digest()
+        if time.monotonic() >= self._until or not (
+            self.failing or digest == self._digest
+        ):
+            self._evaluate(used)
+            self._digest = digest
+        if isinstance(self._result, str):
+            raise FtcError(self._result)
+        return self._result
+
+    def _evaluate(self, facts: Facts) -> None:
+        began = time.monotonic()
+        arguments = (self.compiled.program, facts, self.policy.id, self.policy.mode)
+        try:
+            self._result = sandbox.call(confined.decide, arguments)
+            self._until = began + self._keep
+        except FtcError as error:
+            self._result = confined.describe(error)
+            self._until = began + (time.monotonic() - began) * (1 + _REST)
+
+    def _relevant(self, project: Collection[Text]) -> set[Text]:
+        wanted = self.compiled.consulted
+        return {p for p in project if wanted is None or as_prefix(p.name) in wanted}

@@ -1,0 +1,91 @@
+"""Tell from Neutron's notifications whose policies may now say something else."""
+
+import functools
+import logging
+from collections.abc import Callable, Iterator
+from typing import Any, Protocol
+
+import oslo_messaging
+from openstack.connection import Connection
+from openstack.exceptions import NotFoundException
+from oslo_config import cfg
+
+from ftc.cloud import listing
+
+LOG = logging.getLogger(__name__)
+
+_KINDS = {
+    *("port", "network", "subnet", "router", "floatingip"),
+    *("security_group", "security_group_rule", "flowtap", "flowtap_policy"),
+}
+
+
+class Audience(Protocol):
+    def may_have_policies(self, project: str | None = None) -> bool: ...
+
+    def changed(self, project: str) -> None: ...
+
+
+def projects_in(
+    event: str, payload: dict[str, Any], project_of_port: Callable[[str], str]
+) -> set[str]:
+    """Never the caller's project: an admin may act on anyone's port."""
+    kind, _, rest = event.partition(".")
+    if rest.endswith(".start") or event == "flowtap_policy.status.update":
+        return set()
+    if kind == "tag" and payload.get("obj_resource") == "ports":
+        return {project_of_port(payload["obj_resource_id"])}
+    if kind not in _KINDS:
+        return set()
+    projects = (r.get("project_id") or r.get("tenant_id") for r in _resources(payload))
+    return {project for project in projects if project}
+
+
+def _resources(payload: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for value in payload.values():
+        for item in value if isinstance(value, list) else [value]:
+            if isinstance(item, dict):
+                yield item
+
+
+class _Endpoint:
+    def __init__(self, connection: Connection, audience: Audience) -> None:
+        self._connection = connection
+        self._audience = audience
+        # A port never changes its project.
+        self._project_of = functools.lru_cache(maxsize=10_000)(self._look_up)
+
+    def info(
+        self, context: Any, publisher: str, event: str, payload: Any, metadata: Any
+    ) -> None:
+        about_policy = event.startswith("flowtap_policy.")
+        if not (about_policy or self._audience.may_have_policies()):
+            return
+        try:
+            projects = projects_in(event, payload, self._project_of)
+        except NotFoundException:
+            return  # The port's deletion has a notification of its own.
+        except Exception as error:
+            LOG.warning("Left a %s to the next resync: %s", event, error)
+            return
+        for project in projects:
+            if about_policy or self._audience.may_have_policies(project):
+                self._audience.changed(project)
+
+    def _look_up(self, port_id: str) -> str:
+        network = self._connection.network
+        found = listing.get(network, f"/ports/{port_id}", fields="project_id")
+        return str(found["port"]["project_id"])
+
+
+def listener(conf: cfg.ConfigOpts, connection: Connection, audience: Audience) -> Any:
+    """Its ``start`` blocks for as long as the broker is away."""
+    target = oslo_messaging.Target(
+        exchange=conf.serve.notification_exchange, topic=conf.serve.notification_topic
+    )
+    return oslo_messaging.get_notification_listener(
+        oslo_messaging.get_notification_transport(conf),
+        [target],
+        [_Endpoint(connection, audience)],
+        pool=conf.serve.notification_pool,
+    )
