@@ -56,6 +56,7 @@ class _Run:
         self._outcome = Outcome()
         self._current = {stored.id: stored for stored in plan.unchanged}
         self._refused: dict[Contract | Update, str] = {}
+        self._put_off: list[Uncovered] = []
         self._undeletable: list[Uncovered] = []
         self._full_projects: dict[str, str] = {}
         self._faults = 0
@@ -101,10 +102,11 @@ class _Run:
         )
 
     def _refusals(self) -> list[Uncovered]:
-        return self._plan.refused + [
+        refused = [
             Uncovered((c.new if isinstance(c, Update) else c).src_port_id, reason)
             for c, reason in self._refused.items()
         ]
+        return self._plan.refused + self._put_off + refused
 
     def _retry(self) -> None:
         refused, self._refused = self._refused, {}
@@ -162,8 +164,31 @@ class _Run:
             self._undeletable.append(Uncovered(old.contract.src_port_id, reason))
         else:
             self._outcome.deleted.append(old)
+            # Or a swap could neither use the room that it made nor put back.
+            self._full_projects.clear()
+
+    def _rival(self, swap: Swap) -> Uncovered | None:
+        """Another owner's contract that would make the API refuse the swap.
+
+        Finding that out by trying would open a gap at every run.
+        """
+        new, ours = swap.news[0], {old.id for old in swap.olds}
+        link = {"src_port_id": new.src_port_id, "dst_port_id": new.dst_port_id}
+        found = self._client.flowtaps(**link) if swap.delete else ()
+        for other in map(contracts.as_stored, found):
+            if other.contract.link == new.link and other.id not in ours:
+                reason = (
+                    f"its contracts to {new.dst_port_id} must agree in action and "
+                    f"order with contract {other.id}, which is not this policy's"
+                )
+                return Uncovered(new.src_port_id, reason)
+        return None
 
     def _swap(self, swap: Swap) -> None:
+        unserved = self._plan.unserved(self._refusals())
+        if objection := swap.objection(unserved) or self._rival(swap):
+            self._put_off.append(objection)
+            return
         first = swap.update or swap.create[0]
         try:
             for old in swap.delete:
