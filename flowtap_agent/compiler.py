@@ -6,9 +6,17 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from flowtap.model.contract import Direction
-from flowtap.model.sync import Source, SourceReport
+from flowtap.model.sync import Contract, Source, SourceReport
 from flowtap_agent import findings, routes, stages, tunnel
-from flowtap_agent.features import chain, channels, guard, hooks, switching
+from flowtap_agent.features import (
+    broadcast,
+    chain,
+    channels,
+    guard,
+    hold,
+    hooks,
+    switching,
+)
 from flowtap_agent.flows import Flow
 from flowtap_agent.placement import Placement
 from flowtap_agent.stages import Chain
@@ -87,15 +95,19 @@ class Compiler:
                 networks.setdefault(placement.port.vlan, []).append(placement)
         if networks:
             add("switching", _switching, settings, bridge)
-        crowded: set[str] = set()
+        crowded: set[Contract] = set()
         for vlan, listeners in networks.items():
-            fan_out, left_out = self._reuse(vlan, switching.fan_out, vlan, listeners)
-            add(vlan, frozenset, [fan_out])
-            crowded |= left_out
+            fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
+            program.sections[vlan] = fan_out.flows
+            crowded |= fan_out.left_out
+        if held := [port for port in bridge.ports if port.held]:
+            add("held", hold.flows, held)
+            program.shielded.update(held)
 
         for port_id, placement in placements.items():
+            missed = crowded.intersection(placement.source.contracts) if crowded else ()
             program.reports[port_id] = self._reuse(
-                port_id, findings.report, placement, port_id in crowded, bridge.snooping
+                port_id, findings.report, placement, missed, bridge.snooping
             )
             if placement.port is None:
                 continue
@@ -115,15 +127,21 @@ def _place(
 ) -> Placement:
     bridge = topology.bridge
     port = bridge.by_id.get(source.port_id)
+    watched = {
+        c.port_id: chains[c.port_id] for c in source.channels if c.port_id in chains
+    }
     return Placement(
         source,
         own,
         port,
-        {c.number: routes.find(source, c, topology) for c in source.channels},
         {
-            c.port_id: chains[c.port_id]
+            c.number: routes.find(source, c, topology, watched.get(c.port_id, Chain()))
             for c in source.channels
-            if c.port_id in chains and chains[c.port_id].operator_listens
+        },
+        {
+            port_id: theirs
+            for port_id, theirs in watched.items()
+            if theirs.operators.towards(Direction.INGRESS)
         },
         topology.settings,
         bridge.tunnel,

@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import itertools
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -18,6 +19,7 @@ Key = tuple[int, int, int]
 
 # Up to this many flows are asked for one by one, rather than the whole table.
 _FEW = 16
+_READINGS_IN_A_CALL = 1000
 
 
 def read(
@@ -83,6 +85,7 @@ class Ledger:
         self._batches: collections.deque[dict[Tally, Count]] = collections.deque(
             maxlen=self._BATCHES
         )
+        self._sending: list[dict[Tally, Count]] = []
         self.totals: collections.Counter[tuple[str, str]] = collections.Counter()
         """Packets by direction and outcome, since this agent started."""
 
@@ -119,18 +122,20 @@ class Ledger:
             self._latest = {}
 
     def unsent(self) -> Iterator[list[Reading]]:
-        """Yield batches. One counts as sent when the next is asked for."""
-        while self._batches:
-            with self._lock:
-                batch = self._batches[0]
-                sent = dict(batch)
-            yield [
-                Reading(tally.contract_id, tally.direction, tally.outcome, *count)
-                for tally, count in sent.items()
-            ]
-            with self._lock:
-                for tally, count in sent.items():
-                    if batch[tally] == count:
-                        del batch[tally]
-                if not batch and self._batches and self._batches[0] is batch:
-                    self._batches.popleft()
+        """Yield what waits now. A part counts as sent when the next is asked for."""
+        with self._lock:
+            self._sending += self._batches
+            del self._sending[: -self._BATCHES]
+            self._batches.clear()
+        while self._sending:
+            batch = self._sending[0]
+            part = list(itertools.islice(batch, _READINGS_IN_A_CALL))
+            if part:
+                yield [
+                    Reading(t.contract_id, t.direction, t.outcome, *batch[t])
+                    for t in part
+                ]
+            for tally in part:
+                del batch[tally]
+            if not batch:
+                del self._sending[0]

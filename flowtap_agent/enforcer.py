@@ -12,6 +12,7 @@ from flowtap.model.sync import SourceReport
 from flowtap_agent import findings, tunnel, wire
 from flowtap_agent.compiler import Compiler, Program
 from flowtap_agent.counters import Ledger
+from flowtap_agent.features import hold
 from flowtap_agent.ovsdb import Ovsdb
 from flowtap_agent.probes import Prober
 from flowtap_agent.reconciler import Reconciler
@@ -85,9 +86,9 @@ class Enforcer:
         }
 
     def converge(self) -> None:
-        """Apply what is known now, before returning. Raises if that fails."""
+        """Apply what is known now, before returning."""
         self._ports_changed = True
-        self._guarded(self._apply)
+        self._attempt(self._apply if self._state.complete else self._hold)
 
     def run(self) -> None:
         while True:
@@ -95,14 +96,17 @@ class Enforcer:
             next_round = self._due.get("round", 0) - time.monotonic()
             woken = self._woken.wait(_RECONNECT_SECONDS if silent else next_round)
             self._woken.clear()
-            try:
-                if woken or self._trouble:
-                    self._guarded(self._apply)
-                if self._is_due("round", self._options.probe_interval):
-                    self._guarded(self._round)
-            except Exception:
-                # Logged, and reported as the contracts' status. We keep trying.
-                self._due["round"] = time.monotonic() + self._options.probe_interval
+            if not self._state.complete:
+                self._last_answer = time.monotonic()
+                self._is_due("round", self._options.probe_interval)
+                continue
+            if woken or self._trouble:
+                self._attempt(self._apply)
+            if (
+                self._is_due("round", self._options.probe_interval)
+                and not self._trouble
+            ):
+                self._attempt(self._round)
 
     def _is_due(self, chore: str, interval: float) -> bool:
         now = time.monotonic()
@@ -111,10 +115,8 @@ class Enforcer:
         self._due[chore] = now + interval
         return True
 
-    def _guarded(self, work: Callable[[Switch], None]) -> None:
-        if not self._state.complete:
-            self._last_answer = time.monotonic()
-            return
+    def _attempt(self, work: Callable[[Switch], None]) -> None:
+        """A failure becomes the contracts' status, and `run` tries again."""
         with self._lock:
             before = self._trouble
             try:
@@ -128,12 +130,18 @@ class Enforcer:
                     LOG.error(
                         "FlowTap cannot program br-int: %s", error, exc_info=not silent
                     )
-                raise
             else:
                 self._trouble = None
             finally:
                 self._last_answer = time.monotonic()
                 self.on_change()
+
+    def _hold(self, switch: Switch) -> None:
+        """Before the first pull we only add to the last agent's flows."""
+        bridge = self._state.annotate(self._ovsdb.read())
+        if held := [port for port in bridge.ports if port.held]:
+            switch.commit((), hold.flows(held), {})
+            self._shield.raise_for(held)
 
     def _apply(self, switch: Switch) -> None:
         bridge = self._topology.bridge
@@ -158,6 +166,9 @@ class Enforcer:
             program.reports[source.port_id] = findings.failure(source, host, *_FAILED)
         program.shielded = {p for p in program.shielded if p.port_id not in refused}
         self._shield.raise_for(program.shielded)
+        if rewriting and program.shielded:
+            # What we had learned may be gone, while NORMAL remembers.
+            self._ovsdb.forget_macs([port.name for port in program.shielded])
         self._program = program
         self._send_probes(switch, self.prober.watch(program.probes))
 

@@ -6,8 +6,8 @@ from typing import Any
 import oslo_messaging
 from neutron_lib.agent import l2_extension
 from neutron_lib.plugins.ml2 import ovs_constants
+from neutron_lib.utils import net
 from oslo_config import cfg
-from oslo_log import log as logging
 
 from flowtap.model import sync
 from flowtap_agent import config, metrics
@@ -17,7 +17,7 @@ from flowtap_agent.ovsdb import Ovsdb
 from flowtap_agent.pipeline import COOKIE
 from flowtap_agent.state import State
 
-LOG = logging.getLogger(__name__)
+_PATIENCE_SECONDS = 0.5
 
 
 class _Endpoint:
@@ -68,13 +68,6 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
 
         # The ports that are here now are covered by the first check-in.
         self._asked = {p.port_id: p.ofport for p in self._ovsdb.read().ports if p.wired}
-        try:
-            self._link.check_in()
-            self._enforcer.converge()
-        except Exception as error:
-            LOG.warning(
-                "FlowTap is not ready, and no port will be until it is: %s", error
-            )
         for part in (self._enforcer, self._link):
             name = f"flowtap-{type(part).__name__.lower()}"
             threading.Thread(target=part.run, name=name, daemon=True).start()
@@ -84,39 +77,30 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
             self._ovsdb.add_tunnel(self._settings.address, cfg.CONF.flowtap.udp_port)
 
     def handle_port(self, context: Any, data: dict[str, Any]) -> None:
-        """Put the port's contracts in place before Neutron declares it up.
+        """Put the port's contracts in place, or hold it, before Neutron goes on.
 
-        An exception makes the agent try the port again, so that an outage of the
-        server cannot let a port start without its redirects.
+        Neutron has wired the port and has yet to give it a firewall, so this must
+        neither raise nor wait long.
         """
         port_id, ofport = data["port_id"], data["vif_port"].ofport
-        self._state.port_bound(port_id, data.get("port_security_enabled", False))
-        if not self._state.complete:
-            self._link.check_in()
+        secured = data.get("port_security_enabled") and not net.is_port_trusted(data)
+        self._state.port_bound(port_id, bool(secured))
         if self._asked.get(port_id) != ofport:
-            self._link.pull([port_id])
             self._asked[port_id] = ofport
+            self._state.ask(port_id, _PATIENCE_SECONDS, self._link.wake)
         self._ports_changed()
 
     def delete_port(self, context: Any, data: dict[str, Any]) -> None:
-        port_id = data["port_id"]
-        self._asked.pop(port_id, None)
-        self._state.port_released(port_id)
-        try:
-            self._ports_changed()
-        except Exception:
-            # Our own thread tries again, and the port's removal must go on.
-            LOG.debug("FlowTap's flows of port %s are left for later", port_id)
+        self._asked.pop(data["port_id"], None)
+        self._state.port_released(data["port_id"])
+        self._ports_changed()
 
     def _ports_changed(self) -> None:
-        if self._state.generations():
-            self._enforcer.converge()
-        else:
+        if self._state.is_idle():
             self._enforcer.ports_changed()
+        else:
+            self._enforcer.converge()
 
     def handle_switch_restart(self) -> None:
         self._add_tunnel()
-        try:
-            self._enforcer.converge()
-        except Exception:
-            LOG.warning("FlowTap's flows are not back yet; it keeps trying")
+        self._enforcer.converge()

@@ -1,9 +1,14 @@
 """Say how each contract and channel stands, once its flows are in the switch."""
 
+from collections.abc import Collection
+
+from neutron_lib import constants as neutron
+
 from flowtap.model.contract import Action, Direction, FailureMode, Status
 from flowtap.model.selection import select
 from flowtap.model.sync import Contract, Finding, Source, SourceReport
 from flowtap_agent.placement import Placement
+from flowtap_agent.topology import Firewall
 
 # A copy cut to this length crosses any underlay that can carry IPv6.
 _ALWAYS_FITS = 1200
@@ -18,7 +23,15 @@ SNOOPING = (
 )
 
 
-def report(placement: Placement, crowded: bool, snooping: bool) -> SourceReport:
+FLAT_DVR = (
+    "Frames from VMs on the source's node may be missed: on a flat network, DVR "
+    "needs the openvswitch firewall driver for ingress contracts."
+)
+
+
+def report(
+    placement: Placement, crowded: Collection[Contract], snooping: bool
+) -> SourceReport:
     source = placement.source
     channels = []
     for channel in source.channels:
@@ -27,7 +40,9 @@ def report(placement: Placement, crowded: bool, snooping: bool) -> SourceReport:
             detail = route.detail or route.warning
             channels.append(Finding(channel.number, route.status, detail))
     contracts = (
-        Finding(contract.number, *_judge(placement, contract, crowded, snooping))
+        Finding(
+            contract.number, *_judge(placement, contract, contract in crowded, snooping)
+        )
         for contract in source.contracts
     )
     return SourceReport(
@@ -45,14 +60,28 @@ def _judge(
         return Status.DOWN, "The source port is not plugged."
     if not placement.port.wired:
         return Status.DOWN, "The source port is down."
+    if placement.port.held:
+        return (
+            Status.BUILD,
+            "The source port is held until its node hears from the server.",
+        )
     if not route.usable and redirect:
         closed = terms.failure_mode is FailureMode.CLOSED
         effect = "Frames are dropped." if closed else "Frames pass uninspected."
         return route.status, f"{route.detail} {effect}"
     if route.status is not Status.ACTIVE:
         return route.status, route.detail
-    if (crowded or (snooping and redirect)) and select(terms, Direction.INGRESS).take:
-        return Status.ERROR, CROWDED if crowded else SNOOPING
+    settings, flat = (
+        placement.settings,
+        placement.port.network_type == neutron.TYPE_FLAT,
+    )
+    for applies, gap in (
+        (crowded, CROWDED),
+        (snooping and redirect, SNOOPING),
+        (flat and settings.dvr and settings.firewall is not Firewall.NATIVE, FLAT_DVR),
+    ):
+        if applies and select(terms, Direction.INGRESS).take:
+            return Status.ERROR, gap
     if route.warning and not (terms.snaplen and terms.snaplen <= _ALWAYS_FITS):
         return Status.ERROR if redirect else Status.ACTIVE, route.warning
     if terms.snaplen and route.port and route.port.patch:

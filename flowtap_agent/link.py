@@ -38,8 +38,6 @@ class Link:
             timeout=_LONGEST_CALL, call_monitor_timeout=options.rpc_timeout
         )
         self._woken = threading.Event()
-        # An older answer must never overwrite a newer one.
-        self._pulling = threading.Lock()
         self._stale: set[str] = set()
         self._reported: dict[str, sync.SourceReport] = {}
 
@@ -55,30 +53,32 @@ class Link:
         encoded = {name: sync.encode(value) for name, value in arguments.items()}
         return self._client.call(context, method, **encoded)
 
-    def pull(self, port_ids: Collection[str]) -> None:
+    def _pull(self, port_ids: Collection[str]) -> None:
+        # Only this thread pulls, so an older answer never overwrites a newer one.
         remaining = sorted(port_ids)
         for start in range(0, len(remaining), _BATCH):
             asked = remaining[start : start + _BATCH]
-            with self._pulling:
-                found = self._call("pull", host=self._node.host, port_ids=asked)
-                self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
+            found = self._call("pull", host=self._node.host, port_ids=asked)
+            self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
 
-    def check_in(self) -> None:
+    def _check_in(self) -> None:
         ours = self._state.generations()
         theirs = self._call("check_in", node=self._node, digest=sync.digest(ours))
         if theirs is not None:
-            self.pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
+            self._pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
         if theirs is not None or not self._state.complete:
             self._state.complete = True
-            self._enforcer.wake()
+            self._enforcer.ports_changed()
         self.last_check_in = time.time()
 
     def _catch_up(self) -> None:
         # One that fails here differs at the next check-in.
-        stale = [self._stale.pop() for _ in range(len(self._stale))]
-        if stale:
-            self.pull(stale)
-            self._enforcer.wake()
+        stale = {self._stale.pop() for _ in range(len(self._stale))}
+        questions = self._state.questions()
+        if stale or questions:
+            self._pull(stale | questions.keys())
+            self._state.answered(questions)
+            (self._enforcer.ports_changed if questions else self._enforcer.wake)()
 
     def _report(self) -> None:
         reports = self._enforcer.reports()
@@ -95,10 +95,10 @@ class Link:
             self._woken.wait(next_check_in - time.monotonic())
             self._woken.clear()
             try:
-                self._catch_up()
                 if time.monotonic() >= next_check_in:
-                    self.check_in()
+                    self._check_in()
                     next_check_in = time.monotonic() + self._interval
+                self._catch_up()
                 self._report()
             except Exception as error:
                 if not failing:

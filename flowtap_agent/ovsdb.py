@@ -77,16 +77,18 @@ class Ovsdb:
                 ofport = _optional(interface.ofport)
                 if ofport is None or ofport < 1 or interface.name == self.name:
                     continue
+                ids = interface.external_ids
                 yield Port(
                     interface.name,
                     ofport,
                     _optional(port.tag),
-                    interface.external_ids.get("iface-id"),
+                    ids.get("iface-id"),
                     _optional(interface.mtu),
                     interface.type == "patch",
                     config.get("network_type"),
                     None if physical == "None" else physical,
                     int(segment) if segment.isdecimal() else None,
+                    ids.get("attached-mac"),
                 )
 
     def add_tunnel(self, address: str, udp_port: int) -> None:

@@ -63,6 +63,7 @@ TAKEN = Bits("reg8", 1, 3)  # We deliver this frame, so NORMAL must not.
 LEARNED = Bits("reg8", 1, 4)
 GUEST_TAG = Bits("reg8", 1, 5)
 VOUCHED = Bits("reg8", 1, 6)
+CUT_SHORT = Bits("reg8", 1, 7)  # A broadcast that only the operator gets to see.
 THEN = Bits("reg8", 2, 8)
 
 SOURCE = Bits("reg9", 32)  # The watched port's ofport.

@@ -41,4 +41,8 @@ class Placement:
         )
 
     def filtered_by(self, firewall: Firewall) -> bool:
-        return self.source.port_security and self.settings.firewall is firewall
+        # Neutron's agent may hear of a change before we do, or after.
+        secured = self.source.port_security or bool(
+            self.port and self.port.port_security
+        )
+        return secured and self.settings.firewall is firewall

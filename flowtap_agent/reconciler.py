@@ -44,6 +44,8 @@ class Reconciler:
     def apply(self, switch: Switch, wanted: Sections) -> set[Hashable]:
         """Return the sections that the switch refused, which stay as they were."""
         installed = self._installed if self.is_current(switch) else None
+        if switch.datapath is not self._datapath:
+            self._meters = {}
         self._installed, self._datapath = None, switch.datapath
         self._refused = {
             key: flows
@@ -116,11 +118,12 @@ class Reconciler:
             if flow.max_kbps and counters.key(flow) in found
         }
         last_counts = counters.read(switch, flows, inherited)
+        old_meters = {*found.values(), *self._meters.values()}
         self._meters = {}
         self._commit(switch, None, flows)
         self._uses = flows
         self._ledger.restart(last_counts, flows)
-        for number in found.values():
+        for number in old_meters - set(self._meters.values()):
             switch.delete_meter(number)
         self.rewrites += 1
         LOG.info("FlowTap wrote all its %d flows to br-int", len(flows))

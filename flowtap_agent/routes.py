@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 from flowtap.model.contract import Status
 from flowtap.model.sync import Channel, Readiness, Source
+from flowtap_agent.pipeline import DIRECTIONS
+from flowtap_agent.stages import Chain
 from flowtap_agent.topology import SMALL_FRAME, Firewall, Port, Probe, Topology
 
 _ETHERNET_HEADER = 14
@@ -37,15 +39,18 @@ def probes(source: Source, address: str) -> tuple[Probe, Probe]:
     return (address, SMALL_FRAME), (address, source.mtu + _ETHERNET_HEADER)
 
 
-def find(source: Source, channel: Channel, topology: Topology) -> Route:
+def find(source: Source, channel: Channel, topology: Topology, theirs: Chain) -> Route:
+    """`theirs` is the chain on the destination's own port."""
     if channel.node is None:
         return Route(Status.DOWN, "The destination port is deleted or not bound.")
     if ends_here(channel, topology):
-        return _local(source, channel, topology)
+        return _local(source, channel, topology, theirs)
     return _remote(source, channel, channel.node.address, topology)
 
 
-def _local(source: Source, channel: Channel, topology: Topology) -> Route:
+def _local(
+    source: Source, channel: Channel, topology: Topology, theirs: Chain
+) -> Route:
     port = topology.bridge.by_id.get(channel.port_id)
     if port is None:
         return Route(Status.DOWN, "The destination port is not plugged.")
@@ -61,6 +66,9 @@ def _local(source: Source, channel: Channel, topology: Topology) -> Route:
         return Route(
             Status.ERROR, "The destination belongs to a trunk, so it cannot take tags."
         )
+    if channel.vlan_id is not None and any(map(theirs.operators.redirects, DIRECTIONS)):
+        # The operator's redirect drops tagged frames, and is not the project's to see.
+        return Route(Status.ERROR, "The destination port cannot take tagged frames.")
     warning = ""
     if port.mtu is not None and port.mtu < source.mtu:
         warning = (

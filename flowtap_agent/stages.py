@@ -39,6 +39,10 @@ class Stage:
     lookups: dict[Direction, tuple[Lookup, ...]]
     """A later one overrules an earlier. Empty for a direction that nobody wants."""
 
+    @property
+    def provider(self) -> bool:
+        return self.place[0]
+
 
 @dataclass(frozen=True)
 class Chain:
@@ -63,9 +67,8 @@ class Chain:
         return END
 
     @property
-    def operator_listens(self) -> bool:
-        stages = self.towards(Direction.INGRESS)
-        return any(stage.contracts[0].terms.provider for stage in stages)
+    def operators(self) -> "Chain":
+        return Chain(tuple(stage for stage in self.stages if stage.provider))
 
     def redirects(self, direction: Direction) -> bool:
         return any(s.action is Action.REDIRECT for s in self.towards(direction))

@@ -3,11 +3,11 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flowtap.model.contract import Action
 from flowtap.model.sync import Source
-from flowtap_agent.topology import DEAD_VLAN, Bridge, Port
+from flowtap_agent.topology import DEAD_VLAN, Bridge
 
 # How long a channel still takes frames after its last use, so that an edit loses
 # none of those that are in the tunnel or inside the monitor.
@@ -18,11 +18,13 @@ class State:
     """Shared by the threads that hear of changes and the one that applies them."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.Condition()
         self._sources: dict[str, Source] = {}
         self._earlier: list[tuple[float, Source]] = []
         self._released: set[str] = set()
         self._secured: set[str] = set()
+        self._unknown: dict[str, object] = {}
+        self._held: set[str] = set()
         self.complete = False
         """Whether the server has told us everything once. Until then the switch is
         left as the last agent left it."""
@@ -53,6 +55,33 @@ class State:
         with self._lock:
             return any(expiry <= time.monotonic() for expiry, _ in self._earlier)
 
+    def ask(self, port_id: str, seconds: float, wake: Callable[[], None]) -> None:
+        """Wait a little for a new port's contracts. Until they come, it is held."""
+        with self._lock:
+            self._unknown[port_id] = object()
+            wake()
+            # While another port is held, the server is evidently not answering.
+            if not self._lock.wait_for(
+                lambda: port_id not in self._unknown, 0 if self._held else seconds
+            ):
+                self._held.add(port_id)
+
+    def questions(self) -> dict[str, object]:
+        with self._lock:
+            return dict(self._unknown)
+
+    def answered(self, questions: Mapping[str, object]) -> None:
+        with self._lock:
+            # A port that was asked about again since needs a newer answer.
+            for port_id, _ in questions.items() & self._unknown.items():
+                del self._unknown[port_id]
+                self._held.discard(port_id)
+            self._lock.notify_all()
+
+    def is_idle(self) -> bool:
+        with self._lock:
+            return not (self._sources or self._held)
+
     def port_bound(self, port_id: str, port_security: bool) -> None:
         with self._lock:
             self._released.discard(port_id)
@@ -70,16 +99,16 @@ class State:
         """Add what Neutron told us to what OVSDB says."""
         with self._lock:
             self._released &= bridge.by_id.keys()
-            return dataclasses.replace(
-                bridge, ports=tuple(map(self._annotate, bridge.ports))
+            ports = tuple(
+                dataclasses.replace(
+                    port,
+                    vlan=DEAD_VLAN if port.port_id in self._released else port.vlan,
+                    port_security=port.port_id in self._secured,
+                    held=port.port_id in self._held,
+                )
+                for port in bridge.ports
             )
-
-    def _annotate(self, port: Port) -> Port:
-        if port.port_id in self._released:
-            return dataclasses.replace(port, vlan=DEAD_VLAN)
-        if port.port_id in self._secured:
-            return dataclasses.replace(port, port_security=True)
-        return port
+        return dataclasses.replace(bridge, ports=ports)
 
 
 def _ways(source: Source | None) -> set[object]:

@@ -1,5 +1,6 @@
 """Talk OpenFlow to br-int, through the agent's own connection."""
 
+import dataclasses
 import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
@@ -11,12 +12,32 @@ from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.match import Match
+from flowtap_agent import pipeline as p
 from flowtap_agent import wire
-from flowtap_agent.flows import Action, Flow
+from flowtap_agent.flows import Action, Flow, Learn, flow
 
 # The connection is shared, so Neutron's requests get a turn between ours.
 _STREAM_LENGTH = 500
+_ANCHOR_COOKIE = p.COOKIE | 1
 _BUNDLE_IDS = itertools.count(0xF107_0000)
+
+
+def _anchors(flows: Iterable[Flow]) -> list[Flow]:
+    """Flows that exist only within a bundle, to keep what the others have learned.
+
+    The switch deletes learned flows at the very step that removes the last flow that
+    could learn them, even if the same bundle goes on to add it again.
+    """
+    learns = {
+        (action.table, action.cookie): dataclasses.replace(action, same=(), fixed=())
+        for each in flows
+        for action in each.actions
+        if isinstance(action, Learn)
+    }
+    return [
+        flow(p.Table.RESUME, 1, [p.CONTRACT.equals(number)], [learn])
+        for number, learn in enumerate(learns.values())
+    ]
 
 
 class SwitchError(Exception):
@@ -57,28 +78,36 @@ class Switch:
     def commit(
         self,
         delete: Iterable[Flow] | None,
-        add: Iterable[Flow],
+        add: Collection[Flow],
         meters: Mapping[Flow, int],
         reset_counts: bool = True,
     ) -> None:
         """Make all the changes at one instant, or none. None deletes all our flows."""
         datapath, encoder = self.datapath, self._encoder
-        messages = itertools.chain(
-            [encoder.delete(datapath)]
-            if delete is None
-            else (encoder.delete(datapath, flow) for flow in delete),
-            (
-                encoder.add(
-                    datapath, flow, flow.max_kbps and meters[flow], reset_counts
-                )
-                for flow in add
-            ),
+        additions = (
+            encoder.add(datapath, new, new.max_kbps and meters[new], reset_counts)
+            for new in add
         )
+        messages: Iterator[Any]
+        if delete is None:
+            anchors = _anchors(add)
+            messages = itertools.chain(
+                (
+                    encoder.add(datapath, a, None, False, _ANCHOR_COOKIE)
+                    for a in anchors
+                ),
+                [encoder.delete(datapath)],
+                additions,
+                [encoder.delete(datapath, cookie=_ANCHOR_COOKIE)],
+            )
+        else:
+            deletions = (encoder.delete(datapath, old) for old in delete)
+            messages = itertools.chain(deletions, additions)
         self._bundle(messages, ofp.ONF_BCT_COMMIT_REQUEST)
 
     def rehearse(self, flows: Collection[Flow]) -> None:
         """Raise `Refused` if the switch would not take these flows."""
-        if any(flow.max_kbps for flow in flows) and not self.max_meter():
+        if any(each.max_kbps for each in flows) and not self.max_meter():
             raise Refused("the switch has no meters, which max_kbps needs")
         messages = (self._encoder.add(self.datapath, f, None, False) for f in flows)
         self._bundle(messages, ofp.ONF_BCT_DISCARD_REQUEST)

@@ -39,7 +39,10 @@ class Port:
     network_type: str | None = None
     physical_network: str | None = None
     segment: int | None = None
+    mac: str | None = None
     port_security: bool = False
+    held: bool = False
+    """It is new here, and the server has not told us its contracts."""
 
     @property
     def wired(self) -> bool:

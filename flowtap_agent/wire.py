@@ -114,7 +114,14 @@ class Encoder:
     def actions(self, actions: Iterable[Action]) -> list[Any]:
         return [_Encoded(self._join(actions))]
 
-    def add(self, datapath: Any, flow: Flow, meter: int | None, reset: bool) -> Any:
+    def add(
+        self,
+        datapath: Any,
+        flow: Flow,
+        meter: int | None,
+        reset: bool,
+        cookie: int = COOKIE,
+    ) -> Any:
         instructions = [ofpp.OFPInstructionMeter(meter)] if meter else []
         if flow.actions:
             instructions.append(
@@ -124,7 +131,7 @@ class Encoder:
             )
         return ofpp.OFPFlowMod(
             datapath,
-            cookie=COOKIE,
+            cookie=cookie,
             table_id=self.table(flow.table),
             priority=flow.priority,
             flags=ofp.OFPFF_RESET_COUNTS if reset else 0,
@@ -132,8 +139,10 @@ class Encoder:
             instructions=instructions,
         )
 
-    def delete(self, datapath: Any, flow: Flow | None = None) -> Any:
-        """Delete one flow, or all of ours."""
+    def delete(
+        self, datapath: Any, flow: Flow | None = None, cookie: int = COOKIE
+    ) -> Any:
+        """Delete one flow, or all that have the cookie."""
         return ofpp.OFPFlowMod(
             datapath,
             command=ofp.OFPFC_DELETE_STRICT if flow else ofp.OFPFC_DELETE,
@@ -142,7 +151,7 @@ class Encoder:
             match=_Match(flow.match if flow else ()),
             out_port=ofp.OFPP_ANY,
             out_group=ofp.OFPG_ANY,
-            **EXACT_COOKIE,
+            **EXACT_COOKIE | {"cookie": cookie},
         )
 
     def dump(self, datapath: Any, table: int, match: Match) -> Any:

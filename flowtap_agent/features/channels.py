@@ -1,5 +1,6 @@
 """Carry frames to a monitor, and the ones that it hands back to their chain."""
 
+import functools
 from collections.abc import Iterator
 
 from flowtap.model.contract import Action as Kind
@@ -16,6 +17,7 @@ from flowtap_agent.flows import (
     PushVlan,
     Resubmit,
     Term,
+    clone,
     flow,
 )
 from flowtap_agent.pipeline import Table, Then
@@ -71,8 +73,12 @@ def _hand_over(
         actions += [PushVlan(), p.TCI.load(tci)]
     if watched := placement.watched_destinations.get(channel.port_id):
         # Or a channel would be a way around the operator's contract.
-        chain = hooks.enter(watched, monitor.ofport, Direction.INGRESS, Then.OUTPUT)
-        return actions + chain
+        enter = functools.partial(
+            hooks.enter, watched, monitor.ofport, Direction.INGRESS
+        )
+        if watched.redirects(Direction.INGRESS):
+            return actions + enter(Then.OUTPUT)
+        actions.append(clone(*enter(Then.NOTHING)))
     # The switch cannot truncate into a patch port.
     return [*actions, Output(monitor.ofport, None if monitor.patch else snaplen)]
 

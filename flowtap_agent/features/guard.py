@@ -9,7 +9,7 @@ Neutron's own flows check the MAC and ARP.
 from collections.abc import Iterator
 
 from flowtap_agent import pipeline as p
-from flowtap_agent.flows import Bits, Flow, Learn, Resubmit, flow
+from flowtap_agent.flows import Bits, Flow, Learn, Load, Resubmit, flow
 from flowtap_agent.pipeline import Table
 from flowtap_agent.placement import Placement
 from flowtap_agent.topology import Firewall, Port
@@ -21,11 +21,12 @@ SECONDS = 30
 _COOKIE = p.COOKIE | 2 << 16
 
 _IP_PROTO = Bits("ip_proto", 8)
+_FRAGMENT = Bits("ip_frag", 1)
 _FAMILIES = {
     0x0800: (Bits("ipv4_src", 32), Bits("ipv4_dst", 32)),
     0x86DD: (Bits("ipv6_src", 128), Bits("ipv6_dst", 128)),
 }
-_PORTS: dict[int | None, tuple[Bits, ...]] = {
+_PORTS = {
     number: (Bits(f"{name}_src", 16), Bits(f"{name}_dst", 16))
     for number, name in ((6, "tcp"), (17, "udp"), (132, "sctp"))
 }
@@ -46,20 +47,25 @@ def node_flows() -> Iterator[Flow]:
 def flows(port: Port) -> Iterator[Flow]:
     for family, addresses in _FAMILIES.items():
         icmp, icmp_type = _ICMP[family]
-        for protocol, fields in (_PORTS | {icmp: (icmp_type,), None: ()}).items():
-            terms = [p.SOURCE.equals(port.ofport), p.ETH_TYPE.equals(family)]
-            fixed = [p.SOURCE.load(port.ofport), p.ETH_TYPE.load(family)]
-            if protocol is not None:
-                terms.append(_IP_PROTO.equals(protocol))
-                fixed.append(_IP_PROTO.load(protocol))
+        # Priority, the fields that tell the kind of frame, and those to remember.
+        kinds: list[tuple[int, list[Load], tuple[Bits, ...]]] = [
+            # The switch can match neither the ports nor the IPv6 protocol of these.
+            (30, [_FRAGMENT.load(1)], ()),
+            *((20, [_IP_PROTO.load(n)], ports) for n, ports in _PORTS.items()),
+            (20, [_IP_PROTO.load(icmp)], (icmp_type,)),
+            (10, [], (_IP_PROTO,)),
+        ]
+        for priority, kind, fields in kinds:
+            fixed = (p.SOURCE.load(port.ofport), p.ETH_TYPE.load(family), *kind)
             remember = Learn(
                 Table.PASSED,
                 cookie=_COOKIE | port.ofport,
                 seconds=SECONDS,
-                same=(p.ETH_SRC, *addresses, *(fields or (_IP_PROTO,))),
-                fixed=tuple(fixed),
+                same=(p.ETH_SRC, *addresses, *fields),
+                fixed=fixed,
                 then=p.VOUCHED.load(1),
                 limit=CONNECTIONS,
                 succeeded=p.LEARNED,
             )
-            yield flow(Table.REMEMBER, 20 if fields else 10, terms, [remember])
+            terms = [load.target.equals(load.value) for load in fixed]
+            yield flow(Table.REMEMBER, priority, terms, [remember])

@@ -7,7 +7,7 @@ one with an ingress redirect, is served by us alone: we take its unicast away fr
 NORMAL, and its ``no-flood`` flag keeps NORMAL's floods from it.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 from neutron_lib.plugins.ml2 import ovs_constants as ovs
 
@@ -33,16 +33,12 @@ from flowtap_agent.topology import Bridge, Firewall, Port, Settings
 ADOPTED_MACS = 1024
 _ADOPTION_COOKIE = p.COOKIE | 1 << 16
 
-# One frame may cost the switch 4,096 resubmits and 64 kB of datapath actions, or
-# it is dropped. A broadcast's fan-out leaves room for the sender's own chain.
-FAN_OUT_RESUBMITS = 2800
-FAN_OUT_COPIES = 450
-
 # Link-local control protocols, which NORMAL never forwards.
 _RESERVED = (
     (0x0180_C200_0000, 0xFFFF_FFFF_FFF0),
     (0x0100_0CCC_CCC0, 0xFFFF_FFFF_FFF8),
-    (0x0100_0CCC_CCCC, 0xFFFF_FFFF_FFFE),
+    (0x00E0_2B00_0000, 0xFFFF_FFFF_FFFB),
+    (0x00E0_2B00_0006, 0xFFFF_FFFF_FFFF),
     (0x0100_0CCD_CDCD, 0xFFFF_FFFF_FFFF),
     (0x0100_0C00_0000, 0xFFFF_FFFF_FFFF),
 )
@@ -84,14 +80,19 @@ def node_flows(settings: Settings) -> Iterator[Flow]:
         switch += [Move(address, p.MAC), p.SOURCE.load(0)]
         switch += [Resubmit(Table.ADOPTED), Resubmit(table)]
     yield flow(Table.SWITCH, 0, [], switch)
+    # NORMAL drops these before it learns from them. So must we, or we would
+    # disagree with it about where a MAC is.
+    for value, mask in _RESERVED:
+        yield flow(Table.SWITCH, 10, [(p.ETH_DST.field, value, mask)], [])
+    for tag_type in p.TAG_TYPES:
+        half_a_tag = [p.HAS_VLAN.equals(0), p.ETH_TYPE.equals(tag_type)]
+        yield flow(Table.SWITCH, 10, half_a_tag, [])
 
     # Whoever else sends from an adopted MAC takes it back, as with NORMAL.
     yield flow(Table.SENDER, 10, [p.SOURCE.equals(0)], [])
     yield flow(Table.SENDER, 0, [], [_adopt(0, seconds=1)])
     # NORMAL must not learn a MAC that we had no room for.
     yield flow(Table.RECIPIENT, 100, [p.LEARNED.equals(0)], [p.TAKEN.load(1)])
-    for value, mask in _RESERVED:
-        yield flow(Table.RECIPIENT, 60, [(p.ETH_DST.field, value, mask)], [])
 
 
 def origin_flows(bridge: Bridge) -> Iterator[Flow]:
@@ -119,7 +120,7 @@ def port_flows(placement: Placement, port: Port) -> Iterator[Flow]:
     seconds = min(placement.mac_aging + 30, 0xFFFF)
     yield flow(Table.SENDER, 20, [own], [_adopt(port.ofport, seconds)])
 
-    deliver: list[Action] = [_enter(port)]
+    deliver: list[Action] = [enter(port)]
     if placement.shielded:
         deliver.append(p.TAKEN.load(1))
         stranger = [p.NETWORK.equals(0), p.ETH_DST.equals(mac)]
@@ -140,32 +141,5 @@ def port_flows(placement: Placement, port: Port) -> Iterator[Flow]:
     yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(0)], chain)
 
 
-def _enter(port: Port) -> Action:
-    return clone(p.SOURCE.load(port.ofport), Resubmit(Table.ENTER))
-
-
-def fan_out(vlan: int, listeners: Iterable[Placement]) -> tuple[Flow, set[str]]:
-    """The flow for a network's broadcast and multicast, and the ports left out."""
-    actions, left_out = [], set()
-    resubmits = copies = 0
-    # A project must not be able to crowd the operator's contracts out.
-    for placement in sorted(listeners, key=_precedence):
-        assert placement.port is not None
-        stages = placement.chain.towards(Direction.INGRESS)
-        cost = 3 + sum(3 + len(stage.lookups[Direction.INGRESS]) for stage in stages)
-        if (
-            resubmits + cost > FAN_OUT_RESUBMITS
-            or copies + len(stages) > FAN_OUT_COPIES
-        ):
-            left_out.add(placement.source.port_id)
-            continue
-        resubmits += cost
-        copies += len(stages)
-        actions.append(_enter(placement.port))
-    terms = [p.NETWORK.equals(vlan), p.GROUP_DST.equals(1)]
-    return flow(Table.RECIPIENT, 50, terms, actions), left_out
-
-
-def _precedence(placement: Placement) -> tuple[bool, int]:
-    outermost = placement.chain.stages[-1].contracts[0]
-    return (not outermost.terms.provider, outermost.number)
+def enter(port: Port, *first: Action) -> Action:
+    return clone(*first, p.SOURCE.load(port.ofport), Resubmit(Table.ENTER))

@@ -185,7 +185,8 @@ def test_a_provider_contract_is_on_the_network_side_of_the_projects(
 def test_a_channel_is_no_way_around_a_provider_contract(demo, town, operator, monitor):
     admin, sensor = operator
     bare, far = town.bare, town.rogue_far
-    vlan = demo.redirect(bare, monitor, flow="udp").vlan_id
+    own = demo.redirect(bare, monitor, flow="udp")
+    vlan = own.vlan_id
     watch = admin.tap(monitor, sensor, flow="udp", provider=True)
     inward, outward = udp(far, bare), udp(bare, far)
     with Trial() as trial:
@@ -194,6 +195,7 @@ def test_a_channel_is_no_way_around_a_provider_contract(demo, town, operator, mo
         trial.send(monitor, leaving, [(far, outward), sensor])
 
     admin.edit(watch, action="redirect")
+    demo.wait(own, "ERROR", "cannot take tagged frames")
     with Trial() as trial:
         trial.send(far, udp(far, bare), misses=[monitor])
         trial.send(monitor, tagged(udp(bare, far), vlan, FROM_VM), misses=[far])

@@ -136,6 +136,19 @@ def test_an_adopted_mac_is_followed_there_and_back(demo, town, action):
     assert holder(bare) == (1, 1)
 
 
+@pytest.mark.parametrize("reserved", ["01:80:c2:00:00:0e", "00:e0:2b:00:00:04", None])
+def test_an_accomplice_cannot_make_us_forget_an_adopted_mac(lab, demo, town, reserved):
+    bare, accomplice, mac = town.bare, town.rogue_near, "02:00:00:00:ee:06"
+    demo.redirect(bare, town.local, direction="ingress")
+    check(bare, udp(bare, accomplice, src=mac), [accomplice])
+    # NORMAL learns nothing from either: a reserved address, or half a VLAN tag.
+    frame = udp(accomplice, bare, src=mac, dst=reserved or town.far.mac)
+    accomplice.send(frame if reserved else frame[:12] + b"\x81\x00")
+    quiet()
+    switch.settle(lab.node(1))
+    check(accomplice, udp(town.far, bare, dst=mac), misses=[bare])
+
+
 def test_a_mac_adopted_before_the_redirect_is_no_way_around_it(demo, town):
     bare, peer = town.bare, town.rogue_near
     mac = "02:00:00:00:ee:03"

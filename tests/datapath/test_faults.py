@@ -29,8 +29,8 @@ def watched(demo, town):
 @contextlib.contextmanager
 def nothing_is_lost(town):
     with (
-        traffic.stream(town.rogue_far, town.bare, rate=50) as redirected,
-        traffic.stream(town.web, town.rogue_far, rate=50) as copied,
+        traffic.stream(town.rogue_near, town.bare, rate=50) as redirected,
+        traffic.stream(town.web, town.rogue_near, rate=50) as copied,
     ):
         yield
     assert traffic.missing(redirected, town.remote) == 0
@@ -58,18 +58,25 @@ def assert_changes_arrive(demo, town):
     check(town.far, udp(town.far, town.near), [town.spare])
 
 
-@pytest.mark.parametrize("how", ["stop", "kill"])
-def test_an_agent_restart_loses_no_frame(lab, demo, tenant, town, watched, how):
+def test_an_agent_restart_loses_no_frame(lab, demo, tenant, town, watched):
     agents = [lab.service("agent", node) for node in (1, 3)]
+    bare, peer, adopted = town.bare, town.rogue_near, "02:00:00:00:ee:05"
+    check(bare, udp(bare, peer, FREE, src=adopted), [peer])
     with nothing_is_lost(town):
-        for agent in agents:
-            getattr(agent, how)()
+        agents[0].kill()
+        agents[1].stop()
         for agent in agents:
             agent.start(wait=False)
+        for agent in agents:
+            agent.start()
         # Neutron deletes the flows of unknown cookies at the next port event.
         tenant.vms(a=(town.quarters, 1), b=(town.quarters, 3))
         cleaned = "cleanup stale flows"
         assert holds(lambda: all(cleaned in agent.output() for agent in agents))
+    # What the switch had learned is still there.
+    frame = udp(peer, bare, dst=adopted)
+    check(peer, frame, [bare])
+    assert town.remote.copies(frame)
     assert_recovered(demo, town, watched)
 
 
@@ -90,12 +97,11 @@ def test_counters_survive_restarts(lab, demo, town):
         demo.assert_counts(contract, "egress", packets=total)
 
 
-@pytest.mark.parametrize("how", ["stop", "kill"])
-def test_contracts_outlive_the_control_plane(lab, demo, town, watched, how):
+def test_contracts_outlive_a_stop_of_the_whole_control_plane(lab, demo, town, watched):
     names = ["mariadb", "rabbitmq", "neutron-rpc", "neutron-api"]
     with nothing_is_lost(town):
-        for name in names[::-1] if how == "stop" else names:
-            getattr(lab.service(name), how)()
+        for name in names[::-1]:
+            lab.service(name).stop()
         for name in names:
             lab.service(name).start(wait=name == "mariadb")
         for name in names:
@@ -104,15 +110,16 @@ def test_contracts_outlive_the_control_plane(lab, demo, town, watched, how):
     assert_recovered(demo, town, watched)
 
 
-@pytest.mark.parametrize("name", ["mariadb", "rabbitmq", "neutron-rpc"])
-def test_each_service_comes_back_alone(lab, demo, town, watched, name):
+@pytest.mark.parametrize("name", ["mariadb", "rabbitmq", "neutron-rpc", "neutron-api"])
+def test_contracts_outlive_each_killed_service(lab, demo, town, watched, name):
     with nothing_is_lost(town):
         lab.service(name).kill()
-        if name != "mariadb":
+        unheard = name in ("rabbitmq", "neutron-rpc")
+        if unheard:
             # Its messages are lost.
             contract = demo.tap(town.far, town.spare, wait=False)
         lab.service(name).start()
-        if name != "mariadb":
+        if unheard:
             demo.wait(contract)
         assert_changes_arrive(demo, town)
     assert_recovered(demo, town, watched)
@@ -136,6 +143,29 @@ def test_an_ovsdb_restart_loses_no_frame(lab, demo, town, watched, how):
         lab.service("ovsdb-server", 1).start()
         assert_changes_arrive(demo, town)
     assert_recovered(demo, town, watched)
+
+
+def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, town):
+    peer = town.rogue_near
+    vm, secured = tenant.vms(late=(town.net, 1), safe=(town.net, 1, {"secured": True}))
+    # Neutron itself goes on working, and only FlowTap's calls fail.
+    lab.sql("RENAME TABLE flowtap_involvements TO flowtap_away")
+    try:
+        for guest in (vm, secured):
+            guest.vm.plug()
+            # The firewall is not kept waiting.
+            firewall = f"table=60,in_port={switch.ofport(lab.node(1), guest.port_id)}"
+            assert holds(lambda match=firewall: switch.flows(lab.node(1), match))
+        with Trial() as trial:
+            for guest in (vm, secured):
+                trial.send(guest, udp(guest, peer), misses=[peer])
+                trial.send(peer, udp(peer, guest), misses=[guest])
+                trial.send(peer, scenarios.broadcast(peer), [town.bare], [guest])
+    finally:
+        lab.sql("RENAME TABLE flowtap_away TO flowtap_involvements")
+    for guest in (vm, secured):
+        traffic.until_it_passes(guest, peer)
+    switch.assert_idle(lab.node(1))
 
 
 def test_a_hung_switch_is_reported(lab, demo, town, watched):

@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from flowtap.lab.options import Options
-from tests.harness import scenarios, switch
+from tests.harness import scenarios, switch, traffic
 from tests.harness.frames import FROM_VM, TO_VM, tagged, udp
 from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
@@ -78,6 +78,14 @@ def test_verdicts_hold_against_contracts_and_monitors(cloud, node):
             trial.send(remote, tagged(frame, vlan, FROM_VM), misses=[far])
 
 
+def test_fragments_return_past_the_iptables_guard(cloud):
+    web, _, local, far, _ = cast(cloud, HYBRID)
+    local.hand_back()
+    cloud.tenant.redirect(web, local)
+    for address in (far.ip, far.ip6):
+        assert traffic.pings(web, address, size=3600)
+
+
 def test_a_guests_tag_does_not_cross_networks_without_a_firewall(cloud):
     _, bare, stranger, _, remote = cast(cloud, NOOP)
     remote.hand_back()
@@ -132,23 +140,19 @@ def test_metrics(cloud):
     eventually(counted)
 
 
-@pytest.mark.parametrize("kind", ["vxlan", "vlan"])
-def test_distributed_routing(cloud, kind):
-    tenant = Tenant(cloud.lab)
+def test_distributed_routing(cloud):
+    tenant = cloud.tenant
     external, outside = tenant.outside()
-    left, right = (tenant.network(kind, mtu=MTU) for _ in range(2))
-    tenant.router(left, right, external=external)
-    web, bare, noop, near, far = tenant.vms(
-        web=(left, NATIVE_DIRECT, {"secured": True}),
-        bare=(left, NATIVE_DIRECT),
-        noop=(left, NOOP),
-        near=(right, NATIVE_DIRECT),
-        far=(right, HYBRID),
-    )
-    monitor = cloud.guests[f"monitor{NOOP_DIRECT}"]
-    for source in (web, bare, noop):
-        callers = [(near, source.ip), (far, source.ip)]
-        if source is web:
-            callers.append((outside, tenant.floating_ip(external, source)))
-        scenarios.routed_connections_are_whole(tenant, source, monitor, callers)
-    tenant.close()
+    # The VLAN network's frames cross in another form than the VXLAN network's.
+    overlay = tenant.network()
+    tenant.router(cloud.net, overlay, external=external)
+    inner, caller = tenant.vms(inner=(overlay, NATIVE_DIRECT), caller=(overlay, HYBRID))
+    guests = types.SimpleNamespace(**cloud.guests)
+    floating = (outside, tenant.floating_ip(external, guests.web2))
+    for source, callers in (
+        (inner, [(guests.bare1, inner.ip), (guests.bare2, inner.ip)]),
+        (guests.web1, [(inner, guests.web1.ip), (caller, guests.web1.ip)]),
+        (guests.bare1, [(caller, guests.bare1.ip)]),
+        (guests.web2, [(inner, guests.web2.ip), floating]),
+    ):
+        scenarios.routed_connections_are_whole(tenant, source, guests.monitor4, callers)

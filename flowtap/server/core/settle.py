@@ -64,6 +64,12 @@ def settle(watch: Watch, world: World) -> Watch:
     mark = fingerprint(
         _news(source),
         [channel.unused_since for channel in channels],
+        # A report is ignored until Neutron lists the extension, so ask for another.
+        [
+            host and world.host(host).has_extension
+            for host in (port.host, *(channel.host for channel in channels))
+            if channels
+        ],
         [progress[c.id].fingerprint for c in watch.contracts if c.admin_state_up],
     )
     generation = watch.generation if mark == watch.fingerprint else coming

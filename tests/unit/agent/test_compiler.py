@@ -8,7 +8,7 @@ from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
 from flowtap.model.sync import Channel, Contract, Node, Readiness, Source
 from flowtap_agent import findings, routes, wire
 from flowtap_agent.compiler import Compiler
-from flowtap_agent.features.switching import FAN_OUT_RESUBMITS
+from flowtap_agent.features.broadcast import RESUBMITS
 from flowtap_agent.topology import Bridge, Firewall, Port, Settings, Topology
 
 HERE, THERE = Node("here", "192.0.2.1"), Node("there", "192.0.2.2")
@@ -87,7 +87,7 @@ def test_a_change_recompiles_only_its_own_source():
     before = compiler.compile(sources, now).sections
     sources["b"] = source("b", Terms(), Terms("arp"), number=2)
     after = compiler.compile(sources, now).sections
-    assert {key for key in after if after[key] is not before[key]} == {"b"}
+    assert {key for key in after if after[key] is not before[key]} == {"b", 2}
     assert before["b"] < after["b"]
 
 
@@ -130,7 +130,7 @@ def test_findings(ports, crosses, where, status, detail):
 
 
 def test_ports_past_the_broadcast_budget_say_so_and_the_operators_come_first():
-    names = [f"p{n}" for n in range(FAN_OUT_RESUBMITS // 7 + 3)]
+    names = [f"p{n}" for n in range(RESUBMITS // 7 + 3)]
     sources = {
         name: source(name, Terms(provider=name == names[-1]), number=n)
         for n, name in enumerate(names, 1)
@@ -139,6 +139,26 @@ def test_ports_past_the_broadcast_budget_say_so_and_the_operators_come_first():
     crowded = [n for n in names if reports[n].contracts[0].detail == findings.CROWDED]
     assert crowded == names[-4:-1]
     assert reports[crowded[0]].contracts[0].status is Status.ERROR
+
+
+def test_a_project_with_long_chains_crowds_out_only_itself():
+    costly = [
+        Terms(exclude=(f"dl_vlan = {n}",), direction=Direction.INGRESS)
+        for n in range(1, 461)
+    ]
+    sources = {f"hog{n}": source(f"hog{n}", *costly, number=n) for n in range(1, 8)}
+    # The operator watches the last of the project's ports, which is left out.
+    operators = source("hog7", Terms(provider=True), number=8)
+    sources["hog7"] = dataclasses.replace(
+        operators,
+        channels=sources["hog7"].channels + operators.channels,
+        contracts=sources["hog7"].contracts + operators.contracts,
+    )
+    sources["other"] = source("other", Terms(), number=9)
+    reports = Compiler().compile(sources, topology(list(sources), vlan=1)).reports
+    *projects, provider = reports["hog7"].contracts
+    assert {finding.detail for finding in projects} == {findings.CROWDED}
+    assert provider.status is reports["other"].contracts[0].status is Status.ACTIVE
 
 
 @pytest.mark.parametrize("firewall", Firewall)

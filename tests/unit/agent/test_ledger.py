@@ -37,3 +37,12 @@ def test_the_server_can_add_up_every_packet_despite_resets_and_lost_replies(seed
             send(may_fail=True)
     send(may_fail=False)
     assert total == truth == ledger.totals["egress", "delivered"]
+
+
+def test_sending_ends_although_readings_keep_coming():
+    ledger, calls = Ledger(), 0
+    ledger.record({TALLY: (1, 60)})
+    for calls, _ in enumerate(ledger.unsent(), 1):
+        ledger.record({TALLY: (calls + 1, 60 * (calls + 1))})
+        assert calls < 5
+    assert calls == 1
