@@ -23,8 +23,19 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"lab", "make_lab"} & set(getattr(item, "fixturenames", ())):
             item.add_marker(pytest.mark.lab)
+        item.add_marker(pytest.mark.xdist_group(_group(item)))
         if item.get_closest_marker("zeek") and not has_zeek:
             item.add_marker(pytest.mark.skip(reason=NO_ZEEK))
+
+
+def _group(item):
+    """Tests of one group run in order, in one process of ``-n 2 --dist loadgroup``.
+
+    Each process has a lab, so the two groups that use it go side by side.
+    """
+    if "lab" not in getattr(item, "fixturenames", ()):
+        return "alone"
+    return "packets" if item.path.parent.name == "datapath" else "api"
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -52,23 +52,6 @@ class Cloud:
             self.undo.callback(vm.delete)
         return vms
 
-    def router(self, external, *networks):
-        router = self.make("router", external_gateway_info={"network_id": external.id})
-        for network in networks:
-            subnet = network.subnet_ids[0]
-            self.api.add_interface_to_router(router, subnet)
-            self.undo.callback(self.api.remove_interface_from_router, router, subnet)
-        return router
-
-    def external(self):
-        """An external network, and an outside host at its gateway address."""
-        network = self.network(
-            "203.0.113.0/24", is_router_external=True, **provider("flat")
-        )
-        outside = self.lab.create_outside_host(uuid.uuid4().hex[:8], "203.0.113.1/24")
-        self.undo.callback(outside.destroy)
-        return network, outside
-
 
 def provider(kind):
     fields = {"provider_network_type": kind}

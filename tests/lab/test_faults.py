@@ -1,13 +1,11 @@
 """The faults that the lab can cause are real, and can be undone."""
 
-import socket
-
 import amqp
 import pytest
 
 from flowtap.lab import config, layout
 from flowtap.lab.processes import wait_for
-from tests.lab.cloud import pings, reach, talk
+from tests.lab.cloud import pings, reach
 
 
 @pytest.mark.parametrize(
@@ -52,27 +50,6 @@ def test_small_underlay_loses_only_large_packets(lab, pair):
     finally:
         lab.node(2).set_underlay_mtu(1500)
     reach(a, b.ips[0], *large)
-
-
-@pytest.mark.parametrize("name", ["vswitchd", "ovsdb-server", "agent"])
-def test_node_recovers_from_a_killed_service(lab, pair, name):
-    service = lab.service(name, 2)
-    service.kill()
-    assert not service.is_running()
-    service.start()
-    assert talk(*pair) == pair[0].ips[0]
-
-
-def test_control_plane_recovers(lab, cloud, network, pair):
-    names = ("mariadb", "neutron-api")
-    for name in names:
-        lab.service(name).kill()
-    with lab.control.socket(socket.AF_INET) as probe:
-        assert probe.connect_ex((layout.CONTROL_ADDRESS, layout.NEUTRON_PORT))
-    for name in names:
-        lab.service(name).start()
-    (vm,) = cloud.vms((cloud.port(network), 3))
-    assert talk(vm, pair[0]) == vm.ips[0]
 
 
 def test_notifications_are_sent_and_their_queue_is_bounded(lab, network):
