@@ -136,7 +136,7 @@ def _policy_service(files: Layout) -> Config:
     return {
         "DEFAULT": {"transport_url": TRANSPORT_URL, "use_stderr": True},
         "service_auth": {"auth_type": "password", **users.credentials("service")},
-        "coordination": {"backend_url": f"file://{files.root}/ftc"},
+        "coordination": {"backend_url": f"file://{files.root}/ftc?timeout=4"},
     }
 
 

@@ -16,7 +16,7 @@ USERS = {
     "demo": User("demo", ("member",)),
     "demo-reader": User("demo", ("reader",)),
     "alt-demo": User("alt-demo", ("member",)),
-    # Neutron checks tokens as this user, ftc serve is it, and the lab plays Nova as it.
+    # For Neutron's token checks, for ftc serve, and for the lab when it plays Nova.
     "service": User("service", ("admin", "service")),
 }
 

@@ -9,6 +9,8 @@ import os
 import statistics
 import time
 
+import psutil
+
 from flowtap.lab.lab import Lab
 from tests.harness.waiting import holds
 from tests.service.tenant import RUNAWAY, Tenant, rule, url
@@ -19,10 +21,18 @@ def cover(tenant, policy, port):
     began = time.monotonic()
     tenant.tag(port, "web")
     query = f"owner={policy['id']}&src_port_id={port}&fields=id"
-    assert holds(lambda: tenant.find(query))
+    assert holds(lambda: tenant.find(query), pause=0.1)
     seconds = time.monotonic() - began
     time.sleep(1)  # Lets the pass end that the new contract causes.
     return seconds
+
+
+def processor_seconds(lab):
+    """Of all that takes part. Unlike a delay, this means much on a busy machine."""
+    names = ("ftc", "neutron-api", "mariadb", "rabbitmq")
+    leaders = [psutil.Process(lab.service(name).pid) for name in names]
+    family = leaders + [c for p in leaders[1:] for c in p.children(recursive=True)]
+    return sum(sum(process.cpu_times()[:4]) for process in family)
 
 
 def show(label, times):
@@ -45,7 +55,9 @@ def main():
         policy = demo.store(rule())
         undo.callback(demo, "DELETE", url(policy))
         demo.reaches(policy, "ACTIVE")
+        before = processor_seconds(lab)
         alone = [cover(demo, policy, port) for port in ports[:rounds]]
+        work = (processor_seconds(lab) - before) / rounds
 
         runaway = other.store(RUNAWAY)
         undo.callback(other, "DELETE", url(runaway))
@@ -54,6 +66,7 @@ def main():
             # A new revision is evaluated anew, so one is always running.
             other.change(runaway, description=port)
             beside.append(cover(demo, policy, port))
+    print(f"processor time: {work:.2f} s a port")
     show("alone", alone)
     show("beside a runaway", beside)
     ratio = statistics.median(beside) / statistics.median(alone)

@@ -4,8 +4,9 @@ from tests.api.cloud import User
 from tests.harness.waiting import eventually
 
 POLICIES = "/flowtap-policies"
+NUMBERS = "".join(f"n({i})\n" for i in range(900))
 # Within every limit but that of time.
-RUNAWAY = "".join(f"n({i})\n" for i in range(900)) + "".join(
+RUNAWAY = NUMBERS + "".join(
     f"error(x) :- n(x), n(y), plus(x, y, z), lt(z, -{i})\n" for i in range(1, 200)
 )
 

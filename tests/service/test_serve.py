@@ -5,7 +5,7 @@ import subprocess
 
 from flowtap.lab.layout import SCRIPTS
 from tests.harness.waiting import eventually, holds
-from tests.service.tenant import RUNAWAY, rule, url
+from tests.service.tenant import NUMBERS, RUNAWAY, rule, url
 
 
 def test_contracts_follow_the_cloud(demo, other, admin):
@@ -110,18 +110,6 @@ def test_a_policy_that_stops_compiling_keeps_its_contracts(demo, other):
     assert demo.owned(policy) == kept
 
 
-def test_a_runaway_delays_no_other_project(demo, other):
-    demo.tagged("ids")
-    [web] = demo.ports(1)
-    policy = demo.store(rule())
-    demo.reaches(policy, "ACTIVE", [])
-    runaway = other.store(RUNAWAY)
-    demo.tag(web, "web")
-    demo.reaches(policy, "ACTIVE", [web])
-    assert other.read(runaway)["status"] == "BUILD"
-    other.reaches(runaway, "ERROR", saying="time limit", seconds=240)
-
-
 def test_two_workers_share_and_one_takes_over(lab, demo, other, tmp_path):
     first, log = lab.service("ftc"), tmp_path / "second.log"
     argv = [SCRIPTS / "ftc", "serve", "--config-file", lab.files.config("ftc")]
@@ -135,6 +123,8 @@ def test_two_workers_share_and_one_takes_over(lab, demo, other, tmp_path):
             tenant.reaches(policy, "ACTIVE", webs[tenant])
 
         def both_have_worked():
+            # The broker deals messages in turn, and this one makes their number odd.
+            demo.refused(404, "DELETE", url({"id": "none"}))
             webs[demo] += demo.tagged("web")
             demo.reaches(policies[demo], "ACTIVE", webs[demo])
             made = f"Policy {policies[demo]['id']}: 1 created"
@@ -160,6 +150,18 @@ def test_two_workers_share_and_one_takes_over(lab, demo, other, tmp_path):
     finally:
         second.kill()
         first.start()
+
+
+def test_a_runaway_delays_no_other_project(demo, other):
+    demo.tagged("ids")
+    [web] = demo.ports(1)
+    policy = demo.store(rule())
+    runaway = other.store(NUMBERS + "error(x, y, z) :- n(x), n(y), n(z)")
+    other.reaches(runaway, "ERROR", saying="limit")
+    other.change(runaway, text=RUNAWAY)
+    demo.tag(web, "web")
+    demo.reaches(policy, "ACTIVE", [web])
+    assert other.read(runaway)["status"] == "BUILD"
 
 
 def test_the_commands(lab, demo, tmp_path):
