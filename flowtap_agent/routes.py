@@ -54,7 +54,7 @@ def _local(
     port = topology.bridge.by_id.get(channel.port_id)
     if port is None:
         return Route(Status.DOWN, "The destination port is not plugged.")
-    if not port.wired:
+    if not port.wired or port.held:
         return Route(Status.DOWN, "The destination port is down.")
     if topology.settings.firewall is Firewall.HYBRID and port.port_security:
         return Route(

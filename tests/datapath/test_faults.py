@@ -117,7 +117,7 @@ def test_contracts_outlive_each_killed_service(lab, demo, town, watched, name):
         unheard = name in ("rabbitmq", "neutron-rpc")
         if unheard:
             # Its messages are lost.
-            contract = demo.tap(town.far, town.spare, wait=False)
+            contract = demo.tap(town.far, town.spare, flow="tcp", wait=False)
         lab.service(name).start()
         if unheard:
             demo.wait(contract)
