@@ -2,7 +2,7 @@
 
 import argparse
 import contextlib
-import time
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,8 +13,8 @@ from osc_lib.command import command
 from osc_lib.exceptions import CommandError
 from osc_lib.utils import tags
 
-from flowtap.client.api import Client, ExtensionMissing
-from flowtap.client.osc import options
+from flowtap.client.api import Client
+from flowtap.client.osc import deletion, options
 from flowtap.client.osc.lookup import client_of, find_port, find_project_id
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode, Status
@@ -342,26 +342,12 @@ class DeleteFlowTap(command.Command):
 
     def take_action(self, args: argparse.Namespace) -> None:
         client = client_of(self)
-        names = list(dict.fromkeys(args.flowtap))
-        failures = 0
-        for name in names:
-            try:
-                flowtap = client.find_flowtap(name)
-                client.delete_flowtap(flowtap)
-                if args.wait:
-                    _wait_until_gone(client, flowtap, args.wait_timeout)
-            except ExtensionMissing:
-                raise
-            except exceptions.SDKException as error:
-                failures += 1
-                self.log.error("Failed to delete flowtap '%s': %s", name, error)
-        if failures:
-            raise CommandError(f"{failures} of {len(names)} flowtaps failed to delete.")
 
+        def delete(name: str) -> None:
+            flowtap = client.find_flowtap(name)
+            client.delete_flowtap(flowtap)
+            if args.wait:
+                listing = functools.partial(client.flowtaps, id=flowtap.id)
+                deletion.wait_until_none(listing, args.wait_timeout, "it still exists")
 
-def _wait_until_gone(client: Client, flowtap: FlowTap, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    while list(client.flowtaps(id=flowtap.id)):
-        if time.monotonic() >= deadline:
-            raise exceptions.ResourceTimeout(f"it still exists after {timeout:g} s")
-        time.sleep(0.5)
+        deletion.delete_each(args.flowtap, delete, "flowtap", "flowtaps")

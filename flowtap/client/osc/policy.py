@@ -1,9 +1,9 @@
 """``openstack flowtap policy create``, ``list``, ``show``, ``set``, ``delete``."""
 
 import argparse
+import functools
 import json
 import sys
-import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,8 +13,8 @@ from openstack import exceptions
 from osc_lib.command import command
 from osc_lib.exceptions import CommandError
 
-from flowtap.client.api import Client, ExtensionMissing
-from flowtap.client.osc import options
+from flowtap.client.api import Client
+from flowtap.client.osc import deletion, options
 from flowtap.client.osc.lookup import client_of, find_project_id
 from flowtap.client.resources import FlowTapPolicy
 
@@ -208,27 +208,17 @@ class DeletePolicy(command.Command):
 
     def take_action(self, args: argparse.Namespace) -> None:
         client = client_of(self)
-        names = list(dict.fromkeys(args.policy))
-        failures = 0
-        for name in names:
-            try:
-                policy = client.find_policy(name)
-                client.delete_policy(policy)
-                if args.wait:
-                    _wait_until_gone(client, policy, args.wait_timeout)
-            except ExtensionMissing:
-                raise
-            except exceptions.SDKException as error:
-                failures += 1
-                self.log.error("Failed to delete policy '%s': %s", name, error)
-        if failures:
-            raise CommandError(f"{failures} of {len(names)} policies failed to delete.")
 
+        def delete(name: str) -> None:
+            policy = client.find_policy(name)
+            client.delete_policy(policy)
+            if args.wait:
+                listing = functools.partial(
+                    client.flowtaps,
+                    owner=policy.id,
+                    project_id=policy.project_id,
+                    provider=False,
+                )
+                deletion.wait_until_none(listing, args.wait_timeout, "it has contracts")
 
-def _wait_until_gone(client: Client, policy: FlowTapPolicy, timeout: float) -> None:
-    deadline = time.monotonic() + timeout
-    owned = {"owner": policy.id, "project_id": policy.project_id, "provider": False}
-    while any(True for _ in client.flowtaps(**owned)):
-        if time.monotonic() >= deadline:
-            raise exceptions.ResourceTimeout(f"it has contracts after {timeout:g} s")
-        time.sleep(0.5)
+        deletion.delete_each(args.policy, delete, "policy", "policies")
