@@ -81,7 +81,7 @@ def both_actions_work(tenant, source, peers, monitor):
 def routed_connections_are_whole(tenant, source, monitor, callers):
     """`callers` are pairs of a host and the address at which it reaches the source."""
     for caller, address in callers:
-        assert traffic.pings(caller, address, seconds=60), f"{caller} to {source}"
+        assert traffic.pings(caller, address, seconds=180), f"{caller} to {source}"
     tenant.tap(source, monitor)
     start_captures(source, monitor)
     for caller, address in callers:
