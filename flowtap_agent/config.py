@@ -57,7 +57,7 @@ OPTIONS: list[cfg.Opt] = [
         default=5.0,
         min=1,
         help="Seconds to wait for a sign of life from the server before a call is "
-        "tried again.",
+        "tried again. The wait doubles for as long as the server is slower.",
     ),
     cfg.FloatOpt(
         "stats_interval",

@@ -19,6 +19,7 @@ LOG = logging.getLogger(__name__)
 _BATCH = 100
 _RETRY_SECONDS = 1
 _LONGEST_CALL = 120
+_MOST_PATIENCE = 60
 
 
 class Link:
@@ -33,10 +34,8 @@ class Link:
         self._state = state
         self._enforcer = enforcer
         target = oslo_messaging.Target(topic=sync.SERVER_TOPIC, version=sync.VERSION)
-        # A server that is at work on a call keeps it alive, so the wait can be short.
-        self._client = rpc.get_client(target).prepare(
-            timeout=_LONGEST_CALL, call_monitor_timeout=options.rpc_timeout
-        )
+        self._client = rpc.get_client(target)
+        self._patience = self._least_patience = options.rpc_timeout
         self._woken = threading.Event()
         self._stale: set[str] = set()
         self._reported: dict[str, sync.SourceReport] = {}
@@ -51,7 +50,20 @@ class Link:
     def _call(self, method: str, **arguments: Any) -> Any:
         context = neutron_context.get_admin_context_without_session()
         encoded = {name: sync.encode(value) for name, value in arguments.items()}
-        return self._client.call(context, method, **encoded)
+        # A server that is at work on a call keeps it alive, so the wait can be short.
+        # It grows for one whose queue is long, or no call would ever be answered.
+        client = self._client.prepare(
+            timeout=_LONGEST_CALL, call_monitor_timeout=self._patience
+        )
+        start = time.monotonic()
+        try:
+            answer = client.call(context, method, **encoded)
+        except oslo_messaging.MessagingTimeout:
+            self._patience = min(2 * self._patience, _MOST_PATIENCE)
+            raise
+        ample = max(2 * (time.monotonic() - start), self._least_patience)
+        self._patience = min(self._patience, ample)
+        return answer
 
     def _pull(self, port_ids: Collection[str]) -> None:
         # Only this thread pulls, so an older answer never overwrites a newer one.
