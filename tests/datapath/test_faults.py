@@ -194,7 +194,7 @@ def test_a_node_cut_off_keeps_its_contracts_and_catches_up(lab, demo, town, watc
 
 
 @pytest.mark.parametrize("damage", ["hook", "all ours", "one match", "no-flood"])
-def test_damage_by_hand_is_repaired(lab, demo, town, watched, damage):
+def test_damage_by_hand_is_repaired(lab, demo, town, idle, watched, damage):
     node = lab.node(1)
 
     def state():
