@@ -13,6 +13,7 @@ NO_ZEEK = "zeek is not on PATH"
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "lab: uses a lab, so needs root (automatic)")
+    config.addinivalue_line("markers", "slow: left to tox -e slow by tools/test")
     config.addinivalue_line("markers", f"zeek: skipped where {NO_ZEEK}")
 
 

@@ -13,6 +13,8 @@ from tests.harness.frames import udp
 from tests.harness.guest import Trial, check
 from tests.harness.waiting import eventually, holds
 
+pytestmark = pytest.mark.slow
+
 HELD, FREE = 5000, 5001
 
 

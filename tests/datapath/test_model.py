@@ -14,6 +14,7 @@ if "FLOWTAP_MODEL_STEPS" in os.environ:
     FAULTS += ["neutron-api", "neutron-rpc", "rabbitmq", "mariadb"]
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300 + 60 * STEPS)
 def test_flows_and_packets_follow_the_model(lab, idle):
     model = Model(lab, SEED, FAULTS)

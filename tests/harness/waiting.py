@@ -5,7 +5,7 @@ import time
 
 # The kernel datapath runs in an emulated guest.
 SLOWNESS = 4 if os.environ.get("FLOWTAP_DATAPATH") == "system" else 1
-PATIENCE = 60 * SLOWNESS
+PATIENCE = 120 * SLOWNESS
 
 
 def holds(condition, seconds=PATIENCE, pause=0.05):
