@@ -13,6 +13,12 @@ SOURCE_PROVIDER_DESTINATIONS = 4
 
 TAGGED_SOURCES = 4094
 
+WEIGHTS = range(1, 257)
+# The members that one source is offered: beside those on its own node and those
+# that its contracts prefer, or in all where the monitor spreads its traffic.
+FALLBACK_MEMBERS = 2
+SPREAD_MEMBERS = 16
+
 ORDERS = range(1, 1000)
 SNAPLENS = range(64, 65536)
 KBPS = range(1, 2**31)

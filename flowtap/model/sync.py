@@ -38,6 +38,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from flowtap.model.contract import Direction, Status, Terms
+from flowtap.model.monitor import MemberSelection, Mode
 
 SERVER_TOPIC = "flowtap"
 AGENT_TOPIC = "flowtap-agent"
@@ -71,6 +72,8 @@ class Channel:
     """Of the destination's active binding."""
     vlan_id: int | None
     readiness: Readiness
+    return_port_id: str | None = None
+    """The second arm of a monitor's member, on the same node."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +85,53 @@ class Contract:
     """The channel to use now.
 
     When a redirect is given another destination, it keeps its old channel for as
-    long as the new one is pending, so that no frame is lost.
+    long as the new one is pending, so that no frame is lost. 0 within a `Monitor`.
     """
     terms: Terms
+    member_id: str | None = None
+    """The member of its monitor to use whenever that is usable."""
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A member that the source's node may use."""
+
+    member_id: str
+    channel: int
+    weight: int
+
+
+@dataclass(frozen=True)
+class Monitor:
+    """A source's contracts with one monitor: all the project's, or all the provider's.
+
+    The server offers a few members. The source's node chooses among them by itself,
+    so that it can fail over while the server is down.
+    """
+
+    id: str
+    mode: Mode
+    selection: MemberSelection
+    candidates: tuple[Candidate, ...]
+    """Never a drained member. There may be none."""
+    contracts: tuple[Contract, ...] = ()
+    """Those that are administratively up."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """That a port is a member's, so that its node must tell the member's health."""
+
+    mode: Mode
+    return_port_id: str | None = None
 
 
 @dataclass(frozen=True)
 class Source:
-    """A watched port. It involves the nodes that have it or a destination."""
+    """A port that is watched, or is a member's.
+
+    It involves the nodes that have it or a destination.
+    """
 
     port_id: str
     generation: int
@@ -107,7 +149,16 @@ class Source:
     generation in which it was unused, since until then frames may enter it.
     """
     contracts: tuple[Contract, ...]
-    """Those that are administratively up; none for a node of destinations only."""
+    """Those with a bare destination that are administratively up; none for a node
+    of destinations only."""
+    monitors: tuple[Monitor, ...] = ()
+    """Apart from `contracts`, so that an agent too old for them leaves them out of
+    its report. None for a node of destinations only."""
+    member: Member | None = None
+
+    @property
+    def all_contracts(self) -> tuple[Contract, ...]:
+        return (*self.contracts, *(c for m in self.monitors for c in m.contracts))
 
 
 @dataclass(frozen=True)
@@ -117,7 +168,9 @@ class Finding:
     number: int
     status: Status
     detail: str = ""
-    """Shown to the tenant, so it names no host or underlay address."""
+    """Shown to the tenant, so it names no host, underlay address or member."""
+    using: tuple[int, ...] = ()
+    """The channels that now get the frames of a contract with a monitor."""
 
 
 @dataclass(frozen=True)
@@ -130,8 +183,12 @@ class SourceReport:
     """One for each channel that ends on the node. ``ACTIVE`` means ready.
 
     An ``ACTIVE`` channel with a detail loses the source's largest frames, which
-    is a warning for a forward and an ``ERROR`` for a redirect.
+    is a warning for a forward and an ``ERROR`` for a redirect. It says nothing of
+    an inline member's probes, which each source's node makes for itself.
     """
+    member: Finding | None = None
+    """The health of `Source.member`, from the node of its active binding. ``BUILD``
+    means not known yet. Its number is 0."""
 
 
 class Outcome(enum.StrEnum):
