@@ -1,0 +1,1 @@
+"""What runs in a security VM: the daemon, its engines, the gate and the judge."""
