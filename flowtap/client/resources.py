@@ -1,15 +1,23 @@
-"""The REST API's resources, for openstacksdk."""
+"""The REST API's resources, for openstacksdk.
+
+Enumerations stay strings, as a newer cloud may add values. Numbers and switches have
+no type: the SDK would turn "false" into True, or "ten" into 0, where the server reads
+the one and refuses the other.
+"""
+
+from typing import ClassVar
 
 from openstack import resource
 from openstack.network.v2 import _base
+from openstack.resource import Body
+
+_LISTING = ("id", "fields", "sort_key", "sort_dir")
+_STANDARD = ("name", "description", "project_id", "revision_number", "changed_since")
 
 
-class FlowTap(_base.NetworkResource, _base.TagMixinNetwork):
-    """A contract. Enumerations stay strings, as a newer cloud may add values."""
-
-    resource_key = "flowtap"
-    resources_key = "flowtaps"
-    base_path = "/flowtaps"
+class Resource(_base.NetworkResource):
+    noun: ClassVar[str]
+    plural: ClassVar[str]
 
     allow_create = True
     allow_fetch = True
@@ -17,13 +25,37 @@ class FlowTap(_base.NetworkResource, _base.TagMixinNetwork):
     allow_delete = True
     allow_list = True
 
+    project_id = Body("project_id")
+
+    @property
+    def label(self) -> str:
+        """How a message names it."""
+        return f"{self.noun} {f'{self.name} ({self.id})' if self.name else self.id}"
+
+
+class _Standard(Resource):
+    """Has Neutron's standard attributes."""
+
+    description = Body("description")
+    created_at = Body("created_at")
+    updated_at = Body("updated_at")
+
+
+class FlowTap(_Standard, _base.TagMixinNetwork):
+    """A contract."""
+
+    noun, plural = "flowtap", "flowtaps"
+    resource_key = "flowtap"
+    resources_key = "flowtaps"
+    base_path = "/flowtaps"
+
     _query_mapping = resource.QueryParameters(
-        "id",
-        "name",
-        "description",
-        "project_id",
+        *_LISTING,
+        *_STANDARD,
         "src_port_id",
         "dst_port_id",
+        "monitor_id",
+        "member_id",
         "flow",
         "action",
         "direction",
@@ -38,73 +70,140 @@ class FlowTap(_base.NetworkResource, _base.TagMixinNetwork):
         "owner",
         "admin_state_up",
         "status",
-        "revision_number",
-        "changed_since",
-        "fields",
-        "sort_key",
-        "sort_dir",
         **_base.TagMixinNetwork._tag_query_parameters,
     )
 
-    description = resource.Body("description")
-    project_id = resource.Body("project_id")
-    src_port_id = resource.Body("src_port_id")
-    dst_port_id = resource.Body("dst_port_id")
-    flow = resource.Body("flow")
-    exclude = resource.Body("exclude", type=list)
-    action = resource.Body("action")
-    direction = resource.Body("direction")
-    # These have no type: the SDK would turn "false" into True, or "ten" into 0,
-    # where the server reads the one and refuses the other.
-    replies = resource.Body("replies")
-    delivery = resource.Body("delivery")
-    vlan_id = resource.Body("vlan_id")
-    order = resource.Body("order")
-    failure_mode = resource.Body("failure_mode")
-    snaplen = resource.Body("snaplen")
-    max_kbps = resource.Body("max_kbps")
-    provider = resource.Body("provider")
-    owner = resource.Body("owner")
-    admin_state_up = resource.Body("admin_state_up")
-    status = resource.Body("status")
-    status_detail = resource.Body("status_detail")
-    created_at = resource.Body("created_at")
-    updated_at = resource.Body("updated_at")
+    src_port_id = Body("src_port_id")
+    dst_port_id = Body("dst_port_id")
+    monitor_id = Body("monitor_id")
+    member_id = Body("member_id")
+    rules = Body("rules")
+    flow = Body("flow")
+    exclude = Body("exclude", type=list)
+    action = Body("action")
+    direction = Body("direction")
+    replies = Body("replies")
+    delivery = Body("delivery")
+    vlan_id = Body("vlan_id")
+    order = Body("order")
+    failure_mode = Body("failure_mode")
+    snaplen = Body("snaplen")
+    max_kbps = Body("max_kbps")
+    provider = Body("provider")
+    owner = Body("owner")
+    admin_state_up = Body("admin_state_up")
+    status = Body("status")
+    status_detail = Body("status_detail")
 
 
-class FlowTapPolicy(_base.NetworkResource):
+class FlowTapMonitor(_Standard):
+    """A pool of appliances that contracts send to."""
+
+    noun, plural = "monitor", "monitors"
+    resource_key = "flowtap_monitor"
+    resources_key = "flowtap_monitors"
+    base_path = "/flowtap-monitors"
+
+    _query_mapping = resource.QueryParameters(
+        *_LISTING, *_STANDARD, "mode", "shared", "delivery", "selection"
+    )
+
+    mode = Body("mode")
+    shared = Body("shared")
+    delivery = Body("delivery")
+    selection = Body("selection")
+
+
+class FlowTapMember(Resource):
+    """One appliance of a monitor."""
+
+    noun, plural = "member", "members"
+    resource_key = "member"
+    resources_key = "members"
+    base_path = "/flowtap-monitors/%(monitor_id)s/members"
+
+    _query_mapping = resource.QueryParameters(
+        *_LISTING, "name", "port_id", "return_port_id", "weight", "admin_state_up"
+    )
+
+    monitor_id = resource.URI("monitor_id")
+    port_id = Body("port_id")
+    return_port_id = Body("return_port_id")
+    weight = Body("weight")
+    admin_state_up = Body("admin_state_up")
+    host = Body("host")
+    health = Body("health")
+    health_detail = Body("health_detail")
+    sources = Body("sources")
+    load = Body("load")
+
+
+class FlowTapPolicy(_Standard):
     """A stored policy, whose contracts have its id as their ``owner``."""
 
+    noun, plural = "policy", "policies"
     resource_key = "flowtap_policy"
     resources_key = "flowtap_policies"
     base_path = "/flowtap-policies"
 
-    allow_create = True
-    allow_fetch = True
-    allow_commit = True
-    allow_delete = True
-    allow_list = True
+    _query_mapping = resource.QueryParameters(*_LISTING, *_STANDARD, "mode", "status")
+
+    text = Body("text")
+    mode = Body("mode")
+    status = Body("status")
+    status_detail = Body("status_detail")
+    uncovered = Body("uncovered", type=list)
+
+
+class FlowTapAlert(Resource):
+    """Something that a monitor blocked or logged, with its repeats."""
+
+    noun, plural = "alert", "alerts"
+    resource_key = "flowtap_alert"
+    resources_key = "flowtap_alerts"
+    base_path = "/flowtap-alerts"
+
+    allow_commit = False
 
     _query_mapping = resource.QueryParameters(
-        "id",
-        "name",
-        "description",
+        *_LISTING,
         "project_id",
-        "mode",
-        "status",
-        "revision_number",
-        "changed_since",
-        "fields",
-        "sort_key",
-        "sort_dir",
+        "since_seq",
+        "seen_since",
+        "monitor_id",
+        "port_id",
+        "severity",
+        "rule",
+        "verdict",
+        "protocol",
+        "src_ip",
+        "src_port",
+        "dst_ip",
+        "dst_port",
+        "src_service",
+        "dst_service",
+        "service",
+        "community_id",
     )
 
-    description = resource.Body("description")
-    project_id = resource.Body("project_id")
-    text = resource.Body("text")
-    mode = resource.Body("mode")
-    status = resource.Body("status")
-    status_detail = resource.Body("status_detail")
-    uncovered = resource.Body("uncovered", type=list)
-    created_at = resource.Body("created_at")
-    updated_at = resource.Body("updated_at")
+    seq = Body("seq")
+    count = Body("count")
+    first_seen = Body("first_seen")
+    last_seen = Body("last_seen")
+    monitor_id = Body("monitor_id")
+    member_id = Body("member_id")
+    vlan_id = Body("vlan_id")
+    port_id = Body("port_id")
+    severity = Body("severity")
+    rule = Body("rule")
+    verdict = Body("verdict")
+    protocol = Body("protocol")
+    src_ip = Body("src_ip")
+    src_port = Body("src_port")
+    dst_ip = Body("dst_ip")
+    dst_port = Body("dst_port")
+    src_service = Body("src_service")
+    dst_service = Body("dst_service")
+    request = Body("request")
+    community_id = Body("community_id")
+    detail = Body("detail")

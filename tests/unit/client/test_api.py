@@ -10,6 +10,7 @@ import pytest
 from openstack import exceptions
 
 from flowtap.client import api
+from flowtap.client.calls import waiting
 
 
 @pytest.fixture
@@ -40,7 +41,7 @@ def cloud(monkeypatch):
         cloud.now += seconds
 
     clock = types.SimpleNamespace(monotonic=lambda: cloud.now, sleep=sleep)
-    monkeypatch.setattr(api, "time", clock)
+    monkeypatch.setattr(waiting, "time", clock)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with http.server.HTTPServer(("127.0.0.1", 0), Neutron) as server:
         url = f"http://127.0.0.1:{server.server_port}"

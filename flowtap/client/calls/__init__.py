@@ -1,0 +1,1 @@
+"""The methods of `flowtap.client.api.Client`, a module for each resource."""

@@ -1,0 +1,33 @@
+"""The client's methods for alerts."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from openstack.connection import Connection
+
+from flowtap.client.calls.collection import Collection
+from flowtap.client.resources import FlowTapAlert
+
+
+class AlertCalls:
+    connection: Connection
+
+    @property
+    def _alerts(self) -> Collection[FlowTapAlert]:
+        return Collection(self.connection, FlowTapAlert)
+
+    def create_alerts(self, data: Iterable[Mapping[str, Any]]) -> list[FlowTapAlert]:
+        """For a member's daemon. Those of ports no longer its own are left out."""
+        return self._alerts.create_many(data)
+
+    def alerts(self, **filters: Any) -> Iterator[FlowTapAlert]:
+        """As `flowtaps`, in rising ``seq``. ``since_seq`` gives what came after."""
+        return self._alerts.each(filters)
+
+    def get_alert(self, alert: FlowTapAlert | str) -> FlowTapAlert:
+        return self._alerts.get(alert)
+
+    def delete_alert(
+        self, alert: FlowTapAlert | str, ignore_missing: bool = True
+    ) -> None:
+        self._alerts.delete(alert, ignore_missing)

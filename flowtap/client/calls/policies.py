@@ -1,0 +1,99 @@
+"""The client's methods for stored policies."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from openstack import exceptions
+from openstack.connection import Connection
+
+from flowtap.client.calls.collection import Collection, id_of
+from flowtap.client.calls.waiting import NotYet, wait
+from flowtap.client.resources import FlowTapPolicy
+
+_STATE = ["id", "name", "status", "status_detail", "uncovered"]
+_PORTS_IN_A_MESSAGE = 10
+
+
+class PolicyCalls:
+    connection: Connection
+
+    @property
+    def _policies(self) -> Collection[FlowTapPolicy]:
+        return Collection(self.connection, FlowTapPolicy)
+
+    def create_policy(self, **attrs: Any) -> FlowTapPolicy:
+        return self._policies.create(attrs)
+
+    def policies(self, **filters: Any) -> Iterator[FlowTapPolicy]:
+        """As `flowtaps`. Give ``fields`` to leave out the texts."""
+        return self._policies.each(filters)
+
+    def get_policy(self, policy: FlowTapPolicy | str) -> FlowTapPolicy:
+        return self._policies.get(policy)
+
+    def find_policy(self, name_or_id: str) -> FlowTapPolicy:
+        """Raises ``NotFoundException`` or ``DuplicateResource``."""
+        return self._policies.find_own_first(name_or_id)
+
+    def update_policy(
+        self,
+        policy: FlowTapPolicy | str,
+        *,
+        if_revision: int | None = None,
+        **attrs: Any,
+    ) -> FlowTapPolicy:
+        """With ``if_revision``, fail if another change has come in between."""
+        return self._policies.update(policy, attrs, if_revision)
+
+    def delete_policy(
+        self, policy: FlowTapPolicy | str, ignore_missing: bool = True
+    ) -> None:
+        """Deletes its contracts too."""
+        self._policies.delete(policy, ignore_missing)
+
+    def wait_for_policy(
+        self, policy: FlowTapPolicy | str, timeout: float = 60
+    ) -> FlowTapPolicy:
+        """Return the policy once it is ``ACTIVE``.
+
+        Raises ``ResourceFailure`` if it is deleted, or stays ``DEGRADED`` or in
+        ``ERROR``, and ``ResourceTimeout`` for any other status.
+        """
+        id = id_of(policy)
+
+        def poll() -> FlowTapPolicy:
+            current = next(self.policies(id=id, fields=_STATE), None)
+            if current is None:
+                raise exceptions.ResourceFailure(f"policy {id} no longer exists")
+            if current.status != "ACTIVE":
+                failed = current.status in ("DEGRADED", "ERROR")
+                raise NotYet(_describe(current), [id] if failed else [])
+            return self.get_policy(id)
+
+        return wait(poll, timeout)
+
+    def report_policy_status(
+        self,
+        policy: FlowTapPolicy | str,
+        revision_number: int,
+        status: str,
+        status_detail: str = "",
+        uncovered: Iterable[Mapping[str, str]] = (),
+    ) -> None:
+        """For ``ftc serve``. Raises ``ConflictException`` for an outdated revision."""
+        report = {
+            "revision_number": revision_number,
+            "status": status,
+            "status_detail": status_detail,
+            "uncovered": list(uncovered),
+        }
+        self._policies.call(
+            "PUT", policy, "report_policy_status", json={"report": report}
+        )
+
+
+def _describe(policy: FlowTapPolicy) -> str:
+    lines = [f"{policy.label} is {policy.status}: {policy.status_detail}"]
+    for port in policy.uncovered[:_PORTS_IN_A_MESSAGE]:
+        lines.append(f"port {port['port_id']}: {port['reason']}")
+    return "\n".join(lines)
