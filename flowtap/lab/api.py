@@ -61,8 +61,12 @@ def populate_keystone(control: Host) -> None:
     def create(kind: str, **fields: str) -> str:
         return str(keystone("POST", f"/{kind}s", {kind: fields})[kind]["id"])
 
-    roles = {role["name"]: role["id"] for role in keystone("GET", "/roles")["roles"]}
-    projects: dict[str, str] = {}
+    def existing(kinds: str) -> dict[str, str]:
+        return {
+            each["name"]: each["id"] for each in keystone("GET", f"/{kinds}")[kinds]
+        }
+
+    roles, projects = existing("roles"), existing("projects")
     for name, user in users.USERS.items():
         if name == "admin":
             continue
@@ -74,6 +78,8 @@ def populate_keystone(control: Host) -> None:
             "user", name=name, password=layout.PASSWORD, domain_id="default"
         )
         for role in user.roles:
+            if role not in roles:
+                roles[role] = create("role", name=role)
             project_id = projects[user.project]
             keystone(
                 "PUT", f"/projects/{project_id}/users/{user_id}/roles/{roles[role]}"

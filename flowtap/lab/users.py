@@ -16,6 +16,8 @@ USERS = {
     "demo": User("demo", ("member",)),
     "demo-reader": User("demo", ("reader",)),
     "alt-demo": User("alt-demo", ("member",)),
+    # For flowtap-monitor, on the members of the admin project's monitors.
+    "monitor": User("admin", ("flowtap_monitor",)),
     # For Neutron's token checks, for ftc serve, and for the lab when it plays Nova.
     "service": User("service", ("admin", "service")),
 }
