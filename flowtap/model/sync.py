@@ -171,6 +171,8 @@ class Finding:
     """Shown to the tenant, so it names no host, underlay address or member."""
     using: tuple[int, ...] = ()
     """The channels that now get the frames of a contract with a monitor."""
+    settling: bool = False
+    """Some of its monitor's candidates are pending, or not yet probed."""
 
 
 @dataclass(frozen=True)
