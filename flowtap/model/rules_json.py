@@ -1,0 +1,359 @@
+"""Read, check and write the JSON form that ``flowtap.model.rules`` documents."""
+
+import dataclasses
+import enum
+import ipaddress
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, TypeVar
+
+from flowtap.model import limits
+from flowtap.model.rules import (
+    AMQP_FIELDS,
+    AMQP_OPERATIONS,
+    SQL_VERBS,
+    VERSION,
+    ConnectionRule,
+    Direction,
+    IntegrityRule,
+    Mode,
+    Network,
+    Protocol,
+    RequestRule,
+    Rules,
+    RulesError,
+    Scope,
+    Selector,
+    Source,
+    Speaks,
+    Transport,
+    Unseen,
+)
+
+T = TypeVar("T")
+E = TypeVar("E", bound=enum.StrEnum)
+# Takes a value and the words for where it is.
+Reader = Callable[[Any, str], T]
+
+_SOURCES = {
+    Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
+    Protocol.MYSQL: (Source.SQL,),
+    Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
+}
+
+
+def read(document: object) -> Rules:
+    if not isinstance(document, Mapping):
+        _fail("rules", "must be a JSON object")
+    version = document.get("version")
+    if type(version) is not int or version != VERSION:
+        _fail("rules.version", f"is {_shown(version)}; this release reads {VERSION}")
+    scope = {"direction": _choice(Direction), "peer": _text, "port": _ports}
+    protocol = _choice(Protocol)
+    request = dict.fromkeys(("action", "target", "kind", "serving"), _text)
+    rules = _record(
+        Rules,
+        service=_text,
+        mode=_choice(Mode),
+        unseen=_choice(Unseen),
+        linger=_number(limits.RULES_LINGER_SECONDS),
+        services=_services,
+        resolvers=_list(_network),
+        connections=_list(
+            _record(ConnectionRule, **scope, protocol=_choice(Transport))
+        ),
+        speaks=_list(_record(Speaks, **scope, protocol=protocol)),
+        requests=_list(_record(RequestRule, **scope, **request, protocol=protocol)),
+        integrity=_list(
+            _record(
+                IntegrityRule,
+                kind=_text,
+                serving=_text,
+                value=_selector,
+                equals=_selector,
+            ),
+            limits.RULES_INTEGRITY,
+        ),
+    )({key: value for key, value in document.items() if key != "version"}, "rules")
+    _check_scopes(rules)
+    _check_speaks(rules)
+    kinds = _kinds(rules)
+    for index, rule in enumerate(rules.requests):
+        _check_request(rule, kinds, f"rules.requests[{index}]")
+    for index, binding in enumerate(rules.integrity):
+        _check_integrity(binding, kinds, f"rules.integrity[{index}]")
+    return rules
+
+
+def write(rules: Rules) -> dict[str, Any]:
+    return {"version": VERSION, **_plain(rules)}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, range):
+        return value[0] if len(value) == 1 else [value[0], value[-1]]
+    if isinstance(value, Network):
+        return str(value.network_address if value.num_addresses == 1 else value)
+    if isinstance(value, str | Selector):
+        return str(value)
+    if isinstance(value, tuple):
+        items = {json.dumps(item): item for item in map(_plain, value)}
+        return [items[key] for key in sorted(items)]
+    if isinstance(value, Mapping):
+        return {key: _plain(value[key]) for key in sorted(value)}
+    if dataclasses.is_dataclass(value):
+        return {
+            field.name: _plain(item)
+            for field in dataclasses.fields(value)
+            if (item := getattr(value, field.name)) not in (field.default, {})
+        }
+    return value
+
+
+def _fail(where: str, problem: str) -> NoReturn:
+    raise RulesError(f"{where} {problem}")
+
+
+def _shown(value: object) -> str:
+    return "missing" if value is None else ascii(value)[:80]
+
+
+def _record(cls: type[T], **readers: Reader[Any]) -> Reader[T]:
+    required = [
+        field.name
+        for field in dataclasses.fields(cls)  # type: ignore[arg-type]
+        if field.default is field.default_factory is dataclasses.MISSING
+    ]
+
+    def read_record(value: Any, where: str) -> T:
+        if not isinstance(value, Mapping):
+            _fail(where, "must be a JSON object")
+        for key in value:
+            if key not in readers:
+                known = ", ".join(readers)
+                _fail(where, f"has the unknown key {_shown(key)}; use {known}")
+        for key in required:
+            if value.get(key) is None:
+                _fail(f"{where}.{key}", "is missing")
+        return cls(
+            **{
+                key: readers[key](item, f"{where}.{key}")
+                for key, item in value.items()
+                if item is not None
+            }
+        )
+
+    return read_record
+
+
+def _list(item: Reader[T], most: int = limits.RULES_ENTRIES) -> Reader[tuple[T, ...]]:
+    def read_list(value: Any, where: str) -> tuple[T, ...]:
+        if not isinstance(value, list | tuple):
+            _fail(where, "must be a list")
+        if len(value) > most:
+            _fail(where, f"has {len(value)} entries; the limit is {most}")
+        return tuple(item(one, f"{where}[{i}]") for i, one in enumerate(value))
+
+    return read_list
+
+
+def _choice(cls: type[E]) -> Reader[E]:
+    def read_choice(value: Any, where: str) -> E:
+        if value not in list(cls):
+            _fail(where, f"is {_shown(value)}; use one of {', '.join(cls)}")
+        return cls(value)
+
+    return read_choice
+
+
+def _number(allowed: range) -> Reader[int]:
+    def read_number(value: Any, where: str) -> int:
+        if type(value) is not int or value not in allowed:
+            span = f"{allowed[0]} to {allowed[-1]}"
+            _fail(where, f"is {_shown(value)}; use a whole number from {span}")
+        return value
+
+    return read_number
+
+
+def _text(value: Any, where: str) -> str:
+    most = limits.RULES_CHARACTERS
+    if not (isinstance(value, str) and 0 < len(value) <= most and value.isprintable()):
+        _fail(where, f"is {_shown(value)}; use 1 to {most} printable characters")
+    return value
+
+
+def _ports(value: Any, where: str) -> range:
+    ends = value if isinstance(value, list | tuple) and len(value) == 2 else [value] * 2
+    first, last = (_number(range(1, 65536))(end, where) for end in ends)
+    if first > last:
+        _fail(where, f"runs from {first} down to {last}; put the lower port first")
+    return range(first, last + 1)
+
+
+def _network(value: Any, where: str) -> Network:
+    text = _text(value, where)
+    if "%" in text:
+        _fail(where, f"is {_shown(text)}; leave out the zone")
+    try:
+        return ipaddress.ip_network(text)
+    except ValueError as error:
+        _fail(where, f"is not an address or a CIDR: {error}")
+
+
+def _services(value: Any, where: str) -> dict[str, tuple[Network, ...]]:
+    if not isinstance(value, Mapping):
+        _fail(where, "must be a JSON object of names and their lists of addresses")
+    most = limits.RULES_ADDRESSES
+    services = {}
+    total = 0
+    for name, addresses in value.items():
+        _text(name, f"a name in {where}")
+        services[name] = _list(_network, most)(addresses, f"{where}.{name}")
+        total += len(services[name]) or 1
+        if total > most:
+            _fail(where, f"has more addresses than the limit of {most}")
+    return services
+
+
+def _selector(value: Any, where: str) -> Selector:
+    prefix, _, name = _text(value, where).partition(":")
+    if prefix not in list(Source) or not name:
+        sources = ", ".join(Source)
+        _fail(where, f"is {_shown(value)}; use SOURCE:NAME with one of {sources}")
+    source = Source(prefix)
+    if source is Source.AMQP and name not in AMQP_FIELDS:
+        _fail(where, f"is {_shown(value)}; amqp has {', '.join(AMQP_FIELDS)}")
+    return Selector(source, name)
+
+
+def _check_scopes(rules: Rules) -> None:
+    for key in ("connections", "speaks", "requests"):
+        scopes: tuple[Scope, ...] = getattr(rules, key)
+        for index, scope in enumerate(scopes):
+            if scope.peer is not None and scope.peer not in rules.services:
+                where = f"rules.{key}[{index}].peer"
+                _fail(where, f"is {_shown(scope.peer)}, which is not in services")
+    for index, rule in enumerate(rules.connections):
+        if rule.port and rule.protocol in (None, Transport.ICMP):
+            _fail(f"rules.connections[{index}].port", "needs tcp, udp or sctp")
+
+
+def _check_speaks(rules: Rules) -> None:
+    if len(rules.speaks) > limits.RULES_SPEAKS:
+        _fail("rules.speaks", f"has more than {limits.RULES_SPEAKS} entries")
+    for index, one in enumerate(rules.speaks):
+        for other in rules.speaks[:index]:
+            if one.protocol is not other.protocol and _overlap(one, other):
+                _fail(
+                    f"rules.speaks[{index}]",
+                    f"says {one.protocol} of a port that speaks {other.protocol}",
+                )
+    # Such a rule would look like a restriction, and restrict nothing.
+    for index, rule in enumerate(rules.requests):
+        if rule.action != "deliver" and not any(
+            port.protocol is rule.protocol and _overlap(port, rule, named=False)
+            for port in rules.speaks
+        ):
+            _fail(
+                f"rules.requests[{index}]",
+                f"is for {rule.protocol}, which no such port speaks; add it to speaks",
+            )
+
+
+def _overlap(one: Scope, other: Scope, named: bool = True) -> bool:
+    if one.direction is not other.direction:
+        return False
+    if named and one.peer and other.peer and one.peer != other.peer:
+        return False
+    if one.port is None or other.port is None:
+        return True
+    return one.port.start < other.port.stop and other.port.start < one.port.stop
+
+
+Kinds = dict[tuple[Direction, str], list[RequestRule]]
+
+
+def _kinds(rules: Rules) -> Kinds:
+    kinds: Kinds = {}
+    for rule in rules.requests:
+        if rule.kind:
+            kinds.setdefault((rule.direction, rule.kind), []).append(rule)
+    return kinds
+
+
+def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
+    action = _shown(rule.action)
+    if rule.protocol is Protocol.HTTP:
+        if not re.fullmatch(r"\*|[A-Z][A-Z_-]*", rule.action):
+            _fail(f"{where}.action", f"is {action}; use * or a method in capitals")
+        _check_path(rule.target, f"{where}.target")
+    else:
+        known = SQL_VERBS if rule.protocol is Protocol.MYSQL else AMQP_OPERATIONS
+        if rule.action not in ("*", *known):
+            _fail(f"{where}.action", f"is {action}; use * or {', '.join(known)}")
+    if rule.protocol is Protocol.MYSQL and not re.fullmatch(
+        r"([^.]+\.)?[^.]+", rule.target
+    ):
+        _fail(f"{where}.target", "must be TABLE or DATABASE.TABLE")
+    if rule.action == "deliver" and (rule.direction is Direction.OUT or not rule.kind):
+        _fail(where, "names delivered messages, so it needs direction in and a kind")
+    if rule.serving:
+        if rule.direction is Direction.IN:
+            _fail(f"{where}.serving", "is only for outgoing requests")
+        _served(rule.serving, kinds, f"{where}.serving")
+
+
+def _check_path(pattern: str, where: str) -> None:
+    shown = _shown(pattern)
+    if not pattern.startswith("/"):
+        _fail(where, f"is {shown}; a path starts with /")
+    if found := re.search(r"[?#%;\\]|//|/\.\.?(?=/|$)", pattern):
+        _fail(
+            where,
+            f"is {shown}; write the decoded path alone, without {found.group()!r}",
+        )
+    segments = pattern.removesuffix("/**").split("/")
+    for segment in segments:
+        if not re.fullmatch(r"\*|\{\w+\}|[^*{}]*", segment):
+            _fail(
+                where,
+                f"is {shown}; * and {{name}} stand for a whole segment, "
+                "and ** comes last",
+            )
+        if segment.startswith("{") and segments.count(segment) > 1:
+            _fail(where, f"is {shown}, which has {segment} twice")
+
+
+def _served(kind: str, kinds: Kinds, where: str) -> list[RequestRule]:
+    named = kinds.get((Direction.IN, kind))
+    if not named:
+        _fail(where, f"is {_shown(kind)}, but no incoming request has that kind")
+    if any(r.protocol is not Protocol.HTTP and r.action != "deliver" for r in named):
+        _fail(where, f"is {_shown(kind)}; only HTTP requests and deliveries are served")
+    return named
+
+
+def _check_integrity(rule: IntegrityRule, kinds: Kinds, where: str) -> None:
+    outgoing = kinds.get((Direction.OUT, rule.kind))
+    if not outgoing:
+        kind = _shown(rule.kind)
+        _fail(f"{where}.kind", f"is {kind}, but no outgoing request has that kind")
+    incoming = _served(rule.serving, kinds, f"{where}.serving")
+    if rule.value and rule.equals:
+        _check_selector(rule.value, outgoing, f"{where}.value")
+        _check_selector(rule.equals, incoming, f"{where}.equals")
+    elif rule.value or rule.equals:
+        _fail(where, "needs both value and equals, or neither")
+
+
+def _check_selector(selector: Selector, named: list[RequestRule], where: str) -> None:
+    shown = _shown(str(selector))
+    for rule in named:
+        if selector.source not in _SOURCES[rule.protocol]:
+            sources = ", ".join(_SOURCES[rule.protocol])
+            _fail(where, f"is {shown}, but {rule.protocol} has only {sources}")
+        segment = f"{{{selector.name}}}"
+        if selector.source is Source.PATH and segment not in rule.target.split("/"):
+            _fail(where, f"is {shown}, but {_shown(rule.target)} has no {segment}")
