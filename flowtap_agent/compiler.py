@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 from flowtap.model.contract import Direction
 from flowtap.model.sync import Contract, Source, SourceReport
-from flowtap_agent import findings, routes, stages, tunnel
+from flowtap_agent import findings, members, routes, stages, tunnel
 from flowtap_agent.features import (
     broadcast,
     chain,
@@ -15,7 +15,9 @@ from flowtap_agent.features import (
     guard,
     hold,
     hooks,
+    spread,
     switching,
+    vitals,
 )
 from flowtap_agent.flows import Flow
 from flowtap_agent.placement import Placement
@@ -28,10 +30,11 @@ _T = TypeVar("_T")
 @dataclass
 class Program:
     sections: dict[Hashable, frozenset[Flow]] = field(default_factory=dict)
-    """By source port id, local VLAN or name. One that did not change is the same
+    """By source port id, local VLAN, pool or name. One that did not change is the same
     object as in the last program."""
     shielded: set[Port] = field(default_factory=set)
     probes: set[Probe] = field(default_factory=set)
+    checks: dict[str, vitals.Check] = field(default_factory=dict)
     reports: dict[str, SourceReport] = field(default_factory=dict)
 
     @property
@@ -68,7 +71,7 @@ class Compiler:
             for port_id, source in sources.items()
         }
         placements = {
-            port_id: _place(source, chains[port_id], chains, topology)
+            port_id: self._place(source, chains[port_id], chains, topology)
             for port_id, source in sources.items()
         }
         leftovers: dict[str, list[Placement]] = {}
@@ -76,7 +79,7 @@ class Compiler:
             old = self._reuse(
                 (source.port_id, source.generation), stages.arrange, source
             )
-            placement = _place(source, old, chains, topology)
+            placement = self._place(source, old, chains, topology)
             leftovers.setdefault(source.port_id, []).append(placement)
 
         def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
@@ -88,6 +91,17 @@ class Compiler:
             add("chains", _chains, settings)
         if bridge.tunnel is not None and settings.address is not None:
             add("tunnel", _tunnel, bridge.tunnel, settings.address)
+
+        for pool in {
+            pool
+            for port_id, placement in placements.items()
+            for pool in self._reuse(port_id, _pools, placement)
+        }:
+            add(pool, spread.pool_flows, pool)
+        arms = {k: v for k in placements if (v := vitals.inline_arms(placements[k]))}
+        if arms:
+            askers = vitals.askers(placements.values(), arms)
+            add("vitals", vitals.flows, arms, askers, bridge.tunnel)
 
         networks: dict[int, list[Placement]] = {}
         for placement in placements.values():
@@ -105,10 +119,11 @@ class Compiler:
             program.shielded.update(held)
 
         for port_id, placement in placements.items():
-            missed = crowded.intersection(placement.source.contracts) if crowded else ()
+            missed = crowded and crowded.intersection(placement.source.all_contracts)
             program.reports[port_id] = self._reuse(
                 port_id, findings.report, placement, missed, bridge.snooping
             )
+            program.checks.update(self._reuse(port_id, vitals.checks, placement))
             if placement.port is None:
                 continue
             if placement.shielded:
@@ -121,33 +136,52 @@ class Compiler:
         self._last = self._next
         return program
 
-
-def _place(
-    source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
-) -> Placement:
-    bridge = topology.bridge
-    port = bridge.by_id.get(source.port_id)
-    watched = {
-        c.port_id: chains[c.port_id] for c in source.channels if c.port_id in chains
-    }
-    return Placement(
-        source,
-        own,
-        port,
-        {
-            c.number: routes.find(source, c, topology, watched.get(c.port_id, Chain()))
+    def _place(
+        self,
+        source: Source,
+        own: Chain,
+        chains: Mapping[str, Chain],
+        topology: Topology,
+    ) -> Placement:
+        bridge = topology.bridge
+        port = bridge.by_id.get(source.port_id)
+        watched = {
+            c.port_id: chains[c.port_id] for c in source.channels if c.port_id in chains
+        }
+        modes = {c.channel: m.mode for m in source.monitors for c in m.candidates}
+        ways = {
+            c.number: routes.find(
+                source,
+                c,
+                topology,
+                watched.get(c.port_id, Chain()),
+                modes.get(c.number),
+            )
             for c in source.channels
-        },
-        {
-            port_id: theirs
-            for port_id, theirs in watched.items()
-            if theirs.operators.towards(Direction.INGRESS)
-        },
-        topology.settings,
-        bridge.tunnel,
-        port and topology.uplink(port),
-        bridge.mac_aging,
-    )
+        }
+        version = (source.port_id, source.generation)
+        return Placement(
+            source,
+            own,
+            port,
+            ways,
+            self._reuse(version, members.choose, source, ways),
+            routes.to_itself(source, topology, own),
+            {
+                port_id: theirs
+                for port_id, theirs in watched.items()
+                if theirs.operators.towards(Direction.INGRESS)
+            },
+            topology.settings,
+            bridge.tunnel,
+            port and topology.uplink(port),
+            bridge.mac_aging,
+        )
+
+
+def _pools(placement: Placement) -> set[members.Pool]:
+    choices = placement.choices.values() if placement.port else ()
+    return {choice.pool for choice in choices if choice.pool}
 
 
 def _source(placement: Placement | None, leftovers: list[Placement]) -> frozenset[Flow]:
@@ -171,6 +205,7 @@ def _source(placement: Placement | None, leftovers: list[Placement]) -> frozense
 
 def _chains(settings: Settings) -> frozenset[Flow]:
     flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
+    flows.update(spread.node_flows())
     if settings.firewall is Firewall.HYBRID:
         flows.update(guard.node_flows())
     return frozenset(flows)

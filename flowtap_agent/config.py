@@ -46,6 +46,20 @@ OPTIONS: list[cfg.Opt] = [
         help="Unanswered probes in a row after which a node counts as unreachable.",
     ),
     cfg.FloatOpt(
+        "member_probe_interval",
+        default=0.4,
+        min=0.05,
+        help="Seconds between probes of each monitor member that this node has or "
+        "may use.",
+    ),
+    cfg.IntOpt(
+        "member_probe_misses",
+        default=4,
+        min=2,
+        help="Unanswered probes in a row after which a member counts as dead, and "
+        "its traffic goes to another.",
+    ),
+    cfg.FloatOpt(
         "check_in_interval",
         default=3.0,
         min=0.5,

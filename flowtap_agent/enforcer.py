@@ -13,6 +13,7 @@ from flowtap_agent import findings, tunnel, wire
 from flowtap_agent.compiler import Compiler, Program
 from flowtap_agent.counters import Ledger
 from flowtap_agent.features import hold
+from flowtap_agent.health import Health, Outgoing
 from flowtap_agent.ovsdb import Ovsdb
 from flowtap_agent.probes import Prober
 from flowtap_agent.reconciler import Reconciler
@@ -44,6 +45,7 @@ class Enforcer:
         self.ledger = Ledger()
         self.reconciler = Reconciler(self.ledger)
         self.prober = Prober(options.probe_misses)
+        self.health = Health(options.member_probe_misses)
         self.on_change: Callable[[], None] = lambda: None
         self._app = app
         self._ovsdb = ovsdb
@@ -58,6 +60,7 @@ class Enforcer:
         self._ports_changed = True
         self._topology = Topology(settings, Bridge())
         self._program = Program()
+        self._switch: Switch | None = None
         self._trouble: tuple[Status, str] | None = None
         self._last_answer = time.monotonic()
         self._due: dict[str, float] = {}
@@ -70,7 +73,8 @@ class Enforcer:
         self.wake()
 
     def packet_in(self, event: Any) -> None:
-        if self.prober.answered(bytes(event.msg.data)):
+        frame = bytes(event.msg.data)
+        if self.health.answered(frame) or self.prober.answered(frame):
             self.wake()
 
     def reports(self) -> dict[str, SourceReport]:
@@ -108,6 +112,20 @@ class Enforcer:
             ):
                 self._attempt(self._round)
 
+    def probe_members(self) -> None:
+        """In a thread of its own, so that no long chore stretches a round."""
+        while True:
+            time.sleep(self._options.member_probe_interval)
+            self._send_checks(self.health.next_round())
+            if self.health.alive != self._topology.alive:
+                self.wake()
+
+    def _send_checks(self, probes: Outgoing) -> None:
+        # To a switch that is gone, this sends nothing, and the round does not count.
+        if switch := self._switch:
+            for frame, actions in probes:
+                switch.send_frame(frame, actions)
+
     def _is_due(self, chore: str, interval: float) -> bool:
         now = time.monotonic()
         if now < self._due.get(chore, 0):
@@ -120,7 +138,9 @@ class Enforcer:
         with self._lock:
             before = self._trouble
             try:
-                work(Switch.connected(self._app, self._ovsdb.dpid(), self._encoder))
+                dpid = self._ovsdb.dpid()
+                self._switch = Switch.connected(self._app, dpid, self._encoder)
+                work(self._switch)
             except Exception as error:
                 silent = isinstance(error, SwitchError) and not isinstance(
                     error, Refused
@@ -148,9 +168,21 @@ class Enforcer:
         if self._ports_changed:
             self._ports_changed = False
             bridge = self._state.annotate(self._ovsdb.read())
-        self._topology = Topology(self._settings, bridge, self.prober.crosses)
         sources, earlier = self._state.sources()
-        program = self._compiler.compile(sources, self._topology, earlier)
+
+        def compile_now() -> Program:
+            verdicts = (self.prober.crosses, self.health.alive)
+            self._topology = Topology(self._settings, bridge, *verdicts)
+            return self._compiler.compile(sources, self._topology, earlier)
+
+        program = compile_now()
+        if program.checks and not self.reconciler.rewrites and switch.count_flows():
+            # The last agent's flows avoid the dead members. Ours must too, so they
+            # wait for the verdicts.
+            self._send_checks(self.health.watch(program.checks))
+            rounds = self._options.member_probe_misses + 2
+            self.health.wait_for_verdicts(rounds * self._options.member_probe_interval)
+            program = compile_now()
 
         rewriting = not self.reconciler.is_current(switch)
         if not rewriting:
@@ -171,6 +203,7 @@ class Enforcer:
             self._ovsdb.forget_macs([port.name for port in program.shielded])
         self._program = program
         self._send_probes(switch, self.prober.watch(program.probes))
+        self._send_checks(self.health.watch(program.checks))
 
     def _round(self, switch: Switch) -> None:
         self._send_probes(switch, self.prober.next_round())

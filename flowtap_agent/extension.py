@@ -68,9 +68,12 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
 
         # The ports that are here now are covered by the first check-in.
         self._asked = {p.port_id: p.ofport for p in self._ovsdb.read().ports if p.wired}
-        for part in (self._enforcer, self._link):
-            name = f"flowtap-{type(part).__name__.lower()}"
-            threading.Thread(target=part.run, name=name, daemon=True).start()
+        for name, work in (
+            ("enforcer", self._enforcer.run),
+            ("health", self._enforcer.probe_members),
+            ("link", self._link.run),
+        ):
+            threading.Thread(target=work, name=f"flowtap-{name}", daemon=True).start()
 
     def _add_tunnel(self) -> None:
         if self._settings.address is not None:

@@ -7,7 +7,9 @@ from neutron_lib import constants as neutron
 from flowtap.model.contract import Action, Direction, FailureMode, Status
 from flowtap.model.selection import select
 from flowtap.model.sync import Contract, Finding, Source, SourceReport
+from flowtap_agent.members import UNANSWERED
 from flowtap_agent.placement import Placement
+from flowtap_agent.routes import Route
 from flowtap_agent.topology import Firewall
 
 # A copy cut to this length crosses any underlay that can carry IPv6.
@@ -32,22 +34,43 @@ FLAT_DVR = (
 def report(
     placement: Placement, crowded: Collection[Contract], snooping: bool
 ) -> SourceReport:
-    source = placement.source
+    source, host = placement.source, placement.settings.host
     channels = []
     for channel in source.channels:
-        if channel.node and channel.node.host == placement.settings.host:
+        if channel.node and channel.node.host == host:
             route = placement.routes[channel.number]
             detail = route.detail or route.warning
             channels.append(Finding(channel.number, route.status, detail))
-    contracts = (
-        Finding(
-            contract.number, *_judge(placement, contract, contract in crowded, snooping)
+    contracts = []
+    for contract in source.all_contracts:
+        choice = placement.choices[contract.number]
+        status, detail = _judge(placement, contract, contract in crowded, snooping)
+        chosen = not contract.channel and choice.route.usable and choice.route.ready
+        using = choice.channels if chosen else ()
+        contracts.append(
+            Finding(contract.number, status, detail, using, choice.settling)
         )
-        for contract in source.contracts
-    )
     return SourceReport(
-        source.port_id, source.generation, tuple(contracts), tuple(channels)
+        source.port_id,
+        source.generation,
+        tuple(contracts),
+        tuple(channels),
+        _health(placement.as_member) if _is_home(source, host) else None,
     )
+
+
+def _is_home(source: Source, host: str) -> bool:
+    return source.node is not None and source.node.host == host
+
+
+def _health(route: Route | None) -> Finding | None:
+    if route is None:
+        return None
+    if not route.usable or route.alive:
+        return Finding(0, route.status, route.detail)
+    if route.alive is None:
+        return Finding(0, Status.BUILD, "Probing the member.")
+    return Finding(0, Status.DOWN, UNANSWERED)
 
 
 def _judge(
@@ -55,7 +78,7 @@ def _judge(
 ) -> tuple[Status, str]:
     terms = contract.terms
     redirect = terms.action is Action.REDIRECT
-    route = placement.routes[contract.channel]
+    route = placement.choices[contract.number].route
     if placement.port is None:
         return Status.DOWN, "The source port is not plugged."
     if not placement.port.wired:
@@ -94,10 +117,13 @@ def failure(source: Source, host: str, status: Status, detail: str) -> SourceRep
     return SourceReport(
         source.port_id,
         source.generation,
-        tuple(Finding(c.number, status, detail) for c in source.contracts),
+        tuple(Finding(c.number, status, detail) for c in source.all_contracts),
         tuple(
             Finding(channel.number, status, detail)
             for channel in source.channels
             if channel.node and channel.node.host == host
         ),
+        Finding(0, status, detail)
+        if source.member and _is_home(source, host)
+        else None,
     )

@@ -67,6 +67,7 @@ class Hash:
 
     target: Bits
     with_ports: bool
+    basis: int = 0
 
 
 @dataclass(frozen=True, slots=True)

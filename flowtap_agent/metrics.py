@@ -49,6 +49,15 @@ class _Metrics(Collector):
             tunnels.add_metric([address, str(size)], crosses)
         yield tunnels
 
+        members = GaugeMetricFamily(
+            "flowtap_member_up",
+            "Whether a monitor's member answers this node's probes.",
+            labels=["port_id"],
+        )
+        for port_id, alive in enforcer.health.alive.items():
+            members.add_metric([port_id], alive)
+        yield members
+
         reconciler = enforcer.reconciler
         yield GaugeMetricFamily(
             "flowtap_flows", "OpenFlow flows installed.", reconciler.flow_count

@@ -42,6 +42,12 @@ class Table(enum.IntEnum):
     METER = enum.auto()
     REMEMBER = enum.auto()
     RESUME = enum.auto()
+    # Which of a monitor's members gets a frame.
+    SPREAD = enum.auto()
+    POOL = enum.auto()
+    MEMBER = enum.auto()
+    # To which node a member's probe goes back.
+    ANSWER = enum.auto()
 
 
 class Then(enum.IntEnum):
@@ -76,6 +82,10 @@ CONTRACT = Bits("reg12", 32)  # The number of the contract that matched.
 CHANNEL = Bits("reg12", 32)  # Of a returned frame, before it rejoins the chain.
 NETWORK = Bits("reg13", 12)  # The local VLAN.
 MAC = Bits("xxreg3", 48)  # reg15 and half of reg14.
+# Once a contract has taken a frame, the look-up's registers serve to find its member.
+BUCKET = Bits("reg11", 10)
+MEMBER = Bits("reg11", 6, 10)  # Its index in the pool.
+POOL = (Bits("reg14", 32), Bits("reg15", 32))
 SCRATCH = tuple(Bits(f"reg{number}", 32) for number in range(9, 16))
 
 # The native firewall's registers.
@@ -87,6 +97,7 @@ WRITABLE_IN_PORT = Bits("in_port_nxm", 16)
 ETH_SRC = Bits("eth_src", 48)
 ETH_DST = Bits("eth_dst", 48)
 ETH_TYPE = Bits("eth_type", 16)
+FRAGMENT = Bits("ip_frag", 1)
 GROUP_SRC = Bits("eth_src", 1, 40)
 GROUP_DST = Bits("eth_dst", 1, 40)
 TCI = Bits("vlan_tci", 16)
@@ -97,6 +108,7 @@ TUNNEL_ID = Bits("tunnel_id", 64)
 
 # What the switch reads as the type of a frame with a second tag.
 TAG_TYPES = (0x8100, 0x88A8)
+IP_TYPES = (0x0800, 0x86DD)
 
 DIRECTIONS = (Direction.EGRESS, Direction.INGRESS)
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from flowtap.model.contract import Direction
 from flowtap.model.sync import Source
+from flowtap_agent.members import Choice
 from flowtap_agent.routes import Route
 from flowtap_agent.stages import Chain
 from flowtap_agent.topology import Firewall, Port, Settings
@@ -19,6 +20,9 @@ class Placement:
     """The source's own, if it is plugged here."""
     routes: dict[int, Route]
     """By channel number."""
+    choices: dict[int, Choice]
+    """By contract number."""
+    as_member: Route | None
     watched_destinations: dict[str, Chain]
     """The chains of local destinations that a provider contract watches."""
     settings: Settings
@@ -39,6 +43,15 @@ class Placement:
             and self.port.wired
             and bool(self.chain.towards(Direction.INGRESS))
         )
+
+    @property
+    def senders(self) -> set[str]:
+        """The addresses of the other nodes from which its frames may come."""
+        return {
+            node.address
+            for node in (self.source.node, *self.source.standby)
+            if node and node.address and node.host != self.settings.host and self.tunnel
+        }
 
     def filtered_by(self, firewall: Firewall) -> bool:
         # Neutron's agent may hear of a change before we do, or after.

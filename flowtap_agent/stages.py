@@ -1,7 +1,8 @@
 """Arrange a port's contracts into the chain that a frame passes."""
 
 import itertools
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from flowtap.model.contract import (
     Action,
@@ -11,7 +12,7 @@ from flowtap.model.contract import (
 from flowtap.model.match import Match
 from flowtap.model.precedence import strength
 from flowtap.model.selection import select
-from flowtap.model.sync import Channel, Contract, Source
+from flowtap.model.sync import Channel, Contract, Monitor, Source
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Load
 
@@ -33,7 +34,9 @@ class Stage:
 
     place: tuple[bool, int, bool, str]
     position: int
-    channel: Channel
+    channels: tuple[Channel, ...]
+    """One to a bare destination, or one to each candidate of a monitor."""
+    monitor: Monitor | None
     action: Action
     contracts: tuple[Contract, ...]
     lookups: dict[Direction, tuple[Lookup, ...]]
@@ -75,31 +78,41 @@ class Chain:
 
 
 def arrange(source: Source) -> Chain:
+    stages = sorted(_stages(source), key=lambda stage: stage.place)
+    return Chain(tuple(replace(s, position=n) for n, s in enumerate(stages, 1)))
+
+
+def _stages(source: Source) -> Iterator[Stage]:
     channels = {channel.number: channel for channel in source.channels}
-    members: dict[tuple[int, Action], list[Contract]] = {}
+    bare: dict[tuple[int, Action], list[Contract]] = {}
     for contract in source.contracts:
-        key = (contract.channel, contract.terms.action)
-        members.setdefault(key, []).append(contract)
-    places = {
-        key: min(place_in_chain(c.terms, channels[key[0]].port_id) for c in contracts)
-        for key, contracts in members.items()
-    }
-    return Chain(
-        tuple(
-            Stage(
-                places[key],
-                position,
-                channels[key[0]],
-                key[1],
-                tuple(members[key]),
-                {d: _lookups(members[key], d) for d in p.DIRECTIONS},
-            )
-            for position, key in enumerate(sorted(places, key=places.__getitem__), 1)
-        )
+        bare.setdefault((contract.channel, contract.terms.action), []).append(contract)
+    for (number, _), contracts in bare.items():
+        yield _stage(channels[number].port_id, contracts, (channels[number],), None)
+    for monitor in source.monitors:
+        if monitor.contracts:
+            ways = tuple(channels[each.channel] for each in monitor.candidates)
+            yield _stage(monitor.id, monitor.contracts, ways, monitor)
+
+
+def _stage(
+    destination: str,
+    contracts: Sequence[Contract],
+    channels: tuple[Channel, ...],
+    monitor: Monitor | None,
+) -> Stage:
+    return Stage(
+        min(place_in_chain(contract.terms, destination) for contract in contracts),
+        END,
+        channels,
+        monitor,
+        contracts[0].terms.action,
+        tuple(contracts),
+        {direction: _lookups(contracts, direction) for direction in p.DIRECTIONS},
     )
 
 
-def _lookups(contracts: list[Contract], direction: Direction) -> tuple[Lookup, ...]:
+def _lookups(contracts: Sequence[Contract], direction: Direction) -> tuple[Lookup, ...]:
     chosen = [(c, s) for c in contracts if (s := select(c.terms, direction)).take]
     ranks = {
         each: rank

@@ -118,4 +118,5 @@ def _ways(source: Source | None) -> set[object]:
     return {
         *((channel.number, channel.node) for channel in source.channels),
         *(c.channel for c in source.contracts if c.terms.action is Action.REDIRECT),
+        *(c.channel for m in source.monitors if m.contracts for c in m.candidates),
     }

@@ -81,6 +81,8 @@ class Topology:
     bridge: Bridge
     crosses: Mapping[Probe, bool] = field(default_factory=dict)
     """Whether probes come back. Absent while it is too early to say."""
+    alive: Mapping[str, bool] = field(default_factory=dict)
+    """The same for the probes of members, by the id of their port."""
 
     def uplink(self, port: Port) -> Port | None:
         """By which the port's network reaches this node."""

@@ -199,11 +199,11 @@ class Encoder:
                 yield ofpp.OFPActionPushVlan()
             case flows.PopVlan():
                 yield ofpp.OFPActionPopVlan()
-            case flows.Hash(target, with_ports):
+            case flows.Hash(target, with_ports, basis):
                 fields = _HASH_SYMMETRIC_L3L4_UDP if with_ports else _HASH_SYMMETRIC_L3
                 yield ofpp.NXActionMultipath(
                     fields=fields,
-                    basis=fields,
+                    basis=fields ^ basis,
                     algorithm=nicira_ext.NX_MP_ALG_MODULO_N,
                     max_link=(1 << target.width) - 1,
                     arg=0,

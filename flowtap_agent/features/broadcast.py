@@ -11,9 +11,10 @@ from typing import NamedTuple
 
 from flowtap.model.contract import Action as Kind
 from flowtap.model.contract import Direction
+from flowtap.model.monitor import MemberSelection
 from flowtap.model.sync import Contract
 from flowtap_agent import pipeline as p
-from flowtap_agent.features import switching
+from flowtap_agent.features import spread, switching
 from flowtap_agent.flows import Flow, Resubmit, flow
 from flowtap_agent.pipeline import Table
 from flowtap_agent.placement import Placement
@@ -31,7 +32,12 @@ class FanOut(NamedTuple):
 
 def _resubmits(stages: Sequence[Stage]) -> int:
     each = (3 + len(stage.lookups[Direction.INGRESS]) for stage in stages)
-    return 3 + sum(each) if stages else 0
+    spreading = sum(
+        stage.monitor.selection is not MemberSelection.LOCAL
+        for stage in stages
+        if stage.monitor
+    )
+    return 3 + sum(each) + spreading * spread.RESUBMITS if stages else 0
 
 
 def _admit(listeners: Iterable[Placement]) -> dict[str, int]:

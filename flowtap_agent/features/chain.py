@@ -9,9 +9,10 @@ from collections.abc import Iterator
 from flowtap.model.contract import Action as Kind
 from flowtap.model.contract import Direction, FailureMode
 from flowtap.model.match import Match
+from flowtap.model.monitor import MemberSelection
 from flowtap.model.sync import Contract, Outcome
 from flowtap_agent import pipeline as p
-from flowtap_agent.features import channels, guard
+from flowtap_agent.features import channels, guard, spread, vitals
 from flowtap_agent.flows import (
     Action,
     Flow,
@@ -32,6 +33,10 @@ from flowtap_agent.topology import Port
 _HASHES = {"addr_hash": p.ADDR_HASH, "conn_hash": p.CONN_HASH}
 _LEAVE_PRIORITY = 60000
 _GO_ON = Resubmit(Table.STEP)
+# Open vSwitch makes a real copy of a frame only if it finds an action that it cannot
+# undo in the clone itself, and it does not look into resubmits. A truncation that
+# goes nowhere is one; without it a meter in a later table drops the original.
+_REAL_COPY = (p.WRITABLE_IN_PORT.load(0), Output(0, 64))
 
 
 def node_flows() -> Iterator[Flow]:
@@ -44,6 +49,8 @@ def node_flows() -> Iterator[Flow]:
     # nothing to Neutron, and can go.
     refuse: list[Action] = [p.GUEST_TAG.load(1), deliver]
     yield flow(Table.SCREEN, 40, [p.CONTRACT.equals(0)], [deliver])
+    # Or a VM could use up the room for a shared member's probes, and so depose it.
+    yield flow(Table.SCREEN, 35, [vitals.IS_PROBE], [])
     for tag_type in p.TAG_TYPES:
         yield flow(Table.SCREEN, 30, [p.ETH_TYPE.equals(tag_type)], refuse)
     yield flow(Table.SCREEN, 20, p.tagged(0), [PopVlan(), deliver])
@@ -62,7 +69,9 @@ def flows(placement: Placement, port: Port) -> Iterator[Flow]:
             }
             deliver = _redirect if stage.action is Kind.REDIRECT else _forward
             for contract in takers.values():
-                yield from deliver(placement, stage, contract, direction)
+                send, members = _send(placement, stage, contract, direction)
+                yield from members
+                yield from deliver(placement, contract, direction, send)
 
 
 def _step(
@@ -138,20 +147,37 @@ def _matched(contract: Contract, direction: Direction) -> list[Term]:
     return [p.CONTRACT.equals(contract.number), p.INGRESS.equals(p.bit(direction))]
 
 
-def _forward(
+def _send(
     placement: Placement, stage: Stage, contract: Contract, direction: Direction
+) -> tuple[list[Action], list[Flow]]:
+    """The actions that take a frame to its monitor, and the flows that they need."""
+    choice = placement.choices[contract.number]
+    by_number = {channel.number: channel for channel in stage.channels}
+    sends = [
+        channels.send(placement, by_number[number], contract.terms, direction)
+        for number in choice.channels
+    ]
+    if choice.pool is None or stage.monitor is None:
+        return (sends[0] if sends else []), []
+    matched = _matched(contract, direction)
+    by_connection = stage.monitor.selection is MemberSelection.CONNECTIONS
+    real_copy = _REAL_COPY if contract.terms.snaplen else ()
+    return [*real_copy, *spread.divide(choice.pool, by_connection)], [
+        flow(Table.MEMBER, 10, [*matched, p.MEMBER.equals(index)], send)
+        for index, send in enumerate(sends)
+    ]
+
+
+def _forward(
+    placement: Placement, contract: Contract, direction: Direction, send: list[Action]
 ) -> Iterator[Flow]:
-    route = placement.routes[stage.channel.number]
+    route = placement.choices[contract.number].route
     # Sent even to a destination that seems dead, in case it only seems so.
-    send = channels.send(placement, stage.channel, contract.terms, direction)
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     if contract.terms.max_kbps is None:
         yield _counted(contract, direction, outcome, [clone(*send), _GO_ON])
         return
-    # Open vSwitch makes a real copy of the frame only if it finds an action that
-    # it cannot undo in the clone itself, and it does not look into resubmits. A
-    # truncation that goes nowhere is one; without it the meter drops the original.
-    copy = clone(p.WRITABLE_IN_PORT.load(0), Output(0, 64), Resubmit(Table.METER))
+    copy = clone(*_REAL_COPY, Resubmit(Table.METER))
     matched = _matched(contract, direction)
     yield flow(Table.DELIVER, 10, matched, [copy, _GO_ON])
     tally = Tally(contract.id, direction, outcome)
@@ -159,16 +185,15 @@ def _forward(
 
 
 def _redirect(
-    placement: Placement, stage: Stage, contract: Contract, direction: Direction
+    placement: Placement, contract: Contract, direction: Direction, send: list[Action]
 ) -> Iterator[Flow]:
-    route = placement.routes[stage.channel.number]
+    route = placement.choices[contract.number].route
     serving = route.usable and route.ready
     if contract.terms.failure_mode is FailureMode.OPEN and not serving:
         yield _counted(contract, direction, Outcome.BYPASSED, [_GO_ON])
         return
-    send = channels.send(placement, stage.channel, contract.terms, direction)
     if direction is Direction.EGRESS and guard.needed(placement):
-        send.insert(0, Resubmit(Table.REMEMBER))
+        send = [Resubmit(Table.REMEMBER), *send]
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     yield _counted(contract, direction, outcome, send)
     yield _counted(contract, direction, Outcome.VLAN_TAGGED, [], p.GUEST_TAG.equals(1))

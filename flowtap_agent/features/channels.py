@@ -97,14 +97,10 @@ def _rejoin(channel: Channel, direction: Direction) -> list[Action]:
 
 def destination_flows(placement: Placement) -> Iterator[Flow]:
     """For the channels whose monitor is on this node."""
-    source, host = placement.source, placement.settings.host
-    senders = {
-        node.address
-        for node in (source.node, *source.standby)
-        if node and node.address and node.host != host and placement.tunnel
-    }
-    for channel in source.channels:
-        monitor = placement.routes[channel.number].port
+    senders = placement.senders
+    for channel in placement.source.channels:
+        route = placement.routes[channel.number]
+        monitor = route.port
         if monitor is None:
             continue
         kinds = [tunnel.Kind.UNTAGGED] + [tunnel.Kind.TAGGED] * bool(channel.vlan_id)
@@ -115,14 +111,13 @@ def destination_flows(placement: Placement) -> Iterator[Flow]:
                 vni = tunnel.vni(kind, p.bit(direction), channel.number)
                 for address in senders:
                     yield flow(Table.TUNNEL, 10, tunnel.received(address, vni), actions)
-            if channel.vlan_id is not None:
+            if channel.vlan_id is None:
+                continue
+            for arm in route.arms:
                 yield flow(
                     0,
                     HANDED_BACK_PRIORITY,
-                    [
-                        p.IN_PORT.equals(monitor.ofport),
-                        *_tag(channel.vlan_id, direction),
-                    ],
+                    [p.IN_PORT.equals(arm.ofport), *_tag(channel.vlan_id, direction)],
                     [PopVlan(), *_way_back(placement, channel, direction)],
                 )
 
@@ -144,10 +139,9 @@ def return_flows(placement: Placement, port: Port, chain: Chain) -> Iterator[Flo
 
     Both directions are taken, since a monitor may answer in the recipient's place.
     """
-    for stage in placement.chain.stages:
-        if stage.action is not Kind.REDIRECT or not port.wired:
-            continue
-        channel = stage.channel
+    stages = placement.chain.stages if port.wired else ()
+    redirects = (s for s in stages if s.action is Kind.REDIRECT)
+    for stage, channel in ((s, c) for s in redirects for c in s.channels):
         address = placement.routes[channel.number].address
         for direction in p.DIRECTIONS:
             if address is not None:

@@ -21,7 +21,6 @@ SECONDS = 30
 _COOKIE = p.COOKIE | 2 << 16
 
 _IP_PROTO = Bits("ip_proto", 8)
-_FRAGMENT = Bits("ip_frag", 1)
 _FAMILIES = {
     0x0800: (Bits("ipv4_src", 32), Bits("ipv4_dst", 32)),
     0x86DD: (Bits("ipv6_src", 128), Bits("ipv6_dst", 128)),
@@ -50,7 +49,7 @@ def flows(port: Port) -> Iterator[Flow]:
         # Priority, the fields that tell the kind of frame, and those to remember.
         kinds: list[tuple[int, list[Load], tuple[Bits, ...]]] = [
             # The switch can match neither the ports nor the IPv6 protocol of these.
-            (30, [_FRAGMENT.load(1)], ()),
+            (30, [p.FRAGMENT.load(1)], ()),
             *((20, [_IP_PROTO.load(n)], ports) for n, ports in _PORTS.items()),
             (20, [_IP_PROTO.load(icmp)], (icmp_type,)),
             (10, [], (_IP_PROTO,)),
