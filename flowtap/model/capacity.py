@@ -1,0 +1,52 @@
+"""How many packets a second a member can handle, learnt from its reports.
+
+Only a busy member shows its capacity, and placement needs it most once the member
+is idle again. So the server keeps the estimate with the member's load, where it
+outlives any ``ftc`` and is the same for all of them.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+DROPPING = 0.005
+"""The share of its packets beyond which a member's drops are more than an accident."""
+
+# An idle engine uses some processor too, so rate over CPU is a lower bound. It is
+# worth having from the first of these shares, and close from the second.
+_TELLING_CPU = 0.25
+_BUSY_CPU = 0.7
+_LEAST_CPU = 0.05
+_SMOOTHING = 0.3
+# Or a member that was once starved would never get traffic to prove itself with.
+_KEPT_SECONDS = 24 * 3600
+
+
+def at_least(cpu: float, offered: float, drops: float) -> float:
+    """The capacity that one report proves."""
+    handled = max(offered - drops, 0)
+    if drops > offered * DROPPING:
+        return handled
+    return handled / min(max(cpu, _LEAST_CPU), 1)
+
+
+def learn(
+    previous: Mapping[str, Any] | None, report: Mapping[str, Any], now: float
+) -> dict[str, float | None]:
+    """``capacity`` and ``capacity_at`` for a member's load; None while unknown.
+
+    ``previous`` is the load that the report replaces. Times are Unix times.
+    """
+    known, at = (previous or {}).get("capacity"), (previous or {}).get("capacity_at")
+    if known is None or at is None or now - at > _KEPT_SECONDS:
+        known = at = None
+    cpu, offered, drops = (
+        report.get(name) or 0
+        for name in ("cpu", "packets_per_second", "drops_per_second")
+    )
+    seen = at_least(cpu, offered, drops)
+    busy = cpu >= _BUSY_CPU or drops > offered * DROPPING
+    if seen and known is None and (busy or cpu >= _TELLING_CPU):
+        known, at = seen, int(now)
+    elif seen and known is not None and (busy or seen > known):
+        known, at = known + (seen - known) * _SMOOTHING, int(now)
+    return {"capacity": known and round(known, 1), "capacity_at": at}
