@@ -11,7 +11,8 @@ from flowtap.model.contract import Action, Delivery, Status, Terms
 class Contract:
     """The fields are the API's attributes, in the form that the API returns.
 
-    Enumerations are plain strings, as a newer server may know more values.
+    Enumerations are plain strings, as a newer server may know more values. With a
+    ``monitor_id``, ``dst_port_id`` is empty.
     """
 
     owner: str
@@ -31,11 +32,22 @@ class Contract:
     admin_state_up: bool = True
     name: str = ""
     description: str = ""
+    monitor_id: str | None = None
+
+    @property
+    def destination(self) -> str:
+        return self.monitor_id or self.dst_port_id
+
+    @property
+    def address(self) -> dict[str, str]:
+        """Its two ends, as the API's attributes."""
+        kind = "monitor_id" if self.monitor_id else "dst_port_id"
+        return {"src_port_id": self.src_port_id, kind: self.destination}
 
     @property
     def link(self) -> tuple[str, str, bool]:
         """The API demands that contracts with one link have one ``stage``."""
-        return self.src_port_id, self.dst_port_id, self.provider
+        return self.src_port_id, self.destination, self.provider
 
     @property
     def stage(self) -> tuple[str, int]:
@@ -67,7 +79,11 @@ class Contract:
             self.dst_port_id,
             self.flow,
             self.action,
-            delivery=default_delivery(self.action),
+            # A monitor sets the delivery of its contracts.
+            delivery=self.delivery
+            if self.monitor_id
+            else default_delivery(self.action),
+            monitor_id=self.monitor_id,
         )
         return self.changes_from(plain)
 

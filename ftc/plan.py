@@ -6,10 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from flowtap.model.contract import Action, Status
+from ftc import monitors
 from ftc.contract import Contract, Stored, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
+from ftc.monitors import Monitor
 from ftc.scope import Scope
 from ftc.verdict import Verdict
 
@@ -76,6 +78,7 @@ class Plan:
     destinations: frozenset[str] = frozenset()
     # Each port's project, or None if the facts do not list the ports.
     projects: Mapping[str, str] | None = None
+    monitors: Mapping[str, Monitor] = field(default_factory=dict)
 
     @property
     def creations(self) -> list[Contract]:
@@ -99,8 +102,12 @@ class Plan:
         return sorted({*self.refused, *(stored.as_uncovered() for stored in failed)})
 
     def project_of(self, contract: Contract) -> str:
+        if self.scope.project_id:
+            return self.scope.project_id
+        if contract.provider and contract.monitor_id:
+            return self.monitors[contract.monitor_id].project_id
         port = contract.dst_port_id if contract.provider else contract.src_port_id
-        return self.scope.project_id or (self.projects or {})[port]
+        return (self.projects or {})[port]
 
     def unserved(self, refused: Iterable[Uncovered]) -> set[str]:
         """The ports that must lose none of the contracts that they have."""
@@ -136,6 +143,7 @@ def make(
         rows = "".join(f"\n  {row}" for row in verdict.errors)
         raise ViolationError(f"the policy derives errors, so nothing changes:{rows}")
     plan = Plan(scope, verdict.owners, refused=list(verdict.uncovered))
+    plan.monitors = monitors.of(facts)
     if schema.PORTS in facts:
         plan.projects = {str(row[0]): str(row[1]) for row in facts[schema.PORTS]}
 
@@ -205,7 +213,7 @@ def _servable(
             plan.refused.append(Uncovered(contract.src_port_id, reason))
         else:
             sound.append(contract)
-    plan.destinations = frozenset(c.dst_port_id for c in sound if not c.provider)
+    plan.destinations = frozenset(c.destination for c in sound if not c.provider)
     servable = []
     for contract in sound:
         if contract.src_port_id in plan.destinations and not contract.provider:
@@ -219,9 +227,11 @@ _IS_MONITOR = "it is a monitor's own port, which cannot be watched; leave it out
 
 
 def _objection(contract: Contract, names: Collection[str], plan: Plan) -> str | None:
-    source, destination = contract.src_port_id, contract.dst_port_id
+    source, destination = contract.src_port_id, contract.destination
     if contract.provider and not plan.scope.admin:
         return "only an admin's policy may ask for a provider contract"
+    if source in plan.monitors:
+        return "it is a monitor, and only a port can be watched"
     if source == destination:
         return _IS_MONITOR
     if plan.projects is None:
@@ -235,8 +245,21 @@ def _objection(contract: Contract, names: Collection[str], plan: Plan) -> str | 
     where = "the cloud" if plan.scope.project_id is None else "the project"
     if source not in plan.projects and not contract.provider:
         return f"{where} has no port with this id"
+    if monitor := plan.monitors.get(destination):
+        if monitor.shared or contract.provider:
+            return None
+        if monitor.project_id != plan.projects[source]:
+            return f"its monitor {destination} is another project's, and not shared"
+        return None
     if destination not in plan.projects:
-        return f"{where} has no port with the destination's id, {destination}"
+        if any(monitor.name == destination for monitor in plan.monitors.values()):
+            return (
+                f"'{destination}' is a monitor's name, not its id; "
+                "find the id with flowtap:monitors(id=..., name=...)"
+            )
+        return (
+            f"{where} has no port or monitor with the destination's id, {destination}"
+        )
     if not contract.provider and plan.projects[source] != plan.projects[destination]:
         return f"its destination {destination} is another project's; use provider"
     return None
@@ -273,7 +296,7 @@ def _agreeing(wanted: list[Contract], old: list[Stored], plan: Plan) -> list[Con
     for contract in wanted:
         if contract.stage != stage:
             reason = (
-                f"its contracts to {contract.dst_port_id} must agree in action and "
+                f"its contracts to {contract.destination} must agree in action and "
                 f"order, but one is {action} at {order} and another {contract.action} "
                 f"at {contract.order}; make the rules agree"
             )

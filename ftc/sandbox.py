@@ -19,6 +19,7 @@ from ftc import verdict
 from ftc.engine.evaluation import Facts
 from ftc.engine.limits import Limits, out_of_memory, out_of_time
 from ftc.errors import FtcError
+from ftc.language import schema
 from ftc.language.program import Program
 
 TENANT_LIMITS = Limits(seconds=10, megabytes=256, rows=1_000_000, contracts=20_000)
@@ -40,7 +41,7 @@ def decide(
     limits: Limits = TENANT_LIMITS,
 ) -> verdict.Verdict:
     """As `ftc.verdict.decide`. Blocks only the calling thread."""
-    used = {table.name for table in program.widths}
+    used = {table.name for table in program.widths} | schema.MONITOR_TABLES
     facts = {name: rows for name, rows in facts.items() if name in used}
     return call(verdict.decide, (program, facts, dict(owners), limits), limits)
 

@@ -1,16 +1,19 @@
 """Read a row of ``execute[flowtap:tap]`` as a contract."""
 
+import dataclasses
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 from flowtap.model import flow, limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
+from flowtap.model.monitor import Mode
 from ftc.contract import Contract, default_delivery
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.values import Row, Value, show
+from ftc.monitors import Monitor
 
 _TEXT_CHARACTERS = 255
 _SEPARATORS = re.compile(r"[\s;,]*")
@@ -19,24 +22,53 @@ _NAME = re.compile(r"([\w-]+)\s*=\s*")
 _VALUE = re.compile(r"""'[^']*(?:''[^']*)*'|"[^"]*(?:""[^"]*)*"|(?!['"])[^;,\n]*""")
 _END = re.compile(r"[ \t]*(?:[;,\n]|\Z)")
 _QUOTING = "quote a value that holds ';' or ',', as in exclude = 'tcp; tp_dst = 22'"
+_ACTIONS: dict[str | None, str] = {
+    Mode.PASSIVE: Action.FORWARD,
+    Mode.INLINE: Action.REDIRECT,
+}
 
 
 class TapError(AdviceError):
     """An argument of ``flowtap:tap`` makes no contract."""
 
 
-def contract_of(row: Row, owner: str) -> Contract:
+def contract_of(
+    row: Row, owner: str, monitors: Mapping[str, Monitor] | None = None
+) -> Contract:
+    """The destination is a port, unless it is among ``monitors``."""
     source, destination, filter_, action, *rest = row
     verb = read_action(action)
     options = read_attributes(rest[0]) if rest else {}
     check_together(verb, options)
-    return Contract(
+    contract = Contract(
         owner,
         read_port(source),
         read_port(destination),
         read_flow(filter_),
         verb,
         **{"delivery": default_delivery(verb), **options},
+    )
+    if monitor := (monitors or {}).get(contract.dst_port_id):
+        return _to_monitor(contract, monitor, options.get("delivery"))
+    return contract
+
+
+def _to_monitor(contract: Contract, monitor: Monitor, delivery: str | None) -> Contract:
+    subject = f"the monitor {_brief(monitor.name or monitor.id)}"
+    action = _ACTIONS.get(monitor.mode, contract.action)
+    if action != contract.action:
+        raise TapError(
+            f"{subject} is {monitor.mode}, so it takes no {contract.action}",
+            f"use {action}, or another monitor",
+        )
+    fixed = monitor.delivery or (Delivery.VLAN.value if monitor.shared else None)
+    if fixed and delivery not in (None, fixed):
+        raise TapError(f"{subject} has the delivery {fixed}", "remove delivery")
+    return dataclasses.replace(
+        contract,
+        dst_port_id="",
+        monitor_id=monitor.id,
+        delivery=fixed or contract.delivery,
     )
 
 
@@ -65,6 +97,8 @@ def read_attributes(value: Value) -> dict[str, Any]:
     for name, text in _pairs(str(value)):
         if name == "exclude":
             excludes.append(text)
+        elif name == "member_id":
+            raise TapError("ftc chooses the member, by load", "remove member_id")
         elif name not in _READERS:
             known = [*_READERS, "exclude"]
             hint = _QUOTING if excludes else f"use {', '.join(known)}"

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ftc import tap
+from ftc import monitors, tap
 from ftc.contract import Contract, Uncovered
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
@@ -65,6 +65,7 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
     program = model.program
     contracts: dict[Contract, None] = {}
     uncovered = set()
+    known = monitors.of(model.facts)
     for table in program.defined(TAP):
         rows = model.rows([table])
         if len(rows) + len(contracts) > model.meter.limits.contracts:
@@ -76,7 +77,7 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         for row in in_order(rows):
             model.meter.spend(200)
             try:
-                contracts[tap.contract_of(row, owners[table.policy])] = None
+                contracts[tap.contract_of(row, owners[table.policy], known)] = None
             except tap.TapError as error:
                 uncovered.add(Uncovered(str(row[0])[:255], str(error)))
     others = {t for t in program.widths if t.is_action and t.name != TAP}

@@ -8,7 +8,7 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from ftc import lint, plan, policy, snapshot, tap, verdict
+from ftc import lint, monitors, plan, policy, snapshot, tap, verdict
 from ftc.cli import render, world
 from ftc.cli.status import Exit
 from ftc.engine.evaluation import Facts, Model
@@ -66,7 +66,7 @@ def snapshot_(options: Namespace) -> Exit:
 
     tables = set(schema.TABLES)
     if options.files:
-        tables = {*_program(options).datasource_tables, schema.PORTS}
+        tables = set(_program(options).datasource_tables)
     cloud = world.Live(options)
     if not options.files:
         absent = inventory.unavailable(cloud.connection, sorted(tables), cloud.scope)
@@ -74,7 +74,8 @@ def snapshot_(options: Namespace) -> Exit:
         for reason in dict.fromkeys(absent.values()):
             names = ", ".join(table for table in absent if absent[table] == reason)
             render.note(f"left out {names}: {reason}")
-    taken = snapshot.Snapshot(cloud.facts(tables), cloud.scope, cloud.contracts(None))
+    facts = cloud.facts(tables, for_plan=True)
+    taken = snapshot.Snapshot(facts, cloud.scope, cloud.contracts(None))
     if options.output:
         _write(Path(options.output), snapshot.dumps(taken))
     else:
@@ -137,10 +138,13 @@ def explain(options: Namespace) -> Exit:
     explainer = Explainer(model)
     reasons = taps_of(model, port)
     if subject:
-        matching = []
+        matching, known = [], monitors.of(facts)
         for table, row in reasons:
             with contextlib.suppress(tap.TapError):
-                if tap.contract_of(row, owners[table.policy]) == subject.contract:
+                if (
+                    tap.contract_of(row, owners[table.policy], known)
+                    == subject.contract
+                ):
                     matching.append((table, row))
         if not matching:
             print(f"The policy no longer asks for contract {subject.id} as it is.")
@@ -191,7 +195,7 @@ def _inputs(
     options: Namespace, program: Program, source: world.Saved | world.Live
 ) -> tuple[Facts, dict[str, str]]:
     lint.require_rights(program, source.scope.admin)
-    facts = source.facts(program.datasource_tables | {schema.PORTS})
+    facts = source.facts(program.datasource_tables, for_plan=True)
     verdict.require_inputs(program, facts)
     return facts, source.scope.owners(program.policies, options.name)
 

@@ -30,10 +30,11 @@ def diagnostics(found: Sequence[Diagnostic]) -> None:
 
 
 class Text:
-    """Shows ports by name where the facts have one."""
+    """Shows ports and monitors by name where the facts have one."""
 
     def __init__(self, facts: Facts) -> None:
         self._names = {row[0]: row[2] for row in facts.get(schema.PORTS, ())}
+        self._names |= {row[0]: row[1] for row in facts.get(schema.MONITORS, ())}
 
     def port(self, port_id: str) -> str:
         name = self._names.get(port_id)
@@ -106,8 +107,9 @@ class Text:
             yield f"    {name}: {_value(value) if value != '' else 'every frame'}"
 
     def _link(self, contract: Contract) -> str:
-        source, destination = contract.src_port_id, contract.dst_port_id
-        return f"{contract.action} {self.port(source)} -> {self.port(destination)}"
+        source, destination = map(self.port, contract.link[:2])
+        kind = "monitor " if contract.monitor_id else ""
+        return f"{contract.action} {source} -> {kind}{destination}"
 
     def _uncovered(self, uncovered: Uncovered) -> str:
         return (

@@ -29,7 +29,7 @@ class Saved:
         self._snapshot = snapshot.read(options.facts)
         self.scope = self._snapshot.scope
 
-    def facts(self, tables: Iterable[str]) -> Facts:
+    def facts(self, tables: Iterable[str], *, for_plan: bool = False) -> Facts:
         return self._snapshot.facts
 
     def contracts(self, owners: Collection[str] | None) -> list[Stored]:
@@ -56,10 +56,10 @@ class Live:
 
         return Client(self.connection)
 
-    def facts(self, tables: Iterable[str]) -> Facts:
+    def facts(self, tables: Iterable[str], *, for_plan: bool = False) -> Facts:
         from ftc.cloud import inventory
 
-        return inventory.fetch(self.connection, tables, self.scope)
+        return inventory.fetch(self.connection, tables, self.scope, for_plan=for_plan)
 
     def contracts(self, owners: Collection[str] | None) -> list[Stored]:
         from ftc.cloud import contracts

@@ -173,12 +173,11 @@ class _Run:
         Finding that out by trying would open a gap at every run.
         """
         new, ours = swap.news[0], {old.id for old in swap.olds}
-        link = {"src_port_id": new.src_port_id, "dst_port_id": new.dst_port_id}
-        found = self._client.flowtaps(**link) if swap.delete else ()
+        found = self._client.flowtaps(**new.address) if swap.delete else ()
         for other in map(contracts.as_stored, found):
             if other.contract.link == new.link and other.id not in ours:
                 reason = (
-                    f"its contracts to {new.dst_port_id} must agree in action and "
+                    f"its contracts to {new.destination} must agree in action and "
                     f"order with contract {other.id}, which is not this policy's"
                 )
                 return Uncovered(new.src_port_id, reason)
@@ -233,8 +232,8 @@ class _Run:
 
 
 def _body(contract: Contract, project: str) -> dict[str, Any]:
-    always = ("owner", "src_port_id", "dst_port_id", "flow", "action")
-    given = {name: getattr(contract, name) for name in always}
+    given = {name: getattr(contract, name) for name in ("owner", "flow", "action")}
+    given |= contract.address
     return _json({**given, **contract.options(), "project_id": project})
 
 

@@ -9,7 +9,6 @@ from flowtap.client.api import Client
 from ftc import plan, sandbox
 from ftc.cloud import contracts, inventory
 from ftc.engine.evaluation import Facts
-from ftc.language import schema
 from ftc.language.program import Program
 from ftc.scope import Scope
 from ftc.verdict import Verdict
@@ -35,9 +34,7 @@ def prepare(
     Changes nothing. A `CloudError` is worth a retry; any other `FtcError` is the
     policy's fault. Check the program with the scope's ``admin``.
     """
-    facts = inventory.fetch(
-        connection, program.datasource_tables | {schema.PORTS}, scope
-    )
+    facts = inventory.fetch(connection, program.datasource_tables, scope, for_plan=True)
     verdict = decide(program, facts, scope.owners(program.policies, name))
     existing = contracts.owned(Client(connection), scope, verdict.owners)
     return Prepared(facts, verdict, plan.make(verdict, existing, facts, scope))

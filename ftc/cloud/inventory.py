@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from openstack.connection import Connection
 
-from ftc.cloud import listing, neutron, nova, session
+from ftc.cloud import listing, monitors, neutron, nova, session
 from ftc.errors import CloudError, FtcError
 from ftc.language import schema
 from ftc.language.values import Row
@@ -19,14 +19,26 @@ _ROUTER_TABLES = {
 
 
 def fetch(
-    connection: Connection, tables: Iterable[str], scope: Scope
+    connection: Connection,
+    tables: Iterable[str],
+    scope: Scope,
+    *,
+    for_plan: bool = False,
 ) -> dict[str, list[Row]]:
-    """The scope decides what the rows hold, even if the token is an admin's."""
+    """The scope decides what the rows hold, even if the token is an admin's.
+
+    ``for_plan`` adds the ports and, if the cloud has any such thing, the monitors.
+    """
     token = session.token_scope(connection)
     network = neutron.Neutron(connection, scope, token)
     compute = nova.Nova(connection, scope, token, network)
+    flowtap = monitors.Monitors(connection, scope)
+    if for_plan:
+        with session.failing_as(f"read {schema.MONITORS}"):
+            needed = schema.MONITOR_TABLES if flowtap.offered else ()
+        tables = {*tables, schema.PORTS, *needed}
     tables = sorted(tables)
-    for table, reason in unavailable(connection, tables, scope).items():
+    for table, reason in _unavailable(connection, flowtap, tables, scope).items():
         raise FtcError(f"cannot read {table}: {reason}")
     facts = {}
     for table in tables:
@@ -36,6 +48,8 @@ def fetch(
                     rows = neutron.TABLES[table](network)
                 elif table in nova.TABLES:
                     rows = nova.TABLES[table](compute)
+                elif table in monitors.TABLES:
+                    rows = monitors.TABLES[table](flowtap)
                 else:
                     rows = _projects(connection, scope)
                 facts[table] = _converted(table, rows, scope)
@@ -51,6 +65,15 @@ def unavailable(
     connection: Connection, tables: Iterable[str], scope: Scope
 ) -> dict[str, str]:
     """Those of the tables that this cloud or scope cannot have, and why."""
+    return _unavailable(connection, monitors.Monitors(connection, scope), tables, scope)
+
+
+def _unavailable(
+    connection: Connection,
+    flowtap: monitors.Monitors,
+    tables: Iterable[str],
+    scope: Scope,
+) -> dict[str, str]:
     reasons = {}
     for table in tables:
         with session.failing_as(f"read {table}"):
@@ -63,6 +86,8 @@ def unavailable(
                 )
             elif table in _ROUTER_TABLES and not _has_routers(connection):
                 reasons[table] = "this cloud's Neutron has no 'router' extension"
+            elif table in monitors.TABLES and not flowtap.offered:
+                reasons[table] = "this cloud's FlowTap is too old for monitors"
     return reasons
 
 

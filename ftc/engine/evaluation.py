@@ -40,7 +40,7 @@ class Model:
         self.history: dict[tuple[Table, Row], int] = {}
         self._keep_history = keep_history
         self._clock = 0
-        self._facts = facts
+        self.facts = facts
         self._complete: set[Table] = set()
 
     def rows(self, tables: Iterable[Table]) -> set[Row]:
@@ -70,7 +70,7 @@ class Model:
         return needed
 
     def _given(self, table: Table) -> Collection[Row]:
-        rows = self._facts.get(table.name, ())
+        rows = self.facts.get(table.name, ())
         width = self.program.widths.get(table, 0)
         stated = self.program.facts.get(table, ())
         defined = bool(stated) or table in self.program.rules

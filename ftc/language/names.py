@@ -115,17 +115,13 @@ class Names:
                 return None
             self._check_booleans(literal, terms)
             return self._atom(literal, Table("", literal.table), terms)
-        if literal.table in schema.NEED_MONITORS:
-            message = f"'{literal.table}' is not available: this release lacks monitors"
-            hint = 'tag the monitor\'s port, and use flowtap:port_tags(port, "TAG")'
-        else:
-            message = (
-                f"there is no table '{literal.table}', so its columns are unknown"
-                if _has_named_columns(literal)
-                else f"there is no table '{literal.table}' (Congress would read it as "
-                "empty)"
-            )
-            hint = did_you_mean(literal.table, schema.TABLES, "see the list of tables")
+        message = (
+            f"there is no table '{literal.table}', so its columns are unknown"
+            if _has_named_columns(literal)
+            else f"there is no table '{literal.table}' (Congress would read it as "
+            "empty)"
+        )
+        hint = did_you_mean(literal.table, schema.TABLES, "see the list of tables")
         self._report.error(literal.name_span, "table", message, hint)
         return None
 

@@ -47,19 +47,30 @@ _COLUMNS = {
     "keystonev3:projects": "enabled description name domain_id id",
     "flowtap:port_tags": "port_id tag",
     "flowtap:port_hosts": "port_id host",
+    "flowtap:monitors": "id name project_id shared",
+    "flowtap:monitor_settings": "monitor_id mode delivery selection",
+    "flowtap:member_load": (
+        "monitor_id member_id port_id host admin_state_up health cpu "
+        "packets_per_second bits_per_second drops_per_second"
+    ),
 }
 TABLES = {table: tuple(columns.split()) for table, columns in _COLUMNS.items()}
 DATASOURCES = frozenset(table.partition(":")[0] for table in TABLES)
 
 PORTS = "neutronv2:ports"
 PORT_TAGS = "flowtap:port_tags"
+PORT_HOSTS = "flowtap:port_hosts"
+MONITORS = "flowtap:monitors"
+MONITOR_SETTINGS = "flowtap:monitor_settings"
+MEMBER_LOAD = "flowtap:member_load"
+
+# They tell a monitor's id from a port's, so a plan reads them if the policy does not.
+MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS})
 
 BOOLEAN_COLUMNS = frozenset(
     {"admin_state_up", "shared", "enable_dhcp", "distributed", "enable_snat", "enabled"}
 )
 
 # What a project's member cannot read through the APIs.
-ADMIN_TABLES = frozenset({"flowtap:port_hosts", "nova:services", "nova:hypervisors"})
+ADMIN_TABLES = frozenset({PORT_HOSTS, MEMBER_LOAD, "nova:services", "nova:hypervisors"})
 ADMIN_COLUMNS = {"nova:servers": "host_name", "neutronv2:routers": "distributed"}
-
-NEED_MONITORS = frozenset({"flowtap:monitors", "flowtap:member_load"})

@@ -11,10 +11,15 @@ from dataclasses import dataclass
 
 from flowtap.model.contract import Action, FailureMode
 from ftc import sandbox, stored, verdict
-from ftc.contract import Contract
+from ftc.contract import Contract, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
+
+_NO_AUDIT = (
+    "an inline monitor takes no copies, so a redirect to it cannot be audited, and "
+    "one that exists stays in force; forward to a passive monitor instead"
+)
 
 
 @dataclass(frozen=True)
@@ -55,8 +60,14 @@ def decide(pickled: bytes, facts: Facts, owner: str, mode: str) -> verdict.Verdi
     said = verdict.decide(program, facts, owners, sandbox.TENANT_LIMITS)
     if mode == stored.Mode.ENFORCE:
         return said
-    contracts = tuple(dict.fromkeys(map(_audited, said.contracts)))
-    return dataclasses.replace(said, contracts=contracts)
+    blocking = set(filter(_needs_redirect, said.contracts))
+    audited = (_audited(c) for c in said.contracts if c not in blocking)
+    refused = {Uncovered(c.src_port_id, _NO_AUDIT) for c in blocking}
+    return dataclasses.replace(
+        said,
+        contracts=tuple(dict.fromkeys(audited)),
+        uncovered=tuple(sorted({*said.uncovered, *refused})),
+    )
 
 
 def describe(error: FtcError) -> str:
@@ -66,6 +77,10 @@ def describe(error: FtcError) -> str:
         f"{e.file}, line {e.line}, column {e.column}: {e.message}; {e.hint}"
         for e in error.errors
     )
+
+
+def _needs_redirect(contract: Contract) -> bool:
+    return bool(contract.monitor_id) and contract.action == Action.REDIRECT
 
 
 def _audited(contract: Contract) -> Contract:

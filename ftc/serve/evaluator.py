@@ -8,6 +8,7 @@ from typing import NamedTuple
 from ftc import sandbox
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError, LimitError
+from ftc.language import schema
 from ftc.language.program import as_prefix
 from ftc.serve import confined
 from ftc.verdict import Verdict
@@ -55,7 +56,8 @@ class Evaluator:
         """Raises `FtcError`."""
         if self.compiled.error:
             raise FtcError(self.compiled.error)
-        used = {table: facts[table] for table in sorted(self.compiled.tables)}
+        tables = self.compiled.tables | (schema.MONITOR_TABLES & facts.keys())
+        used = {table: facts[table] for table in sorted(tables)}
         digest = hashlib.sha256(repr(used).encode()).digest()
         if time.monotonic() >= self._until or not (
             self.failing or digest == self._digest

@@ -17,6 +17,7 @@ LOG = logging.getLogger(__name__)
 _KINDS = {
     *("port", "network", "subnet", "router", "floatingip"),
     *("security_group", "security_group_rule", "flowtap", "flowtap_policy"),
+    "flowtap_monitor",
 }
 
 
@@ -24,6 +25,17 @@ class Audience(Protocol):
     def may_have_policies(self, project: str | None = None) -> bool: ...
 
     def changed(self, project: str) -> None: ...
+
+    def resync(self, *, everywhere: bool = False) -> None: ...
+
+
+def concerns_all(event: str, payload: dict[str, Any]) -> bool:
+    """Whether a shared monitor has come, changed or gone."""
+    return (
+        event.startswith("flowtap_monitor.")
+        and event.endswith(".end")
+        and any(monitor.get("shared") is True for monitor in _resources(payload))
+    )
 
 
 def projects_in(
@@ -62,6 +74,8 @@ class _Endpoint:
         if not (about_policy or self._audience.may_have_policies()):
             return
         try:
+            if concerns_all(event, payload):
+                self._audience.resync(everywhere=True)
             projects = projects_in(event, payload, self._project_of)
         except NotFoundException:
             return  # The port's deletion has a notification of its own.

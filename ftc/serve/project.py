@@ -144,8 +144,9 @@ class Project:
 
     def _fetch(self, tables: Iterable[str]) -> None:
         if missing := {*tables, schema.PORTS} - self._facts.keys():
-            connection = self._client.connection
-            self._facts |= inventory.fetch(connection, missing, self._scope)
+            self._facts |= inventory.fetch(
+                self._client.connection, missing, self._scope, for_plan=not self._facts
+            )
 
     def _running_ports(self) -> set[str]:
         ports = self._facts.get(schema.PORTS, ())

@@ -51,7 +51,8 @@ class Worker:
             self._schedule.changed(project, time.monotonic())
             self._wake.notify_all()
 
-    def resync(self) -> None:
+    def resync(self, *, everywhere: bool = False) -> None:
+        """``everywhere`` is for news that the other workers have not heard."""
         with self._wake:
             if self._with_policies is not None:
                 self._with_policies |= self._recent
@@ -70,8 +71,9 @@ class Worker:
             self._projects = {
                 p: self._projects[p] for p in projects & {*self._projects}
             }
-            for project in filter(self._peers.is_mine, projects):
-                self._schedule.resync(project, time.monotonic())
+            for project in projects:
+                if everywhere or self._peers.is_mine(project):
+                    self._schedule.resync(project, time.monotonic())
             self._wake.notify_all()
 
     def run(self) -> None:

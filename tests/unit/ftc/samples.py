@@ -37,6 +37,16 @@ SHOP = {
         ("rogue", "suspect"),
     ],
     "flowtap:port_hosts": [("web1", "node1"), ("ids", "node1"), ("db", "node2")],
+    "flowtap:monitors": [
+        ("cloud-ids", "ids", "ops", "True"),
+        ("cloud-waf", "waf", "ops", "True"),
+        ("own-ids", "ids", "shop", "False"),
+    ],
+    "flowtap:monitor_settings": [
+        ("cloud-ids", "passive", "vlan", "local"),
+        ("cloud-waf", "inline", "vlan", "local"),
+        ("own-ids", "passive", "mac-rewrite", "addresses"),
+    ],
     "neutronv2:fixed_ips": [
         ("mq", "10.0.0.5", "v4"),
         ("mq", "fd00::5", "v6"),
