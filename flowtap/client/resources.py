@@ -5,7 +5,7 @@ no type: the SDK would turn "false" into True, or "ten" into 0, where the server
 the one and refuses the other.
 """
 
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from openstack import resource
 from openstack.network.v2 import _base
@@ -207,3 +207,24 @@ class FlowTapAlert(Resource):
     request = Body("request")
     community_id = Body("community_id")
     detail = Body("detail")
+
+    @property
+    def source(self) -> str:
+        """The service, or the address where the rules give it no name."""
+        return str(self.src_service or self.src_ip or "")
+
+    @property
+    def destination(self) -> str:
+        """As `source`, with the port."""
+        host = self.dst_service or self.dst_ip or ""
+        if self.dst_port is None:
+            return str(host)
+        return f"[{host}]:{self.dst_port}" if ":" in host else f"{host}:{self.dst_port}"
+
+    @classmethod
+    def _get_next_link(
+        cls, uri: str, response: Any, data: Any, marker: Any, limit: Any, total: int
+    ) -> Any:
+        # Only the server's links, which go by seq. After the last of them the SDK
+        # would try an alert's id, and a repeat moves that alert past unread ones.
+        return super()._get_next_link(uri, response, data, marker, None, total)

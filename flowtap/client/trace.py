@@ -1,10 +1,12 @@
 """Say in words what a port's contracts do to a packet. Nothing is sent."""
 
+import collections
 import enum
 import ipaddress
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from flowtap.client import trace_rules
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import (
     Action,
@@ -71,7 +73,11 @@ def trace(
     direction: Direction,
     port_names: Mapping[str, str],
 ) -> Trace:
-    """Follow a packet through the contracts of one source port."""
+    """Follow a packet through the contracts of one source port.
+
+    ``port_names`` has the names of destinations, be they ports or monitors.
+    """
+    flowtaps = list(flowtaps)
     known, unknown = [], []
     for flowtap in flowtaps:
         try:
@@ -83,10 +89,16 @@ def trace(
     known.sort(key=lambda pair: (pair[1].created_at or "", pair[1].id))
     known.sort(key=lambda pair: strength(pair[0]), reverse=True)
     known.sort(
-        key=lambda pair: place_in_chain(pair[0], pair[1].dst_port_id or ""),
+        key=lambda pair: place_in_chain(pair[0], _destination(pair[1])),
         reverse=direction == Direction.INGRESS,
     )
-    journey = _Journey(packet, port_names, unsure=bool(unknown))
+    # A monitor applies all of the port's rules, whichever contract brought the packet.
+    rulings = collections.defaultdict(list)
+    for _, flowtap in known:
+        if flowtap.rules and flowtap.admin_state_up:
+            ruling = trace_rules.judge(flowtap.rules, packet, direction)
+            rulings[_destination(flowtap)].append(ruling)
+    journey = _Journey(packet, port_names, rulings, unsure=bool(unknown))
     steps = []
     for terms, flowtap in known:
         meets, words = _meets(terms, packet, direction)
@@ -94,6 +106,10 @@ def trace(
             words += " " + journey.enter(flowtap, terms, meets is Meets.YES)
         steps.append(Step(flowtap, meets, words))
     return Trace((*steps, *unknown), journey.result(direction))
+
+
+def _destination(flowtap: FlowTap) -> str:
+    return str(flowtap.monitor_id or flowtap.dst_port_id or "")
 
 
 def _terms(flowtap: FlowTap) -> Terms:
@@ -173,9 +189,14 @@ class _Journey:
     """What has happened to the packet so far."""
 
     def __init__(
-        self, packet: Packet, port_names: Mapping[str, str], unsure: bool
+        self,
+        packet: Packet,
+        names: Mapping[str, str],
+        rulings: Mapping[str, list[trace_rules.Ruling]],
+        unsure: bool,
     ) -> None:
-        self._port_names = port_names
+        self._names = names
+        self._rulings = rulings
         # A priority tag, which has id 0, is stripped rather than refused.
         self._tagged = bool(packet.fields["vlan_tci"] & 0xFFF) or (
             packet.fields.get("eth_type") in VLAN_TYPES
@@ -191,11 +212,11 @@ class _Journey:
             return "The contract is disabled, and does nothing."
         if self._dropped_by:
             return f"It does not get here: {self._dropped_by} has dropped it."
-        if earlier := self._applied.get(flowtap.dst_port_id):
+        if earlier := self._applied.get(_destination(flowtap)):
             return f"{earlier} applies instead, as a destination gets a packet once."
         self._unsure |= not certain
         if certain:
-            self._applied[flowtap.dst_port_id] = _label(flowtap)
+            self._applied[_destination(flowtap)] = _label(flowtap)
         if flowtap.status in (Status.DOWN, Status.ERROR):
             words = self._undelivered(flowtap, terms, certain)
         else:
@@ -208,30 +229,34 @@ class _Journey:
         return words
 
     def _deliver(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
-        port = "port " + self._port_names.get(
-            flowtap.dst_port_id, flowtap.dst_port_id or "?"
+        id = _destination(flowtap)
+        place = (
+            f"{'monitor' if flowtap.monitor_id else 'port'} {self._names.get(id, id)}"
         )
-        if terms.action is Action.REDIRECT and self._tagged:
+        redirect = terms.action is Action.REDIRECT
+        if redirect and self._tagged:
             self._drop(flowtap, certain)
             return "It is dropped, as a redirect cannot carry the frame's own VLAN tag."
-        form = {
-            Delivery.PLAIN: "unchanged",
-            Delivery.VLAN: f"tagged with VLAN {flowtap.vlan_id}",
-            Delivery.MAC_REWRITE: "addressed to that port's MAC",
-        }[terms.delivery]
-        redirect = terms.action is Action.REDIRECT
         if certain:
-            (self._gates if redirect else self._copies).append(port)
-        if redirect:
-            return (
-                f"It is redirected to {port}, {form}, and goes on only if the monitor "
-                "hands it back."
-            )
-        if terms.snaplen:
-            form += f", cut to {terms.snaplen} bytes"
-        if terms.max_kbps:
-            form += f", unless the copies exceed {terms.max_kbps} kbit/s"
-        return f"A copy goes to {port}, {form}."
+            (self._gates if redirect else self._copies).append(place)
+        if flowtap.member_id:
+            place += f", by preference its member {flowtap.member_id}"
+        words = (
+            f"It is redirected to {place}, {_form(flowtap, terms)}, and goes on only "
+            "if the monitor hands it back."
+            if redirect
+            else f"A copy goes to {place}, {_form(flowtap, terms)}."
+        )
+        for ruling in self._rulings.get(id, ()):
+            words += " " + ruling.words
+            blocks = redirect and ruling.enforced
+            self._unsure |= blocks and ruling.allowed is None
+            if ruling.allowed is False and blocks:
+                words += " The monitor blocks it and raises an alert."
+                self._drop(flowtap, certain)
+            elif ruling.allowed is False:
+                words += " The monitor can only raise an alert."
+        return words
 
     def _undelivered(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
         state = f"The contract is {_status(flowtap)}"
@@ -269,6 +294,23 @@ class _Journey:
         if self._unsure:
             words += " The steps that are not certain can change this."
         return words
+
+
+def _form(flowtap: FlowTap, terms: Terms) -> str:
+    form = {
+        Delivery.PLAIN: "unchanged",
+        Delivery.VLAN: f"tagged with VLAN {flowtap.vlan_id}"
+        if flowtap.vlan_id
+        else "tagged",
+        Delivery.MAC_REWRITE: "addressed to the member's MAC"
+        if flowtap.monitor_id
+        else "addressed to that port's MAC",
+    }[terms.delivery]
+    if terms.snaplen:
+        form += f", cut to {terms.snaplen} bytes"
+    if terms.max_kbps:
+        form += f", unless the copies exceed {terms.max_kbps} kbit/s"
+    return form
 
 
 def _label(flowtap: FlowTap) -> str:

@@ -28,7 +28,13 @@ CHANNEL_NUMBERS = range(1, 2**19)
 
 POLICY_BYTES = 2**20
 
+ALERTS_IN_A_REQUEST = 1000
+
 # The rules of one protected port.
+RULES_BYTES = 2**20
+SOURCE_RULES_BYTES = 4 * 2**20
+# On one monitor, whose members must fetch and hold them all.
+PROJECT_RULES_BYTES = 32 * 2**20
 RULES_ENTRIES = 4096
 RULES_SPEAKS = 256
 RULES_INTEGRITY = 256

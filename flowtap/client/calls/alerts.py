@@ -1,5 +1,6 @@
 """The client's methods for alerts."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -7,6 +8,7 @@ from openstack.connection import Connection
 
 from flowtap.client.calls.collection import Collection
 from flowtap.client.resources import FlowTapAlert
+from flowtap.model.limits import ALERTS_IN_A_REQUEST
 
 
 class AlertCalls:
@@ -18,11 +20,19 @@ class AlertCalls:
 
     def create_alerts(self, data: Iterable[Mapping[str, Any]]) -> list[FlowTapAlert]:
         """For a member's daemon. Those of ports no longer its own are left out."""
-        return self._alerts.create_many(data)
+        stored, rest = [], iter(data)
+        while some := list(itertools.islice(rest, ALERTS_IN_A_REQUEST)):
+            stored += self._alerts.create_many(some)
+        return stored
 
     def alerts(self, **filters: Any) -> Iterator[FlowTapAlert]:
         """As `flowtaps`, in rising ``seq``. ``since_seq`` gives what came after."""
         return self._alerts.each(filters)
+
+    def latest_alerts(self, count: int, **filters: Any) -> list[FlowTapAlert]:
+        """The last ``count`` that `alerts` would give."""
+        backwards = self.alerts(sort_key="seq", sort_dir="desc", limit=count, **filters)
+        return list(itertools.islice(backwards, count))[::-1]
 
     def get_alert(self, alert: FlowTapAlert | str) -> FlowTapAlert:
         return self._alerts.get(alert)

@@ -79,12 +79,12 @@ class Collection(Generic[_R]):
             )
         return found[0]
 
-    def find_own_first(self, name_or_id: str) -> _R:
-        """As `find`, but a name that several projects use means the caller's."""
+    def find_own_first(self, name_or_id: str, project_id: str | None = None) -> _R:
+        """As `find`, but of several with a name, this project's or the caller's."""
         try:
             return self.find(name_or_id)
         except exceptions.DuplicateResource:
-            project_id = self._connection.current_project_id
+            project_id = project_id or self._connection.current_project_id
             own = list(self.each({"name": name_or_id, "project_id": project_id}))
             if len(own) != 1:
                 raise

@@ -3,10 +3,13 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from openstack import exceptions
 from openstack.connection import Connection
 
 from flowtap.client.calls.collection import Collection, id_of
+from flowtap.client.calls.waiting import NotYet, wait
 from flowtap.client.resources import FlowTapMember, FlowTapMonitor
+from flowtap.model.monitor import Health
 
 _Monitor = FlowTapMonitor | str
 _Member = FlowTapMember | str
@@ -32,9 +35,11 @@ class MonitorCalls:
     def get_monitor(self, monitor: _Monitor) -> FlowTapMonitor:
         return self._monitors.get(monitor)
 
-    def find_monitor(self, name_or_id: str) -> FlowTapMonitor:
-        """Raises ``NotFoundException`` or ``DuplicateResource``."""
-        return self._monitors.find_own_first(name_or_id)
+    def find_monitor(
+        self, name_or_id: str, project_id: str | None = None
+    ) -> FlowTapMonitor:
+        """Of several with the name, that of ``project_id`` or else the caller's."""
+        return self._monitors.find_own_first(name_or_id, project_id)
 
     def update_monitor(
         self, monitor: _Monitor, *, if_revision: int | None = None, **attrs: Any
@@ -68,6 +73,38 @@ class MonitorCalls:
         self, monitor: _Monitor, member: _Member, ignore_missing: bool = True
     ) -> None:
         self._members(monitor).delete(member, ignore_missing)
+
+    def wait_for_member(
+        self, monitor: _Monitor, member: _Member, timeout: float = 60
+    ) -> FlowTapMember:
+        """Return the member once it is usable or, if drained, has no sources.
+
+        Raises ``ResourceTimeout``, or ``ResourceFailure`` if it is deleted, or is
+        drained or undrained meanwhile.
+        """
+        enabled = None
+
+        def poll() -> FlowTapMember:
+            nonlocal enabled
+            current = next(self.members(monitor, id=id_of(member)), None)
+            if current is None:
+                raise exceptions.ResourceFailure(
+                    f"member {id_of(member)} no longer exists"
+                )
+            if enabled not in (None, current.admin_state_up):
+                change = "drained" if enabled else "undrained"
+                raise exceptions.ResourceFailure(
+                    f"{current.label} has been {change} meanwhile"
+                )
+            enabled = current.admin_state_up
+            if not enabled and current.sources:
+                ports = "1 port" if current.sources == 1 else f"{current.sources} ports"
+                raise NotYet(f"{ports} may still send to {current.label}")
+            if enabled and current.health == Health.DOWN:
+                raise NotYet(f"{current.label} is DOWN: {current.health_detail}")
+            return current
+
+        return wait(poll, timeout)
 
     def report(
         self, monitor: _Monitor, member: _Member, report: Mapping[str, Any]

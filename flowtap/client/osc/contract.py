@@ -3,19 +3,15 @@
 import argparse
 import contextlib
 import functools
-from collections.abc import Iterable, Sequence
+import json
 from typing import Any
 
-from cliff import columns
-from openstack import exceptions
-from osc_lib.cli import format_columns
-from osc_lib.command import command
 from osc_lib.exceptions import CommandError
-from osc_lib.utils import tags
+from osc_lib.utils import format_list, tags
 
 from flowtap.client.api import Client
-from flowtap.client.osc import deletion, options
-from flowtap.client.osc.lookup import client_of, find_port, find_project_id
+from flowtap.client.osc import base, deletion, destination, options
+from flowtap.client.osc.lookup import find_member, find_port, project_attribute
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode, Status
 from flowtap.model.flow import FlowError, parse
@@ -25,6 +21,7 @@ _COLUMNS = {
     "name": "Name",
     "src_port_id": "Source Port",
     "dst_port_id": "Destination Port",
+    "monitor_id": "Monitor",
     "flow": "Flow",
     "action": "Action",
     "direction": "Direction",
@@ -41,40 +38,23 @@ _LONG_COLUMNS = {
     "failure_mode": "Failure Mode",
     "snaplen": "Snaplen",
     "max_kbps": "Max Kbps",
+    "member_id": "Member",
     "provider": "Provider",
     "owner": "Owner",
     "project_id": "Project",
     "tags": "Tags",
 }
-_SHOWN = sorted(
-    [
-        *_COLUMNS,
-        *_LONG_COLUMNS,
-        "description",
-        "revision_number",
-        "created_at",
-        "updated_at",
-    ]
+_TABLE = base.Table(
+    _COLUMNS,
+    _LONG_COLUMNS,
+    only_shown=["rules", *base.STANDARD],
+    in_words={
+        # One a line, since a filter has commas of its own.
+        "exclude": "\n".join,
+        "tags": lambda tags: format_list(tags) or "",
+        "rules": lambda rules: json.dumps(rules, indent=1),
+    },
 )
-
-_Shown = tuple[Sequence[str], Iterable[Any]]
-
-
-class _Filters(columns.FormattableColumn[list[str]]):
-    """One a line, since a filter has commas of its own."""
-
-    def human_readable(self) -> str:
-        return "\n".join(self._value)
-
-
-def _cells(flowtap: FlowTap, names: Iterable[str]) -> list[Any]:
-    formats = {"exclude": _Filters, "tags": format_columns.ListColumn}
-    return [
-        formats[name](getattr(flowtap, name) or [])
-        if name in formats
-        else getattr(flowtap, name)
-        for name in names
-    ]
 
 
 def add_flowtap_argument(parser: argparse.ArgumentParser) -> None:
@@ -84,34 +64,22 @@ def add_flowtap_argument(parser: argparse.ArgumentParser) -> None:
 
 
 def _wait(client: Client, flowtap: FlowTap, timeout: float, done: str) -> FlowTap:
-    try:
+    with base.waiting(f"The contract was {done}, but is not in force."):
         return client.wait_for_flowtaps([flowtap], timeout)[0]
-    except (exceptions.ResourceFailure, exceptions.ResourceTimeout) as error:
-        raise CommandError(
-            f"The contract was {done}, but is not in force. {error}"
-        ) from None
 
 
-class CreateFlowTap(command.ShowOne):
+class CreateFlowTap(base.ShowOne):
     """Create a contract that sends a port's traffic to a monitor."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument(
-            "name", metavar="<name>", nargs="?", help="Name of the contract"
-        )
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        options.add_name(parser, "contract", creating=True)
         parser.add_argument(
             "--src",
             metavar="<port>",
             required=True,
             help="The port to watch (name or ID)",
         )
-        parser.add_argument(
-            "--dst",
-            metavar="<port>",
-            required=True,
-            help="The monitor's port (name or ID)",
-        )
+        destination.add_options(parser, creating=True)
         options.add_terms(parser, creating=True)
         parser.add_argument(
             "--provider",
@@ -127,63 +95,46 @@ class CreateFlowTap(command.ShowOne):
         options.add_project(parser, "The contract's project")
         tags.add_tag_option_to_parser_for_create(parser, "contract")
         options.add_wait(parser, "Wait until the contract is in force")
-        return parser
 
-    def take_action(self, args: argparse.Namespace) -> _Shown:
-        client = client_of(self)
-        attrs = options.attributes(args)
-        if project_id := find_project_id(client, args):
-            attrs["project_id"] = project_id
+    def take_action(self, args: argparse.Namespace) -> base.Shown:
+        client = self.client
+        attrs = options.attributes(args) | project_attribute(client, args)
         if args.exclude:
             attrs["exclude"] = args.exclude
         if args.tags:
             attrs["tags"] = args.tags
-        project_id = project_id or client.connection.current_project_id
+        project_id = attrs.get("project_id", client.connection.current_project_id)
         flowtap = client.create_flowtap(
             src_port_id=find_port(
                 client, args.src, None if args.provider else project_id
             ).id,
-            dst_port_id=find_port(client, args.dst, project_id).id,
-            **attrs,
+            **attrs | destination.attributes(client, args, project_id),
         )
         if args.wait:
             flowtap = _wait(client, flowtap, args.wait_timeout, "created")
-        return _SHOWN, _cells(flowtap, _SHOWN)
+        return _TABLE.one(flowtap)
 
 
-class ListFlowTap(command.Lister):
+class ListFlowTap(base.Lister):
     """List contracts."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument(
-            "--long", action="store_true", help="List additional fields"
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        options.add_filters(
+            parser,
+            action=Action,
+            direction=Direction,
+            delivery=Delivery,
+            failure_mode=FailureMode,
+            status=Status,
         )
-        parser.add_argument(
-            "--name", metavar="<name>", help="Only contracts of this name"
-        )
-        parser.add_argument(
-            "--src",
-            metavar="<port>",
-            help="Only those that watch this port (name or ID)",
-        )
-        parser.add_argument(
-            "--dst",
-            metavar="<port>",
-            help="Only those that send to this port (name or ID)",
-        )
-        parser.add_argument(
-            "--owner", metavar="<owner>", help="Only those of this owner"
-        )
-        for name, choices in (
-            ("action", Action),
-            ("direction", Direction),
-            ("delivery", Delivery),
-            ("failure mode", FailureMode),
-            ("status", Status),
+        for option, noun, text in (
+            ("--src", "port", "that watch this port (name or ID)"),
+            ("--dst", "port", "that send to this port (name or ID)"),
+            ("--monitor", "monitor", "that send to this monitor (name or ID)"),
+            ("--member", "member", "that prefer this member (ID; name with --monitor)"),
+            ("--owner", "owner", "of this owner"),
         ):
-            option = "--" + name.replace(" ", "-")
-            options.add_choice(parser, option, choices, f"Only those with this {name}")
+            parser.add_argument(option, metavar=f"<{noun}>", help=f"Only those {text}")
         options.add_switch(
             parser,
             "admin_state_up",
@@ -196,46 +147,43 @@ class ListFlowTap(command.Lister):
             ("--provider", "Only provider contracts"),
             ("--no-provider", "No provider contracts"),
         )
-        options.add_project(parser, "Only those of this project")
         tags.add_tag_filtering_option_to_parser(parser, "contracts")
-        return parser
 
-    def take_action(self, args: argparse.Namespace) -> _Shown:
-        client = client_of(self)
-        filters = options.attributes(args)
-        if project_id := find_project_id(client, args):
-            filters["project_id"] = project_id
+    def take_action(self, args: argparse.Namespace) -> base.Shown:
+        client = self.client
+        filters = options.attributes(args) | project_attribute(client, args)
+        project_id = filters.get("project_id")
         for end in ("src", "dst"):
             if (port := getattr(args, end)) is not None:
                 filters[f"{end}_port_id"] = find_port(client, port, project_id).id
+        if args.member is not None:
+            filters["member_id"] = args.member
+        if args.monitor is not None:
+            monitor = client.find_monitor(args.monitor, project_id)
+            filters["monitor_id"] = monitor.id
+            if args.member is not None:
+                filters["member_id"] = find_member(client, monitor, args.member).id
         tags.get_tag_filtering_args(args, filters)
-        shown = _COLUMNS | _LONG_COLUMNS if args.long else _COLUMNS
-        rows = [_cells(flowtap, shown) for flowtap in client.flowtaps(**filters)]
-        return list(shown.values()), rows
+        return _TABLE.many(client.flowtaps(**filters), args.long)
 
 
-class ShowFlowTap(command.ShowOne):
+class ShowFlowTap(base.ShowOne):
     """Show a contract."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_flowtap_argument(parser)
-        return parser
 
-    def take_action(self, args: argparse.Namespace) -> _Shown:
-        return _SHOWN, _cells(client_of(self).find_flowtap(args.flowtap), _SHOWN)
+    def take_action(self, args: argparse.Namespace) -> base.Shown:
+        return _TABLE.one(self.client.find_flowtap(args.flowtap))
 
 
-class SetFlowTap(command.Command):
+class SetFlowTap(base.Command):
     """Change a contract."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_flowtap_argument(parser)
-        parser.add_argument("--name", metavar="<name>", help="New name of the contract")
-        parser.add_argument(
-            "--dst", metavar="<port>", help="The monitor's port (name or ID)"
-        )
+        options.add_name(parser, "contract", creating=False)
+        destination.add_options(parser, creating=False)
         options.add_terms(parser, creating=False)
         parser.add_argument(
             "--no-exclude",
@@ -244,14 +192,12 @@ class SetFlowTap(command.Command):
         )
         tags.add_tag_option_to_parser_for_set(parser, "contract")
         options.add_wait(parser)
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
-        client = client_of(self)
+        client = self.client
         flowtap = client.find_flowtap(args.flowtap)
         attrs = options.attributes(args)
-        if args.dst is not None:
-            attrs["dst_port_id"] = find_port(client, args.dst, flowtap.project_id).id
+        attrs |= destination.attributes(client, args, flowtap.project_id, flowtap)
         if args.no_exclude:
             attrs["exclude"] = args.exclude
         elif args.exclude:
@@ -264,24 +210,21 @@ class SetFlowTap(command.Command):
             _wait(client, flowtap, args.wait_timeout, "changed")
 
 
-class UnsetFlowTap(command.Command):
+class UnsetFlowTap(base.Command):
     """Clear properties of a contract."""
 
-    _CLEARED = {
-        "name": ("", "Clear the name"),
-        "description": ("", "Clear the description"),
-        "flow": ("", "Take every frame"),
-        "snaplen": (None, "Copy whole frames"),
-        "max_kbps": (None, "Copy at any rate"),
+    _CLEARING: options.Clearing = {
+        **options.LABELS,
+        "--flow": ("flow", "", "Take every frame"),
+        "--snaplen": ("snaplen", None, "Copy whole frames"),
+        "--max-kbps": ("max_kbps", None, "Copy at any rate"),
+        "--member": ("member_id", None, "Prefer no member of the monitor"),
+        "--rules": ("rules", None, "Remove the rules"),
     }
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_flowtap_argument(parser)
-        for name, (_, text) in self._CLEARED.items():
-            parser.add_argument(
-                "--" + name.replace("_", "-"), action="store_true", help=text
-            )
+        options.add_clearing(parser, self._CLEARING)
         group = parser.add_mutually_exclusive_group()
         group.add_argument(
             "--exclude",
@@ -295,16 +238,11 @@ class UnsetFlowTap(command.Command):
         )
         tags.add_tag_option_to_parser_for_unset(parser, "contract")
         options.add_wait(parser)
-        return parser
 
     def take_action(self, args: argparse.Namespace) -> None:
-        client = client_of(self)
+        client = self.client
         flowtap = client.find_flowtap(args.flowtap)
-        attrs: dict[str, Any] = {
-            name: empty
-            for name, (empty, _) in self._CLEARED.items()
-            if getattr(args, name)
-        }
+        attrs: dict[str, Any] = dict(args.cleared)
         if args.all_exclude:
             attrs["exclude"] = []
         elif args.exclude:
@@ -329,25 +267,15 @@ def _canonical(text: str) -> str:
     return text
 
 
-class DeleteFlowTap(command.Command):
+class DeleteFlowTap(base.Delete):
     """Delete contracts."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
-        parser.add_argument(
-            "flowtap", metavar="<flowtap>", nargs="+", help="The contracts (name or ID)"
-        )
-        options.add_wait(parser, "Wait until the API no longer has the contracts")
-        return parser
+    kind = FlowTap
+    wait_help = "Wait until the API no longer has the contracts"
 
-    def take_action(self, args: argparse.Namespace) -> None:
-        client = client_of(self)
-
-        def delete(name: str) -> None:
-            flowtap = client.find_flowtap(name)
-            client.delete_flowtap(flowtap)
-            if args.wait:
-                listing = functools.partial(client.flowtaps, id=flowtap.id)
-                deletion.wait_until_none(listing, args.wait_timeout, "it still exists")
-
-        deletion.delete_each(args.flowtap, delete, "flowtap", "flowtaps")
+    def delete(self, name: str, args: argparse.Namespace) -> None:
+        flowtap = self.client.find_flowtap(name)
+        self.client.delete_flowtap(flowtap)
+        if args.wait:
+            listing = functools.partial(self.client.flowtaps, id=flowtap.id)
+            deletion.wait_until_none(listing, args.wait_timeout, "it still exists")

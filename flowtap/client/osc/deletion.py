@@ -1,13 +1,13 @@
 """Delete several things by name, and go on past those that fail."""
 
 import logging
-import time
 from collections.abc import Callable, Iterable
 
 from openstack import exceptions
 from osc_lib.exceptions import CommandError
 
 from flowtap.client.api import ExtensionMissing
+from flowtap.client.calls.waiting import NotYet, wait
 
 LOG = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ def delete_each(
             delete(name)
         except ExtensionMissing:
             raise
-        except exceptions.SDKException as error:
+        except (exceptions.SDKException, CommandError) as error:
             failures += 1
             LOG.error("Failed to delete %s '%s': %s", noun, name, error)
     if failures:
@@ -32,8 +32,8 @@ def delete_each(
 def wait_until_none(
     listing: Callable[[], Iterable[object]], timeout: float, complaint: str
 ) -> None:
-    deadline = time.monotonic() + timeout
-    while any(True for _ in listing()):
-        if time.monotonic() >= deadline:
-            raise exceptions.ResourceTimeout(f"{complaint} after {timeout:g} s")
-        time.sleep(0.5)
+    def poll() -> None:
+        if any(True for _ in listing()):
+            raise NotYet(complaint)
+
+    wait(poll, timeout)

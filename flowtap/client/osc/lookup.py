@@ -8,6 +8,7 @@ from osc_lib.command import command
 from osc_lib.exceptions import CommandError
 
 from flowtap.client.api import Client
+from flowtap.client.resources import FlowTapMember, FlowTapMonitor
 
 
 def client_of(running: command.Command) -> Client:
@@ -36,6 +37,30 @@ def find_port(client: Client, name_or_id: str, project_id: str | None = None) ->
             f"such as {found[0].id} or {found[1].id}"
         )
     return found[0]
+
+
+def find_member(
+    client: Client, monitor: FlowTapMonitor | str, name_or_id: str
+) -> FlowTapMember:
+    """Members need no name, so their port's will do too."""
+    try:
+        return client.find_member(monitor, name_or_id)
+    except exceptions.NotFoundException:
+        if not name_or_id:
+            raise
+        network: Any = client.connection.network
+        ports = [*network.ports(id=name_or_id), *network.ports(name=name_or_id)]
+        ids = {name_or_id, *(port.id for port in ports)}
+        found = [m for m in client.members(monitor) if m.port_id in ids]
+        if len(found) != 1:
+            raise
+        return found[0]
+
+
+def project_attribute(client: Client, args: argparse.Namespace) -> dict[str, Any]:
+    """The ``project_id`` of ``--project``, if that was given."""
+    project_id = find_project_id(client, args)
+    return {"project_id": project_id} if project_id else {}
 
 
 def find_project_id(client: Client, args: argparse.Namespace) -> str | None:

@@ -1,7 +1,8 @@
-"""The options that several contract commands share."""
+"""The options that several commands share."""
 
 import argparse
 import math
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
@@ -26,10 +27,71 @@ _ATTRIBUTES = (
 )
 
 
-def attributes(args: argparse.Namespace) -> dict[str, Any]:
+# For `add_clearing`: an option's attribute, its empty value, and the help.
+Clearing = Mapping[str, tuple[str, Any, str]]
+LABELS: Clearing = {
+    "--name": ("name", "", "Clear the name"),
+    "--description": ("description", "", "Clear the description"),
+}
+
+
+def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     """Only those that were given, so that the server's defaults apply."""
-    given = {name: getattr(args, name, None) for name in _ATTRIBUTES}
-    return {name: value for name, value in given.items() if value is not None}
+    values = {name: getattr(args, name, None) for name in names}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def attributes(args: argparse.Namespace) -> dict[str, Any]:
+    """Those of a contract that were given."""
+    return given(args, _ATTRIBUTES)
+
+
+def flag(attribute: str) -> str:
+    return "--" + attribute.replace("_", "-")
+
+
+def add_subject(parser: argparse.ArgumentParser, noun: str) -> None:
+    parser.add_argument(noun, metavar=f"<{noun}>", help=f"The {noun} (name or ID)")
+
+
+def add_name(parser: argparse.ArgumentParser, noun: str, *, creating: bool) -> None:
+    if creating:
+        parser.add_argument(
+            "name", metavar="<name>", nargs="?", help=f"Name of the {noun}"
+        )
+    else:
+        parser.add_argument("--name", metavar="<name>", help=f"New name of the {noun}")
+
+
+def add_description(parser: argparse.ArgumentParser, noun: str) -> None:
+    parser.add_argument(
+        "--description", metavar="<description>", help=f"Description of the {noun}"
+    )
+
+
+def add_filters(
+    parser: argparse.ArgumentParser, *, named: bool = True, **choices: Any
+) -> None:
+    """By name, by project, and by each of these enumerations."""
+    if named:
+        parser.add_argument("--name", metavar="<name>", help="Only those of this name")
+    add_project(parser, "Only those of this project")
+    for name, values in choices.items():
+        text = f"Only those with this {name.replace('_', ' ')}"
+        add_choice(parser, flag(name), values, text)
+
+
+def add_clearing(parser: argparse.ArgumentParser, clearing: Clearing) -> None:
+    """The options leave pairs of an attribute and its empty value in ``cleared``."""
+    for option, (attribute, empty, text) in clearing.items():
+        parser.add_argument(
+            option,
+            dest="cleared",
+            action="append_const",
+            const=(attribute, empty),
+            default=[],
+            help=text,
+        )
 
 
 def add_choice(
@@ -61,9 +123,7 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
     def default(value: str) -> str:
         return f" (default: {value})" if creating else ""
 
-    parser.add_argument(
-        "--description", metavar="<description>", help="Description of the contract"
-    )
+    add_description(parser, "contract")
     parser.add_argument(
         "--flow",
         metavar="<filter>",
@@ -81,7 +141,7 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
         "--action",
         Action,
         "Send the destination a copy, or the frame itself, which goes on only if "
-        "it is handed back" + default("forward"),
+        "it is handed back" + default("forward; redirect for an inline monitor"),
     )
     add_choice(parser, "--direction", Direction, "As the VM sees it" + default("both"))
     add_switch(

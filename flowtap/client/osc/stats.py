@@ -1,27 +1,21 @@
 """``openstack flowtap stats``."""
 
 import argparse
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from osc_lib.command import command
-
+from flowtap.client.osc import base
 from flowtap.client.osc.contract import add_flowtap_argument
-from flowtap.client.osc.lookup import client_of
 
 
-class ShowStats(command.ShowOne):
+class ShowStats(base.ShowOne):
     """Show what a contract has delivered and dropped."""
 
-    def get_parser(self, prog_name: str) -> Any:
-        parser = super().get_parser(prog_name)
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_flowtap_argument(parser)
-        return parser
 
-    def take_action(
-        self, args: argparse.Namespace
-    ) -> tuple[Sequence[str], Iterable[Any]]:
-        client = client_of(self)
+    def take_action(self, args: argparse.Namespace) -> base.Shown:
+        client = self.client
         counters = dict(
             _flatten(client.flowtap_stats(client.find_flowtap(args.flowtap)))
         )

@@ -1,0 +1,58 @@
+"""Read the files that a command is given."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+from osc_lib.exceptions import CommandError
+
+from flowtap.model import rules
+
+
+def read_text(path: str, what: str) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, as ftc reads."""
+    try:
+        data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
+        text = data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise CommandError(f"Cannot read {_name(path)}: {error.strerror}") from None
+    except UnicodeDecodeError as error:
+        before = error.object[: error.start].decode(error.encoding, "replace")
+        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+        raise CommandError(
+            f"{_name(path)}, line {line}, column {column}: byte "
+            f"{error.object[error.start]:#04x} is not valid {error.encoding.upper()}; "
+            "save the file as UTF-8"
+        ) from None
+    if not text.strip():
+        raise CommandError(f"There is no {what} in {_name(path)}: it is empty")
+    return text
+
+
+def read_rules(path: str) -> dict[str, Any]:
+    """Only as JSON: the server judges them, and may know a newer format."""
+    try:
+        document = json.loads(read_text(path, "JSON"), object_pairs_hook=_unique)
+    except json.JSONDecodeError as error:
+        raise CommandError(
+            f"{_name(path)}, line {error.lineno}, column {error.colno}: {error.msg}"
+        ) from None
+    except (rules.RulesError, RecursionError) as error:
+        raise CommandError(f"{_name(path)}: {error}") from None
+    if not isinstance(document, dict):
+        raise CommandError(f"{_name(path)}: the rules must be a JSON object")
+    return document
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise rules.RulesError(f"the key {key!r} is given twice; merge the two")
+        found[key] = value
+    return found
+
+
+def _name(path: str) -> str:
+    return "standard input" if path == "-" else path
