@@ -171,6 +171,8 @@ def _switch_agent(options: Options, node: int) -> Config:
             "l2_population": tunnels,
             "enable_distributed_routing": "dvr" in options.features,
             "polling_interval": 1,
+            # Until its monitor is back, Neutron's agent misses unplugged ports.
+            "ovsdb_monitor_respawn_interval": 1,
         },
         "ovs": {
             "local_ip": layout.tunnel_address(node),
