@@ -128,3 +128,83 @@ def test_a_redirect_drops_a_guests_tag_but_not_a_priority_tag():
 def test_the_addresses_tell_the_direction(packet, expected):
     port = "fa:16:3e:00:00:01", ["10.0.0.1", "fd00::1"]
     assert directions(Packet.parse(packet), *port) == expected
+
+
+RULES = {
+    "version": 1,
+    "service": "web",
+    "services": {"db": ["10.0.1.0/28", "fd00::9"]},
+    "resolvers": ["10.0.0.2"],
+    "connections": [
+        {"direction": "in", "protocol": "tcp", "port": 80},
+        {"direction": "out", "peer": "db", "protocol": "tcp", "port": 3306},
+    ],
+    "speaks": [{"direction": "out", "peer": "db", "port": 3306, "protocol": "mysql"}],
+}
+SSH = "tcp,nw_dst=10.0.1.1,tp_dst=22"
+
+
+def to_monitor(make, name, monitor="gate", **attrs):
+    return make(
+        name, **{"dst_port_id": None, "monitor_id": monitor, "flow": ""} | attrs
+    )
+
+
+def test_each_monitor_is_a_destination_of_its_own():
+    followed = follow(
+        to_monitor(redirect, "a", "waf"),
+        to_monitor(redirect, "b", "ids", member_id="m1"),
+        to_monitor(redirect, "c", "waf"),
+    )
+    assert [step.flowtap.name for step in followed.steps] == ["b", "a", "c"]
+    assert "monitor ids, by preference its member m1" in followed.steps[0].words
+    assert "'a' applies instead" in followed.steps[2].words
+    assert "handed back by monitor ids and then monitor waf." in followed.result
+
+
+@pytest.mark.parametrize(
+    ("packet", "way", "words", "outcome"),
+    [
+        ("tcp,nw_dst=10.0.1.1,tp_dst=3306", OUT, "each mysql request", "passes"),
+        ("tcp,nw_dst=fd00::9,tp_dst=3306", OUT, "allow the connection", "passes"),
+        ("tcp,tp_dst=80", IN, "allow the connection.", "passes"),
+        ("udp,nw_dst=10.0.0.2,tp_dst=53", OUT, "allow the connection", "passes"),
+        ("arp", OUT, "let ARP pass", "passes"),
+        (SSH, OUT, "blocks it and raises an alert", "dropped"),
+        ("tcp,nw_dst=10.0.2.1,tp_dst=3306", OUT, "do not allow", "dropped"),
+        ("udp,nw_dst=10.0.1.1,tp_dst=3306", OUT, "do not allow", "dropped"),
+        ("udp,nw_dst=10.0.0.3,tp_dst=53", OUT, "do not allow", "dropped"),
+        ("tcp,nw_src=10.0.1.1,tp_dst=3306", IN, "do not allow", "dropped"),
+        ("icmp,icmp_type=8", OUT, "do not allow", "dropped"),
+        ("icmp,icmp_type=3", OUT, "an error", "unsure"),
+        ("tcp,tp_src=80,tp_dst=40000", OUT, "only as a reply", "unsure"),
+        ("tcp,tp_dst=3306", OUT, "peer's address", "unsure"),
+        ("udp,tp_dst=67", OUT, "DHCP", "unsure"),
+    ],
+)
+def test_what_the_rules_make_of_a_packet(packet, way, words, outcome):
+    followed = follow(to_monitor(redirect, "web", rules=RULES), packet=packet, way=way)
+    assert words in followed.steps[0].words
+    assert ("dropped by 'web'" in followed.result) == (outcome == "dropped")
+    assert ("not certain" in followed.result) == (outcome == "unsure")
+
+
+@pytest.mark.parametrize(
+    ("make", "rules", "words"),
+    [
+        (redirect, RULES | {"mode": "audit"}, "can only raise an alert"),
+        (contract, RULES, "can only raise an alert"),
+        (redirect, RULES | {"version": 99}, "too old"),
+    ],
+)
+def test_rules_that_are_not_known_to_block(make, rules, words):
+    followed = follow(to_monitor(make, "web", rules=rules), packet=SSH)
+    assert words in followed.steps[0].words
+    assert "dropped" not in followed.result
+
+
+@pytest.mark.parametrize("enabled", [True, False])
+def test_rules_hold_for_what_a_sibling_contract_brings(enabled):
+    ruled = to_monitor(redirect, "a", flow="udp", rules=RULES, admin_state_up=enabled)
+    followed = follow(ruled, to_monitor(redirect, "b"), packet=SSH)
+    assert ("dropped" in followed.result) == enabled
