@@ -49,16 +49,16 @@ ATTRIBUTES = {
 
 
 def report(body: Any) -> dict[str, Any]:
-    given = _object(
+    given = values.record(
         "report",
-        _object("the body", body, ("report",))["report"],
+        values.record("the body", body, ("report",))["report"],
         ("revision_number", "status", "status_detail", "uncovered"),
     )
     uncovered = []
     for where, item in values.items(
         "uncovered", given["uncovered"], stored.UNCOVERED_PORTS, "objects"
     ):
-        port = _object(where, item, ("port_id", "reason"))
+        port = values.record(where, item, ("port_id", "reason"))
         uncovered.append(
             {k: _prose(f"{where}.{k}", port[k], stored.REASON_CHARACTERS) for k in port}
         )
@@ -71,13 +71,6 @@ def report(body: Any) -> dict[str, Any]:
         ),
         "uncovered": uncovered,
     }
-
-
-def _object(attribute: str, value: Any, keys: tuple[str, ...]) -> dict[str, Any]:
-    """Other keys are ignored, as they may come from a newer ``ftc serve``."""
-    if not isinstance(value, dict) or not value.keys() >= set(keys):
-        raise values.expected(attribute, "an object with " + ", ".join(keys), value)
-    return {key: value[key] for key in keys}
 
 
 def _prose(attribute: str, value: Any, most: int) -> str:

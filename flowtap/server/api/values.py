@@ -19,6 +19,8 @@ Converter = Callable[[Any], Any]
 # Neutron's tables hold UTF-8 of at most three bytes a character.
 UNSTORABLE = re.compile("[\0\ud800-\udfff\U00010000-\U0010ffff]")
 
+VLAN_IDS = range(1, limits.TAGGED_SOURCES + 1)
+
 _TAGS = 50
 _TAG_CHARACTERS = 255
 
@@ -48,8 +50,10 @@ def text(attribute: str, most: int) -> Converter:
     return lambda value: check_text(attribute, value, most)
 
 
-def identifier(attribute: str) -> Converter:
-    def convert(value: Any) -> str:
+def identifier(attribute: str, *, nullable: bool = False) -> Converter:
+    def convert(value: Any) -> str | None:
+        if value is None and nullable:
+            return None
         try:
             return str(uuid.UUID(value))
         except (AttributeError, TypeError, ValueError):
@@ -140,6 +144,15 @@ def items(
             reason=f"{len(value)} items exceed the limit of {most}.",
         )
     return [(f"{attribute}[{index}]", item) for index, item in enumerate(value)]
+
+
+def record(attribute: str, value: Any, keys: tuple[str, ...]) -> dict[str, Any]:
+    """Other keys are ignored, as they may come from a newer sender."""
+    if not isinstance(value, dict):
+        raise expected(attribute, "an object with " + ", ".join(keys), value)
+    if missing := [key for key in keys if key not in value]:
+        raise expected(attribute, "an object with " + ", ".join(missing), value)
+    return {key: value[key] for key in keys}
 
 
 def _distinct(attribute: str, texts: list[str]) -> list[str]:

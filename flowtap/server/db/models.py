@@ -54,6 +54,7 @@ class FlowTapPort(model_base.BASEV2):
     # `World.digest` of the port and its destinations when it was last settled.
     world_digest: Mapped[str] = mapped_column(_DIGEST, default="")
     last_vlan_id: Mapped[int] = mapped_column(server_default="0")
+    offers: Mapped[Any] = mapped_column(Json, nullable=True)
 
     # Every write is a compare-and-swap on the revision.
     __mapper_args__ = {"version_id_col": revision, "version_id_generator": False}
@@ -74,6 +75,10 @@ class FlowTapProgress(model_base.BASEV2):
     vlan_id: Mapped[int | None]
     status: Mapped[str] = mapped_column(WORD)
     status_detail: Mapped[str] = mapped_column(sa.String(DETAIL_CHARACTERS))
+    monitor_id: Mapped[str | None] = mapped_column(UUID)
+    former_monitor_id: Mapped[str | None] = mapped_column(UUID)
+    member_id: Mapped[str | None] = mapped_column(UUID)
+    established: Mapped[bool] = mapped_column(server_default=sa.false())
 
 
 class FlowTap(
@@ -93,7 +98,13 @@ class FlowTap(
     owner: Mapped[str] = mapped_column(EXACT_NAME)
     number: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
     src_port_id: Mapped[str] = mapped_column(UUID, index=True)
-    dst_port_id: Mapped[str] = mapped_column(UUID, index=True)
+    dst_port_id: Mapped[str | None] = mapped_column(UUID, index=True)
+    monitor_id: Mapped[str | None] = mapped_column(
+        UUID, sa.ForeignKey("flowtap_monitors.id"), index=True
+    )
+    member_id: Mapped[str | None] = mapped_column(
+        UUID, sa.ForeignKey("flowtap_members.id", ondelete="SET NULL"), index=True
+    )
     admin_state_up: Mapped[bool]
     flow: Mapped[str] = mapped_column(sa.Text)
     exclude: Mapped[list[str]] = mapped_column(Json)
@@ -108,6 +119,11 @@ class FlowTap(
     provider: Mapped[bool]
     # What it adds to its source's limit, so that siblings need not be parsed.
     matches: Mapped[int]
+    rules: Mapped[Any] = mapped_column(Json, nullable=True)
+    # All that settling and admission need to know of the rules.
+    rules_digest: Mapped[str | None] = mapped_column(_DIGEST)
+    rules_needs: Mapped[list[str] | None] = mapped_column(Json)
+    rules_bytes: Mapped[int] = mapped_column(server_default="0")
 
 
 def _from_progress(column: Any) -> Any:
@@ -147,6 +163,16 @@ class FlowTapChannel(model_base.BASEV2):
     host: Mapped[str | None] = mapped_column(_HOST)
     since: Mapped[int | None] = mapped_column(sa.BigInteger)
     unused_since: Mapped[int | None] = mapped_column(sa.BigInteger)
+    # No foreign key: a channel outlasts its member for as long as frames may come.
+    member_id: Mapped[str | None] = mapped_column(UUID, index=True)
+    return_port_id: Mapped[str | None] = mapped_column(UUID)
+    inline: Mapped[bool] = mapped_column(server_default=sa.false())
+    gated: Mapped[bool] = mapped_column(server_default=sa.false())
+    assignment: Mapped[Any] = mapped_column(Json, nullable=True)
+    digest: Mapped[str | None] = mapped_column(_DIGEST)
+    loaded: Mapped[str | None] = mapped_column(_DIGEST)
+    # A copy, since they stay in force after their contract has left.
+    rules: Mapped[Any] = mapped_column(Json, nullable=True, deferred=True)
 
 
 class FlowTapInvolvement(model_base.BASEV2):

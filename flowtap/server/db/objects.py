@@ -11,7 +11,7 @@ from oslo_versionedobjects import fields
 from sqlalchemy import orm
 
 from flowtap.server import errors
-from flowtap.server.db import models
+from flowtap.server.db import models, monitor_models  # noqa: F401  (foreign keys)
 
 
 @base.NeutronObjectRegistry.register
