@@ -1,0 +1,52 @@
+"""The tables of alerts. An alert outlives the port, member and monitor it names."""
+
+import datetime
+
+import sqlalchemy as sa
+from neutron_lib.db import model_base
+from sqlalchemy.orm import Mapped, mapped_column
+
+from flowtap.server.api.alert_definition import CHARACTERS
+from flowtap.server.db.models import EXACT_NAME, UUID, WORD
+
+_ADDRESS = sa.String(64)
+
+
+class FlowTapAlertClock(model_base.BASEV2):
+    """One row, whose lock makes writers commit in the order of their numbers."""
+
+    __tablename__ = "flowtap_alert_clock"
+
+    name: Mapped[str] = mapped_column(WORD, primary_key=True)
+    seq: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
+
+
+class FlowTapAlert(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoIndex):
+    __tablename__ = "flowtap_alerts"
+    __table_args__ = (
+        sa.Index("ix_flowtap_alerts_by_project", "project_id", "seq"),
+        sa.Index("ix_flowtap_alerts_by_port", "project_id", "port_id", "seq"),
+        model_base.BASEV2.__table_args__,
+    )
+
+    fold_key: Mapped[str] = mapped_column(sa.String(64), unique=True)
+    seq: Mapped[int] = mapped_column(sa.BigInteger, unique=True)
+    count: Mapped[int] = mapped_column(sa.BigInteger)
+    first_seen: Mapped[datetime.datetime]
+    last_seen: Mapped[datetime.datetime]
+    monitor_id: Mapped[str] = mapped_column(UUID)
+    member_id: Mapped[str] = mapped_column(UUID)
+    port_id: Mapped[str] = mapped_column(UUID)
+    severity: Mapped[str] = mapped_column(WORD)
+    verdict: Mapped[str] = mapped_column(WORD)
+    rule: Mapped[str] = mapped_column(EXACT_NAME)
+    protocol: Mapped[str] = mapped_column(sa.String(CHARACTERS["protocol"]))
+    src_ip: Mapped[str | None] = mapped_column(_ADDRESS)
+    src_port: Mapped[int | None]
+    dst_ip: Mapped[str | None] = mapped_column(_ADDRESS)
+    dst_port: Mapped[int | None]
+    src_service: Mapped[str] = mapped_column(EXACT_NAME)
+    dst_service: Mapped[str] = mapped_column(EXACT_NAME)
+    request: Mapped[str] = mapped_column(sa.String(CHARACTERS["request"]))
+    community_id: Mapped[str] = mapped_column(EXACT_NAME)
+    detail: Mapped[str] = mapped_column(sa.String(CHARACTERS["detail"]))

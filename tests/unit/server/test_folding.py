@@ -1,0 +1,93 @@
+"""What makes alerts repeats, which go first, and the form of their text."""
+
+import datetime
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from flowtap.model.alert import printable
+from flowtap.server.core import folding
+
+NOW = datetime.datetime(2027, 1, 1, 12)
+HOUR = datetime.timedelta(hours=1)
+ALERT = {
+    "project_id": "shop",
+    "port_id": "web",
+    "rule": "request",
+    "verdict": "blocked",
+    "severity": "medium",
+    "protocol": "tcp",
+    "src_service": "web",
+    "src_ip": "10.0.0.1",
+    "src_port": 40000,
+    "dst_service": "",
+    "dst_ip": "10.0.0.2",
+    "dst_port": 80,
+    "request": "GET /",
+    "count": 1,
+    "first_seen": NOW,
+    "last_seen": NOW,
+}
+
+
+@pytest.mark.parametrize(
+    ("change", "repeat"),
+    [
+        ({"src_port": 40001, "count": 7, "severity": "high"}, True),
+        ({"src_ip": "10.0.0.9"}, True),
+        ({"dst_ip": "10.0.0.9"}, False),
+        ({"dst_service": "10.0.0.2"}, False),
+        ({"dst_port": 81}, False),
+        *(
+            ({name: "other"}, False)
+            for name in ("project_id", "port_id", "rule", "verdict", "protocol")
+        ),
+        ({"src_service": "other"}, False),
+        ({"request": "get /"}, False),
+    ],
+)
+def test_what_is_a_repeat(change, repeat):
+    assert (folding.key(ALERT | change) == folding.key(ALERT)) == repeat
+
+
+def test_a_late_report_folds_as_if_it_had_come_in_time():
+    early = {"first_seen": NOW - HOUR, "last_seen": NOW - HOUR}
+    early = ALERT | early | {"src_port": 1, "count": 4, "severity": "high"}
+    expected = ALERT | {"first_seen": NOW - HOUR, "count": 5, "severity": "high"}
+    assert folding.fold(ALERT, early) == folding.fold(early, ALERT) == expected
+
+
+@pytest.mark.parametrize(
+    ("given", "kept"),
+    [
+        ((None, None), (NOW, NOW)),
+        ((None, NOW - HOUR), (NOW - HOUR, NOW - HOUR)),
+        ((NOW + HOUR, NOW - HOUR), (NOW - HOUR, NOW)),
+    ],
+)
+def test_times_are_in_order_and_not_in_the_future(given, kept):
+    alert = folding.dated({"first_seen": given[0], "last_seen": given[1]}, NOW)
+    assert (alert["first_seen"], alert["last_seen"]) == kept
+
+
+def test_the_noisiest_port_loses_its_alerts():
+    assert not folding.surplus({"a": 5, "b": 5}, 10)
+    assert not folding.surplus({}, 10)
+    assert folding.surplus({"quiet": 3, "loud": 20}, 10) == {"loud": 13}
+    assert folding.surplus({"a": 9, "b": 1, "c": 7}, 10) == {"a": 5, "c": 2}
+
+
+@settings(derandomize=True, max_examples=100, deadline=None, database=None)
+@given(st.lists(st.integers(0, 0x10FFFF) | st.integers(0, 255)), st.integers(4, 40))
+def test_any_text_becomes_one_short_harmless_line(codes, most):
+    shown = printable("".join(map(chr, codes)), most)
+    assert shown.isprintable() and len(shown) <= most
+    assert all(len(char.encode()) <= 3 for char in shown)
+    assert printable(shown, most) == shown
+
+
+def test_text_stays_readable():
+    assert printable("GET /café?q=日本 \\x") == "GET /café?q=日本 \\x"
+    assert printable("\x1b[2J\r\n\x9b\u202e\udcff") == r"\x1b[2J\r\n\x9b\u202e\udcff"
+    assert printable("a" * 11, 10) == "aaaaaaa..."
