@@ -1,6 +1,8 @@
 """Contracts as a policy wants them, as the cloud has them, and as neither could."""
 
 import dataclasses
+import json
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -33,6 +35,8 @@ class Contract:
     name: str = ""
     description: str = ""
     monitor_id: str | None = None
+    # As `rules_text` gives them, so that a contract can be hashed and compared.
+    rules: str | None = None
 
     @property
     def destination(self) -> str:
@@ -89,6 +93,18 @@ class Contract:
 
 
 FIELDS = tuple(field.name for field in dataclasses.fields(Contract))
+
+
+def rules_text(document: object) -> str:
+    return json.dumps(document, sort_keys=True, separators=(",", ":"))
+
+
+def as_json(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    """Some of a contract's attributes, as the API takes them."""
+    plain = {k: list(v) if isinstance(v, tuple) else v for k, v in attributes.items()}
+    if attributes.get("rules") is not None:
+        plain["rules"] = json.loads(attributes["rules"])
+    return plain
 
 
 def default_delivery(action: str) -> str:

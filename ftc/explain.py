@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from ftc.engine import proof
 from ftc.engine.evaluation import Model
 from ftc.language import schema
-from ftc.language.program import TAP, Atom, Call, Condition, Table
+from ftc.language.program import PROTECT, TAP, Atom, Call, Condition, Table
 from ftc.language.syntax import ANYTHING, Term, Variable
 from ftc.language.values import Row, in_order, printable, show, show_atom
+from ftc.rules.tables import SERVICE
 
 _DEPTH = 40
 _INDENT = "  "
@@ -19,6 +20,22 @@ def taps_of(model: Model, port_id: str) -> list[tuple[Table, Row]]:
         for table in model.program.defined(TAP)
         for row in in_order(r for r in model.rows([table]) if r[0] == port_id)
     ]
+
+
+def protections_of(model: Model, port_id: str) -> list[tuple[Table, Row]]:
+    """The rows that put the port in a service, and that protect that service."""
+    found = []
+    for protect in model.program.defined(PROTECT):
+        service = Table(protect.policy, SERVICE)
+        for member in _memberships(model, service, port_id):
+            rows = in_order(r for r in model.rows([protect]) if r[0] == member[0])
+            if rows:
+                found += [(service, member), *((protect, row) for row in rows)]
+    return found
+
+
+def _memberships(model: Model, service: Table, port_id: str) -> list[Row]:
+    return in_order(row for row in model.rows([service]) if row[1] == port_id)
 
 
 class Explainer:
@@ -37,7 +54,20 @@ class Explainer:
         tables = self._model.program.defined(TAP)
         self._model.compute(tables)
         lines = [line for t in tables for line in self._why_not(t, (port_id,), 1)]
+        for protect in self._model.program.defined(PROTECT):
+            lines += self._why_unprotected(protect, port_id)
         return lines or [f"{_INDENT}no rule for flowtap:tap could name this port"]
+
+    def _why_unprotected(self, protect: Table, port_id: str) -> Iterator[str]:
+        service = Table(protect.policy, SERVICE)
+        self._model.compute([service, protect])
+        members = _memberships(self._model, service, port_id)
+        if not members:
+            yield f"{_INDENT}it is in no service"
+            yield from self._why_not(service, (ANYTHING, port_id), 1)
+        for name, _ in members:
+            yield f"{_INDENT}it is in the service {show(name)}, which is not protected"
+            yield from self._why_not(protect, (name,), 1)
 
     def _why(
         self, table: Table, row: Row, terms: Sequence[Term], depth: int

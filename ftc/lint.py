@@ -1,4 +1,4 @@
-"""Checks beyond the language: a contract's constants, regexes, and rights."""
+"""Checks beyond the language: contracts' constants, regexes, rights, and rules."""
 
 import time
 from collections.abc import Iterator
@@ -8,6 +8,7 @@ from ftc.language import safety, schema, validators
 from ftc.language.diagnostics import Report
 from ftc.language.program import TAP, Atom, Call, Program, Rule
 from ftc.language.syntax import ANYTHING, Variable
+from ftc.rules import lint as rules_lint
 
 # A short filter or regex can be costly to compile. What this much processor
 # time does not reach is checked when the policy is evaluated.
@@ -27,6 +28,7 @@ def check(program: Program, admin: bool, report: Report) -> None:
     for head in _tap_heads(program):
         if time.thread_time() < deadline:
             _check_tap(head, admin, report)
+    rules_lint.check(program, report, time.thread_time() + _SECONDS)
 
 
 def require_rights(program: Program, admin: bool) -> None:

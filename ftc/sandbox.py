@@ -42,6 +42,7 @@ def decide(
 ) -> verdict.Verdict:
     """As `ftc.verdict.decide`. Blocks only the calling thread."""
     used = {table.name for table in program.widths} | schema.MONITOR_TABLES
+    used |= program.datasource_tables
     facts = {name: rows for name, rows in facts.items() if name in used}
     return call(verdict.decide, (program, facts, dict(owners), limits), limits)
 

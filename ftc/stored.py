@@ -103,7 +103,9 @@ def _without_actions(name: str, text: str, report: Report) -> Policy:
 
 def _link(policies: list[Policy], report: Report) -> Program:
     program = checker.link(policies, report)
-    lint.check(program, False, report)
+    # The others have lost their actions, and are checked on their own.
+    own = dataclasses.replace(program, policies=program.policies[:1])
+    lint.check(own, False, report)
     return program
 
 

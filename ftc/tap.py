@@ -88,13 +88,13 @@ def read_flow(value: Value) -> str:
 
 
 def read_action(value: Value) -> str:
-    return _choice(Action, "action", str(value))
+    return choice(Action, "action", str(value))
 
 
 def read_attributes(value: Value) -> dict[str, Any]:
     options: dict[str, Any] = {}
     excludes = []
-    for name, text in _pairs(str(value)):
+    for name, text in pairs(str(value)):
         if name == "exclude":
             excludes.append(text)
         elif name == "member_id":
@@ -129,7 +129,7 @@ def check_together(action: str, options: dict[str, Any]) -> None:
             raise TapError(f"{name} is only for forward", "remove it")
 
 
-def _pairs(text: str) -> Iterator[tuple[str, str]]:
+def pairs(text: str) -> Iterator[tuple[str, str]]:
     at = 0
     while (gap := _SEPARATORS.match(text, at)) and (at := gap.end()) < len(text):
         name = _NAME.match(text, at)
@@ -142,8 +142,8 @@ def _pairs(text: str) -> Iterator[tuple[str, str]]:
         yield name[1].lower().replace("-", "_"), written
 
 
-def _choice(choices: Any, name: str, text: str) -> str:
-    allowed = [str(choice) for choice in choices]
+def choice(choices: Any, name: str, text: str) -> str:
+    allowed = list(map(str, choices))
     word = text.strip().lower()
     if word not in allowed:
         hint = did_you_mean(word, allowed, f"use {' or '.join(allowed)}")
@@ -152,10 +152,10 @@ def _choice(choices: Any, name: str, text: str) -> str:
 
 
 def _boolean(name: str, text: str) -> bool:
-    return _choice(("true", "false"), name, text) == "true"
+    return choice(("true", "false"), name, text) == "true"
 
 
-def _number(allowed: range, name: str, text: str) -> int:
+def number(allowed: range, name: str, text: str) -> int:
     if not re.fullmatch("[0-9]{1,10}", text) or int(text) not in allowed:
         hint = f"give a number from {allowed[0]} to {allowed[-1]}"
         raise TapError(f"{name} cannot be {_brief(text)}", hint)
@@ -177,13 +177,13 @@ def _brief(value: Value) -> str:
 _READERS: dict[str, Callable[[str, str], object]] = {
     "name": _text,
     "description": _text,
-    "direction": partial(_choice, Direction),
+    "direction": partial(choice, Direction),
     "replies": _boolean,
-    "delivery": partial(_choice, Delivery),
-    "order": partial(_number, limits.ORDERS),
-    "failure_mode": partial(_choice, FailureMode),
-    "snaplen": partial(_number, limits.SNAPLENS),
-    "max_kbps": partial(_number, limits.KBPS),
+    "delivery": partial(choice, Delivery),
+    "order": partial(number, limits.ORDERS),
+    "failure_mode": partial(choice, FailureMode),
+    "snaplen": partial(number, limits.SNAPLENS),
+    "max_kbps": partial(number, limits.KBPS),
     "provider": _boolean,
     "admin_state_up": _boolean,
 }

@@ -9,8 +9,9 @@ from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError, LimitError
 from ftc.language.diagnostics import Diagnostic, PolicyError
-from ftc.language.program import TAP, Program, Table
+from ftc.language.program import PROTECT, TAP, Program, Table
 from ftc.language.values import in_order, show_fact
+from ftc.rules.compiler import Compiler
 
 _LINES = 100
 _LINE_CHARACTERS = 500
@@ -68,27 +69,44 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
     known = monitors.of(model.facts)
     for table in program.defined(TAP):
         rows = model.rows([table])
-        if len(rows) + len(contracts) > model.meter.limits.contracts:
-            raise LimitError(
-                f"the policy asks for {len(rows) + len(contracts):,} contracts, over "
-                f"the limit of {model.meter.limits.contracts:,}",
-                "narrow its rules",
-            )
+        _require_room(model, len(rows) + len(contracts))
         for row in in_order(rows):
             model.meter.spend(200)
             try:
                 contracts[tap.contract_of(row, owners[table.policy], known)] = None
             except tap.TapError as error:
                 uncovered.add(Uncovered(str(row[0])[:255], str(error)))
-    others = {t for t in program.widths if t.is_action and t.name != TAP}
+    advice: list[Diagnostic] = []
+    for table in program.defined(PROTECT):
+        compiler = Compiler(model, table.policy)
+        contracts |= dict.fromkeys(compiler.contracts(owners[table.policy]))
+        _require_room(model, len(contracts))
+        uncovered.update(compiler.uncovered)
+        advice += (w for w in compiler.warnings if w not in program.warnings)
+    others = {t for t in program.widths if t.is_action and t.name not in (TAP, PROTECT)}
     return Verdict(
         owners=tuple(dict.fromkeys(owners.values())),
         contracts=tuple(contracts),
         uncovered=tuple(sorted(uncovered)),
         errors=_lines(model, program.defined("error")),
-        warnings=_lines(model, program.defined("warning")),
+        warnings=(
+            *_lines(model, program.defined("warning")),
+            *(
+                f"{w.file}:{w.line}:{w.column}: warning: {w.message}; {w.hint}"
+                for w in advice
+            ),
+        ),
         not_executed=_lines(model, sorted(others)),
     )
+
+
+def _require_room(model: Model, contracts: int) -> None:
+    if contracts > model.meter.limits.contracts:
+        raise LimitError(
+            f"the policy asks for {contracts:,} contracts, over the limit of "
+            f"{model.meter.limits.contracts:,}",
+            "narrow its rules",
+        )
 
 
 def _lines(model: Model, tables: Iterable[Table]) -> tuple[str, ...]:

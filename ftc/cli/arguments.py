@@ -9,6 +9,7 @@ from typing import NoReturn
 from ftc.cli import commands
 from ftc.cli.status import Exit
 from ftc.engine.limits import Limits
+from ftc.stored import Mode
 
 _EPILOG = (
     "exit status: 0 done, 1 error, 2 the plan has changes, 3 some ports are uncovered"
@@ -19,6 +20,7 @@ _CLOUD_HELP = (
 )
 # The API takes 255, and an owner may get a suffix.
 _NAME_CHARACTERS = 240
+_PLANNING = ("name", "mode", "cloud", "limits")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -92,8 +94,8 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--query", required=True, metavar="TABLE", help="the table")
     sub = command("snapshot", commands.snapshot_, "*", "cloud")
     sub.add_argument("-o", "--output", metavar="FACTS.json", help="default: print it")
-    command("plan", commands.plan_, "+", "facts", "name", "format", "cloud", "limits")
-    sub = command("apply", commands.apply_, "+", "name", "format", "cloud", "limits")
+    command("plan", commands.plan_, "+", *_PLANNING, "facts", "format")
+    sub = command("apply", commands.apply_, "+", *_PLANNING, "format")
     sub.add_argument(
         "--wait", action="store_true", help="wait until every contract is ACTIVE"
     )
@@ -105,7 +107,7 @@ def _parser() -> argparse.ArgumentParser:
         help="how long to wait for contracts (default: %(default)s)",
     )
     command("destroy", commands.destroy, "*", "name", "format", "cloud")
-    sub = command("explain", commands.explain, "+", "facts", "name", "cloud", "limits")
+    sub = command("explain", commands.explain, "+", *_PLANNING, "facts")
     subject = sub.add_mutually_exclusive_group(required=True)
     subject.add_argument("--port", help="a port's name or id")
     subject.add_argument("--contract", metavar="ID", help="a contract's id")
@@ -128,6 +130,15 @@ def _name(parser: argparse.ArgumentParser) -> None:
         "--name",
         type=_policy_name,
         help="the contracts' owner (default: the file's stem, or the YAML name)",
+    )
+
+
+def _mode(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--mode",
+        choices=list(map(str, Mode)),
+        default=Mode.ENFORCE.value,
+        help="audit logs what enforce would block (default: %(default)s)",
     )
 
 
@@ -177,6 +188,7 @@ _GROUPS = {
     "facts": _facts,
     "format": _format,
     "name": _name,
+    "mode": _mode,
     "cloud": _cloud,
     "limits": _limits,
 }

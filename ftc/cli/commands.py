@@ -8,17 +8,18 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from ftc import lint, monitors, plan, policy, snapshot, tap, verdict
+from ftc import audit, lint, monitors, plan, policy, snapshot, tap, verdict
 from ftc.cli import render, world
 from ftc.cli.status import Exit
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError
-from ftc.explain import Explainer, taps_of
+from ftc.explain import Explainer, protections_of, taps_of
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError, did_you_mean
 from ftc.language.program import Program
 from ftc.language.values import in_order, printable, show_fact
+from ftc.stored import Mode
 
 
 def check(options: Namespace) -> Exit:
@@ -136,8 +137,14 @@ def explain(options: Namespace) -> Exit:
 
     model = Model(program, facts, _limits(options), keep_history=True)
     explainer = Explainer(model)
+    said = _in_mode(options, verdict.of_model(model, owners))
     reasons = taps_of(model, port)
-    if subject:
+    protections = protections_of(model, port)
+    if subject and subject.contract.rules and protections:
+        if subject.contract not in said.contracts:
+            print(f"The policy no longer asks for contract {subject.id} as it is.")
+        reasons = []
+    elif subject:
         matching, known = [], monitors.of(facts)
         for table, row in reasons:
             with contextlib.suppress(tap.TapError):
@@ -148,15 +155,16 @@ def explain(options: Namespace) -> Exit:
                     matching.append((table, row))
         if not matching:
             print(f"The policy no longer asks for contract {subject.id} as it is.")
-        reasons = matching or reasons
-    if reasons:
+        reasons, protections = (matching, []) if matching else (reasons, protections)
+    if reasons := reasons + protections:
         print(f"Port {text.port(port)} is selected:")
         for table, row in reasons:
             print("", *explainer.why(table, row), sep="\n")
+        if protections:
+            print(*render.rules_of(port, said), sep="\n")
     else:
         print(f"Port {text.port(port)} is not selected:")
         print(*explainer.why_no_tap(port), sep="\n")
-    said = verdict.of_model(model, owners)
     try:
         changes = plan.make(said, existing, facts, source.scope)
         state = list(text.state_of(port, changes))
@@ -185,6 +193,10 @@ def _program(options: Namespace) -> Program:
     return program
 
 
+def _in_mode(options: Namespace, said: verdict.Verdict) -> verdict.Verdict:
+    return audit.of(said) if options.mode == Mode.AUDIT else said
+
+
 def _limits(options: Namespace) -> Limits:
     return Limits(
         options.max_seconds, int(options.max_megabytes), int(options.max_rows)
@@ -204,7 +216,7 @@ def _plan(
     options: Namespace, program: Program, source: world.Saved | world.Live
 ) -> tuple[plan.Plan, verdict.Verdict, Facts]:
     facts, owners = _inputs(options, program, source)
-    said = verdict.decide(program, facts, owners, _limits(options))
+    said = _in_mode(options, verdict.decide(program, facts, owners, _limits(options)))
     for row in said.warnings:
         render.note(row)
     for row in said.not_executed:

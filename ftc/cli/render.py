@@ -5,12 +5,13 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ftc.contract import Contract, Stored, Uncovered
+from ftc.contract import Contract, Stored, Uncovered, as_json
 from ftc.engine.evaluation import Facts
 from ftc.language import schema
 from ftc.language.diagnostics import Diagnostic, plural
 from ftc.language.values import printable
 from ftc.plan import Plan, Update
+from ftc.rules import words
 from ftc.verdict import Verdict
 
 if TYPE_CHECKING:
@@ -91,20 +92,40 @@ class Text:
     def _diff(
         self, create: list[Contract], update: list[Update], delete: list[Stored]
     ) -> Iterator[str]:
+        # Many ports have the same rules, or the same change to them.
+        first: dict[tuple[str, ...], str] = {}
+
+        def rules(old: str | None, new: Contract) -> Iterator[str]:
+            lines = tuple(words.changes(old, new.rules))
+            port = first.setdefault(lines, new.src_port_id)
+            if port != new.src_port_id:
+                yield f"    rules: as for {self.port(port)}"
+                return
+            yield "    rules:"
+            if old is None and new.rules and len(first) > 1:
+                lines = tuple(f"+ {line}" for line in words.describe(new.rules))
+            yield from (f"      {line}" for line in lines)
+
         for new in create:
             yield from self._contract("+", new)
+            if new.rules:
+                yield from rules(None, new)
         for old, new in update:
             yield f"~ {self._link(new)}  [{old.id}]"
             for name, value in new.changes_from(old.contract).items():
                 before = getattr(old.contract, name)
-                yield f"    {name}: {_value(before)} -> {_value(value)}"
+                if name == "rules":
+                    yield from rules(before, new)
+                else:
+                    yield f"    {name}: {_value(before)} -> {_value(value)}"
         for old in delete:
             yield from self._contract("-", old.contract, f"  [{old.id}]")
 
     def _contract(self, sign: str, contract: Contract, end: str = "") -> Iterator[str]:
         yield f"{sign} {self._link(contract)}{end}"
         for name, value in {"flow": contract.flow, **contract.options()}.items():
-            yield f"    {name}: {_value(value) if value != '' else 'every frame'}"
+            if name != "rules":
+                yield f"    {name}: {_value(value) if value != '' else 'every frame'}"
 
     def _link(self, contract: Contract) -> str:
         source, destination = map(self.port, contract.link[:2])
@@ -120,6 +141,13 @@ class Text:
         return (
             f"= kept until its port is served: {self._link(old.contract)}  [{old.id}]"
         )
+
+
+def rules_of(port: str, verdict: Verdict) -> Iterator[str]:
+    for contract in verdict.contracts:
+        if contract.src_port_id == port and contract.rules:
+            yield from ("", "Its rules:")
+            yield from (f"  {line}" for line in words.describe(contract.rules))
 
 
 def _from(port: str, contracts: Iterable[Stored]) -> list[Stored]:
@@ -138,12 +166,12 @@ def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
 def plan_json(plan: Plan, verdict: Verdict) -> dict[str, Any]:
     return {
         "owners": plan.owners,
-        "create": [contract.attributes() for contract in plan.creations],
+        "create": [as_json(contract.attributes()) for contract in plan.creations],
         "update": [
             {
                 "id": old.id,
-                "before": old.contract.attributes(),
-                "after": new.attributes(),
+                "before": as_json(old.contract.attributes()),
+                "after": as_json(new.attributes()),
             }
             for old, new in plan.updates
         ],
@@ -168,4 +196,7 @@ def outcome_json(plan: Plan, outcome: "Outcome") -> dict[str, Any]:
 
 
 def _stored(contracts: Iterable[Stored]) -> list[dict[str, Any]]:
-    return [{"id": stored.id, **stored.contract.attributes()} for stored in contracts]
+    return [
+        {"id": stored.id, **as_json(stored.contract.attributes())}
+        for stored in contracts
+    ]

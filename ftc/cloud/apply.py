@@ -15,7 +15,7 @@ from flowtap.client.api import Client
 from flowtap.model.contract import Status
 from ftc.cloud import contracts
 from ftc.cloud.session import failing_as
-from ftc.contract import Contract, Stored, Uncovered
+from ftc.contract import Contract, Stored, Uncovered, as_json
 from ftc.plan import Plan, Swap, Update
 
 _BULK = 100
@@ -149,7 +149,7 @@ class _Run:
     def _update(self, update: Update) -> None:
         changes = update.new.changes_from(update.old.contract)
         try:
-            changed = self._client.update_flowtap(update.old.id, **_json(changes))
+            changed = self._client.update_flowtap(update.old.id, **as_json(changes))
         except HttpException as error:
             self._refused[update] = self._reason(error)
             return
@@ -234,8 +234,4 @@ class _Run:
 def _body(contract: Contract, project: str) -> dict[str, Any]:
     given = {name: getattr(contract, name) for name in ("owner", "flow", "action")}
     given |= contract.address
-    return _json({**given, **contract.options(), "project_id": project})
-
-
-def _json(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {k: list(v) if isinstance(v, tuple) else v for k, v in attributes.items()}
+    return as_json({**given, **contract.options(), "project_id": project})

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTap
 from ftc.cloud.session import failing_as
-from ftc.contract import FIELDS, Contract, Stored
+from ftc.contract import FIELDS, Contract, Stored, rules_text
 from ftc.scope import Scope
 
 
@@ -32,5 +32,7 @@ def as_stored(flowtap: FlowTap) -> Stored:
     given = {n: value for n in FIELDS if (value := getattr(flowtap, n)) is not None}
     given["exclude"] = tuple(sorted(given.get("exclude", ())))
     given.setdefault("dst_port_id", "")
+    if "rules" in given:
+        given["rules"] = rules_text(given["rules"])
     detail = flowtap.status_detail or ""
     return Stored(flowtap.id, Contract(**given), flowtap.status, detail)

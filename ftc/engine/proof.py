@@ -36,6 +36,17 @@ def prove(model: Model, table: Table, row: Row) -> Attempt | None:
     raise AssertionError(f"no rule derives {row}")
 
 
+def rule_for(model: Model, table: Table, row: Row) -> Rule | None:
+    """A rule that derives the row. Needs no history."""
+    for rule in model.program.rules.get(table, ()):
+        bindings = _unify(rule.head.terms, row, {})
+        if bindings is not None and len(rule.head.terms) == len(row):
+            attempts = _search(model, Attempt(rule, bindings), rule.body, None)
+            if any(attempt.failed is None for attempt in attempts):
+                return rule
+    return None
+
+
 def failures(model: Model, table: Table, pattern: Sequence[Term]) -> Iterator[Attempt]:
     """For each rule that could give such a row, the attempt that got furthest."""
     for rule in model.program.rules.get(table, ()):

@@ -8,7 +8,7 @@ from typing import cast
 from ftc.language import safety, schema, strata
 from ftc.language.diagnostics import Report, plural
 from ftc.language.names import Names, builtin_named
-from ftc.language.program import TAP, Atom, Program, Rule, Table, as_prefix
+from ftc.language.program import PROTECT, TAP, Atom, Program, Rule, Table, as_prefix
 from ftc.language.source import Span
 from ftc.language.syntax import Literal, Policy, Statement, Term
 from ftc.language.values import Real, Row, show_fact
@@ -18,6 +18,9 @@ ARGUMENTS = 100
 NAME_CHARACTERS = 255
 
 _TAP_SHAPE = "execute[flowtap:tap(source, destination, flow, action[, attributes])]"
+_PROTECT_SHAPE = "execute[flowtap:protect(service, monitor[, attributes])]"
+# Each action's shape, and its arguments without the attributes.
+_ACTIONS = {"flowtap:tap": (_TAP_SHAPE, 4), "flowtap:protect": (_PROTECT_SHAPE, 2)}
 
 
 def link(policies: Sequence[Policy], report: Report) -> Program:
@@ -174,10 +177,11 @@ def _head(statement: Statement, policy: Policy, report: Report) -> Atom | None:
         return None
     name = f"execute[{head.table}]" if head.modal == "execute" else head.table
     action = head.table.lower().replace(".", ":").split(":")
-    meant = action[0] == "flowtap" or action[-1] == "tap"
-    if head.modal == "execute" and name != TAP and meant:
+    meant = action[0] == "flowtap" or action[-1] in ("tap", "protect")
+    if head.modal == "execute" and name not in (TAP, PROTECT) and meant:
         message = f"'{head.table}' is not FlowTap's action, so it makes no contract"
-        report.warning(head.name_span, "action", message, "write flowtap:tap")
+        hint = f"write flowtap:{'protect' if action[-1] == 'protect' else 'tap'}"
+        report.warning(head.name_span, "action", message, hint)
     terms: tuple[Term, ...] = tuple(argument.term for argument in head.arguments)
     spans = tuple(argument.span for argument in head.arguments)
     return Atom(Table(policy.name, name), terms, head.span, term_spans=spans)
@@ -194,11 +198,14 @@ def _problem_with_head(
         hint = "say what holds, and use 'not' in the body of another rule"
         return "head", "a head cannot be negated", hint
     if head.modal == "execute":
-        if head.table == "flowtap:tap" and len(head.arguments) not in (4, 5):
-            message = f"flowtap:tap takes 4 or 5 arguments, not {len(head.arguments)}"
-            return "arity", message, f"write {_TAP_SHAPE}"
-        if head.table != "flowtap:tap" and head.table.startswith("flowtap:"):
-            return "head", f"there is no action '{head.table}'", f"write {_TAP_SHAPE}"
+        if head.table in _ACTIONS:
+            (shape, least), given = _ACTIONS[head.table], len(head.arguments)
+            if given not in (least, least + 1):
+                takes = f"{least} or {least + 1} arguments, not {given}"
+                return "arity", f"{head.table} takes {takes}", f"write {shape}"
+        elif head.table.startswith("flowtap:"):
+            hint = f"write {_TAP_SHAPE} or {_PROTECT_SHAPE}"
+            return "head", f"there is no action '{head.table}'", hint
         return None
     if head.modal and statement.body:
         hint = "the only modal for a head is execute[...]"
@@ -212,8 +219,8 @@ def _problem_with_head(
         hint = "drop the prefix; to ask for an action, write execute[service:action()]"
         if head.table in schema.TABLES:
             hint = "a policy only reads this table; to try rows out, use --facts"
-        elif head.table == "flowtap:tap":
-            hint = f"write {_TAP_SHAPE}"
+        elif head.table in _ACTIONS:
+            hint = f"write {_ACTIONS[head.table][0]}"
         return "head", f"a head cannot have a prefix, as '{head.table}' does", hint
     if builtin_named(head.table, policy):
         hint = "choose another name; or is a comma missing before it?"

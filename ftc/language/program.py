@@ -12,6 +12,7 @@ from ftc.language.syntax import ANYTHING, Term, Variable
 from ftc.language.values import Row
 
 TAP = "execute[flowtap:tap]"
+PROTECT = "execute[flowtap:protect]"
 
 
 class Table(NamedTuple):
@@ -83,7 +84,8 @@ class Program:
 
     @property
     def datasource_tables(self) -> frozenset[str]:
-        return frozenset(t.name for t in self.widths if t.name in schema.TABLES)
+        named = frozenset(t.name for t in self.widths if t.name in schema.TABLES)
+        return named | schema.PROTECT_TABLES if self.defined(PROTECT) else named
 
     def defined(self, name: str) -> list[Table]:
         """The table of this name in each policy that defines it."""
@@ -99,7 +101,7 @@ class Program:
                     return [table]
         if query in schema.TABLES or Table("", query) in self.widths:
             return [Table("", query)]
-        query = TAP if query == "flowtap:tap" else query
+        query = {"flowtap:tap": TAP, "flowtap:protect": PROTECT}.get(query, query)
         tables = self.defined(query)
         if tables[1:] and not (tables[0].is_action or query in ("error", "warning")):
             choices = " or ".join(map(self.label, tables))

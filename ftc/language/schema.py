@@ -58,6 +58,8 @@ TABLES = {table: tuple(columns.split()) for table, columns in _COLUMNS.items()}
 DATASOURCES = frozenset(table.partition(":")[0] for table in TABLES)
 
 PORTS = "neutronv2:ports"
+FIXED_IPS = "neutronv2:fixed_ips"
+NAME_SERVERS = "neutronv2:dns_nameservers"
 PORT_TAGS = "flowtap:port_tags"
 PORT_HOSTS = "flowtap:port_hosts"
 MONITORS = "flowtap:monitors"
@@ -66,6 +68,8 @@ MEMBER_LOAD = "flowtap:member_load"
 
 # They tell a monitor's id from a port's, so a plan reads them if the policy does not.
 MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS})
+# What flowtap:protect reads to find addresses and its monitor.
+PROTECT_TABLES = frozenset({PORTS, FIXED_IPS, NAME_SERVERS, MONITORS})
 
 BOOLEAN_COLUMNS = frozenset(
     {"admin_state_up", "shared", "enable_dhcp", "distributed", "enable_snat", "enabled"}

@@ -4,22 +4,14 @@ The worker keeps a program only as bytes, since even to unpickle a large one
 would hold its interpreter lock against the other projects.
 """
 
-import dataclasses
 import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from flowtap.model.contract import Action, FailureMode
-from ftc import sandbox, stored, verdict
-from ftc.contract import Contract, Uncovered
+from ftc import audit, sandbox, stored, verdict
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
-
-_NO_AUDIT = (
-    "an inline monitor takes no copies, so a redirect to it cannot be audited, and "
-    "one that exists stays in force; forward to a passive monitor instead"
-)
 
 
 @dataclass(frozen=True)
@@ -58,16 +50,7 @@ def decide(pickled: bytes, facts: Facts, owner: str, mode: str) -> verdict.Verdi
     program = pickle.loads(pickled)
     owners = dict.fromkeys(program.policies, owner)
     said = verdict.decide(program, facts, owners, sandbox.TENANT_LIMITS)
-    if mode == stored.Mode.ENFORCE:
-        return said
-    blocking = set(filter(_needs_redirect, said.contracts))
-    audited = (_audited(c) for c in said.contracts if c not in blocking)
-    refused = {Uncovered(c.src_port_id, _NO_AUDIT) for c in blocking}
-    return dataclasses.replace(
-        said,
-        contracts=tuple(dict.fromkeys(audited)),
-        uncovered=tuple(sorted({*said.uncovered, *refused})),
-    )
+    return audit.of(said) if mode == stored.Mode.AUDIT else said
 
 
 def describe(error: FtcError) -> str:
@@ -76,15 +59,4 @@ def describe(error: FtcError) -> str:
     return "\n".join(
         f"{e.file}, line {e.line}, column {e.column}: {e.message}; {e.hint}"
         for e in error.errors
-    )
-
-
-def _needs_redirect(contract: Contract) -> bool:
-    return bool(contract.monitor_id) and contract.action == Action.REDIRECT
-
-
-def _audited(contract: Contract) -> Contract:
-    """The delivery stays, so that the monitor sees what it would if enforced."""
-    return dataclasses.replace(
-        contract, action=Action.FORWARD.value, failure_mode=FailureMode.CLOSED.value
     )

@@ -39,6 +39,20 @@ def of_contracts(
         status = Status.BUILD
     else:
         status = Status.ACTIVE
+    # Rules hold only as a whole, so this is worse than a port that is not watched.
+    if causes := Counter(
+        each.status_detail
+        for each in current
+        if each.contract.rules and each.status == contract.Status.ERROR
+    ):
+        status = Status.ERROR
+        notes = [
+            *(
+                f"The rules of {plural(count, 'port')} cannot be enforced: {cause}"
+                for cause, count in sorted(causes.items())
+            ),
+            *notes,
+        ]
     return _standing(status, [f"{summary}.", *notes], uncovered)
 
 

@@ -157,5 +157,5 @@ def by_pydatalog(program, tables):
 def test_examples_give_pydatalogs_rows(path):
     program = policy.from_sources(policy.read_files([path]), admin=True)
     model, tables = Model(program, SHOP), list(program.rules)
-    assert model.rows(program.find("flowtap:tap"))
+    assert model.rows([*program.find("flowtap:tap"), *program.find("flowtap:protect")])
     assert list(by_pydatalog(program, tables)) == [model.rows([t]) for t in tables]

@@ -1,0 +1,51 @@
+"""Turn what a policy enforces into what only watches."""
+
+import dataclasses
+import functools
+import json
+
+from flowtap.model import rules
+from flowtap.model.contract import Action, FailureMode
+from ftc.contract import Contract, Uncovered, rules_text
+from ftc.verdict import Verdict
+
+_NO_AUDIT = (
+    "an inline monitor takes no copies, so a redirect to it cannot be audited, and "
+    "one that exists stays in force; forward to a passive monitor instead"
+)
+
+
+def of(said: Verdict) -> Verdict:
+    blocking = set(filter(_needs_redirect, said.contracts))
+    audited = (_audited(c) for c in said.contracts if c not in blocking)
+    refused = {Uncovered(c.src_port_id, _NO_AUDIT) for c in blocking}
+    return dataclasses.replace(
+        said,
+        contracts=tuple(dict.fromkeys(audited)),
+        uncovered=tuple(sorted({*said.uncovered, *refused})),
+    )
+
+
+def _needs_redirect(contract: Contract) -> bool:
+    redirected = contract.monitor_id and contract.action == Action.REDIRECT
+    return bool(redirected) and contract.rules is None
+
+
+def _audited(contract: Contract) -> Contract:
+    if contract.rules is not None:
+        # The same gate judges the same frames. Its failure must not block either.
+        return dataclasses.replace(
+            contract,
+            rules=_audited_rules(contract.rules),
+            failure_mode=FailureMode.OPEN.value,
+        )
+    # The delivery stays, so that the monitor sees what it would if enforced.
+    return dataclasses.replace(
+        contract, action=Action.FORWARD.value, failure_mode=FailureMode.CLOSED.value
+    )
+
+
+@functools.lru_cache(16)
+def _audited_rules(text: str) -> str:
+    """Cached, so that the ports of a service go on sharing one string."""
+    return rules_text({**json.loads(text), "mode": rules.Mode.AUDIT.value})

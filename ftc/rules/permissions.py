@@ -1,0 +1,259 @@
+"""What a policy lets each service do, checked for rules that cannot work."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+from flowtap.model.rules import Protocol, Selector, Source, Transport
+from ftc.language.diagnostics import did_you_mean
+from ftc.rules import tables
+from ftc.rules.entries import Entries, Entry
+from ftc.rules.requests import Request, brief
+from ftc.rules.tables import MAY_CONNECT, MAY_REQUEST, MUST_MATCH, ONLY_WHILE
+
+
+class Link(NamedTuple):
+    """A row of ``may_connect``. None is any."""
+
+    client: str
+    server: str
+    protocol: Protocol | Transport | None
+    ports: range | None
+
+    @property
+    def transport(self) -> Transport | None:
+        return Transport.TCP if isinstance(self.protocol, Protocol) else self.protocol
+
+
+class Grant(NamedTuple):
+    """A row of ``may_request``."""
+
+    client: str
+    server: str
+    request: Request
+
+
+class Condition(NamedTuple):
+    """A row of ``must_match``, or without the selectors one of ``only_while``."""
+
+    service: str
+    request: Request
+    serving: Request
+    value: Selector | None = None
+    equals: Selector | None = None
+
+
+class Permissions:
+    """Mistakes go to the entries' report, and their rows are left out."""
+
+    def __init__(self, entries: Entries) -> None:
+        self._entries = entries
+        self.links: dict[Link, Entry] = {}
+        self.grants: dict[Grant, Entry] = {}
+        self.conditions: dict[Condition, Entry] = {}
+        self._between: dict[tuple[str, str], list[Link]] = defaultdict(list)
+        self._sent: dict[str, dict[Request, list[Grant]]] = defaultdict(dict)
+        self._served: dict[str, dict[Request, None]] = defaultdict(dict)
+        # Services with a request that was left out, about which no more is said.
+        self._doubtful: set[str] = set()
+        # For each service and request that it sends, what it must be serving.
+        self.occasions: dict[tuple[str, Request], dict[Request, Entry]] = {}
+        self._matched: dict[tuple[str, Request], dict[Request, Entry]] = {}
+
+        for entry in entries.of(MAY_CONNECT):
+            self._add_link(entry)
+        for entry in entries.of(MAY_REQUEST):
+            self._add_grant(entry)
+        for table in (ONLY_WHILE, MUST_MATCH):
+            for entry in entries.of(table):
+                self._add_condition(entry)
+        self._check_links_are_used()
+        for service, request in self.occasions:
+            if not entries.may_have(ONLY_WHILE, service=service):
+                self._check_no_way_round(service, request)
+                self._check_occasions_agree(service, request)
+
+    def _add_link(self, entry: Entry) -> None:
+        link = Link(*entry.values.values())
+        if link.ports and link.protocol in (None, Transport.ICMP):
+            message = f"the protocol {brief(link.protocol or tables.ANY)} has no ports"
+            self._entries.error(entry, "port", message, 'write "*"')
+            return
+        others = self._between[link.client, link.server]
+        self._entries.spend(len(others))
+        for other in others:
+            spoken = {p for p in (link.protocol, other.protocol) if type(p) is Protocol}
+            if len(spoken) == 2 and _share_a_port(link.ports, other.ports):
+                self._entries.error(
+                    entry,
+                    "protocol",
+                    f"this port speaks {other.protocol} at "
+                    f"{self._entries.place(self.links[other])}",
+                    "give each protocol its own port",
+                )
+                return
+        self.links.setdefault(link, entry)
+        others.append(link)
+
+    def _add_grant(self, entry: Entry) -> None:
+        client, server, meanings = entry.values.values()
+        links = self._between.get((client, server), ())
+        self._entries.spend(len(links))
+        spoken = {link.protocol for link in links}
+        fitting = [request for request in meanings if request.protocol in spoken]
+        if len(fitting) == 1:
+            grant = Grant(client, server, fitting[0])
+            self.grants.setdefault(grant, entry)
+            self._sent[client].setdefault(grant.request, []).append(grant)
+            if _can_be_served(grant.request):
+                receiver = client if grant.request.receives else server
+                self._served[receiver][grant.request] = None
+            return
+        self._doubtful |= {client, server}
+        if fitting:
+            message = f"{brief(server)} speaks both mysql and amqp, and this fits both"
+            hint = f'put the protocol first, as in "amqp {fitting[-1]}"'
+        elif self._entries.may_have(MAY_CONNECT, client=client, server=server):
+            return
+        else:
+            needed = " or ".join(request.protocol for request in meanings)
+            message = (
+                f"no {needed} connection from {brief(client)} to {brief(server)} "
+                "is allowed"
+            )
+            hint = (
+                f"add may_connect({brief(client)}, {brief(server)}, "
+                f'"{meanings[0].protocol}", PORT)'
+            )
+            if Protocol.HTTP in spoken and meanings[0].verb in ("get", "delete", "*"):
+                hint = "start the path with /"
+            elif spoken & {Transport.TCP, None}:
+                hint += '; requests on a "tcp" connection are not read'
+        self._entries.error(entry, "request", message, hint)
+
+    def _add_condition(self, entry: Entry) -> None:
+        service = entry.values["service"]
+        request = self._find(entry, "request", self._sent[service])
+        serving = self._find(entry, "serving", self._served[service])
+        if request is None or serving is None:
+            return
+        selectors: list[Selector] = []
+        if entry.table == MUST_MATCH:
+            fits = self._fits(entry, "value", request)
+            if not (self._fits(entry, "equals", serving) and fits):
+                return
+            selectors = [entry.values["value"], entry.values["equals"]]
+        self.conditions[Condition(service, request, serving, *selectors)] = entry
+        group = self._matched if selectors else self.occasions
+        group.setdefault((service, request), {}).setdefault(serving, entry)
+
+    def _find(
+        self, entry: Entry, column: str, allowed: Collection[Request]
+    ) -> Request | None:
+        service, meanings = entry.values["service"], entry.values[column]
+        found: list[Request] = [request for request in meanings if request in allowed]
+        if len(found) == 1:
+            return found[0]
+        text = str(meanings[0])
+        ends = ["client"] if column == "request" else ["client", "server"]
+        if found:
+            message = f"{brief(service)} has both a mysql and an amqp {brief(text)}"
+            hint = f'put the protocol first, as in "amqp {found[-1]}"'
+        elif column == "serving" and not any(map(_can_be_served, meanings)):
+            message = f"{brief(text)} is not something that a service serves"
+            hint = 'give an HTTP request that it receives, or "consume QUEUE"'
+        elif service in self._doubtful or any(
+            self._entries.may_have(MAY_REQUEST, **{end: service}) for end in ends
+        ):
+            return None
+        else:
+            verb = "send" if column == "request" else "receive"
+            message = f"no may_request lets {brief(service)} {verb} {brief(text)}"
+            hint = "add one, or write the request here just as it is there"
+            hint = did_you_mean(text, map(str, allowed), hint)
+        self._entries.error(entry, column, message, hint)
+        return None
+
+    def _fits(self, entry: Entry, column: str, request: Request) -> bool:
+        selector: Selector = entry.values[column]
+        sources, segment = tables.SOURCES[request.protocol], f"{{{selector.name}}}"
+        if selector.source not in sources:
+            message = f"{brief(str(request))} has no {selector.source} values"
+            hint = f"{request.protocol} has {', '.join(sources)}"
+        elif selector.source is Source.PATH and segment not in request.target:
+            message = f"{brief(str(request))} has no segment {segment}"
+            hint = "name the segment in the path, as in /users/{id}"
+        else:
+            return True
+        self._entries.error(entry, column, message, hint)
+        return False
+
+    def _check_links_are_used(self) -> None:
+        used = {(g.client, g.server, g.request.protocol) for g in self.grants}
+        for (client, server, protocol, _), entry in self.links.items():
+            if (
+                isinstance(protocol, Protocol)
+                and (client, server, protocol) not in used
+                and client not in self._doubtful
+                and not self._entries.may_have(
+                    MAY_REQUEST, client=client, server=server
+                )
+            ):
+                self._entries.warning(
+                    entry,
+                    "protocol",
+                    f"{brief(client)} may make no {protocol} request of "
+                    f"{brief(server)}, so all are denied",
+                    'add a may_request, or write "tcp" to let anything pass',
+                )
+
+    def _check_no_way_round(self, service: str, request: Request) -> None:
+        """Any one rule allows a request, so a wider one would undo ``only_while``."""
+        occasions = self.occasions[service, request]
+        servers = {grant.server for grant in self._sent[service][request]}
+        for other, grants in self._sent[service].items():
+            self._entries.spend(20 + len(grants))
+            theirs = self.occasions.get((service, other))
+            if theirs and theirs.keys() <= occasions.keys():
+                continue
+            # A narrower rule is a deliberate exception.
+            narrower = request.covers(other) and not other.covers(request)
+            if narrower or not other.overlaps(request):
+                continue
+            if grant := next((g for g in grants if g.server in servers), None):
+                self._entries.error(
+                    _first(occasions.values()),
+                    "request",
+                    f"{brief(str(other))} at {self._entries.place(self.grants[grant])} "
+                    "allows such requests at other times too",
+                    "narrow that rule, or give it the same only_while",
+                )
+                return
+
+    def _check_occasions_agree(self, service: str, request: Request) -> None:
+        occasions = self.occasions[service, request]
+        matched = self._matched.get((service, request))
+        if not matched or self._entries.may_have(MUST_MATCH, service=service):
+            return
+        for serving in sorted(occasions.keys() ^ matched.keys()):
+            entry = occasions.get(serving) or matched[serving]
+            other = MUST_MATCH if serving in occasions else ONLY_WHILE
+            self._entries.error(
+                entry,
+                "serving",
+                f"the {other} rules for {brief(str(request))} do not let it be sent "
+                f"while serving {brief(str(serving))}",
+                "must_match implies only_while: give one for each request served",
+            )
+
+
+def _can_be_served(request: Request) -> bool:
+    return request.protocol is Protocol.HTTP or request.receives
+
+
+def _share_a_port(one: range | None, other: range | None) -> bool:
+    return not (one and other) or (one.start < other.stop and other.start < one.stop)
+
+
+def _first(entries: Iterable[Entry]) -> Entry:
+    return next(iter(entries))

@@ -1,0 +1,183 @@
+"""A request as a policy writes it, such as ``POST /rentals`` or ``INSERT users``."""
+
+import functools
+import re
+from typing import NamedTuple
+
+from flowtap.model import limits, rules
+from flowtap.model.rules import Protocol
+from ftc.errors import AdviceError
+from ftc.language.diagnostics import did_you_mean
+from ftc.language.values import Value, show
+
+HTTP_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+_RARE_METHODS = (
+    *("TRACE", "CONNECT", "QUERY", "PURGE", "PROPFIND", "PROPPATCH", "MKCOL"),
+    *("COPY", "MOVE", "LOCK", "UNLOCK", "REPORT", "SEARCH"),
+)
+_ACTIONS = {
+    Protocol.HTTP: tuple(method.lower() for method in HTTP_METHODS + _RARE_METHODS),
+    Protocol.MYSQL: rules.SQL_VERBS,
+    # A policy says "consume" for the messages that come of it, too.
+    Protocol.AMQP: tuple(o for o in rules.AMQP_OPERATIONS if o != "deliver"),
+}
+_EXAMPLES = 'write one such as "POST /users", "INSERT users" or "publish events"'
+
+
+class RuleError(AdviceError):
+    """A value makes no sense in its column."""
+
+
+class Request(NamedTuple):
+    protocol: Protocol
+    # In lower case, or "*".
+    verb: str
+    target: str
+
+    def __str__(self) -> str:
+        verb = self.verb if self.protocol is Protocol.AMQP else self.verb.upper()
+        return f"{verb} {self.target}"
+
+    @property
+    def action(self) -> str:
+        """As a contract's rules spell it."""
+        return self.verb.upper() if self.protocol is Protocol.HTTP else self.verb
+
+    @property
+    def receives(self) -> bool:
+        """Whether it makes a broker deliver messages."""
+        return self.protocol is Protocol.AMQP and self.verb in ("consume", "get")
+
+    def covers(self, other: "Request") -> bool:
+        """Whether it matches all that the other does."""
+        if self.protocol is not other.protocol or self.verb not in ("*", other.verb):
+            return False
+        mine, theirs, rest = self._beside(other)
+        return (
+            len(mine) == len(theirs)
+            and (rest or not other._open_ended)
+            and all(map(_includes, mine, theirs))
+        )
+
+    def overlaps(self, other: "Request") -> bool:
+        """Whether some request matches both."""
+        verbs = {self.verb, other.verb} - {"*"}
+        if self.protocol is not other.protocol or len(verbs) > 1:
+            return False
+        mine, theirs, _ = self._beside(other)
+        if other._open_ended:
+            mine = mine[: len(theirs)]
+        return len(mine) == len(theirs) and all(map(_meet, mine, theirs))
+
+    @property
+    def _open_ended(self) -> bool:
+        return self.protocol is Protocol.HTTP and self.target.endswith("/**")
+
+    def _parts(self) -> list[str]:
+        """Patterns in which ``*`` is any text."""
+        if self.protocol is Protocol.HTTP:
+            segments = self.target.removesuffix("/**").split("/")
+            return ["*" if s.startswith("{") else s for s in segments]
+        if self.protocol is Protocol.MYSQL:
+            return ["*", *self.target.split(".")][-2:]
+        return [self.target]
+
+    def _beside(self, other: "Request") -> tuple[list[str], list[str], bool]:
+        mine, theirs = self._parts(), other._parts()
+        rest = self._open_ended
+        return mine, theirs[: len(mine)] if rest else theirs, rest
+
+
+def read(value: Value) -> tuple[Request, ...]:
+    """What the text can mean: ``DELETE x`` is either MySQL's or AMQP's."""
+    if not isinstance(value, str) or len(value.split()) < 2:
+        raise RuleError(f"{brief(value)} is not a verb and a target", _EXAMPLES)
+    if len(value) > limits.RULES_CHARACTERS or not value.isprintable():
+        raise RuleError(
+            f"{brief(value)} is too long, or has a control character",
+            f"use at most {limits.RULES_CHARACTERS} printable characters",
+        )
+    return _read(value)
+
+
+@functools.lru_cache(4096)
+def _read(text: str) -> tuple[Request, ...]:
+    word, target = text.strip().split(None, 1)
+    named = word.lower() in list(Protocol) and " " in target
+    if named:
+        protocols = [Protocol(word.lower())]
+        word, target = target.split(None, 1)
+    elif target.startswith("/"):
+        protocols = [Protocol.HTTP]
+    else:
+        protocols = [Protocol.MYSQL, Protocol.AMQP]
+    verb = word.lower()
+    # HTTP has more methods than we know, but a misspelt one is the likelier.
+    if not (named and protocols == [Protocol.HTTP]):
+        protocols = _knowing(word, protocols)
+    if Protocol.MYSQL in protocols and re.match(r"(?i)(from|into|table) ", target):
+        table = target.split(None, 1)[1]
+        raise RuleError(f"{brief(text)} is not a request", f'write "{word} {table}"')
+    found, problems = [], []
+    for protocol in protocols:
+        request = Request(protocol, verb, target)
+        if problem := _problem(request):
+            problems.append(problem)
+        else:
+            found.append(request)
+    if not found:
+        raise RuleError(f"{brief(text)} is not a request", problems[0])
+    return tuple(found)
+
+
+def _knowing(word: str, protocols: list[Protocol]) -> list[Protocol]:
+    if knowing := [p for p in protocols if word.lower() in ("*", *_ACTIONS[p])]:
+        return knowing
+    if protocols == [Protocol.HTTP]:
+        hint = f'for an unusual method, write "http {word[:40]} /..."'
+        hint = did_you_mean(word, HTTP_METHODS, hint)
+        raise RuleError(f"{brief(word)} is not an HTTP method", hint)
+    if word.upper() in HTTP_METHODS:
+        raise RuleError(f"{word} needs a path", "start the path with /")
+    verbs = [verb for protocol in protocols for verb in _ACTIONS[protocol]]
+    hint = did_you_mean(word, verbs, f"use {', '.join(dict.fromkeys(verbs))} or *")
+    raise RuleError(f"{brief(word)} is not a verb of {' or '.join(protocols)}", hint)
+
+
+def _problem(request: Request) -> str:
+    """What the API would say against it."""
+    scope = {"direction": "out", "protocol": request.protocol.value}
+    rule = {**scope, "action": request.action, "target": request.target}
+    document = {"version": rules.VERSION, "service": "-", "speaks": [scope]}
+    try:
+        rules.parse({**document, "requests": [rule]})
+    except rules.RulesError as error:
+        return "the " + str(error).removeprefix("rules.requests[0].")
+    return ""
+
+
+def brief(value: Value) -> str:
+    return show(value[:80] if isinstance(value, str) else value)
+
+
+def _includes(pattern: str, text: str) -> bool:
+    """A ``*`` in the text is matched only by one in the pattern."""
+    first, *others = pattern.split("*")
+    if not others:
+        return pattern == text
+    if not text.startswith(first):
+        return False
+    at = len(first)
+    for piece in others[:-1]:
+        if (at := text.find(piece, at)) < 0:
+            return False
+        at += len(piece)
+    return text[at:].endswith(others[-1])
+
+
+def _meet(one: str, other: str) -> bool:
+    if "*" not in one or "*" not in other:
+        return _includes(one, other) or _includes(other, one)
+    starts = sorted(pattern.partition("*")[0] for pattern in (one, other))
+    ends = sorted((pattern.rpartition("*")[2] for pattern in (one, other)), key=len)
+    return starts[1].startswith(starts[0]) and ends[1].endswith(ends[0])

@@ -1,0 +1,166 @@
+"""The rule tables, their columns, and what each column may hold.
+
+Policies rely on these names and on the order of the columns: never change them.
+"""
+
+import ipaddress
+import re
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from flowtap.model import limits
+from flowtap.model.contract import FailureMode
+from flowtap.model.rules import (
+    AMQP_FIELDS,
+    Network,
+    Protocol,
+    Selector,
+    Source,
+    Transport,
+    Unseen,
+)
+from ftc import tap
+from ftc.language.diagnostics import did_you_mean
+from ftc.language.program import PROTECT
+from ftc.language.values import Value
+from ftc.rules import requests
+from ftc.rules.requests import RuleError, brief
+
+SERVICE = "service"
+MAY_CONNECT = "may_connect"
+MAY_REQUEST = "may_request"
+ONLY_WHILE = "only_while"
+MUST_MATCH = "must_match"
+
+COLUMNS = {
+    SERVICE: ("name", "member"),
+    PROTECT: ("service", "monitor", "attributes"),
+    MAY_CONNECT: ("client", "server", "protocol", "port"),
+    MAY_REQUEST: ("client", "server", "request"),
+    ONLY_WHILE: ("service", "request", "serving"),
+    MUST_MATCH: ("service", "request", "value", "serving", "equals"),
+}
+# The columns that refer to a row of `service`.
+REFERENCES = ("service", "client", "server")
+
+SOURCES = {
+    Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
+    Protocol.MYSQL: (Source.SQL,),
+    Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
+}
+ANY = "*"
+
+_PORTS = range(1, 65536)
+_ATTRIBUTES: dict[str, Callable[[str, str], object]] = {
+    "failure_mode": partial(tap.choice, FailureMode),
+    "order": partial(tap.number, limits.ORDERS),
+    "unseen": partial(tap.choice, Unseen),
+    "linger": partial(tap.number, limits.RULES_LINGER_SECONDS),
+}
+
+
+def read(column: str, value: Value) -> Any:
+    """Raises `AdviceError`."""
+    return _READERS.get(column, _name)(value)
+
+
+def show_ports(ports: range | None) -> str | int:
+    if ports is None:
+        return ANY
+    return ports[0] if len(ports) == 1 else f"{ports[0]}-{ports[-1]}"
+
+
+def _name(value: Value) -> str:
+    most = limits.RULES_CHARACTERS
+    if value == ANY:
+        hint = 'for any address, define a service such as ("anyone", "0.0.0.0/0")'
+        raise RuleError("a name cannot be a pattern", hint)
+    if not (
+        isinstance(value, str)
+        and 0 < len(value) <= most
+        and value.isprintable()
+        and value == value.strip()
+    ):
+        hint = f"give 1 to {most} printable characters, with no space at either end"
+        raise RuleError(f"{brief(value)} is not a name", hint)
+    return value
+
+
+def _member(value: Value) -> str | Network:
+    """A port's id, or a network."""
+    text = _name(value)
+    if not re.search(r"[:/]|^\d+\.", text):
+        return text
+    try:
+        if "%" not in text:
+            return ipaddress.ip_network(text)
+        hint = "leave out the zone"
+    except ValueError as error:
+        hint = 'write one such as "10.0.0.7" or "10.0.0.0/24"'
+        if "host bits" in str(error):
+            whole = ipaddress.ip_network(text, strict=False)
+            hint = f'write "{whole}", or the address alone'
+    raise RuleError(f"{brief(value)} is not an address or a network", hint)
+
+
+def _protocol(value: Value) -> Protocol | Transport | None:
+    known: dict[str, Protocol | Transport | None] = {
+        **{str(each): each for each in (*Protocol, *Transport)},
+        ANY: None,
+    }
+    word = str(value).strip().lower()
+    if word in ("https", "tls", "grpc", "http2", "amqps"):
+        raise RuleError(f"the monitor cannot read {word}", 'allow it as "tcp"')
+    if word not in known:
+        hint = did_you_mean(word, known, f"use {', '.join(known)}")
+        raise RuleError(f"{brief(value)} is not a protocol", hint)
+    return known[word]
+
+
+def _ports(value: Value) -> range | None:
+    if value == ANY:
+        return None
+    if found := re.fullmatch(r" *([0-9]{1,5}) *(?:- *([0-9]{1,5}) *)?", str(value)):
+        first, last = int(found[1]), int(found[2] or found[1])
+        if first in _PORTS and last in _PORTS and first <= last:
+            return range(first, last + 1)
+    hint = 'give a number from 1 to 65535, a range such as "8000-8099", or "*"'
+    raise RuleError(f"{brief(value)} is not a port", hint)
+
+
+def _selector(value: Value) -> Selector:
+    prefix, _, name = (part.strip() for part in _name(value).partition(":"))
+    if prefix.lower() not in list(Source) or not name:
+        hint = f'write one such as "json:user", with {", ".join(Source)}'
+        hint = did_you_mean(prefix, map(str, Source), hint) if name else hint
+        raise RuleError(f"{brief(value)} does not say where the value is", hint)
+    source = Source(prefix.lower())
+    if source is Source.AMQP and name not in AMQP_FIELDS:
+        hint = did_you_mean(name, AMQP_FIELDS, f"use {', '.join(AMQP_FIELDS)}")
+        raise RuleError(f"an AMQP message has no {brief(name)}", hint)
+    return Selector(source, name)
+
+
+def _attributes(value: Value) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    for name, text in tap.pairs(str(value)):
+        if name not in _ATTRIBUTES:
+            hint = did_you_mean(name, _ATTRIBUTES, f"use {', '.join(_ATTRIBUTES)}")
+            raise RuleError(f"flowtap:protect has no attribute {brief(name)}", hint)
+        if name in options:
+            raise RuleError(f"the attribute {name} is given twice", "keep one")
+        options[name] = _ATTRIBUTES[name](name, text)
+    return options
+
+
+_READERS: dict[str, Callable[[Value], object]] = {
+    "member": _member,
+    "attributes": _attributes,
+    "protocol": _protocol,
+    "port": _ports,
+    "request": requests.read,
+    "serving": requests.read,
+    "value": _selector,
+    "equals": _selector,
+}
