@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from flowtap.lab import layout, users
+from flowtap.lab import layout, remote, users
 from flowtap.lab.layout import Layout
 from flowtap.lab.options import Config, Options
 
@@ -36,7 +36,7 @@ def write_all(files: Layout, options: Options) -> None:
     _write(files.config("neutron"), common, _server(files, options), options.config)
     _write(files.config("ftc"), _policy_service(files))
     for n in options.numbers:
-        ours = common, _node(files, options, n)
+        ours = common, _node(files, options, n), _remote_switch(files, n)
         theirs = options.config, options.node_config.get(n, {})
         _write(files.config("agent", n), *ours, _switch_agent(options, n), *theirs)
         # The L3 agent reads the same option, but has other extensions.
@@ -159,6 +159,16 @@ def _node(files: Layout, options: Options, node: int) -> Config:
             "ovsdb_connection": f"unix:{files.node(node)}/db.sock",
             "ovsdb_timeout": 60,
         },
+    }
+
+
+def _remote_switch(files: Layout, node: int) -> Config:
+    if not remote.is_used_by(files):
+        return {}
+    return {
+        # An internal port would be in the QEMU guest, out of the agents' reach.
+        "DEFAULT": {"ovs_use_veth": True},
+        "ovs": {"of_listen_address": remote.outer_address(node)},
     }
 
 

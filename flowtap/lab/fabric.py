@@ -17,6 +17,19 @@ def no_offloads(device: str) -> str:
     return f"ethtool -K {device} tx off rx off tso off gso off gro off >/dev/null"
 
 
+def splicing(one: str, other: str) -> list[str]:
+    """Commands that send whatever arrives at either device out of the other."""
+    commands = []
+    for source, target in ((other, one), (one, other)):
+        commands += [
+            f"tc qdisc replace dev {source} ingress",
+            f"tc filter replace dev {source} ingress prio 1 handle 800::800"
+            " protocol all u32 match u32 0 0"
+            f" action mirred egress redirect dev {target}",
+        ]
+    return commands
+
+
 class Fabric(Host):
     """A host that holds one Linux bridge for each physical segment."""
 
@@ -58,15 +71,7 @@ class Fabric(Host):
 
         ``one`` gives up any earlier splice in the same instant.
         """
-        commands = []
-        for source, target in ((other, one), (one, other)):
-            commands += [
-                f"tc qdisc replace dev {source} ingress",
-                f"tc filter replace dev {source} ingress prio 1 handle 800::800"
-                " protocol all u32 match u32 0 0"
-                f" action mirred egress redirect dev {target}",
-            ]
-        self.configure(*commands)
+        self.configure(*splicing(one, other))
 
     def silence(self, end: str) -> None:
         """Undo what ``splice`` did for frames that arrive at this end."""

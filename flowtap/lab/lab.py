@@ -28,6 +28,7 @@ from flowtap.lab.fabric import MANAGEMENT, Fabric
 from flowtap.lab.host import Argv, Host
 from flowtap.lab.node import Node
 from flowtap.lab.options import Options
+from flowtap.lab.remote_node import RemoteNode
 from flowtap.lab.services import KINDS, Service
 from flowtap.lab.vm import Vm, VmSpec, wait_until_active
 
@@ -88,10 +89,13 @@ class Lab:
         for name in ("etc", "log", "pids", "tmp", "vms"):
             (self.files.root / name).mkdir()
         self.files.options.write_text(options.to_json())
-        config.write_all(self.files, options)
         host.pin_membership(self.files)
         self.fabric.build()
         self.control.boot()
+        if options.datapath == "system" and (launcher := remote.launcher()):
+            remote.boot(self.files, self.fabric, launcher)
+            progress("the QEMU guest is ready")
+        config.write_all(self.files, options)
         for node in self.nodes():
             node.build()
         progress("namespaces and links are ready")
@@ -103,21 +107,14 @@ class Lab:
                 api.populate_keystone(self.control)
             progress(f"{service.label} is ready")
 
-        if peer := remote.address():
-            self._attach(self.control, MANAGEMENT, f"{remote.CLIENT_ADDRESS}/24")
-            vni = remote.call("up", self.name, options.to_json())
-            remote.join(self.fabric, vni, peer)
-            progress("the control plane is ready")
-            services.start_all((s for s in self.services() if s.node), when_ready)
-        else:
-            self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
-            self.service("rabbitmq").start(wait=False)
-            mariadb = self.service("mariadb")
-            schema.restore(mariadb, progress)
-            mariadb.start()
-            if "plugin" not in options.without:
-                schema.migrate(mariadb, "networking-flowtap")
-            services.start_all(self.services(), when_ready)
+        self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
+        self.service("rabbitmq").start(wait=False)
+        mariadb = self.service("mariadb")
+        schema.restore(mariadb, progress)
+        mariadb.start()
+        if "plugin" not in options.without:
+            schema.migrate(mariadb, "networking-flowtap")
+        services.start_all(self.services(), when_ready)
         agents = sum(s.name in ("agent", "dhcp", "l3") for s in self.services())
         processes.wait_for(
             "the agents to register",
@@ -135,8 +132,6 @@ class Lab:
         shutil.rmtree(self.files.root)
         with contextlib.suppress(OSError):  # Other labs may be in it.
             layout.ROOT.rmdir()
-        if remote.address():
-            remote.call("down", self.name)
 
     def connect(self, user: str = "admin") -> "Connection":
         """An openstacksdk connection that any thread of this process can use."""
@@ -171,20 +166,20 @@ class Lab:
 
     def sql(self, query: str, args: Any = None) -> list[tuple[Any, ...]]:
         """Run one statement on Neutron's database, and commit."""
-        server: dict[str, Any] = {"unix_socket": str(self.files.database_socket)}
-        if remote.address():
-            server = {"host": layout.CONTROL_ADDRESS}
-        with self.control.network():
-            connection = pymysql.connect(
-                **server, user="root", database="neutron", autocommit=True
-            )
+        connection = pymysql.connect(
+            unix_socket=str(self.files.database_socket),
+            user="root",
+            database="neutron",
+            autocommit=True,
+        )
         with connection:
             cursor = connection.cursor()
             cursor.execute(query, args or None)
             return list(cursor.fetchall())
 
     def node(self, number: int) -> Node:
-        return Node(self.files, self.options, number)
+        kind = RemoteNode if remote.is_used_by(self.files) else Node
+        return kind(self.files, self.options, number)
 
     def nodes(self) -> list[Node]:
         return [self.node(number) for number in self.options.numbers]
@@ -206,8 +201,7 @@ class Lab:
             raise LabError(f"{name} needs a node, one of: {numbers}")
         if number is not None:
             return Service(self.files, name, self.node(number))
-        kind = remote.RemoteService if remote.address() else Service
-        return kind(self.files, name, self.control)
+        return Service(self.files, name, self.control)
 
     def services(self) -> list[Service]:
         return [

@@ -1,11 +1,13 @@
 """A compute node: its links, its switch's bridges, and the faults it can suffer."""
 
 import json
+import signal
+from collections.abc import Sequence
 
 from flowtap.lab import layout
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT, SEGMENTS, UNDERLAY, Fabric, no_offloads
-from flowtap.lab.host import Host
+from flowtap.lab.host import Argv, Host
 from flowtap.lab.options import Options
 from flowtap.lab.processes import patience
 
@@ -15,6 +17,9 @@ _CUTS = {"all": SEGMENTS, "control": (MANAGEMENT,), "underlay": (UNDERLAY,)}
 
 class Node(Host):
     """A host with one device on each physical segment, named after it."""
+
+    #: Hangs its ``vswitchd`` service, until SIGCONT.
+    pause_signal = signal.SIGSTOP
 
     def __init__(self, files: layout.Layout, options: Options, number: int) -> None:
         options.check_node(number)
@@ -45,6 +50,21 @@ class Node(Host):
             f"ip address add {address}/24 dev {MANAGEMENT}",
             "ovsdb-tool create",
         )
+
+    def database_command(self) -> Argv:
+        return [
+            "ovsdb-server",
+            "--remote=punix:db.sock",
+            "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
+            "--pidfile",
+        ]
+
+    def switch_command(self) -> Argv:
+        return ["ovs-vswitchd", "--pidfile"]
+
+    def check_at_datapath(self, argv: Sequence[str]) -> str:
+        """As ``check``, on the kernel and beside the devices that the switch uses."""
+        return self.check(argv)
 
     def vsctl(self, *words: str) -> str:
         return self.check(["ovs-vsctl", f"--timeout={patience()}", *words])

@@ -1,85 +1,70 @@
-"""Run a QEMU guest, and control planes for the labs inside it, until it ends.
+"""Inside the QEMU guest, run commands and reach Unix sockets for the lab outside.
 
-Run as ``python -m flowtap.lab.remote_server TAP ADDRESS/30 QEMU...``, in a
-network namespace of its own.
+A request is JSON, after its length. With ``{"socket": PATH}`` the connection leads to
+that socket. With ``{"argv": [...]}`` it carries the command's output, a NUL and the
+exit status; each byte sent back is a signal, and hanging up kills the command.
+
+It imports only a little of the standard library, since emulated Python is slow.
 """
 
-import ipaddress
-import itertools
-import signal
+import contextlib
+import json
+import socket
 import subprocess
 import sys
-import xmlrpc.server
-from typing import Any
-
-from flowtap.lab import remote
-from flowtap.lab.errors import LabError
-from flowtap.lab.host import check
-from flowtap.lab.lab import Lab
-from flowtap.lab.node import Node
-from flowtap.lab.options import Options
-from flowtap.lab.services import Service
+import threading
 
 
-class ControlPlane(Lab):
-    """The half of a lab that has no nodes."""
+def join(one: socket.socket, other: socket.socket) -> None:
+    """Copy both ways, until both ends have finished."""
 
-    def nodes(self) -> list[Node]:
-        return []
+    def copy(source: socket.socket, target: socket.socket) -> None:
+        with contextlib.suppress(OSError):
+            while data := source.recv(1 << 16):
+                target.sendall(data)
+        with contextlib.suppress(OSError):
+            target.shutdown(socket.SHUT_WR)
 
-    def services(self) -> list[Service]:
-        return [service for service in super().services() if service.node is None]
-
-
-class ControlPlanes:
-    """What the guest may ask for. It reaches only the labs that it brought up."""
-
-    def __init__(self, guest: str) -> None:
-        self.labs: dict[str, Lab] = {}
-        self._guest = guest
-        self._vnis = itertools.count(1)
-
-    def up(self, name: str, options: str) -> int:
-        lab = ControlPlane(name)
-        lab.up(Options.from_json(options))
-        self.labs[name] = lab
-        vni = next(self._vnis)
-        remote.join(lab.fabric, vni, self._guest)
-        return vni
-
-    def down(self, name: str) -> None:
-        if name in self.labs:
-            self.labs.pop(name).down()
-
-    def service(self, name: str, service: str, method: str, *args: Any) -> Any:
-        if method not in ("is_running", "start", "stop", "kill"):
-            raise LabError(f"a service has no method {method}")
-        return getattr(self.labs[name].service(service), method)(*args)
+    back = threading.Thread(target=copy, args=(other, one), daemon=True)
+    back.start()
+    copy(one, other)
+    back.join()
 
 
-def main(tap: str, cidr: str, *qemu: str) -> int:
-    own = ipaddress.ip_interface(cidr).ip
-    check(["ip", "tuntap", "add", tap, "mode", "tap"])
-    check(["ip", "link", "set", tap, "mtu", "9100", "up"])
-    check(["ip", "address", "add", cidr, "dev", tap])
-    planes = ControlPlanes(guest=str(own + 1))
-    server = xmlrpc.server.SimpleXMLRPCServer(
-        (str(own), remote.PORT), logRequests=False, allow_none=True
-    )
-    server.register_instance(planes)
-    server.timeout = 0.5
-    guest = subprocess.Popen(qemu)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        signal.signal(number, lambda *_: guest.terminate())
-    try:
-        while guest.poll() is None:
-            server.handle_request()
-    finally:
-        guest.kill()
-        for lab in planes.labs.values():
-            lab.down()
-    return guest.returncode
+def _run(client: socket.socket, argv: list[str]) -> None:
+    out = client.fileno()
+    process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=out, stderr=out)
+
+    def pass_signals() -> None:
+        with contextlib.suppress(OSError):
+            while number := client.recv(1):
+                process.send_signal(number[0])
+        process.kill()
+
+    threading.Thread(target=pass_signals, daemon=True).start()
+    client.sendall(b"\0%d" % process.wait())
+    client.shutdown(socket.SHUT_WR)
+
+
+def _serve(client: socket.socket) -> None:
+    with client, contextlib.suppress(OSError):
+        client.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        size = int.from_bytes(client.recv(4, socket.MSG_WAITALL))
+        request = json.loads(client.recv(size, socket.MSG_WAITALL))
+        if "argv" in request:
+            _run(client, request["argv"])
+            return
+        with socket.socket(socket.AF_UNIX) as local:
+            local.connect(request["socket"])
+            join(client, local)
+
+
+def main(port: str) -> None:
+    with socket.create_server(("", int(port))) as listener:
+        while True:
+            client, _ = listener.accept()
+            threading.Thread(target=_serve, args=(client,), daemon=True).start()
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    main(*sys.argv[1:])

@@ -234,9 +234,9 @@ def _neutron_env(service: Service) -> Mapping[str, str]:
     }
 
 
-def _prepare_switch(service: Service) -> None:
+def _node(service: Service) -> Node:
     assert isinstance(service.host, Node)
-    service.host.prepare_switch()
+    return service.host
 
 
 def _every_node(options: Options) -> Iterable[int]:
@@ -292,21 +292,16 @@ KINDS = {
         nodes=lambda options: [] if "plugin" in options.without else [None],
     ),
     "ovsdb-server": Kind(
-        lambda service: [
-            "ovsdb-server",
-            "--remote=punix:db.sock",
-            "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
-            "--pidfile",
-        ],
+        lambda service: _node(service).database_command(),
         _answers("ovs-vsctl", "--no-wait", "--timeout=10", "init"),
         nodes=_every_node,
     ),
     "vswitchd": Kind(
-        lambda service: ["ovs-vswitchd", "--pidfile"],
+        lambda service: _node(service).switch_command(),
         _answers("ovs-appctl", "--timeout=10", "version"),
         needs=("ovsdb-server",),
         nodes=_every_node,
-        when_ready=_prepare_switch,
+        when_ready=lambda service: _node(service).prepare_switch(),
     ),
     "agent": Kind(
         _neutron("neutron-openvswitch-agent"),

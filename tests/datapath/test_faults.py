@@ -171,7 +171,7 @@ def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, tow
 
 
 def test_a_hung_switch_is_reported(lab, demo, town, watched):
-    os.kill(lab.service("vswitchd", 1).pid, signal.SIGSTOP)
+    os.kill(lab.service("vswitchd", 1).pid, lab.node(1).pause_signal)
     try:
         demo.wait(watched.forward, "DOWN", "not answering")
     finally:

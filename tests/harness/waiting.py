@@ -4,7 +4,7 @@ import os
 import time
 
 # The kernel datapath runs in an emulated guest.
-SLOWNESS = 4 if os.environ.get("FLOWTAP_DATAPATH") == "system" else 1
+SLOWNESS = 2 if os.environ.get("FLOWTAP_DATAPATH") == "system" else 1
 PATIENCE = 120 * SLOWNESS
 
 

@@ -1,6 +1,7 @@
 """Under tools/kernel, packets really cross the kernel's datapath."""
 
 import os
+import re
 
 import pytest
 
@@ -20,14 +21,5 @@ def test_ping_and_tcp_cross_nodes(lab, kind):
         reach(a, b.ips[0], "-Mdo", f"-s{network.mtu - 28}")
         assert talk(a, b) == a.ips[0]
         # ovs-dpctl asks the kernel, never ovs-vswitchd.
-        assert f"tap{b.port_id[:11]}" in lab.node(2).check(["ovs-dpctl", "show"])
-
-
-def test_the_control_plane_is_within_reach(lab):
-    assert lab.sql("SELECT COUNT(DISTINCT host) FROM agents") == [(3,)]
-    periodic = lab.service("neutron-periodic")
-    periodic.kill()
-    assert not periodic.is_running()
-    logged = len(periodic.log_path.read_text())
-    periodic.start()
-    assert len(periodic.log_path.read_text()) > logged
+        flows = lab.node(2).check_at_datapath(["ovs-dpctl", "dump-flows"])
+        assert re.search(rf"{b.mac}.* packets:[1-9]", flows)
