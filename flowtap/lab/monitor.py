@@ -1,0 +1,261 @@
+"""Run the real ``flowtap-monitor`` in a lab's VM.
+
+    daemon = monitor.start(lab, vm, monitor_id, "suricata", cpu_limit=0.1)
+    daemon.member_id, daemon.records(project_id, "eve")
+    daemon.stop()
+
+The engine is passive or inline as that monitor's ``mode`` says.
+"""
+
+import contextlib
+import json
+import os
+import shutil
+import signal
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import psutil
+
+from flowtap.lab import guest, layout, processes, users
+from flowtap.lab.errors import LabError
+from flowtap.lab.fabric import MANAGEMENT
+from flowtap.lab.host import Host
+from flowtap.lab.vm import Vm
+from flowtap.monitor import config
+
+if TYPE_CHECKING:
+    from flowtap.lab.lab import Lab
+
+_MANAGEMENT_NIC = "mgmt0"
+_RETURN_NIC = "eth1"
+_ADDRESSES = range(100, 200)
+
+# A host's own /sys covers the machine's cgroups, which limits need.
+_WITH_CGROUPS = """
+umount -n /sys
+mkdir -p /run/cgroups
+mount -n --rbind /sys/fs/cgroup /run/cgroups
+mount -n -t sysfs sysfs /sys
+mount -n --rbind /run/cgroups /sys/fs/cgroup
+umount -n --lazy /run/cgroups
+exec "$@"
+"""
+
+
+def start(
+    lab: "Lab",
+    vm: Vm,
+    monitor: str,
+    engine: str = "zeek",
+    *,
+    return_vm: Vm | None = None,
+    wait: bool = True,
+    **options: object,
+) -> "Daemon":
+    """Make the VM's port a member of the monitor, which is of the project admin.
+
+    ``options`` are the daemon's, of any section, such as ``cpu_limit``,
+    ``zeek_scripts`` or ``weight``. For a two-armed member, ``return_vm`` gives its
+    port and its NIC to ``vm``. A later call for the same VM finds the same state.
+    """
+    _connect_to_api(lab, vm)
+    member = {"monitor": monitor, "interface": "eth0", "port_id": vm.port_id}
+    if return_vm:
+        member |= {"return_interface": _RETURN_NIC, "return_port_id": return_vm.port_id}
+        if not _has(vm, _RETURN_NIC):
+            return_vm.configure(
+                f"ip link set eth0 down; ip link set eth0 name {_RETURN_NIC}",
+                f"ip link set {_RETURN_NIC} netns {vm.pid}",
+            )
+    login = {"auth_type": "password", **users.credentials("monitor")}
+    directory = lab.files.root / "monitors" / f"{vm.name}-{vm.port_id[:8]}"
+    daemon = Daemon(vm, directory, login, engine, **{**member, **options})
+    daemon.start(wait)
+    return daemon
+
+
+def _has(host: Host, device: str) -> bool:
+    return host.run(["ip", "link", "show", "dev", device]).returncode == 0
+
+
+def _connect_to_api(lab: "Lab", vm: Vm) -> None:
+    if _has(vm, _MANAGEMENT_NIC):
+        return
+    # The name of the cable's end reserves the address, until the VM is deleted.
+    for number in _ADDRESSES:
+        end = f"monitor-{number}"
+        try:
+            lab.fabric.cable(end, vm, _MANAGEMENT_NIC, lab.options.mtu)
+        except LabError:
+            if _has(lab.fabric, end):
+                continue
+            raise
+        lab.fabric.attach(end, MANAGEMENT)
+        network = layout.CONTROL_ADDRESS.rpartition(".")[0]
+        guest.bring_up(vm, _MANAGEMENT_NIC, [guest.Address(f"{network}.{number}/24")])
+        return
+    raise LabError(f"a lab has room for {len(_ADDRESSES)} monitor VMs; delete some")
+
+
+class Daemon:
+    """One ``flowtap-monitor`` on a host, with all its files in one directory."""
+
+    def __init__(
+        self,
+        host: Host,
+        directory: Path,
+        login: Mapping[str, str],
+        engine: str,
+        **options: object,
+    ) -> None:
+        directory.mkdir(parents=True, exist_ok=True)
+        self.host = host
+        self.state_directory = directory / "state"
+        self.log_directory = directory / "logs"
+        #: What the daemon and its engine print.
+        self.output = directory / "output.log"
+        self.config_file = directory / "flowtap-monitor.conf"
+        self._record = processes.Record(directory / "pid")
+        self._cgroups: list[str] = []
+        self._sections: dict[str, dict[str, object]] = {
+            "member": {"state_directory": self.state_directory, "report_interval": 2},
+            # A short buffer shows overload soon; and the machine may be very busy.
+            "engine": {"name": engine, "buffer_mb": 1, "hang_timeout": 20},
+            "logs": {"directory": self.log_directory},
+            config.AUTH_GROUP: dict(login),
+        }
+        self.configure(**options)
+
+    def configure(self, **options: object) -> None:
+        """Change options for the next start. None gives an option its default."""
+        for name, value in options.items():
+            groups = [g for g, opts in config.list_opts() if name in _names(opts)]
+            if not groups:
+                raise LabError(f"flowtap-monitor has no option {name!r}")
+            self._sections[groups[0]][name] = value
+        lines = []
+        for section, values in self._sections.items():
+            lines.append(f"[{section}]")
+            for name, value in values.items():
+                text = ",".join(map(str, value)) if isinstance(value, list) else value
+                lines += [] if value is None else [f"{name} = {text}"]
+        self.config_file.write_text("\n".join(lines) + "\n")
+
+    def start(self, wait: bool = True) -> None:
+        if self.pid:
+            raise LabError(
+                f"the daemon of {self.config_file} is running; stop it first"
+            )
+        (self.state_directory / "status.json").unlink(missing_ok=True)
+        argv = ["flowtap-monitor", "--config-file", str(self.config_file)]
+        if any(map(self._sections["engine"].get, ("cpu_limit", "memory_limit_mb"))):
+            argv = ["unshare", "--mount", "sh", "-ec", _WITH_CGROUPS, "sh", *argv]
+        self._record.write(self.host.spawn(argv, self.output, {}))
+        if wait:
+            self.wait()
+
+    def wait(self) -> None:
+        """Until it is a member and its engine works. Raises if the daemon ends."""
+
+        def ready() -> bool:
+            if not self.pid:
+                said = self.output.read_text()[-3000:]
+                raise LabError(f"flowtap-monitor has ended:\n{said}")
+            return bool(self.status.get("member_id") and self.engine_pid)
+
+        processes.wait_for(f"flowtap-monitor; see {self.output}", ready)
+
+    @property
+    def status(self) -> dict[str, Any]:
+        """The daemon's ``status.json``, with its last ``report``; or empty."""
+        try:
+            status = json.loads((self.state_directory / "status.json").read_text())
+        except FileNotFoundError:
+            return {}
+        self._cgroups = status["cgroups"]
+        return dict(status)
+
+    @property
+    def member_id(self) -> str:
+        saved = json.loads((self.state_directory / "member.json").read_text())
+        return str(saved["member_id"])
+
+    @property
+    def pid(self) -> int | None:
+        return self._record.pid
+
+    @property
+    def engine_pid(self) -> int | None:
+        """Zeek's, Suricata's or the gate's, while it works."""
+        return self.status.get("engine_pid")
+
+    def records(self, project_id: str | None, log: str) -> list[dict[str, Any]]:
+        """A project's log, such as "conn" or "eve". None stands for the operator."""
+        owner = f"projects/{project_id}" if project_id else "operator"
+        files = (self.log_directory / owner).glob(f"{log}.*")
+        return [
+            json.loads(line)
+            for path in sorted(files, key=lambda p: (len(p.suffixes) == 1, p))
+            # The last piece is empty, or a line that is still being written.
+            for line in path.read_text().split("\n")[:-1]
+        ]
+
+    def stop(self) -> None:
+        """In order: when it returns, the open connections are in the logs."""
+        self.resume()
+        self._end(processes.patience())
+
+    def kill(self) -> None:
+        """The daemon and its engine at once, as when the VM loses power."""
+        self._signal(signal.SIGKILL, self._processes())
+        self._end(0)
+
+    def pause(self) -> None:
+        """Freeze the daemon and its engine, as when the VM hangs."""
+        self._signal(signal.SIGSTOP, self._processes())
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT, self._processes()[::-1])
+
+    def kill_engine(self) -> None:
+        """The daemon restarts it."""
+        self._signal(signal.SIGKILL, self._processes(engine_only=True))
+
+    def pause_engine(self) -> None:
+        """The daemon restarts it after ``hang_timeout``."""
+        self._signal(signal.SIGSTOP, self._processes(engine_only=True))
+
+    def remove(self) -> None:
+        """Kill it, and delete its state and its logs."""
+        self.kill()
+        shutil.rmtree(self.output.parent)
+
+    def _processes(self, engine_only: bool = False) -> list[psutil.Process]:
+        engine = self.engine_pid
+        if self.pid and (pid := engine if engine_only else self.pid):
+            with contextlib.suppress(psutil.Error):
+                top = psutil.Process(pid)
+                return [top, *top.children(recursive=True)]
+        return []
+
+    def _signal(self, number: int, targets: list[psutil.Process]) -> None:
+        for target in targets:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                target.send_signal(number)
+
+    def _end(self, grace: float) -> None:
+        self._record.end(grace)
+        # A daemon that was killed has left them, and they outlast the lab.
+        deadline = time.monotonic() + 10
+        for group in self._cgroups:
+            while os.path.exists(group) and time.monotonic() < deadline:
+                with contextlib.suppress(OSError):
+                    os.rmdir(group)
+                time.sleep(0.05)
+
+
+def _names(options: list[Any]) -> set[str]:
+    return {option.dest for option in options}

@@ -1,0 +1,1 @@
+"""The engines that the daemon can run."""

@@ -1,0 +1,111 @@
+"""Suricata, passive or inline, with the operator's rule files."""
+
+import contextlib
+import datetime
+import json
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import yaml
+
+from flowtap.monitor import stored
+from flowtap.monitor.engines import suricata_config
+from flowtap.monitor.engines.base import Engine, Pulse, Record, Site, require_file
+from flowtap.monitor.tenures import Clue
+
+# The longest that Suricata, as shipped, keeps a silent flow, with room to spare.
+_FLOW_TIMEOUT_SECONDS = 3600.0
+
+
+class Suricata(Engine):
+    """It enforces none of the projects' rules, so it has no `capabilities`."""
+
+    name = "suricata"
+    reopens = (suricata_config.LOG,)
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.lanes = suricata_config.lanes(site)
+        require_file(self.options.suricata_config, "suricata_config")
+        for name in self.options.suricata_rules:
+            require_file(name, "suricata_rules")
+
+    def configuration(self) -> dict[str, Any]:
+        return suricata_config.overlay(self.site)
+
+    def prepare(self) -> list[str]:
+        (self.directory / suricata_config.SOCKET).unlink(missing_ok=True)
+        path = self.directory / "suricata.yaml"
+        text = yaml.safe_dump(self.configuration(), sort_keys=False, version=(1, 1))
+        stored.replace(path, text)
+        return [
+            *(self.program, "-c", str(path), "-l", str(self.directory)),
+            # Or it would skip a rule that it cannot read, and run without it.
+            *("--af-packet", "--init-errors-fatal"),
+        ]
+
+    @contextlib.contextmanager
+    def commands(self, timeout: float = 1) -> Iterator[Callable[..., Any]]:
+        """Yields ``call(command, **arguments)``. Failures are `OSError`."""
+        with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as replies:
+            link.settimeout(timeout)
+            directory = os.open(self.directory, os.O_PATH)
+            try:
+                link.connect(f"/proc/self/fd/{directory}/{suricata_config.SOCKET}")
+            finally:
+                os.close(directory)
+
+            def exchange(message: dict[str, Any]) -> Any:
+                link.sendall(json.dumps(message).encode() + b"\n")
+                reply = json.loads(replies.readline() or "{}")
+                if reply.get("return") != "OK":
+                    raise OSError(f"Suricata answered {message} with {reply}")
+                return reply.get("message")
+
+            exchange({"version": "0.2"})
+            yield lambda name, **given: exchange({"command": name, "arguments": given})
+
+    def pulse(self) -> Pulse | None:
+        lanes = dict.fromkeys(lane for _, lane in self.lanes.routes)
+        try:
+            with self.commands() as call:
+                stats = [call("iface-stat", iface=self.site.device(n)) for n in lanes]
+        except (OSError, ValueError):
+            return None
+        packets, drops = (sum(s[key] for s in stats) for key in ("pkts", "drop"))
+        return Pulse(time.monotonic(), packets, drops, self.ruleless())
+
+    def reopen(self, pid: int) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGHUP)
+
+    def clue(self, log: str, record: Record) -> Clue | None:
+        tags = record.get("vlan") or [None]
+        lane = record.get("in_iface")
+        if lane != self.site.device("data") or (self.site.tagged and not tags[0]):
+            return None
+        flow, ether = record.get("flow", {}), record.get("ether", {})
+        written = _seconds(record["timestamp"])
+        first = _seconds(flow["start"]) if "start" in flow else written
+        # What a silent flow had left unfinished bears the time of its removal.
+        late = "start" not in flow and "timeout" in record.get("pkt_src", "")
+        return Clue(
+            tags[0] if self.site.tagged else None,
+            first,
+            last=_seconds(flow["end"]) if "end" in flow else first,
+            vague=_FLOW_TIMEOUT_SECONDS if late else 0,
+            macs=[
+                mac
+                for value in ether.values()
+                for mac in (value if isinstance(value, list) else [value])
+            ],
+            addresses=[record[key] for key in ("src_ip", "dest_ip") if key in record],
+        )
+
+
+def _seconds(text: str) -> float:
+    return datetime.datetime.fromisoformat(text).timestamp()

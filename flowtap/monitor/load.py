@@ -1,0 +1,80 @@
+"""Turn running totals into the figures of a report."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+from flowtap.monitor.steering import Counts
+
+
+class Usage(NamedTuple):
+    """The processor seconds of each of the engine's threads, at one time."""
+
+    at: float
+    threads: Mapping[int, float]
+
+
+def cpu_share(before: Usage, after: Usage, cores: float) -> float:
+    """An engine is saturated when its limit is reached, or when any one thread is."""
+    used = [max(s - before.threads.get(id, 0), 0) for id, s in after.threads.items()]
+    if not used or after.at <= before.at:
+        return 0.0
+    return min(max(sum(used) / cores, *used) / (after.at - before.at), 1.0)
+
+
+class Totals(NamedTuple):
+    at: float
+    offered: Counts
+    #: Frames lost before they could be counted, and between there and the engine.
+    missed: int
+    spilled: int
+    #: The engine's own count of frames, drops included, and of drops; None while it
+    #: is not working. A new run counts from zero.
+    engine: tuple[int, int] | None
+    run: int
+
+
+class Meter:
+    def __init__(self, first: Totals) -> None:
+        self._last = first
+        self._dropping = 0.0
+
+    def rates(
+        self, totals: Totals, assignments: Iterable[Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        old, new, self._last = self._last, totals, totals
+        seconds = max(new.at - old.at, 0.001)
+        counted = new.offered.packets - old.offered.packets
+        missed = max(new.missed - old.missed, 0)
+        spilled = min(max(new.spilled - old.spilled, 0), counted)
+        drops = missed + spilled + (counted - spilled) * self._share(old, new)
+        # What the interface missed is taken to be like the rest.
+        scale = (counted + missed) / max(counted, 1) / seconds
+
+        def since(source: int | str) -> int:
+            before = old.offered.sources.get(source, 0)
+            return max(new.offered.sources.get(source, 0) - before, 0)
+
+        ports = {
+            a["port_id"]: since(a["vlan_id"])
+            if a["vlan_id"]
+            else sum(map(since, a["ip_addresses"]))
+            for a in assignments
+        }
+        octets = new.offered.octets - old.offered.octets
+        return {
+            "packets_per_second": round((counted + missed) / seconds, 2),
+            "bits_per_second": round(8 * octets * scale),
+            "drops_per_second": round(drops / seconds, 2),
+            "ports": {id: round(n * scale, 2) for id, n in ports.items() if n},
+        }
+
+    def _share(self, old: Totals, new: Totals) -> float:
+        """An overloaded engine's counts come late and in lumps, but their ratio holds."""
+        if new.engine is None:
+            self._dropping = 0.0
+            return 1.0
+        before = old.engine if old.engine and old.run == new.run else (0, 0)
+        packets, drops = (n - b for n, b in zip(new.engine, before, strict=True))
+        if packets > 0:
+            self._dropping = min(max(drops / packets, 0), 1)
+        return self._dropping

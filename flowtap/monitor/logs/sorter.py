@@ -1,0 +1,114 @@
+"""Take each record from the engine's logs to those of its project."""
+
+import collections
+import json
+import logging
+import threading
+from collections.abc import Callable
+from pathlib import Path
+
+from flowtap.monitor.engines.base import Engine, Record
+from flowtap.monitor.logs import ALERTS
+from flowtap.monitor.logs.archive import Archive, append_all
+from flowtap.monitor.logs.spool import Batch, Spool
+from flowtap.monitor.outbox import Outbox
+from flowtap.monitor.tenures import Owner, Tenures
+
+LOG = logging.getLogger(__name__)
+
+_ROTATE_BYTES = 2**23
+
+
+class Sorter:
+    def __init__(
+        self,
+        engine: Engine,
+        state: Path,
+        archive: Archive,
+        outbox: Outbox,
+        tenures: Callable[[], Tenures],
+        backlog: float,
+    ) -> None:
+        self._engine = engine
+        self._archive = archive
+        self._outbox = outbox
+        self._tenures = tenures
+        self._backlog = backlog
+        self._fresh = Spool(engine.directory, state / f"{engine.name}-read.json")
+        # Records whose tag the next poll may explain, as the engine wrote them.
+        self._waiting = Spool(
+            state / f"{engine.name}-waiting", state / f"{engine.name}-waiting.json"
+        )
+        self._retried_for: float | None = None
+        self._lock = threading.Lock()
+
+    def engine_ended(self) -> None:
+        with self._lock:
+            self._fresh.close_all()
+
+    def rotate(self) -> bool:
+        """Whether the engine must now reopen its logs."""
+        beyond = int(min(_ROTATE_BYTES, self._backlog / 4))
+        return sum(self._fresh.rotate(log, beyond) for log in self._engine.reopens) > 0
+
+    def step(self) -> bool:
+        """Whether more is ready to be sorted."""
+        with self._lock:
+            tenures = self._tenures()
+            if tenures.confirmed != self._retried_for:
+                self._retried_for = tenures.confirmed
+                self._waiting.close_all()
+            self._fresh.bound(self._backlog)
+            busy = False
+            for spool in (self._waiting, self._fresh):
+                for batch in spool.batches(closed_only=spool is self._waiting):
+                    room = (
+                        spool is self._waiting or self._waiting.size() < self._backlog
+                    )
+                    self._sort(batch, tenures, room)
+                    busy = busy or batch.more
+            return busy
+
+    def _sort(self, batch: Batch, tenures: Tenures, may_wait: bool) -> None:
+        sorted_: dict[Path, list[bytes]] = collections.defaultdict(list)
+        waiting, alerts = [], []
+        for line in batch.lines:
+            line = line.removesuffix(b"\n") + b"\n"
+            try:
+                record = json.loads(line.decode(errors="replace"))
+                clue = self._engine.clue(batch.log, record)
+                owners = tenures.owners(clue) if clue else []
+                alert = self._engine.alert(batch.log, record) if owners else None
+            except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+                # Cut short by a crash, or from a script that logs in its own way.
+                sorted_[self._archive.path(None, batch.log)].append(line)
+                continue
+            if owners is None and may_wait:
+                waiting.append(line)
+            elif not owners:
+                sorted_[self._archive.path(None, batch.log)].append(_line(record))
+            for owner in owners or ():
+                for log, each in {ALERTS: alert, batch.log: record}.items():
+                    if each is not None:
+                        path = self._archive.path(owner.project_id, log)
+                        sorted_[path].append(_line(each, owner))
+            if alert and owners and clue:
+                alerts.append(
+                    {**alert, "vlan_id": clue.vlan, "port_id": owners[0].port_id}
+                )
+        held = (
+            {self._waiting.directory / f"{batch.log}.log": waiting} if waiting else {}
+        )
+        append_all(sorted_ | held)
+        # The records are written; a failure from here on must not write them again.
+        try:
+            self._outbox.add(alerts)
+            self._archive.written(sorted_)
+        except OSError as error:
+            LOG.error("Cannot keep the logs in order: %s", error)
+
+
+def _line(record: Record, owner: Owner | None = None) -> bytes:
+    if owner:
+        record = record | {"project_id": owner.project_id, "port_id": owner.port_id}
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"

@@ -1,0 +1,141 @@
+"""One run of the engine's processes."""
+
+import contextlib
+import fcntl
+import logging
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import IO
+
+import psutil
+
+from flowtap.model.alert import printable
+from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.load import Usage
+
+LOG = logging.getLogger(__name__)
+
+_KILL_SECONDS = 30
+
+
+class Run:
+    """Its processes form a group, and inherit a lock that tells when all are gone."""
+
+    def __init__(
+        self,
+        argv: Sequence[str],
+        directory: Path,
+        environment: Mapping[str, str],
+        lock: Path,
+        wrapped: bool,
+    ) -> None:
+        self._wrapped = wrapped
+        self._lock = lock
+        self._words: deque[str] = deque(maxlen=12)
+        with lock.open("w") as held:
+            fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            self._child = subprocess.Popen(
+                argv,
+                cwd=directory,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                pass_fds=[held.fileno()],
+                start_new_session=True,
+                # An engine that outlives us must finish its logs, not die of a message.
+                restore_signals=False,
+            )
+            held.write(str(self._child.pid))
+        self._relay = threading.Thread(
+            target=self._listen, args=[self._child.stdout], daemon=True
+        )
+        self._relay.start()
+
+    def _listen(self, output: IO[bytes]) -> None:
+        with output:
+            while line := output.readline(4096):
+                if text := printable(line.decode(errors="replace").strip(), 500):
+                    self._words.append(text)
+                    LOG.info("Engine: %s", text)
+
+    @property
+    def pid(self) -> int | None:
+        """The engine's main process, which in namespaces is our child's child."""
+        if not self._wrapped:
+            return self._child.pid
+        with contextlib.suppress(psutil.Error, IndexError):
+            return psutil.Process(self._child.pid).children()[0].pid
+        return None
+
+    def usage(self) -> Usage:
+        threads = {}
+        with contextlib.suppress(psutil.Error):
+            top = psutil.Process(self._child.pid)
+            for process in (top, *top.children(recursive=True)):
+                with contextlib.suppress(psutil.Error):
+                    for thread in process.threads():
+                        threads[thread.id] = thread.user_time + thread.system_time
+        return Usage(time.monotonic(), threads)
+
+    def ending(self) -> str | None:
+        """How it ended, if it has."""
+        if (status := self._child.poll()) is None:
+            return None
+        return f"was killed by signal {-status}" if status < 0 else f"exited ({status})"
+
+    def last_words(self) -> str:
+        self._relay.join(2)
+        return "".join(f"\n  {line}" for line in list(self._words))
+
+    def stop(self, grace: float) -> None:
+        """Let the engine log its open connections, even if it had been stopped."""
+        if self.ending() is None and (pid := self.pid):
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(pid, signal.SIGTERM)
+            _signal_group(self._child.pid, signal.SIGCONT)
+            _wait(lambda: self.ending() is not None, grace)
+        _signal_group(self._child.pid, signal.SIGKILL)
+        self._child.wait()
+        end_leftovers(self._lock, 0)
+
+
+def end_leftovers(lock: Path, grace: float) -> None:
+    """An engine is told to stop when its daemon dies, but may be slow or hung."""
+    with lock.open("a+") as file:
+
+        def all_gone() -> bool:
+            with contextlib.suppress(BlockingIOError):
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                return True
+            return False
+
+        file.seek(0)
+        group = file.read()
+        for number, seconds in (
+            (signal.SIGCONT, grace),
+            (signal.SIGKILL, _KILL_SECONDS),
+        ):
+            if not all_gone() and group.isdecimal():
+                _signal_group(int(group), number)
+            if _wait(all_gone, seconds):
+                return
+    raise MonitorError(f"an earlier engine still holds {lock}; end that process")
+
+
+def _signal_group(group: int, number: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(group, number)
+
+
+def _wait(condition: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not (held := condition()) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return held

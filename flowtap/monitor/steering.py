@@ -1,0 +1,113 @@
+"""The nftables rules that count arriving frames and steer them to the engine's lanes.
+
+Counting here, before any buffer, keeps the figures true however slow the engine is.
+"""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
+
+PROBES = f"ether saddr {PROBE_SOURCE} vlan type {PROBE_TYPE:#x}"
+
+
+class Lanes(NamedTuple):
+    """The virtual links between the member's interface and its engine."""
+
+    #: Pairs of an nftables match and a lane. The first that matches takes a frame.
+    routes: Sequence[tuple[str, str]] = (("", "data"),)
+    probes: str | None = None
+    #: Lanes that only bring frames back.
+    exits: Sequence[str] = ()
+    #: Lanes that end at the daemon.
+    own: Sequence[str] = ()
+
+    @property
+    def names(self) -> list[str]:
+        used = [*(lane for _, lane in self.routes), self.probes, *self.exits]
+        return [lane for lane in dict.fromkeys(used) if lane]
+
+
+class Counts(NamedTuple):
+    packets: int
+    octets: int
+    #: Packets by tag, or by IP address where frames have no tags.
+    sources: Mapping[int | str, int]
+
+
+def ruleset(
+    table: str,
+    lanes: Lanes,
+    devices: Mapping[str, str],
+    interface: str,
+    way_back: str | None,
+    tagged: bool,
+) -> str:
+    """``devices`` has our end of each lane. Without ``way_back`` nothing returns."""
+    if tagged:
+        probes = f'fwd to "{devices[lanes.probes]}"' if lanes.probes else "drop"
+        rules = [
+            # Untagged frames are the VM's own.
+            "ether type != 8021q accept",
+            f"{PROBES} {probes}",
+            "counter name offered",
+            "update @tags { vlan id }",
+            *(f'{match} fwd to "{devices[lane]}"' for match, lane in lanes.routes),
+        ]
+    else:
+        rules = [
+            "counter name offered",
+            *(
+                f"{ip} {end} @{ip}_sources"
+                for ip in ("ip", "ip6")
+                for end in ("saddr", "daddr")
+            ),
+            f'dup to "{devices["data"]}"',
+        ]
+    back = [f'fwd to "{way_back}"' if way_back else "drop"]
+    chains = [_chain("arrivals", interface, rules)]
+    chains += [_chain(f"from_{lane}", device, back) for lane, device in devices.items()]
+    return "\n".join(
+        [
+            removal(table),
+            f"table netdev {table} {{",
+            "counter offered {}",
+            "set tags { typeof vlan id; size 4096; flags dynamic; counter; }",
+            "set ip_sources { type ipv4_addr; counter; }",
+            "set ip6_sources { type ipv6_addr; counter; }",
+            *chains,
+            "}\n",
+        ]
+    )
+
+
+def _chain(name: str, device: str, rules: Iterable[str]) -> str:
+    hook = f'type filter hook ingress device "{device}" priority -500;'
+    return "\n".join([f"chain {name} {{", hook, *rules, "}"])
+
+
+def removal(table: str) -> str:
+    return f"add table netdev {table}\ndelete table netdev {table}\n"
+
+
+def address_changes(table: str, old: set[str], new: set[str]) -> str:
+    return "".join(
+        f"{verb} element netdev {table} ip{'6' if ':' in address else ''}_sources "
+        f"{{ {address} }}\n"
+        for verb, addresses in (("delete", old - new), ("add", new - old))
+        for address in sorted(addresses)
+    )
+
+
+def counts(listing: str) -> Counts:
+    """Read the output of ``nft --json list table``."""
+    items = json.loads(listing)["nftables"]
+    total = next(item["counter"] for item in items if "counter" in item)
+    sources = {
+        element["elem"]["val"]: element["elem"]["counter"]["packets"]
+        for item in items
+        for element in item.get("set", {}).get("elem", ())
+    }
+    # The hook counts from the network header on.
+    return Counts(total["packets"], total["bytes"] + 14 * total["packets"], sources)

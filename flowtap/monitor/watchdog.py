@@ -1,0 +1,46 @@
+"""Tell a hung engine from a slow one, and space out the restarts of a failing one."""
+
+# Of what the engine may use. One that waits for a lock or is stopped uses far less.
+_BUSY = 0.1
+_BUSY_PATIENCE = 6
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_STABLE_SECONDS = 60
+
+
+class Watchdog:
+    def __init__(self, timeout: float, now: float) -> None:
+        self._timeout = timeout
+        self._progress_at = now
+        self._seen: tuple[object, int | None, int] = (None, None, 0)
+
+    def observe(
+        self, now: float, beat: object, taken: int | None, delivered: int
+    ) -> None:
+        """``beat`` changes while the engine lives; ``taken`` while it reads frames.
+
+        ``delivered`` counts the frames sent to it.
+        """
+        last_beat, last_taken, last_delivered = self._seen
+        reading = taken is None or taken != last_taken or delivered == last_delivered
+        if beat != last_beat and reading:
+            self._progress_at = now
+            self._seen = beat, taken, delivered
+
+    def silence(self, now: float) -> float:
+        return now - self._progress_at
+
+    def is_hung(self, now: float, cpu: float) -> bool:
+        patience = _BUSY_PATIENCE if cpu >= _BUSY else 1
+        return self.silence(now) > self._timeout * patience
+
+
+class Backoff:
+    def __init__(self) -> None:
+        self._pause = 0.0
+
+    def after(self, seconds_up: float) -> float:
+        """How long to wait before the next start."""
+        pause = 0.0 if seconds_up >= _STABLE_SECONDS else self._pause
+        self._pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+        return pause

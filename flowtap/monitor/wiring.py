@@ -1,0 +1,136 @@
+"""Prepare the member's interfaces, and wire them to the engine by virtual links."""
+
+import contextlib
+import ipaddress
+import logging
+import re
+import socket
+from collections.abc import Iterable
+from pathlib import Path
+
+from flowtap.monitor import commands, steering
+from flowtap.monitor.errors import MonitorError
+
+LOG = logging.getLogger(__name__)
+
+# Merged frames are too long to hand back, and are not what the receiver sees.
+_OFFLOADS = ("gro", "lro", "rx-gro-hw", "rx-vlan-filter", "tso", "gso", "tx")
+
+
+class Interface:
+    def __init__(self, name: str, option: str) -> None:
+        self.name = name
+        self._sys = Path("/sys/class/net", name)
+        if not re.fullmatch(r"\w[\w.-]*", name) or not self._sys.exists():
+            names = sorted(path.name for path in Path("/sys/class/net").iterdir())
+            raise MonitorError(
+                f"there is no network interface {name!r}; set [member] {option} to "
+                f"one of {', '.join(names)}"
+            )
+
+    def read(self, attribute: str) -> str:
+        return (self._sys / attribute).read_text().strip()
+
+    def count(self, statistic: str) -> int:
+        return int(self.read(f"statistics/{statistic}"))
+
+    def prepare(self) -> None:
+        commands.run("ip", "link", "set", "dev", self.name, "up", "promisc", "on")
+        commands.find("ethtool")
+        for offload in _OFFLOADS:
+            # A device refuses the features that it has not got.
+            with contextlib.suppress(MonitorError):
+                commands.run("ethtool", "-K", self.name, offload, "off")
+        features = commands.run("ethtool", "-k", self.name)
+        for name in re.findall(r"(\S+-receive-offload|rx-gro-hw): on", features):
+            LOG.warning("Cannot turn off %s on %s", name, self.name)
+
+
+class Wiring:
+    def __init__(self, interface: Interface, way_back: Interface | None) -> None:
+        self._interface = interface
+        self._way_back = way_back
+        self._index = interface.read("ifindex")
+        self._table = f"flowtap_monitor_{self._index}"
+        self._ours: dict[str, Interface] = {}
+        self._addresses: set[str] = set()
+        self.mtu = int(interface.read("mtu"))
+        # An abstract name belongs to the network namespace, and ends with us.
+        self._claim = socket.socket(socket.AF_UNIX)
+        try:
+            self._claim.bind(f"\0{self._table}")
+        except OSError:
+            raise MonitorError(
+                f"another flowtap-monitor is using {interface.name}; stop it first"
+            ) from None
+
+    def near_end(self, lane: str) -> str:
+        return f"ft{self._index}-{lane}"
+
+    def far_end(self, lane: str) -> str:
+        return f"fe{self._index}-{lane}"
+
+    def build(self, lanes: steering.Lanes, tagged: bool, network: str | None) -> None:
+        """``network`` is the path of the engine's network namespace, if it has one."""
+        self.remove()
+        for interface in filter(None, {self._interface, self._way_back}):
+            interface.prepare()
+        for lane in lanes.names:
+            self._add_lane(lane, None if lane in lanes.own else network)
+        rules = steering.ruleset(
+            self._table,
+            lanes,
+            {lane: self.near_end(lane) for lane in lanes.names},
+            self._interface.name,
+            self._way_back.name if self._way_back else None,
+            tagged,
+        )
+        commands.run("nft", "-f", "-", input=rules)
+
+    def _add_lane(self, lane: str, network: str | None) -> None:
+        near, far = self.near_end(lane), self.far_end(lane)
+        # With room for a second tag. The interface itself limits what returns.
+        mtu = ("mtu", str(min(self.mtu + 4, 65535)))
+        there = ("netns", network) if network else ()
+        pair = ("type", "veth", "peer", "name", far, *mtu, *there)
+        commands.run("ip", "link", "add", "name", near, *mtu, *pair)
+        enter = ("nsenter", f"--net={network}") if network else ()
+        for name, prefix in ((far, enter), (near, ())):
+            # So the kernel finishes the checksums and segments that a sender left.
+            offloads = ("tx", "off", "tso", "off", "gso", "off", "gro", "off")
+            commands.run(*prefix, commands.find("ethtool"), "-K", name, *offloads)
+            link = (*prefix, commands.find("ip"), "link", "set", "dev", name)
+            with contextlib.suppress(MonitorError):  # The kernel may have no IPv6.
+                commands.run(*link, "addrgenmode", "none")
+            commands.run(*link, "arp", "off", "up")
+        self._ours[lane] = Interface(near, "interface")
+
+    def count_addresses(self, addresses: Iterable[str]) -> None:
+        wanted = {str(ipaddress.ip_address(address)) for address in addresses}
+        if changes := steering.address_changes(self._table, self._addresses, wanted):
+            commands.run("nft", "-f", "-", input=changes)
+        self._addresses = wanted
+
+    def offered(self) -> steering.Counts:
+        listing = commands.run("nft", "--json", "list", "table", "netdev", self._table)
+        return steering.counts(listing)
+
+    def delivered(self) -> int:
+        """How many frames have gone down the engine's main lane."""
+        return self._ours["data"].count("tx_packets")
+
+    def missed(self) -> int:
+        """Frames that the interface had no room for, which `offered` never saw."""
+        return sum(map(self._interface.count, ("rx_missed_errors", "rx_fifo_errors")))
+
+    def spilled(self) -> int:
+        """Frames that a lane had no room for."""
+        return sum(lane.count("tx_dropped") for lane in self._ours.values())
+
+    def remove(self) -> None:
+        """Also what a daemon that was killed has left."""
+        commands.run("nft", "-f", "-", input=steering.removal(self._table))
+        for path in Path("/sys/class/net").glob(self.near_end("*")):
+            # It may be going already, with its other end's namespace.
+            with contextlib.suppress(MonitorError):
+                commands.run("ip", "link", "delete", "dev", path.name)
