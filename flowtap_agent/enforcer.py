@@ -38,6 +38,13 @@ _FAILED = (
 )
 
 
+def take(event: threading.Event, seconds: float) -> bool:
+    """Wait for an event and clear it. One set just as the time ends is not lost."""
+    if happened := event.wait(seconds):
+        event.clear()
+    return happened
+
+
 class Enforcer:
     def __init__(
         self, app: Any, ovsdb: Ovsdb, settings: Settings, options: Any, state: State
@@ -98,8 +105,7 @@ class Enforcer:
         while True:
             silent = self._trouble is _SILENT
             next_round = self._due.get("round", 0) - time.monotonic()
-            woken = self._woken.wait(_RECONNECT_SECONDS if silent else next_round)
-            self._woken.clear()
+            woken = take(self._woken, _RECONNECT_SECONDS if silent else next_round)
             if not self._state.complete:
                 self._last_answer = time.monotonic()
                 self._is_due("round", self._options.probe_interval)
