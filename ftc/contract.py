@@ -4,6 +4,7 @@ import dataclasses
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from flowtap.model.contract import Action, Delivery, Status, Terms
@@ -119,6 +120,14 @@ class Stored:
     contract: Contract
     status: str
     status_detail: str = ""
+    # Placement's, and no part of what a policy asks for. See ftc.placement.slices.
+    member_id: str | None = None
+    slices: tuple["Stored", ...] = ()
+    # The exclude by which it leaves frames to its slices.
+    ceded: str = ""
+    project_id: str = dataclasses.field(default="", compare=False)
+    revision: int | None = dataclasses.field(default=None, compare=False)
+    updated_at: float = dataclasses.field(default=0, compare=False)
 
     @property
     def idle(self) -> bool:
@@ -129,6 +138,37 @@ class Stored:
         detail = f": {self.status_detail}" if self.status_detail else ""
         reason = f"contract {self.id} is {self.status}{detail}"
         return Uncovered(self.contract.src_port_id, reason)
+
+
+ATTRIBUTES = (
+    *(*FIELDS, "id", "status", "status_detail", "member_id"),
+    *("project_id", "revision_number", "updated_at"),
+)
+
+
+def stored_of(item: Mapping[str, Any]) -> Stored:
+    """From the API's JSON, of which it reads `ATTRIBUTES`."""
+    given = {name: item[name] for name in FIELDS if item.get(name) is not None}
+    given["exclude"] = tuple(sorted(given.get("exclude", ())))
+    given.setdefault("dst_port_id", "")
+    if "rules" in given:
+        given["rules"] = rules_text(given["rules"])
+    return Stored(
+        item["id"],
+        Contract(**given),
+        item["status"],
+        item.get("status_detail") or "",
+        member_id=item.get("member_id"),
+        project_id=item.get("project_id") or "",
+        revision=item.get("revision_number"),
+        updated_at=unix_time(item["updated_at"]) if item.get("updated_at") else 0,
+    )
+
+
+def unix_time(text: str) -> float:
+    """The API's times are in UTC, whether or not they say so."""
+    moment = datetime.fromisoformat(text)
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
 @dataclass(frozen=True, order=True)

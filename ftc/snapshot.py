@@ -1,32 +1,38 @@
 """The FACTS.json format: one JSON object that maps each table to its rows.
 
-A snapshot adds two tables that no policy needs: ``ftc:snapshot`` says where it
-came from, and ``ftc:contracts`` holds the contracts that had an owner. Users
-store these files, so readers ignore tables and keys that they do not know.
+A snapshot adds tables that no policy needs: ``ftc:snapshot`` says where it came
+from, ``ftc:contracts`` holds the contracts that had an owner, and an admin's
+``ftc:placement`` their monitors' load. Users store these files, so readers ignore
+tables and keys that they do not know.
 """
 
 import json
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-from ftc.contract import FIELDS, Contract, Stored
+from ftc.contract import FIELDS, Contract, Stored, unix_time
 from ftc.engine.evaluation import Facts, collector_paused
 from ftc.errors import FtcError
 from ftc.language import schema
 from ftc.language.source import read_text
 from ftc.language.values import Real, Row, Value
+from ftc.placement.pool import Pool, members_of
 from ftc.scope import Scope
 
 FORMAT = 1
 _ABOUT = "ftc:snapshot"
 _CONTRACTS = "ftc:contracts"
+_PLACEMENT = "ftc:placement"
 _WIDTHS = {
     **{table: len(columns) for table, columns in schema.TABLES.items()},
     _ABOUT: 2,
     _CONTRACTS: 3,
+    _PLACEMENT: 3,
 }
 _SHAPE = 'the format is {"neutronv2:ports": [["id", "tenant_id", ...], ...], ...}'
 
@@ -37,6 +43,8 @@ class Snapshot:
     scope: Scope
     # None if the file does not say.
     contracts: Collection[Stored] | None = None
+    pools: Collection[Pool] = ()
+    taken_at: float = field(default_factory=time.time, compare=False)
 
 
 def as_value(value: object) -> Value:
@@ -52,15 +60,18 @@ def as_value(value: object) -> Value:
 
 def dumps(snapshot: Snapshot) -> str:
     """One row a line, sorted, so that two snapshots can be compared with diff."""
+    taken_at = datetime.fromtimestamp(snapshot.taken_at, UTC)
     about: list[Row] = [
         ("format", FORMAT),
-        ("taken_at", datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")),
+        ("taken_at", taken_at.strftime("%Y-%m-%dT%H:%M:%SZ")),
         ("project_id", snapshot.scope.project_id or "*"),
         ("admin", str(snapshot.scope.admin)),
     ]
     tables = {**snapshot.facts, _ABOUT: about}
     if snapshot.contracts is not None:
         tables[_CONTRACTS] = [r for s in snapshot.contracts for r in _contract_rows(s)]
+    if snapshot.pools:
+        tables[_PLACEMENT] = [r for pool in snapshot.pools for r in _pool_rows(pool)]
     parts = []
     for table, rows in sorted(tables.items()):
         lines = ",".join(sorted({f"\n    {json.dumps(row)}" for row in rows}))
@@ -93,7 +104,12 @@ def _load(text: str) -> Snapshot:
     admin = about.get("admin", "True") == "True"
     scope = Scope(None if project == "*" else project, admin)
     contracts = tables.pop(_CONTRACTS, None)
-    return Snapshot(tables, scope, None if contracts is None else _contracts(contracts))
+    stored = None if contracts is None else _contracts(contracts)
+    if not (pools := _pools(tables.pop(_PLACEMENT, []))):
+        return Snapshot(tables, scope, stored)
+    if "taken_at" not in about:
+        raise ValueError(f"'{_PLACEMENT}' needs the taken_at of '{_ABOUT}'")
+    return Snapshot(tables, scope, stored, pools, unix_time(str(about["taken_at"])))
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -137,6 +153,34 @@ def _contract_rows(stored: Stored) -> Iterator[Row]:
         for item in value if isinstance(value, tuple) else [value]:
             if item is not None:
                 yield stored.id, name, as_value(item)
+
+
+def _pool_rows(pool: Pool) -> Iterator[Row]:
+    """(monitor, kind, the API's JSON as text)."""
+    ports = [{"id": id_, "host": host} for id_, host in pool.hosts.items()]
+    kinds = ("member", pool.members), ("contract", pool.contracts), ("port", ports)
+    for kind, items in kinds:
+        for item in items:
+            yield pool.monitor_id, kind, json.dumps(item, sort_keys=True)
+
+
+def _pools(rows: list[Row]) -> list[Pool]:
+    found: dict[str, dict[Value, list[Any]]] = defaultdict(lambda: defaultdict(list))
+    pools = []
+    try:
+        for monitor, kind, text in rows:
+            found[str(monitor)][kind].append(json.loads(str(text)))
+        for monitor, items in found.items():
+            hosts = {port["id"]: port["host"] for port in items["port"]}
+            pools.append(Pool(monitor, items["member"], items["contract"], hosts))
+            # Now, so that a damaged row is blamed on the file.
+            members_of(pools[-1].members)
+            pools[-1].ports(lambda _: True)
+    except (KeyError, TypeError, ValueError, AttributeError) as error:
+        raise ValueError(
+            f"a row of '{_PLACEMENT}' is damaged ({error!r}); take a new snapshot"
+        ) from None
+    return pools
 
 
 def _contracts(rows: list[Row]) -> list[Stored]:

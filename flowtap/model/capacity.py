@@ -17,8 +17,15 @@ _TELLING_CPU = 0.25
 _BUSY_CPU = 0.7
 _LEAST_CPU = 0.05
 _SMOOTHING = 0.3
+# Or noise, of which only the upper half could count, would raise it by degrees.
+_CLEARLY_MORE = 1.25
 # Or a member that was once starved would never get traffic to prove itself with.
 _KEPT_SECONDS = 24 * 3600
+
+
+def is_busy(cpu: float, offered: float, drops: float) -> bool:
+    """Whether `at_least` is close to the capacity."""
+    return cpu >= _BUSY_CPU or drops > offered * DROPPING
 
 
 def at_least(cpu: float, offered: float, drops: float) -> float:
@@ -27,6 +34,11 @@ def at_least(cpu: float, offered: float, drops: float) -> float:
     if drops > offered * DROPPING:
         return handled
     return handled / min(max(cpu, _LEAST_CPU), 1)
+
+
+def outdates(proven: float, known: float) -> bool:
+    """Whether a member that is not busy has shown that it can do more."""
+    return proven > known * _CLEARLY_MORE
 
 
 def learn(
@@ -44,9 +56,9 @@ def learn(
         for name in ("cpu", "packets_per_second", "drops_per_second")
     )
     seen = at_least(cpu, offered, drops)
-    busy = cpu >= _BUSY_CPU or drops > offered * DROPPING
+    busy = is_busy(cpu, offered, drops)
     if seen and known is None and (busy or cpu >= _TELLING_CPU):
         known, at = seen, int(now)
-    elif seen and known is not None and (busy or seen > known):
+    elif seen and known is not None and (busy or outdates(seen, known)):
         known, at = known + (seen - known) * _SMOOTHING, int(now)
     return {"capacity": known and round(known, 1), "capacity_at": at}

@@ -1,6 +1,8 @@
 """Where a command gets its facts and contracts: a file, or the cloud."""
 
 import argparse
+import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -10,6 +12,7 @@ from ftc.cli import render
 from ftc.contract import Stored
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
+from ftc.placement.pool import Pool
 from ftc.scope import Scope
 
 if TYPE_CHECKING:
@@ -38,6 +41,12 @@ class Saved:
         found = self._snapshot.contracts or ()
         return [s for s in found if owners is None or s.contract.owner in owners]
 
+    def pools(self, contracts: Iterable[Stored]) -> list[Pool]:
+        return list(self._snapshot.pools) if self.scope.admin else []
+
+    def now(self) -> float:
+        return self._snapshot.taken_at
+
 
 class Live:
     """Imports openstacksdk, which takes a second, only when it is used."""
@@ -65,6 +74,23 @@ class Live:
         from ftc.cloud import contracts
 
         return contracts.owned(self.client, self.scope, owners)
+
+    def pools(self, contracts: Iterable[Stored]) -> list[Pool]:
+        """Those that place these contracts' sources; none but for an admin."""
+        from ftc.cloud import pools
+
+        sources = defaultdict(set)
+        for stored in contracts:
+            if self.scope.admin and stored.contract.monitor_id:
+                sources[stored.contract.monitor_id].add(stored.contract.src_port_id)
+        placed = pools.placed_monitors(self.connection) if sources else []
+        return [
+            pools.fetch(self.connection, id_, sources[id_])
+            for id_ in sorted(sources.keys() & placed)
+        ]
+
+    def now(self) -> float:
+        return time.time()
 
 
 def of(options: argparse.Namespace) -> Saved | Live:

@@ -16,6 +16,7 @@ from flowtap.model.contract import Status
 from ftc.cloud import contracts
 from ftc.cloud.session import failing_as
 from ftc.contract import Contract, Stored, Uncovered, as_json
+from ftc.placement import slices
 from ftc.plan import Plan, Swap, Update
 
 _BULK = 100
@@ -131,7 +132,7 @@ class _Run:
             self._refused |= dict.fromkeys(batch, self._full_projects[project])
             return
         try:
-            made = self._client.create_flowtaps([_body(c, project) for c in batch])
+            made = self._client.create_flowtaps([body_of(c, project) for c in batch])
         except HttpException as error:
             reason = self._reason(error)
             if len(batch) > 1:
@@ -148,7 +149,11 @@ class _Run:
 
     def _update(self, update: Update) -> None:
         changes = update.new.changes_from(update.old.contract)
+        if update.new.monitor_id:
+            # Placement may have sliced it since the plan was made.
+            changes["exclude"] = update.new.exclude
         try:
+            self._gather(update.old)
             changed = self._client.update_flowtap(update.old.id, **as_json(changes))
         except HttpException as error:
             self._refused[update] = self._reason(error)
@@ -156,9 +161,18 @@ class _Run:
         stored = self._current[changed.id] = contracts.as_stored(changed)
         self._outcome.updated.append(stored)
 
+    def _gather(self, old: Stored) -> None:
+        """Take its frames back from its slices, which a change would leave behind."""
+        if old.ceded:
+            exclude = list(slices.whole_of(old).exclude)
+            self._client.update_flowtap(old.id, exclude=exclude)
+        for each in old.slices:
+            self._client.delete_flowtap(each.id)
+
     def _delete(self, old: Stored) -> None:
         try:
-            self._client.delete_flowtap(old.id)
+            for each in (old, *old.slices):
+                self._client.delete_flowtap(each.id)
         except HttpException as error:
             reason = f"contract {old.id} cannot be deleted: {self._reason(error)}"
             self._undeletable.append(Uncovered(old.contract.src_port_id, reason))
@@ -172,7 +186,8 @@ class _Run:
 
         Finding that out by trying would open a gap at every run.
         """
-        new, ours = swap.news[0], {old.id for old in swap.olds}
+        new = swap.news[0]
+        ours = {each.id for old in swap.olds for each in (old, *old.slices)}
         found = self._client.flowtaps(**new.address) if swap.delete else ()
         for other in map(contracts.as_stored, found):
             if other.contract.link == new.link and other.id not in ours:
@@ -231,7 +246,7 @@ class _Run:
         return " ".join(str(error.details or error).split())
 
 
-def _body(contract: Contract, project: str) -> dict[str, Any]:
+def body_of(contract: Contract, project: str) -> dict[str, Any]:
     given = {name: getattr(contract, name) for name in ("owner", "flow", "action")}
     given |= contract.address
     return as_json({**given, **contract.options(), "project_id": project})

@@ -5,12 +5,16 @@ from collections.abc import Collection
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTap
 from ftc.cloud.session import failing_as
-from ftc.contract import FIELDS, Contract, Stored, rules_text
+from ftc.contract import ATTRIBUTES, Stored, stored_of
+from ftc.placement import slices
 from ftc.scope import Scope
 
 
 def owned(client: Client, scope: Scope, owners: Collection[str] | None) -> list[Stored]:
-    """The contracts of these owners in the scope, or of any owner for None."""
+    """The contracts of these owners in the scope, or of any owner for None.
+
+    Each is as its policy asked for it, however placement has divided it.
+    """
     filters: dict[str, object] = {}
     if owners is not None:
         filters["owner"] = list(owners)
@@ -18,21 +22,16 @@ def owned(client: Client, scope: Scope, owners: Collection[str] | None) -> list[
         filters["project_id"] = scope.project_id
     with failing_as("list the contracts"):
         # Whatever this returns may be deleted, so it relies on no server's filter.
-        return [
+        return slices.fold(
             as_stored(flowtap)
             for flowtap in client.flowtaps(**filters)
             if flowtap.owner
             and (owners is None or flowtap.owner in owners)
             and scope.holds(flowtap.project_id)
             and (scope.admin or not flowtap.provider)
-        ]
+        )
 
 
 def as_stored(flowtap: FlowTap) -> Stored:
-    given = {n: value for n in FIELDS if (value := getattr(flowtap, n)) is not None}
-    given["exclude"] = tuple(sorted(given.get("exclude", ())))
-    given.setdefault("dst_port_id", "")
-    if "rules" in given:
-        given["rules"] = rules_text(given["rules"])
-    detail = flowtap.status_detail or ""
-    return Stored(flowtap.id, Contract(**given), flowtap.status, detail)
+    """Without its member, which an admin's token shows also in a member's scope."""
+    return stored_of({n: getattr(flowtap, n) for n in ATTRIBUTES if n != "member_id"})

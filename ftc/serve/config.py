@@ -3,6 +3,8 @@
 from keystoneauth1 import loading
 from oslo_config import cfg
 
+from ftc.placement.model import SETTLE_SECONDS
+
 AUTH_GROUP = "service_auth"
 
 SERVE_OPTIONS: list[cfg.Opt] = [
@@ -45,6 +47,36 @@ SERVE_OPTIONS: list[cfg.Opt] = [
     ),
 ]
 
+PLACEMENT_OPTIONS: list[cfg.Opt] = [
+    cfg.BoolOpt(
+        "enabled",
+        default=True,
+        help="Move traffic off a monitor's overloaded members, and back.",
+    ),
+    cfg.FloatOpt(
+        "interval",
+        default=10,
+        min=0.5,
+        max=30,
+        help="Seconds between looks at each monitor's load. A decision rests on the "
+        "last three reports that were seen.",
+    ),
+    cfg.FloatOpt(
+        "settle_time",
+        default=SETTLE_SECONDS,
+        min=1,
+        help="Seconds for which a port is not moved after a change to its contracts. "
+        "Allow four times the interval, or the members' report interval if longer.",
+    ),
+    cfg.FloatOpt(
+        "calm_time",
+        default=300,
+        min=1,
+        help="Seconds for which a member must have had room for traffic before that "
+        "returns to it.",
+    ),
+]
+
 COORDINATION_OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
         "backend_url",
@@ -74,6 +106,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     ]
     return [
         ("serve", SERVE_OPTIONS),
+        ("placement", PLACEMENT_OPTIONS),
         ("coordination", COORDINATION_OPTIONS),
         (AUTH_GROUP, [*ENDPOINT_OPTIONS, *login]),
     ]
@@ -81,6 +114,7 @@ def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
 
 def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(SERVE_OPTIONS, "serve")
+    conf.register_opts(PLACEMENT_OPTIONS, "placement")
     conf.register_opts(COORDINATION_OPTIONS, "coordination")
     conf.register_opts(ENDPOINT_OPTIONS, AUTH_GROUP)
     loading.register_auth_conf_options(conf, AUTH_GROUP)

@@ -22,6 +22,7 @@ from ftc.cloud.session import failing_as
 from ftc.errors import FtcError
 from ftc.serve import config, notifications
 from ftc.serve.peers import Peers, default_url
+from ftc.serve.placer import Placer, Timing
 from ftc.serve.schedule import Schedule
 from ftc.serve.worker import Worker
 
@@ -46,6 +47,9 @@ def main(argv: list[str]) -> NoReturn:
         peers = _join(conf.coordination.backend_url or default_url())
         worker = Worker(Client(connection), peers, schedule, interval)
         listener = notifications.listener(conf, connection, worker)
+        place = conf.placement
+        timing = Timing(place.interval, place.settle_time, place.calm_time, interval)
+        placer = Placer(Client(connection), peers, timing) if place.enabled else None
 
     # The main thread only waits, so that nothing can keep it from a signal.
     stop, missed = threading.Event(), threading.Event()
@@ -58,6 +62,8 @@ def main(argv: list[str]) -> NoReturn:
         (_resync, (connection, worker, interval, missed)),
     ):
         threading.Thread(target=target, args=arguments, daemon=True).start()
+    if placer:
+        threading.Thread(target=placer.run, daemon=True).start()
     LOG.info("ftc serve has started")
     stop.wait()
 

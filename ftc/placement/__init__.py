@@ -1,0 +1,1 @@
+"""Load-aware placement: which member of a monitor gets each port's traffic. Pure."""

@@ -1,0 +1,113 @@
+"""One monitor as the API describes it, turned into what placement works on."""
+
+import functools
+import json
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from flowtap.model import rules
+from flowtap.model.monitor import Health
+from ftc.contract import Stored, stored_of, unix_time
+from ftc.placement import slices, steps
+from ftc.placement.model import HASHES, Load, Member, Port
+
+Item = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Pool:
+    """For admins only. The items are the API's JSON."""
+
+    monitor_id: str
+    members: list[Item]
+    # For each source port, all of its contracts to the monitor.
+    contracts: list[Item]
+    # By source port.
+    hosts: Mapping[str, str]
+
+    @functools.cached_property
+    def sources(self) -> dict[str, list[Stored]]:
+        found = defaultdict(list)
+        for stored in slices.fold(map(stored_of, self.contracts)):
+            found[stored.contract.src_port_id].append(stored)
+        return dict(found)
+
+    def ports(self, may_move: Callable[[Stored], bool]) -> list[Port]:
+        """A port moves with all of its contracts, or not at all."""
+        ports = []
+        for id_, contracts in sorted(self.sources.items()):
+            # A slice that fits no contract is for its policy to clear away.
+            if all(may_move(c) and not slices.is_slice(c.contract) for c in contracts):
+                try:
+                    ports.append(_port(id_, self.hosts.get(id_), contracts))
+                except rules.RulesError:
+                    continue  # Newer rules than ours, so their needs are unknown.
+        return ports
+
+
+def members_of(items: Iterable[Item]) -> list[Member]:
+    return [_member(item) for item in sorted(items, key=lambda item: item["id"])]
+
+
+def _member(item: Item) -> Member:
+    load, fault = item.get("load") or {}, ""
+    if not item["admin_state_up"]:
+        fault = "is drained"
+    elif item["health"] == Health.DOWN:
+        fault = "is down"
+    elif not item.get("host"):
+        fault = "is not bound"
+    return Member(
+        item["id"],
+        item.get("host"),
+        _load(load) if load else None,
+        name=item.get("name") or "",
+        weight=item["weight"],
+        capabilities=frozenset(load.get("capabilities") or ()),
+        fault=fault,
+    )
+
+
+def _load(load: Item) -> Load:
+    return Load(
+        reported_at=unix_time(load["reported_at"]),
+        cpu=load.get("cpu") or 0,
+        offered=load.get("packets_per_second") or 0,
+        drops=load.get("drops_per_second") or 0,
+        ports=load.get("ports") or {},
+        capacity=load.get("capacity"),
+    )
+
+
+def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
+    # A contract that is new has no placement yet, and takes that of the others.
+    layout = max(
+        map(slices.layout_of, contracts),
+        key=lambda each: (bool(each.slices), each.member_id is not None),
+    )
+    wholes = list(map(slices.whole_of, contracts))
+    needs = frozenset().union(*(_needs(each.rules) for each in wholes if each.rules))
+    usable = [slices.hashes(each) for each in wholes if slices.follows_slices(each)]
+    hashes = tuple(
+        each for each in HASHES if usable and all(each in some for some in usable)
+    )
+    if needs:
+        hashes = ()
+    impossible = bool(layout.slices) and layout.hash not in hashes
+    return Port(
+        id_,
+        host,
+        layout,
+        changed_at=max(each.updated_at for c in contracts for each in (c, *c.slices)),
+        hashes=hashes,
+        needs=needs,
+        untidy=impossible or bool(steps.towards(layout, contracts)),
+        torn=any(map(slices.is_torn, contracts)),
+    )
+
+
+@functools.lru_cache(maxsize=1024)
+def _needs(text: str) -> frozenset[str]:
+    return frozenset(map(str, rules.needs(rules.parse(json.loads(text)))))
