@@ -40,9 +40,9 @@ def decide(
     return of_model(Model(program, facts, limits), owners)
 
 
-def require_inputs(program: Program, facts: Facts) -> None:
+def require_inputs(program: Program, facts: Facts, more: Iterable[str] = ()) -> None:
     """Refuse to take an unknown table for an empty one: that deletes contracts."""
-    if absent := sorted(program.datasource_tables - facts.keys()):
+    if absent := sorted(program.datasource_tables.union(more) - facts.keys()):
         raise FtcError(
             f"the facts lack {', '.join(absent)}, which the policy reads; take a new "
             "snapshot, or give [] for a table that is really empty"

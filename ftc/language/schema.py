@@ -69,7 +69,8 @@ MEMBER_LOAD = "flowtap:member_load"
 # They tell a monitor's id from a port's, so a plan reads them if the policy does not.
 MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS})
 # What flowtap:protect reads to find addresses and its monitor.
-PROTECT_TABLES = frozenset({PORTS, FIXED_IPS, NAME_SERVERS, MONITORS})
+SERVICE_TABLES = frozenset({PORTS, FIXED_IPS, NAME_SERVERS})
+PROTECT_TABLES = SERVICE_TABLES | {MONITORS}
 
 BOOLEAN_COLUMNS = frozenset(
     {"admin_state_up", "shared", "enable_dhcp", "distributed", "enable_snat", "enabled"}

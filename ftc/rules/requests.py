@@ -21,6 +21,7 @@ _ACTIONS = {
     # A policy says "consume" for the messages that come of it, too.
     Protocol.AMQP: tuple(o for o in rules.AMQP_OPERATIONS if o != "deliver"),
 }
+_SYSTEM_DATABASES = ("mysql", "information_schema", "performance_schema", "sys")
 _EXAMPLES = 'write one such as "POST /users", "INSERT users" or "publish events"'
 
 
@@ -58,6 +59,21 @@ class Request(NamedTuple):
             and (rest or not other._open_ended)
             and all(map(_includes, mine, theirs))
         )
+
+    def matches(self, seen: "Request") -> bool:
+        """As the monitor would decide. A ``*`` in what was seen is only text."""
+        if self.protocol is not seen.protocol or self.verb not in ("*", seen.verb):
+            return False
+        mine, theirs = self._parts(), [seen.target]
+        if self.protocol is Protocol.HTTP:
+            theirs = seen.target.split("/")[: len(mine) if self._open_ended else None]
+            if any(a == "*" and not b for a, b in zip(mine, theirs, strict=False)):
+                return False
+        elif self.protocol is Protocol.MYSQL:
+            theirs = list(seen.target.rpartition(".")[::2])
+            if "." not in self.target and theirs[0].casefold() in _SYSTEM_DATABASES:
+                return False
+        return len(mine) == len(theirs) and all(map(_includes, mine, theirs))
 
     def overlaps(self, other: "Request") -> bool:
         """Whether some request matches both."""

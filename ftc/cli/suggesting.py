@@ -1,0 +1,64 @@
+"""What ``ftc suggest`` prints and draws."""
+
+import json
+from argparse import Namespace
+from typing import NamedTuple
+
+from ftc import policy
+from ftc.cli import render
+from ftc.engine.evaluation import Model
+from ftc.errors import FtcError
+from ftc.language.diagnostics import PolicyError
+from ftc.suggest import comparison, graph, logs, spelling
+from ftc.suggest.current import Current
+from ftc.suggest.usage import Usage
+from ftc.suggest.writer import Suggestion
+
+
+class Advice(NamedTuple):
+    text: str
+    graph: graph.Graph
+
+
+def check(options: Namespace) -> None:
+    if options.compare and not options.files:
+        raise FtcError("--compare needs the policy to compare with: give --policy")
+    if options.facts is not None and not options.files:
+        raise FtcError("--facts is for a policy's services: give --policy too")
+    if options.format == "json" and not options.compare:
+        raise FtcError("a policy is text; --format json goes with --compare")
+    if not spelling.can_quote(options.monitor):
+        raise FtcError("a policy cannot hold this --monitor; give the monitor's id")
+
+
+def advise(options: Namespace, model: Model | None) -> Advice:
+    current = Current(model) if model else None
+    usage = Usage(logs.read(options.logs, _warn), current, apart=not options.compare)
+    if not usage.uses:
+        raise FtcError(
+            "none of the logs' traffic is of the policy's services; are the logs of "
+            "this project, and are its ports tagged?"
+        )
+    if options.compare and current:
+        findings = comparison.compare(usage, current)
+        title = f"{current.name} against the traffic seen"
+        if options.format == "json":
+            text = json.dumps(comparison.as_json(findings), indent=2) + "\n"
+        else:
+            text = "".join(f"{line}\n" for line in comparison.text(findings))
+    else:
+        suggestion = Suggestion(usage, current)
+        findings, title = comparison.of_draft(suggestion.draft), "The traffic seen"
+        text = suggestion.text(options.monitor)
+        for warning in suggestion.warnings:
+            _warn(warning)
+        try:
+            policy.from_text(text, admin=True)
+        except PolicyError as error:
+            first = error.errors[0]
+            _warn(f"the policy needs an edit at line {first.line}: {first.message}")
+    return Advice(text, comparison.graph(findings, usage.protected, title))
+
+
+def _warn(message: str) -> None:
+    render.note(f"warning: {message}")

@@ -1,0 +1,1 @@
+"""The policy assistant: from observed traffic to rules, findings and a graph."""

@@ -1,0 +1,274 @@
+"""Read traffic from a monitor's observations, Zeek's logs and Suricata's EVE."""
+
+import codecs
+import gzip
+import io
+import ipaddress
+import json
+import re
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import unquote
+
+from flowtap.model.rules import Direction, Observation, Protocol
+from ftc.errors import FtcError
+
+_FORMATS = (
+    "give flowtap_requests.log, Zeek's conn.log or http.log, or Suricata's eve.json, "
+    "with one record a line"
+)
+_LOG_NAME = re.compile(r"(flowtap_requests|conn|http|eve)([.-].*)?\.(log|json)\b.*")
+_FIRST_EPHEMERAL_PORT = 32768
+_DHCP_PORTS = (67, 68, 546, 547)
+# Errors, and for IPv6 neighbour discovery and group membership: they need no rule.
+_FREE_ICMP = {4: (3, 11, 12), 6: (1, 2, 3, 4, *range(130, 137), 143)}
+_TRANSPORTS = {"ipv6-icmp": "icmp", "icmpv6": "icmp", "unknown_transport": "other"}
+
+Record = Mapping[str, Any]
+
+
+class End(NamedTuple):
+    """As much as the log tells of a client or a server."""
+
+    address: str | None = None
+    service: str | None = None
+    port_id: str | None = None
+
+
+class Seen(NamedTuple):
+    """A connection, or with a protocol a request."""
+
+    # Where it was logged. One event may be logged in several places.
+    vantage: str
+    client: End
+    server: End
+    transport: str
+    port: int | None
+    protocol: Protocol | None = None
+    action: str = ""
+    target: str = ""
+    # The kind of rule that it broke, according to the monitor.
+    violation: str | None = None
+    answered: bool = True
+
+
+def read(paths: Iterable[str | Path], warn: Callable[[str], None]) -> Counter[Seen]:
+    """A directory stands for the logs in and below it."""
+    traffic: Counter[Seen] = Counter()
+    for path in _files(paths):
+        try:
+            _read_file(path, traffic, warn)
+        except (gzip.BadGzipFile, zlib.error, UnicodeError) as error:
+            raise FtcError(f"cannot read {path}: {error}") from None
+        except OSError as error:
+            raise FtcError(f"cannot read {path}: {error.strerror}") from None
+    if not traffic:
+        raise FtcError(f"the logs hold no connection or request; {_FORMATS}")
+    return traffic
+
+
+def _files(paths: Iterable[str | Path]) -> list[Path]:
+    found = []
+    for path in map(Path, paths):
+        if not path.is_dir():
+            found.append(path)
+        elif logs := [p for p in path.rglob("*") if _LOG_NAME.fullmatch(p.name)]:
+            found += sorted(filter(Path.is_file, logs))
+        else:
+            raise FtcError(f"there is no log in {path}; {_FORMATS}")
+    return list({path.resolve(): path for path in found}.values())
+
+
+def _read_file(path: Path, traffic: Counter[Seen], warn: Callable[[str], None]) -> None:
+    table = _ZeekTable()
+    known = other = bad = 0
+    first_problem = ""
+    for number, line in enumerate(_lines(path, warn), 1):
+        line = line.lstrip("\ufeff \t").rstrip("\r\n")
+        if line.startswith("#"):
+            table.read_header(line)
+        elif line:
+            try:
+                record = json.loads(line) if line[0] == "{" else table.record(line)
+                reader = _reader(record)
+                for seen, count in reader(record) if reader else ():
+                    traffic[seen] += count
+                known, other = known + bool(reader), other + (not reader)
+            except (ValueError, KeyError, TypeError, RecursionError) as error:
+                bad += 1
+                first_problem = first_problem or f"{path}:{number}: {_cause(error)}"
+    if bad and not known:
+        raise FtcError(f"{first_problem}; {_FORMATS}")
+    if bad:
+        warn(f"{first_problem}; left out {bad:,} such of the file's lines")
+    elif other and not known:
+        warn(f"{path} is a log of another kind, so it is left out")
+
+
+def _lines(path: Path, warn: Callable[[str], None]) -> Iterator[str]:
+    with path.open("rb") as file:
+        data: Any = (
+            gzip.GzipFile(fileobj=file) if file.peek()[:2] == b"\x1f\x8b" else file
+        )
+        try:
+            encoding = json.detect_encoding(data.peek(4)[:4])
+            yield from io.TextIOWrapper(data, encoding, errors="replace")
+        except EOFError:
+            warn(f"{path} is cut short; is it still being compressed?")
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"invalid JSON: {error.msg}"
+    if isinstance(error, KeyError):
+        return f"the record lacks {error}"
+    return str(error)[:200]
+
+
+class _ZeekTable:
+    """Zeek's own format. Logs that were joined have a header for each part."""
+
+    def __init__(self) -> None:
+        self._fields: list[str] = []
+
+    def read_header(self, line: str) -> None:
+        if line.startswith("#fields"):
+            self._fields = line.split()[1:]
+
+    def record(self, line: str) -> Record:
+        if not self._fields:
+            raise ValueError("this is neither a JSON object nor below a #fields line")
+        values = line.split("\t")
+        if len(values) < len(self._fields) or "".join(values[len(self._fields) :]):
+            raise ValueError(
+                f"{len(values)} values between tabs, for {len(self._fields)} fields"
+            )
+        pairs = zip(self._fields, values, strict=False)
+        return {name: value.strip() for name, value in pairs if value != "-"}
+
+
+Reader = Callable[[Record], Iterator[tuple[Seen, int]]]
+
+
+def _reader(record: Record) -> Reader | None:
+    if "peer_address" in record:
+        return _observation
+    if "event_type" in record:
+        return _eve
+    if "conn_state" in record:
+        return _zeek_connection
+    if "id.orig_h" in record and "trans_depth" in record and "mailfrom" not in record:
+        return _zeek_request
+    return None
+
+
+def _observation(record: Record) -> Iterator[tuple[Seen, int]]:
+    seen = Observation.from_json(record)
+    if type(seen.count) is not int or seen.count < 1:
+        raise ValueError(f"the count is {seen.count!r}")
+    # Without its start, nobody knows which end of a connection is the server.
+    if seen.action == "deliver" or seen.violation == "unseen":
+        return
+    own = End(None, _text(seen.service), _text(seen.port_id))
+    peer = End(_address(seen.peer_address), seen.peer and _text(seen.peer))
+    direction = Direction(seen.direction)
+    ends = (own, peer) if direction is Direction.OUT else (peer, own)
+    found = Seen(direction, *ends, _text(seen.transport), _port(seen.port))
+    if seen.protocol and seen.action:
+        found = found._replace(
+            protocol=Protocol(seen.protocol),
+            action=_text(seen.action).lower(),
+            target=_text(seen.target),
+        )
+    yield found._replace(violation=seen.violation and _text(seen.violation)), seen.count
+
+
+def _zeek_connection(record: Record) -> Iterator[tuple[Seen, int]]:
+    ends = _zeek_ends(record)
+    for seen in _connection("zeek", ends, record["proto"], record["id.orig_p"]):
+        state, history = record["conn_state"], _text(record.get("history", "S"))
+        if seen.transport != "tcp":
+            yield seen, 1
+        elif "S" in history or (seen.port or 0) < _FIRST_EPHEMERAL_PORT:
+            yield seen._replace(answered=state not in ("S0", "REJ", "RSTOS0", "SH")), 1
+
+
+def _zeek_request(record: Record) -> Iterator[tuple[Seen, int]]:
+    if "method" in record and "uri" in record:
+        # Zeek has decoded the path, and then escaped the bytes beyond ASCII.
+        escaped = _text(record["uri"]).partition("?")[0].encode(errors="replace")
+        raw = re.sub(rb"\\x(\w\w)", lambda m: codecs.decode(m[1], "hex"), escaped)
+        path = raw.decode(errors="surrogateescape")
+        yield _request("zeek", _zeek_ends(record), record["method"], path), 1
+
+
+def _zeek_ends(record: Record) -> tuple[Any, Any, Any]:
+    return record["id.orig_h"], record["id.resp_h"], record["id.resp_p"]
+
+
+def _eve(record: Record) -> Iterator[tuple[Seen, int]]:
+    if record["event_type"] not in ("flow", "http"):
+        return
+    ends = record["src_ip"], record["dest_ip"], record.get("dest_port")
+    if record["event_type"] == "http":
+        http = dict(record["http"])
+        if "url" in http:
+            if "http_method" not in http:
+                raise ValueError("no method; give EVE's http type 'extended: yes'")
+            raw = _text(http["url"]).partition("?")[0]
+            path = unquote(raw, errors="surrogateescape")
+            yield _request("eve", ends, http["http_method"], path), 1
+        return
+    for seen in _connection("eve", ends, record["proto"], record.get("icmp_type")):
+        tcp = dict(record.get("tcp", {}))
+        sent, got = (int(tcp.get(f"tcp_flags_{to}", "02"), 16) for to in ("ts", "tc"))
+        if sent & 2:  # SYN
+            yield seen._replace(answered=bool(got & 2)), 1
+        elif (seen.port or 0) < _FIRST_EPHEMERAL_PORT:
+            yield seen, 1
+
+
+def _connection(
+    vantage: str, ends: tuple[Any, Any, Any], protocol: Any, icmp_type: Any
+) -> Iterator[Seen]:
+    client, server = _address(ends[0]), _address(ends[1])
+    transport = _text(protocol).lower()
+    transport = _TRANSPORTS.get(transport, transport)
+    port = _port(ends[2]) if transport in ("tcp", "udp", "sctp") else None
+    if transport == "icmp":
+        free = int(icmp_type or 0) in _FREE_ICMP[6 if ":" in client else 4]
+    elif port is None:
+        free = ipaddress.ip_address(server).is_multicast
+    else:
+        free = transport == "udp" and port in _DHCP_PORTS
+    if not free:
+        yield Seen(vantage, End(client), End(server), transport, port)
+
+
+def _request(vantage: str, ends: tuple[Any, Any, Any], method: Any, path: str) -> Seen:
+    client, server = End(_address(ends[0])), End(_address(ends[1]))
+    request = Protocol.HTTP, _text(method).lower(), path
+    return Seen(vantage, client, server, "tcp", _port(ends[2]), *request)
+
+
+def _text(value: object) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{value!r} is not text")
+    return value
+
+
+@lru_cache(65536)
+def _address(value: str) -> str:
+    return str(ipaddress.ip_address(_text(value).partition("%")[0]))
+
+
+def _port(value: object) -> int | None:
+    if value is None:
+        return None
+    if not (str(value).isdecimal() and int(str(value)) < 65536):
+        raise ValueError(f"{value!r} is not a port")
+    return int(str(value))

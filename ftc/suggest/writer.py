@@ -1,0 +1,134 @@
+"""Write a whole policy for observed traffic."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import TypeVar
+
+from flowtap.model.rules import Protocol, Transport
+from ftc.language.diagnostics import plural
+from ftc.language.values import show, show_fact
+from ftc.rules import tables
+from ftc.rules.permissions import Grant, Link
+from ftc.suggest import spelling
+from ftc.suggest.current import Current
+from ftc.suggest.draft import Draft, Evidence
+from ftc.suggest.usage import Usage, Use
+
+_HEADER = """\
+# Written by ftc suggest. It allows what was seen, attacks included, and nothing
+# else: read it, and try it in audit mode. Traffic does not show why a request was
+# made, so add only_while and must_match rules yourself."""
+_LISTED = 50
+_COMMENT_COLUMN = 72
+
+_R = TypeVar("_R", Link, Grant)
+
+
+class Suggestion:
+    def __init__(self, usage: Usage, current: Current | None) -> None:
+        self._usage, self._current = usage, current
+        self._conditions = list(current.permissions.conditions if current else ())
+        kept = self._kept_grants()
+        answered = {use: n for use, n in usage.uses.items() if use.answered}
+        self.draft = draft = Draft(answered, kept)
+        self.unanswered = {u: n for u, n in usage.uses.items() if not u.answered}
+        # A rule that is kept unseen needs its connection too.
+        lacking = {(*grant[:2], grant.request.protocol) for grant in kept}
+        lacking -= {link[:3] for link in draft.links}
+        for link in current.permissions.links if current else ():
+            if link[:3] in lacking:
+                unread = link._replace(protocol=Transport.TCP)
+                draft.links[link] = draft.links.pop(unread, Evidence())
+        speakers = [
+            {link.client for link in draft.links if link.protocol is protocol}
+            for protocol in (Protocol.MYSQL, Protocol.AMQP)
+        ]
+        self._bilingual = speakers[0] & speakers[1]
+
+    def text(self, monitor: str) -> str:
+        sections = [
+            [_HEADER],
+            self._current.statements() if self._current else [],
+            list(self._services()),
+            list(self._protection(monitor)),
+            list(self._rules(self.draft.links)),
+            list(self._rules(self.draft.grants)),
+            [
+                spelling.rule(c, ambiguous=c.service in self._bilingual)
+                for c in self._conditions
+            ],
+            _left_out("no rule can name these alone", self.draft.unwritable),
+            _left_out("these were never answered", self.unanswered),
+        ]
+        return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
+
+    @property
+    def warnings(self) -> Iterator[str]:
+        evidence = (*self.draft.links.values(), *self.draft.grants.values())
+        if count := sum(each.forbidden for each in evidence):
+            yield (
+                f"the monitor had reported the traffic of {plural(count, 'rule')}, "
+                "marked FORBIDDEN; delete those that allow attacks"
+            )
+        if count := len(self.draft.unwritable):
+            yield f"no rule can name {count:,} of the things seen; see the policy's end"
+
+    def _kept_grants(self) -> list[Grant]:
+        """Those that ``only_while`` and ``must_match`` refer to."""
+        sent = {(c.service, c.request) for c in self._conditions}
+        served = {(c.service, c.serving) for c in self._conditions}
+        return [
+            grant
+            for grant in (self._current.permissions.grants if self._current else ())
+            if (grant.client, grant.request) in sent
+            or (grant.client if grant.request.receives else grant.server, grant.request)
+            in served
+        ]
+
+    def _services(self) -> Iterator[str]:
+        used = {name for link in self.draft.links for name in link[:2]}
+        for name, members in sorted(self._usage.members.items()):
+            if name in used:
+                for member in sorted(filter(spelling.can_quote, members)):
+                    yield show_fact(tables.SERVICE, (name, member))
+
+    def _protection(self, monitor: str) -> Iterator[str]:
+        if self._current and self._current.protected:
+            return
+        names = self._current.services.ports if self._current else self._usage.protected
+        used = {name for link in self.draft.links for name in link[:2]}
+        chosen = sorted(n for n in names if self._current or n in used)
+        yield from (
+            show_fact("protected", (n,)) for n in chosen if spelling.can_quote(n)
+        )
+        rule = f"execute[flowtap:protect(name, {show(monitor)})] :- "
+        if chosen:
+            yield rule + "protected(name)"
+        else:
+            yield "# Replace the addresses above with ports, and then protect them:"
+            yield f"# {rule}service(name, _)"
+
+    def _rules(self, rules: Mapping[_R, Evidence]) -> Iterator[str]:
+        for row in sorted(rules, key=lambda row: (row[:2], spelling.rule(row))):
+            text = spelling.rule(row, ambiguous=row.client in self._bilingual)
+            yield f"{text:<{_COMMENT_COLUMN}}  # {_remark(row, rules[row])}"
+
+
+def _remark(row: Link | Grant, evidence: Evidence) -> str:
+    remark = f"seen {spelling.times(evidence.count)}"
+    if isinstance(row, Grant):
+        targets = {use.request.target: use for use in evidence.uses if use.request}
+        if targets.keys() - {row.request.target}:
+            example = spelling.deed(targets[min(targets)])
+            remark += f", in {plural(len(targets), 'form')} such as {example}"
+    elif row.protocol is Transport.TCP:
+        remark += "; its requests are not read"
+    return remark + "; FORBIDDEN at the time" * evidence.forbidden
+
+
+def _left_out(reason: str, uses: Mapping[Use, int]) -> list[str]:
+    events = sorted(set(map(spelling.event, uses)))
+    lines = [f"#   {event}" for event in itertools.islice(events, _LISTED)]
+    if len(events) > _LISTED:
+        lines.append(f"#   and {len(events) - _LISTED:,} more")
+    return lines and [f"# Left out, as {reason}:", *lines]
