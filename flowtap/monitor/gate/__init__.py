@@ -1,0 +1,1 @@
+"""The inline gate: holds each frame until Zeek and the judge have judged it."""

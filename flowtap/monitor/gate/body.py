@@ -1,0 +1,115 @@
+"""Decode a request's body as it arrives, within bounds."""
+
+import re
+import zlib
+
+from flowtap.monitor.gate.errors import Unanalysable
+from flowtap.monitor.judge import MAX_BODY
+
+#: Past ``MAX_BODY``, no honest body shrinks by more than this.
+MAX_RATIO = 100
+
+_CODINGS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+_INFLATER_SIZE = 48 << 10
+_OPENING = 64
+_REQUEST = re.compile(
+    rb"\s*(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT)\s+(/|\*|https?://)"
+)
+_OUTSIDE_STRING = re.compile(rb'[][{}"]')
+_STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_NOT_BLANK = re.compile(rb"[^ \t\r\n]")
+
+
+class Body:
+    def __init__(self, coding: bytes, wanted: bool) -> None:
+        coding = coding.lower()
+        bits = _CODINGS.get(coding)
+        if wanted and bits is None and coding not in (b"", b"identity"):
+            raise Unanalysable("a Content-Encoding other than gzip or deflate")
+        # Even if the rules do not look at the body, Zeek will inflate it.
+        self._inflater = zlib.decompressobj(bits) if bits else None
+        #: None if it is not wanted, or too large.
+        self.kept = bytearray() if wanted else None
+        self._opening = b""
+        self._received = self._decoded = 0
+        self._scanned = self._depth = 0
+        self._in_string = self._is_json = self._not_json = self._sealed = False
+
+    @property
+    def size(self) -> int:
+        return len(self.kept or b"") + (_INFLATER_SIZE if self._inflater else 0)
+
+    def add(self, data: bytes) -> None:
+        if len(self._opening) < _OPENING:
+            self._opening += data[:_OPENING]
+            if _REQUEST.match(self._opening):
+                # A server that leaves a body unread takes it for the next request.
+                raise Unanalysable("an HTTP body that begins like a request")
+        self._received += len(data)
+        if self._inflater:
+            data = self._inflate(data)
+        if self._sealed and _NOT_BLANK.search(data):
+            raise Unanalysable("more in an HTTP body after its JSON value")
+        if self.kept is not None:
+            self.kept += data
+            if len(self.kept) > MAX_BODY:
+                self.kept = None
+
+    def _inflate(self, data: bytes) -> bytes:
+        assert self._inflater
+        room = max(MAX_BODY, self._received * MAX_RATIO) - self._decoded
+        room = min(room, MAX_BODY + len(data) * MAX_RATIO)
+        try:
+            data = self._inflater.decompress(data, room + 1)
+        except zlib.error:
+            raise Unanalysable("an HTTP body that does not decompress") from None
+        if len(data) > room:
+            raise Unanalysable("a decompression bomb")
+        if self._inflater.unused_data:
+            raise Unanalysable("more in an HTTP body after its compressed data")
+        self._decoded += len(data)
+        return data
+
+    def end(self) -> None:
+        if self._inflater and self._received and not self._inflater.eof:
+            raise Unanalysable("an HTTP body whose compressed data is cut short")
+
+    def seal(self) -> bytes | None:
+        """Take the body if it holds a whole JSON value. Only blanks may follow.
+
+        A server that decodes as it reads acts on the value at once, whether or not
+        the client ever sends the rest of the message.
+        """
+        if self.kept is None or not self._json_is_whole(self.kept):
+            return None
+        whole, self.kept, self._sealed = bytes(self.kept), None, True
+        return whole
+
+    def _json_is_whole(self, text: bytearray) -> bool:
+        if not self._is_json:
+            first = None if self._not_json else _NOT_BLANK.search(text, self._scanned)
+            if first is None:
+                self._scanned = len(text)
+                return False
+            if first[0] not in b"{[":
+                self._not_json = True
+                return False
+            self._is_json = True
+        at = self._scanned
+        while at < len(text):
+            if self._in_string:
+                rest = _STRING_REST.match(text, at)
+                assert rest
+                at = rest.end()
+                if text[at : at + 1] != b'"':
+                    break
+                at, self._in_string = at + 1, False
+            elif mark := _OUTSIDE_STRING.search(text, at):
+                at, self._in_string = mark.end(), mark[0] == b'"'
+                self._depth += (mark[0] in b"{[") - (mark[0] in b"}]")
+                if not self._depth:
+                    return True
+            else:
+                at = len(text)
+        self._scanned = at
+        return False

@@ -1,0 +1,166 @@
+"""One connection at a port: what of it may pass, and how it is ended."""
+
+from collections import deque
+from collections.abc import Callable, Sequence
+
+from flowtap.model.rules import Protocol
+from flowtap.monitor import judge
+from flowtap.monitor.gate import craft
+from flowtap.monitor.gate.http import MAX_PIPELINED, Exchange
+from flowtap.monitor.gate.packet import ACK, FIN, RST, SYN, TCP, Key, Packet
+from flowtap.monitor.gate.tcp import Conversation, Step
+
+# Seconds of silence after which a connection is forgotten. Zeek's memory is bounded
+# by the gate's, so these outlast Zeek's timers, except where Zeek must still know the
+# connection: for HTTP under request rules.
+UNANSWERED = 30
+CLOSED = 10
+DENIED = 60
+DATAGRAMS = 120
+ESTABLISHED = 12 * 3600
+HTTP_UNUSED = 290
+HTTP_USED = 3600
+ONE_SIDED = 300
+
+_AS_IT_CAME = Step()
+
+
+class Denied(Exception):
+    """The judge said no, and its alerts are logged."""
+
+
+class _Excused(Exception):
+    """The judge wants to hear no more of the connection's bytes."""
+
+
+class Connection:
+    def __init__(
+        self,
+        first: Packet,
+        judged: judge.Connection,
+        log: Callable[[judge.Verdict], bool],
+    ) -> None:
+        self.key: Key = first.key
+        self.judged = judged
+        self._log = log
+        #: Headers to make resets from. Its sender counts as the client.
+        self.first = _headers_of(first)
+        self.is_tcp = first.protocol == TCP
+        self.opened = self.is_tcp and first.flags & (SYN | ACK) == SYN
+        self.tcp: Conversation | None = None
+        self._http: Exchange | None = None
+        #: A SYN for the same ports, which counts once the server accepts it.
+        self.successor: Packet | None = None
+        self.witnessed: deque[bytes] | None = None
+        self.deadline = 0.0
+        self.size = 0
+        self.denied = False
+        #: Zeek ended it, so its frames that are still held must not go on.
+        self.vetoed = False
+        self.closed = False
+        self._used = False
+        # By whether the client is the sender: where its next byte goes, and how far
+        # the other end has acknowledged.
+        self._next: list[int | None] = [None, None]
+        self._acked: list[int | None] = [None, None]
+        self._fins = 0
+
+    def follow(self, syn: Packet) -> None:
+        """Have the connection's bytes judged."""
+        self.tcp = Conversation(syn)
+        if self.judged.speaks is Protocol.HTTP:
+            self._http = Exchange(self.judged, self._heed)
+            self.witnessed = deque(maxlen=4 * MAX_PIPELINED)
+
+    def unfollow(self) -> None:
+        self.tcp = self._http = self.witnessed = self.successor = None
+
+    def measure(self) -> int:
+        """The change in the bytes that are kept for it."""
+        before = self.size
+        self.size = self.tcp.size if self.tcp else 0
+        if self._http:
+            self.size += self._http.size
+        return self.size - before
+
+    def analyse(self, packet: Packet) -> Step:
+        if self.tcp is None:
+            return _AS_IT_CAME
+        return self.tcp.take(packet, packet.inbound == self.first.inbound)
+
+    def submit(self, packet: Packet, step: Step, now: float) -> Sequence[bytes]:
+        """Raise unless its bytes may pass. Return the request lines among them."""
+        from_client = packet.inbound == self.first.inbound
+        try:
+            if self._http:
+                self._http.feed(from_client, step.data, step.ended, now)
+                lines, self._http.lines = self._http.lines, []
+                self._used = self._used or bool(lines)
+                return lines
+            if step.data:
+                self._heed(self.judged.stream(from_client, step.data, now))
+        except _Excused:
+            self.unfollow()
+        return ()
+
+    def _heed(self, verdict: judge.Verdict) -> None:
+        if not self._log(verdict):
+            raise Denied
+        if self.judged.speaks is None:
+            raise _Excused
+
+    def passes(self, packet: Packet, now: float) -> None:
+        """Note a packet that goes on."""
+        if not self.is_tcp:
+            self.deadline = now + DATAGRAMS
+            return
+        side, flags = packet.inbound == self.first.inbound, packet.flags
+        if flags & ACK:
+            self._acked[not side] = packet.ack
+        end = packet.seq + packet.end - packet.start + bool(flags & (SYN | FIN))
+        known = self._next[side]
+        if known is None or (end - known) % craft.WRAP < craft.WRAP // 2:
+            self._next[side] = end
+        if flags & FIN:
+            self._fins |= 1 << side
+        if self.tcp:
+            self.closed = self.tcp.over
+        else:
+            # A reset that its receiver ignored is followed by more traffic.
+            self.closed = bool(flags & RST) or self._fins == 3
+        self.deadline = now + self._patience(flags)
+
+    def _patience(self, flags: int) -> int:
+        if self.closed:
+            return CLOSED
+        if flags & SYN:
+            return UNANSWERED if self._acked[False] is None else HTTP_UNUSED
+        if self._http:
+            return HTTP_USED if self._used else HTTP_UNUSED
+        return ONE_SIDED if None in self._next else ESTABLISHED
+
+    def resets(self) -> list[bytes]:
+        """For both ends, which take a reset only at exactly the next byte.
+
+        That lies between what was acknowledged and what was sent. If it is neither,
+        the end answers with an ACK, and the reply to that is exact.
+        """
+        if not self.is_tcp or self.closed:
+            return []
+        if self._next[False] is None and self.opened:
+            return craft.rejection(self.first)
+        return [
+            craft.segment(self.first, seq, 0, RST, back=not side)
+            for side in (True, False)
+            for seq in dict.fromkeys((self._next[side], self._acked[side]))
+            if seq is not None
+        ]
+
+
+def _headers_of(packet: Packet) -> Packet:
+    if packet.end == packet.start:
+        return packet
+    headers = Packet(packet.frame)
+    vars(headers).update(vars(packet), frame=packet.frame[: packet.start])
+    headers.end = packet.start
+    return headers

@@ -1,0 +1,211 @@
+"""Move frames from the interface, past the judge and Zeek, and back."""
+
+import logging
+import select
+import time
+from collections import deque
+from pathlib import Path
+from typing import NamedTuple
+
+from flowtap.monitor.gate.assignments import AssignmentsFile
+from flowtap.monitor.gate.batch import Batch
+from flowtap.monitor.gate.errors import GateError
+from flowtap.monitor.gate.lanes import Lane, Lanes
+from flowtap.monitor.gate.link import Inlet, Outlet
+from flowtap.monitor.gate.packet import Packet
+from flowtap.monitor.gate.ports import Ports, tag_of
+from flowtap.monitor.gate.quota import Quota
+from flowtap.monitor.gate.records import Records
+from flowtap.monitor.gate.zeek import Done, Zeek
+
+LOG = logging.getLogger(__name__)
+
+START_SECONDS = 120
+# A batch ends at the first of these. With the number that Zeek may owe an answer
+# for, they bound how long a probe or a quiet project waits behind a flood.
+BATCH_FRAMES = 64
+BATCH_BYTES = 64 << 10
+BATCH_SECONDS = 0.002
+WINDOW = 3
+
+_TICK = 0.1
+_MAX_PROBES = 1024
+
+
+class _Pending(NamedTuple):
+    batch: Batch
+    lane: Lane | None
+    sent: float
+
+
+class Gate:
+    def __init__(
+        self,
+        *,
+        interface: str,
+        return_interface: str,
+        directory: Path,
+        quota: Quota,
+        stall_seconds: float,
+    ) -> None:
+        self._probes = Inlet(interface)
+        self._outlet = Outlet(return_interface)
+        self._lanes = Lanes(interface)
+        self._file = AssignmentsFile(directory / "assignments.json")
+        self._records = Records(directory)
+        self._quota = quota
+        self._stall_ticks = stall_seconds / _TICK
+        self._pending: deque[_Pending] = deque()
+        self._zeek_free_at = 0.0
+        self._ticks = self._silent_ticks = self._lost = 0
+        self._to_sweep: list[int] = []
+        self.running = True
+
+    def run(self, zeek: Zeek) -> None:
+        self._zeek = zeek
+        hello = self._await_zeek()
+        if hello is None:
+            return
+        self._ports = Ports(self._quota, hello.hold_everything)
+        self._probes.take_probes()
+        LOG.info("Zeek answers; the gate is open")
+        next_tick = 0.0
+        while self.running:
+            if time.monotonic() >= next_tick:
+                self._tick()
+                next_tick = time.monotonic() + _TICK
+            self._step(next_tick - time.monotonic())
+        self._write()
+
+    def _await_zeek(self) -> Done | None:
+        self._zeek.show([], time.time())
+        deadline = time.monotonic() + START_SECONDS
+        while self.running:
+            select.select([self._zeek.answers], [], [], _TICK)
+            for answer in self._zeek.read():
+                if isinstance(answer, Done):
+                    return answer
+            self._zeek.check()
+            if time.monotonic() > deadline:
+                raise GateError(f"Zeek did not start within {START_SECONDS} s")
+        return None
+
+    def _step(self, timeout: float) -> None:
+        zeek, probes, lanes = self._zeek, self._probes.fileno(), self._lanes.fileno()
+        watched = [zeek.answers]
+        if len(self._pending) < _MAX_PROBES:
+            watched.append(probes)
+        if len(self._pending) < WINDOW:
+            watched.append(lanes)
+        writing = [zeek.frames] if zeek.backlog else []
+        readable, writable, _ = select.select(watched, writing, [], max(timeout, 0))
+        if writable:
+            zeek.flush()
+        if zeek.answers in readable:
+            self._hear()
+        if probes in readable:
+            self._take_probes()
+        if lanes in readable and (lane := self._lanes.next()):
+            self._take_frames(lane)
+
+    def _take_probes(self) -> None:
+        batch = Batch(time.time())
+        while len(batch.held) < BATCH_FRAMES and (probe := self._probes.receive()):
+            batch.send([probe[1] + probe[0]], wait=True)
+        self._dispatch(batch)
+
+    def _take_frames(self, lane: Lane) -> None:
+        batch, began, size = Batch(time.time()), time.monotonic(), 0
+        ports, receive = self._ports, lane.inlet.receive
+        for _ in range(BATCH_FRAMES):
+            received = receive()
+            if received is None:
+                break
+            frame, offload = received
+            tag = tag_of(frame)
+            if tag in lane.tags:
+                lane.frames[tag] += 1
+                size += len(frame)
+                ports.take(ports.by_tag[tag], Packet(frame, offload), batch)
+            if size >= BATCH_BYTES or time.monotonic() - began > BATCH_SECONDS:
+                break
+        self._dispatch(batch, lane)
+        lane.bytes += size
+        lane.used += time.monotonic() - began
+
+    def _dispatch(self, batch: Batch, lane: Lane | None = None) -> None:
+        self._outlet.send(batch.passed)
+        if batch.shown or batch.held:
+            self._ask(batch, lane)
+
+    def _ask(self, batch: Batch, lane: Lane | None = None) -> None:
+        self._pending.append(_Pending(batch, lane, time.time()))
+        self._zeek.show(batch.shown, batch.now)
+
+    def _hear(self) -> None:
+        batch = Batch(time.time())
+        for answer in self._zeek.read():
+            if isinstance(answer, Done):
+                judged, lane, sent = self._pending.popleft()
+                if lane:
+                    lane.used += max(answer.at - max(sent, self._zeek_free_at), 0)
+                self._zeek_free_at, self._silent_ticks = answer.at, 0
+                self._ports.release(judged, batch)
+            else:
+                self._ports.hear(answer, batch)
+        self._dispatch(batch)
+
+    def _tick(self) -> None:
+        batch = Batch(time.time())
+        self._zeek.check()
+        # Ticks, and not seconds: Zeek is not to blame if the whole machine stood still.
+        self._silent_ticks += 1
+        if self._silent_ticks > self._stall_ticks:
+            seconds = self._stall_ticks * _TICK
+            raise GateError(f"Zeek has not answered for {seconds:g} s")
+        if not self._pending:
+            # Zeek's timers and logs move only when it reads.
+            self._ask(Batch(batch.now))
+        assignments = self._file.changed()
+        if assignments is not None:
+            self._count()
+            self._ports.load(assignments, batch)
+            self._lanes.assign(assignments)
+            self._dispatch(batch)
+        self._sweep(batch.now)
+        if assignments is not None or self._ticks % 4 == 0:
+            self._write()
+        self._ticks += 1
+
+    def _sweep(self, now: float) -> None:
+        """Expire a part of the ports, so that each has its turn in two seconds."""
+        ports = self._ports.by_tag
+        if self._ticks % 20 == 0:
+            self._to_sweep = list(ports)
+        for tag in self._to_sweep[self._ticks % 20 :: 20]:
+            if tag in ports:
+                ports[tag].table.expire(now)
+
+    def _count(self) -> None:
+        self._lanes.count(self._ports.assignments)
+        for port in self._ports.by_tag.values():
+            self._lost, port.lost = self._lost + port.lost, 0
+
+    def _write(self) -> None:
+        self._count()
+        lanes, ports, records = self._lanes, self._ports, self._records
+        records.append("flowtap_alerts", ports.alerts.take())
+        records.append("flowtap_requests", ports.observations(time.time()))
+        loaded = [
+            {"vlan_id": a.vlan_id, "port_id": a.port_id, "digest": a.digest}
+            for a in ports.assignments.values()
+        ]
+        records.status(
+            {
+                "loaded": loaded,
+                "packets": lanes.packets,
+                "bytes": lanes.bytes,
+                "drops": lanes.drops + self._lost + self._outlet.lost,
+                "ports": lanes.ports,
+            }
+        )

@@ -1,0 +1,222 @@
+"""Read the headers of a tagged frame."""
+
+import struct
+from collections.abc import Iterator
+from typing import Final
+
+from flowtap.monitor.gate.errors import Unanalysable
+
+IPV4: Final = 0x0800
+ARP: Final = 0x0806
+IPV6: Final = 0x86DD
+ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132
+FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
+#: The types of an echo reply and of its request.
+ECHOES: Final = {ICMP: (0, 8), ICMPV6: (129, 128)}
+
+#: The lowest priority bit of the tag, in the frame's 15th byte: set if to the VM.
+TO_VM: Final = 0x20
+#: Linux's ``virtio_net_hdr``: the checksum and the segmenting that are still to do.
+OFFLOAD: Final = struct.Struct("=BBHHHH")
+NO_OFFLOAD: Final = bytes(OFFLOAD.size)
+NEEDS_CHECKSUM: Final = 1
+
+_TAGS = (0x8100, 0x88A8)
+_HOP_BY_HOP, _ROUTING, _FRAGMENT, _DESTINATION = 0, 43, 44, 60
+_EXTENSIONS = (_HOP_BY_HOP, _ROUTING, _DESTINATION)
+_HOME_ADDRESS = 0xC9
+_ROUTER_ALERT = b"\x94\x04\x00\x00"
+_CHECKSUM_AT = {TCP: 16, UDP: 6}
+
+_ipv4 = struct.Struct("!BxHHHxBxx4s4s").unpack_from
+_ipv6 = struct.Struct("!B3xHBx16s16s").unpack_from
+_tcp = struct.Struct("!HHIIBBH").unpack_from
+_two_shorts = struct.Struct("!HH").unpack_from
+
+#: The guest's own VLAN, the protocol, then address and port of the VM and of its peer.
+Key = tuple[int, int, bytes, int, bytes, int]
+
+
+def ones_sum(data: bytes) -> int:
+    """The Internet checksum's sum, in which 0xFFFF and 0 are the same number."""
+    total = int.from_bytes(data) % 0xFFFF
+    return (total << 8) % 0xFFFF if len(data) & 1 else total
+
+
+class Packet:
+    """A frame. `parse` fills in as many of the other fields as it can."""
+
+    inner_vlan = 0
+    ethertype = 0
+    protocol = 0
+    src = dst = b""
+    src_port = dst_port = 0
+    #: Where the IP header, the transport header and the payload begin, and the end.
+    network = transport = start = end = 0
+    seq = ack = flags = window = 0
+    #: Of a fragment: the datagram's id, the offset, and whether more follows.
+    fragment: tuple[int, int, bool] | None = None
+    #: Of an IPv6 fragment: the byte that names its fragment header.
+    fragment_named_at = 0
+    #: A header that makes receivers take it for another connection's.
+    oddity = ""
+
+    def __init__(self, frame: bytes, offload: bytes = NO_OFFLOAD) -> None:
+        self.frame = frame
+        self.offload = offload
+        self.inbound = bool(frame[14] & TO_VM)
+
+    @property
+    def payload(self) -> bytes:
+        return self.frame[self.start : self.end]
+
+    @property
+    def key(self) -> Key:
+        """The same for both directions of a connection."""
+        vlan, protocol = self.inner_vlan, self.protocol
+        if self.inbound:
+            return vlan, protocol, self.dst, self.dst_port, self.src, self.src_port
+        return vlan, protocol, self.src, self.src_port, self.dst, self.dst_port
+
+    def parse(self) -> "Packet":
+        try:
+            self._parse()
+        except (struct.error, IndexError):
+            raise Unanalysable("a truncated header") from None
+        return self
+
+    def _parse(self) -> None:
+        frame, at = self.frame, 18
+        ethertype = frame[16] << 8 | frame[17]
+        if ethertype in _TAGS:
+            tag, ethertype = _two_shorts(frame, at)
+            self.inner_vlan, at = tag & 0xFFF, 22
+        self.ethertype, self.network = ethertype, at
+        if ethertype == IPV4:
+            self._parse_ipv4(frame, at)
+        elif ethertype == IPV6:
+            self._parse_ipv6(frame, at)
+        else:
+            return
+        if not self.transport <= self.end <= len(frame):
+            raise Unanalysable("an IP length that does not fit the frame")
+        if self.fragment is None:
+            self._parse_transport(frame, self.transport)
+
+    def _parse_ipv4(self, frame: bytes, at: int) -> None:
+        first, length, ident, offset, self.protocol, self.src, self.dst = _ipv4(
+            frame, at
+        )
+        if not 0x45 <= first <= 0x4F:
+            raise Unanalysable("a malformed IPv4 header")
+        self.transport, self.end = at + (first & 0xF) * 4, at + length
+        if int.from_bytes(frame[at : self.transport]) % 0xFFFF:
+            raise Unanalysable("a bad IP checksum")
+        if first != 0x45:
+            # Source routes change the destination. Only IGMP needs an option.
+            options = frame[at + 20 : self.transport]
+            if options != _ROUTER_ALERT and options.strip(b"\0\1"):
+                self.oddity = "IPv4 options"
+        if offset & 0x3FFF:
+            self.fragment = ident, (offset & 0x1FFF) * 8, bool(offset & 0x2000)
+
+    def _parse_ipv6(self, frame: bytes, at: int) -> None:
+        first, length, kind, self.src, self.dst = _ipv6(frame, at)
+        if first >> 4 != 6:
+            raise Unanalysable("a malformed IPv6 header")
+        named_at, at = at + 6, at + 40
+        self.end = at + length
+        for _ in range(4):
+            if kind not in _EXTENSIONS:
+                break
+            after = at + 8 + frame[at + 1] * 8
+            if kind == _ROUTING:
+                self.oddity = "an IPv6 routing header"
+            elif _HOME_ADDRESS in _ipv6_options(frame[at + 2 : after]):
+                self.oddity = "an IPv6 option that replaces the source address"
+            kind, named_at, at = frame[at], at, after
+        if kind in _EXTENSIONS:
+            raise Unanalysable("too many IPv6 extension headers")
+        if kind == _FRAGMENT:
+            kind, offset, ident = struct.unpack_from("!BxHI", frame, at)
+            self.fragment = ident, offset & 0xFFF8, bool(offset & 1)
+            self.fragment_named_at, at = named_at, at + 8
+        self.protocol, self.transport = kind, at
+
+    def _parse_transport(self, frame: bytes, at: int) -> None:
+        protocol, self.start = self.protocol, at
+        if protocol == TCP:
+            (self.src_port, self.dst_port, self.seq, self.ack, words, self.flags,
+             self.window) = _tcp(frame, at)  # fmt: skip
+            self.start += (words >> 4) * 4
+            if words < 0x50:
+                raise Unanalysable("a malformed TCP header")
+        elif protocol in (UDP, SCTP):
+            self.src_port, self.dst_port = _two_shorts(frame, at)
+            self.start += 8
+        elif protocol in ECHOES:
+            self.start += 8
+            if frame[at] in ECHOES[protocol]:
+                # The identifier ties a reply to its request.
+                self.src_port = self.dst_port = _two_shorts(frame, at + 4)[0]
+        if self.start > self.end:
+            raise Unanalysable("a truncated header")
+
+    def pseudo_header_sum(self, length: int) -> int:
+        return int.from_bytes(self.src + self.dst) + self.protocol + length
+
+    def verify(self) -> None:
+        """Refuse a wrong checksum, and offloads that would change judged bytes."""
+        checksum_at = _CHECKSUM_AT.get(self.protocol)
+        if self.offload is not NO_OFFLOAD:
+            flags, segmenting, _, _, start, offset = OFFLOAD.unpack(self.offload)
+            if segmenting and self.end != len(self.frame):
+                raise Unanalysable("bytes behind the end of an offloaded packet")
+            if flags & NEEDS_CHECKSUM:
+                own = start == self.transport and offset == checksum_at
+                tunnelled = self.protocol != TCP and start >= self.start > 0
+                if self.fragment or not (own or tunnelled):
+                    raise Unanalysable("an offloaded checksum in the wrong place")
+            return
+        if checksum_at is None or self.fragment:
+            return
+        segment = self.frame[self.transport : self.end]
+        if self.protocol == UDP and segment[6:8] == b"\0\0":
+            return
+        if (ones_sum(segment) + self.pseudo_header_sum(len(segment))) % 0xFFFF:
+            raise Unanalysable("a bad checksum")
+
+    def tcp_options(self) -> dict[int, bytes]:
+        found, rest = {}, self.frame[self.transport + 20 : self.start]
+        while len(rest) >= 2 and rest[0]:
+            length = 1 if rest[0] == 1 else max(rest[1], 2)
+            found[rest[0]], rest = rest[2:length], rest[length:]
+        return found
+
+    def quoted(self) -> Key | None:
+        """The connection that an ICMP error is about, if it goes to its sender."""
+        quote = self.frame[self.start : self.end]
+        if self.ethertype == IPV4 and len(quote) >= 28:
+            protocol, src, dst = quote[9], quote[12:16], quote[16:20]
+            rest = quote[(quote[0] & 0xF) * 4 :]
+        elif self.ethertype == IPV6 and len(quote) >= 48:
+            protocol, src, dst, rest = quote[6], quote[8:24], quote[24:40], quote[40:]
+        else:
+            return None
+        if src != self.dst or len(rest) < 8:
+            return None
+        src_port = dst_port = 0
+        if protocol in (TCP, UDP, SCTP):
+            src_port, dst_port = _two_shorts(rest)
+        elif rest[0] in ECHOES.get(protocol, ()):
+            src_port = dst_port = _two_shorts(rest, 4)[0]
+        if self.inbound:
+            return self.inner_vlan, protocol, src, src_port, dst, dst_port
+        return self.inner_vlan, protocol, dst, dst_port, src, src_port
+
+
+def _ipv6_options(options: bytes) -> Iterator[int]:
+    at = 0
+    while at < len(options):
+        yield options[at]
+        at += 2 + options[at + 1] if options[at] else 1

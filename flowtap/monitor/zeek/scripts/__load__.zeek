@@ -1,0 +1,5 @@
+@load ./drop
+@load ./operations
+@load ./mysql
+@load ./amqp
+@load ./rules
