@@ -27,6 +27,12 @@ QUOTA_OPTIONS: list[cfg.Opt] = [
         "means unlimited. Provider contracts are not counted.",
     ),
     cfg.IntOpt(
+        "quota_flowtap_monitor",
+        default=10,
+        help="Number of FlowTap monitors allowed per project. A negative value "
+        "means unlimited.",
+    ),
+    cfg.IntOpt(
         "quota_flowtap_policy",
         default=20,
         help="Number of FlowTap policies allowed per project. A negative value "

@@ -6,7 +6,7 @@ comparison.
 """
 
 import contextlib
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from neutron_lib import context as n_context
@@ -15,9 +15,12 @@ from oslo_log import log
 
 from flowtap.model.sync import SourceReport
 from flowtap.server import outbox
+from flowtap.server.core import offers
 from flowtap.server.core.settle import hear, release_vlan
 from flowtap.server.core.watch import Watch
-from flowtap.server.db import nodes, sources
+from flowtap.server.db import assignments, nodes, sources
+from flowtap.server.db.news import News
+from flowtap.server.db.numbers import Numbers, reopen_members
 from flowtap.server.db.watches import Watches
 
 LOG = log.getLogger(__name__)
@@ -25,6 +28,8 @@ LOG = log.getLogger(__name__)
 # Sources to a transaction: few enough that API calls do not wait long for a lock.
 _LOCKED_AT_ONCE = 200
 _COMPARED_AT_ONCE = 2000
+# The sources of a changed monitor that do not wait for the sweep to choose anew.
+_FOLLOWED_AT_ONCE = 500
 
 
 @db_api.retry_db_errors
@@ -47,8 +52,17 @@ def follow_hosts(hosts: Collection[str]) -> None:
 
 
 def catch_up(port_ids: Collection[str]) -> None:
-    if port_ids:
-        _settle(read(sources.stale, port_ids))
+    for compared in _batches(port_ids, _COMPARED_AT_ONCE):
+        _settle(read(sources.stale, compared))
+
+
+def announce(news: News) -> None:
+    """Call after the commit, to tell everyone and to follow members that changed."""
+    outbox.send(news)
+    for monitor_id, port_ids in news.members.items():
+        with left_to_sweep():
+            some = read(sources.some_using, monitor_id, _FOLLOWED_AT_ONCE)
+            catch_up(some | read(sources.touching, port_ids))
 
 
 def notice_silence() -> None:
@@ -58,6 +72,11 @@ def notice_silence() -> None:
 def take_reports(host: str, reports: Sequence[SourceReport]) -> None:
     latest = {r.port_id: r for r in sorted(reports, key=lambda r: r.generation)}
     _settle(latest, lambda watch: hear(watch, host, latest[watch.port_id]))
+
+
+def take_loaded(member_id: str, loaded: Mapping[tuple[int | None, str], str]) -> None:
+    changed = read(assignments.newly_loaded, member_id, loaded)
+    _settle(changed, lambda watch: offers.take_loaded(watch, member_id, loaded))
 
 
 def reclaim_vlans(dst_port_id: str) -> None:
@@ -70,6 +89,7 @@ def sweep() -> None:
     with left_to_sweep():
         nodes.expect(n_context.get_admin_context())
         nodes.mark_silent(n_context.get_admin_context())
+        reopen_members(n_context.get_admin_context())
         for compared in _batches(read(sources.every), _COMPARED_AT_ONCE):
             for locked in _batches(read(sources.stale, compared), _LOCKED_AT_ONCE):
                 with left_to_sweep():
@@ -89,17 +109,23 @@ def _settle(
     port_ids: Collection[str], change: Callable[[Watch], Watch] = lambda watch: watch
 ) -> None:
     for batch in _batches(port_ids, _LOCKED_AT_ONCE):
-        _settle_at_once(batch, change)
+        # Few need the pools, whose lock the whole cloud shares.
+        news = _settle_at_once(batch, change, with_numbers=False)
+        announce(news or _settle_at_once(batch, change, with_numbers=True))
 
 
 @db_api.retry_db_errors
-def _settle_at_once(port_ids: list[str], change: Callable[[Watch], Watch]) -> None:
+def _settle_at_once(
+    port_ids: list[str], change: Callable[[Watch], Watch], *, with_numbers: bool
+) -> News | None:
+    """Does nothing if it would need the numbers that it was denied."""
     context = n_context.get_admin_context()
-    with db_api.CONTEXT_WRITER.using(context):
-        watches = Watches(context, port_ids)
+    with db_api.CONTEXT_WRITER.using(context) as session:
+        watches = Watches(context, port_ids, Numbers(session) if with_numbers else None)
+        if not with_numbers and watches.need_numbers():
+            return None
         watches.current = {id: change(watch) for id, watch in watches.current.items()}
-        news = watches.store()
-    outbox.send(news)
+        return watches.store()
 
 
 def _batches(port_ids: Collection[str], size: int) -> Iterator[list[str]]:

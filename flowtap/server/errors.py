@@ -16,6 +16,21 @@ class FlowTapPolicyNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap policy %(id)s could not be found."
 
 
+class FlowTapMonitorNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap monitor %(id)s could not be found."
+
+
+class FlowTapMonitorNotUsable(FlowTapMonitorNotFound):
+    message = (
+        "Monitor %(id)s (monitor_id) could not be found in project %(project)s or "
+        "among the shared ones."
+    )
+
+
+class FlowTapMemberNotFound(_Refusal, exceptions.NotFound):
+    message = "Member %(id)s could not be found in monitor %(monitor)s."
+
+
 class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 

@@ -6,37 +6,35 @@ from typing import Any, TypeVar
 from neutron import policy, worker
 from neutron.api import extensions as api_extensions
 from neutron.objects.base import Pager
-from neutron_lib import constants
 from neutron_lib import rpc as n_rpc
 from neutron_lib.callbacks import events, registry, resources
 from neutron_lib.db import api as db_api
-from neutron_lib.db import constants as sizes
 from neutron_lib.services import base
 from oslo_config import cfg
 
-from flowtap.model import limits, sync
+from flowtap.model import sync
 from flowtap.server import (
     config,
     convergence,
     errors,
     extensions,
     orphans,
-    outbox,
     quota,
     rpc,
 )
 from flowtap.server.api import definition, values
 from flowtap.server.db import contracts, counters
 from flowtap.server.db.contracts import View
+from flowtap.server.db.news import News
 from flowtap.server.db.objects import FlowTap
-from flowtap.server.db.watches import News
+from flowtap.server.monitor_calls import MonitorCalls
 from flowtap.server.policy_calls import PolicyCalls
 
 _T = TypeVar("_T")
 
 
 @registry.has_registry_receivers
-class FlowTapPlugin(PolicyCalls, base.ServicePluginBase):
+class FlowTapPlugin(MonitorCalls, PolicyCalls, base.ServicePluginBase):
     supported_extension_aliases = [definition.ALIAS]
 
     __native_bulk_support = True
@@ -83,10 +81,6 @@ class FlowTapPlugin(PolicyCalls, base.ServicePluginBase):
 
     def create_flowtap_bulk(self, context: Any, flowtaps: dict[str, Any]) -> list[View]:
         requests = [_request(item) for item in flowtaps["flowtaps"]]
-        if any("dst_port_id" not in request for request in requests):
-            raise errors.FlowTapInvalid(
-                attribute="dst_port_id", reason="a contract needs a destination port."
-            )
         views: list[View] = _write(lambda: contracts.create(context, requests))
         _recheck(views)
         return views
@@ -98,7 +92,7 @@ class FlowTapPlugin(PolicyCalls, base.ServicePluginBase):
         return view
 
     def delete_flowtap(self, context: Any, id: str) -> None:
-        outbox.send(contracts.delete(context, id))
+        convergence.announce(contracts.delete(context, id))
 
     @db_api.retry_if_session_inactive()
     def get_flowtap(
@@ -120,9 +114,10 @@ class FlowTapPlugin(PolicyCalls, base.ServicePluginBase):
         page_reverse: bool = False,
     ) -> list[View]:
         filters = filters or {}
-        for name, wanted in filters.items():
-            for value in wanted:
-                values.check_text(name, str(value), limits.FILTER_CHARACTERS)
+        values.check_filters(filters)
+        if "member_id" in filters:
+            own = {"project_id": context.project_id}
+            policy.enforce(context, "get_flowtap:member_id", own)
         convergence.notice_silence()
         with db_api.CONTEXT_READER.using(context):
             if marker:
@@ -143,14 +138,7 @@ class FlowTapPlugin(PolicyCalls, base.ServicePluginBase):
 
 
 def _request(body: dict[str, Any]) -> dict[str, Any]:
-    """The attributes that were given. Checks those that have no converter."""
-    request = {
-        name: value
-        for name, value in body[definition.RESOURCE_NAME].items()
-        if value is not constants.ATTR_NOT_SPECIFIED
-    }
-    description = request.get("description", "")
-    values.check_text("description", description, sizes.DESCRIPTION_FIELD_SIZE)
+    request = values.given(body[definition.RESOURCE_NAME])
     values.tags(request.get("tags", []))
     return request
 
@@ -166,12 +154,11 @@ def _write(transaction: Callable[[], tuple[_T, News]]) -> _T:
             reclaimed.add(full.port_id)
             convergence.reclaim_vlans(full.port_id)
         else:
-            outbox.send(news)
+            convergence.announce(news)
             return result
 
 
 def _recheck(views: list[View]) -> None:
     """A port that changed during the transaction raised its event too early."""
-    port_ids = {view[end] for view in views for end in ("src_port_id", "dst_port_id")}
     with convergence.left_to_sweep():
-        convergence.catch_up(port_ids)
+        convergence.catch_up(contracts.ports_of(views))

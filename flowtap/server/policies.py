@@ -12,6 +12,13 @@ _TAGS = "/flowtaps/{id}/tags"
 _TAG = "/flowtaps/{id}/tags/{tag}"
 _POLICIES = "/flowtap-policies"
 _POLICY = "/flowtap-policies/{id}"
+_MONITORS = "/flowtap-monitors"
+_MONITOR = "/flowtap-monitors/{id}"
+_MEMBERS = "/flowtap-monitors/{monitor_id}/members"
+_ONE_MEMBER = "/flowtap-monitors/{monitor_id}/members/{id}"
+
+_OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
+_OR_SHARED = " or (role:reader and 'True':%(shared)s)"
 
 # ftc serve does these for whoever writes a policy, so they must be allowed to.
 _AUTHOR = "rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap"
@@ -25,6 +32,9 @@ _RULES = [
         "POST",
         [_ALL],
     ),
+    ("create_flowtap:member_id", rules.ADMIN, "Prefer a member", "POST", [_ALL]),
+    ("get_flowtap:member_id", rules.ADMIN, "Get that member", "GET", [_ALL, _ONE]),
+    ("update_flowtap:member_id", rules.ADMIN, "Prefer a member", "PUT", [_ONE]),
     ("create_flowtap:tags", _MEMBER, "Add a contract's tags", "POST", [_ALL, _TAGS]),
     ("get_flowtap", _READER, "Get contracts", "GET", [_ALL, _ONE]),
     ("get_flowtap:tags", _READER, "Get a contract's tags", "GET", [_TAGS, _TAG]),
@@ -33,6 +43,61 @@ _RULES = [
     ("update_flowtap:tags", _MEMBER, "Set a contract's tags", "PUT", [_TAGS, _TAG]),
     ("delete_flowtap", _MEMBER, "Delete a contract", "DELETE", [_ONE]),
     ("delete_flowtap:tags", _MEMBER, "Untag a contract", "DELETE", [_TAGS, _TAG]),
+    ("create_flowtap_monitor", _MEMBER, "Create a monitor", "POST", [_MONITORS]),
+    ("create_flowtap_monitor:shared", rules.ADMIN, "Share it", "POST", [_MONITORS]),
+    (
+        "get_flowtap_monitor",
+        _READER + _OR_DAEMON + _OR_SHARED,
+        "Get monitors",
+        "GET",
+        [_MONITORS, _MONITOR],
+    ),
+    ("update_flowtap_monitor", _MEMBER, "Update a monitor", "PUT", [_MONITOR]),
+    ("update_flowtap_monitor:shared", rules.ADMIN, "Share it", "PUT", [_MONITOR]),
+    ("delete_flowtap_monitor", _MEMBER, "Delete a monitor", "DELETE", [_MONITOR]),
+    (
+        "create_flowtap_monitor_member",
+        _MEMBER + _OR_DAEMON,
+        "Add a member to a monitor",
+        "POST",
+        [_MEMBERS],
+    ),
+    (
+        "get_flowtap_monitor_member",
+        _READER + _OR_DAEMON,
+        "Get a monitor's members",
+        "GET",
+        [_MEMBERS, _ONE_MEMBER],
+    ),
+    (
+        "get_flowtap_monitor_member:host",
+        rules.ADMIN,
+        "Get a member's node",
+        "GET",
+        [_MEMBERS, _ONE_MEMBER],
+    ),
+    ("update_flowtap_monitor_member", _MEMBER, "Update a member", "PUT", [_ONE_MEMBER]),
+    (
+        "delete_flowtap_monitor_member",
+        _MEMBER,
+        "Delete a member",
+        "DELETE",
+        [_ONE_MEMBER],
+    ),
+    (
+        "report_flowtap_monitor_member",
+        _MEMBER + _OR_DAEMON,
+        "Report a member's load and what it enforces",
+        "PUT",
+        [_ONE_MEMBER + "/report"],
+    ),
+    (
+        "get_flowtap_monitor_member_assignments",
+        _MEMBER + _OR_DAEMON,
+        "Get a member's sources and their rules",
+        "GET",
+        [_ONE_MEMBER + "/assignments"],
+    ),
     ("create_flowtap_policy", _AUTHOR, "Store a policy", "POST", [_POLICIES]),
     ("get_flowtap_policy", _READER, "Get policies", "GET", [_POLICIES, _POLICY]),
     ("update_flowtap_policy", _AUTHOR, "Update a policy", "PUT", [_POLICY]),

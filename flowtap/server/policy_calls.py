@@ -3,9 +3,7 @@
 from typing import Any
 
 from neutron import policy as access
-from neutron_lib.db import constants as sizes
 
-from flowtap.model import limits
 from flowtap.server import convergence, orphans, outbox
 from flowtap.server.api import policy_definition, policy_text, values
 from flowtap.server.db import stored_policies
@@ -55,9 +53,7 @@ class PolicyCalls:
         marker: str | None = None,
         page_reverse: bool = False,
     ) -> list[View]:
-        for name, wanted in (filters or {}).items():
-            for value in wanted:
-                values.check_text(name, str(value), limits.FILTER_CHARACTERS)
+        values.check_filters(filters)
         views: list[View] = stored_policies.search(
             context,
             fields,
@@ -78,7 +74,4 @@ class PolicyCalls:
 
 
 def _request(body: dict[str, Any]) -> dict[str, Any]:
-    request: dict[str, Any] = body[policy_definition.RESOURCE_NAME]
-    description = request.get("description", "")
-    values.check_text("description", description, sizes.DESCRIPTION_FIELD_SIZE)
-    return request
+    return values.given(body[policy_definition.RESOURCE_NAME])

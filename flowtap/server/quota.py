@@ -1,4 +1,4 @@
-"""The ``flowtap`` and ``flowtap_policy`` quotas."""
+"""The quotas of contracts, monitors and policies."""
 
 from typing import Any
 
@@ -6,9 +6,10 @@ import sqlalchemy as sa
 from neutron.quota import resource, resource_registry
 from neutron_lib.db import api as db_api
 
-from flowtap.server.api import policy_definition
+from flowtap.server.api import monitor_definition, policy_definition
 from flowtap.server.api.definition import RESOURCE_NAME
 from flowtap.server.db.models import FlowTap
+from flowtap.server.db.monitor_models import FlowTapMonitor
 from flowtap.server.db.policy_models import FlowTapPolicy
 
 
@@ -35,5 +36,10 @@ def register() -> None:
     resource_registry.register_resource(
         resource.TrackedResource(
             policy_definition.RESOURCE_NAME, FlowTapPolicy, "quota_flowtap_policy"
+        )
+    )
+    resource_registry.register_resource(
+        resource.TrackedResource(
+            monitor_definition.RESOURCE_NAME, FlowTapMonitor, "quota_flowtap_monitor"
         )
     )

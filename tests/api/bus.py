@@ -29,7 +29,7 @@ class Agent:
 
 class Listener:
     def info(self, context, publisher_id, event_type, payload, metadata):
-        if event_type.startswith("flowtap."):
+        if event_type.startswith(("flowtap", "member.")):
             heard[None].append([event_type, payload])
 
 

@@ -12,6 +12,8 @@ from flowtap.lab import api, layout
 from flowtap.model import sync
 from flowtap.model.contract import Status
 
+READY = sync.Readiness.READY
+
 
 def eventually(condition, seconds=60):
     deadline = time.monotonic() + seconds
@@ -27,6 +29,7 @@ class User:
         self.project_id = self._login.get_project_id()
         self.network_id = None
         self.made = []
+        self.monitors = []
 
     def send(self, method, path, body=None, **more):
         url = f"{layout.NEUTRON_URL}/v2.0{path}"
@@ -70,6 +73,67 @@ class User:
     def find(self, query):
         return self("GET", f"/flowtaps?{query}")["flowtaps"]
 
+    def monitor(self, **attributes):
+        made = self("POST", "/flowtap-monitors", {"flowtap_monitor": attributes})
+        self.monitors.append(Monitor(self, made["flowtap_monitor"]))
+        return self.monitors[-1]
+
+
+class Monitor:
+    """A monitor, and the calls of the user who made it."""
+
+    def __init__(self, user, view):
+        self.user, self.view, self.id = user, view, view["id"]
+        self.path = f"/flowtap-monitors/{self.id}"
+        self.members = f"{self.path}/members"
+        action = "redirect" if view["mode"] == "inline" else "forward"
+        self.aim = {"monitor_id": self.id, "action": action}
+        """The attributes that send a contract to it."""
+
+    def edit(self, **attributes):
+        body = {"flowtap_monitor": attributes}
+        return self.user("PUT", self.path, body)["flowtap_monitor"]
+
+    def add(self, node=None, **attributes):
+        """A member on a new port, which the node, if any, finds healthy."""
+        [port_id] = self.user.ports(1)
+        if node:
+            node.bind(port_id)
+        body = {"member": {"port_id": port_id, **attributes}}
+        member = Member(self, self.user("POST", self.members, body)["member"])
+        if node:
+            node.confirm(port_id)
+        return member
+
+
+class Member:
+    def __init__(self, monitor, view):
+        self.user, self.view = monitor.user, view
+        self.id, self.port_id = view["id"], view["port_id"]
+        self.path = f"{monitor.members}/{self.id}"
+
+    def show(self):
+        return self.user("GET", self.path)["member"]
+
+    def edit(self, **attributes):
+        return self.user("PUT", self.path, {"member": attributes})["member"]
+
+    def assignments(self):
+        return self.user("GET", f"{self.path}/assignments")["assignments"]
+
+    def report(self, **changes):
+        self.user("PUT", f"{self.path}/report", report(**changes))
+
+    def load(self, **changes):
+        """As a daemon that enforces all it was given."""
+        self.report(loaded=self.assignments(), **changes)
+
+
+def report(**changes):
+    rates = {"packets_per_second": 10, "bits_per_second": 8e3, "drops_per_second": 0}
+    engine = {"engine": "zeek", "capabilities": ["connection", "http"], "cpu": 0.5}
+    return {"report": {**engine, **rates, "ports": {}, "loaded": [], **changes}}
+
 
 def body(src, dst, **attributes):
     return {"flowtap": {"src_port_id": src, "dst_port_id": dst, **attributes}}
@@ -98,11 +162,11 @@ class Bus:
         assert "error" not in reply, reply["error"]
         return reply["result"]
 
-    def notifications(self, event, tap):
+    def notifications(self, event, subject, key="flowtap"):
         return [
-            payload["flowtap"]
+            payload[key]
             for kind, payload in self("heard", host=None)
-            if kind == event and payload.get("flowtap", {}).get("id") == tap["id"]
+            if kind == event and payload.get(key, {}).get("id") == subject["id"]
         ]
 
     def close(self):
@@ -165,11 +229,20 @@ class Node:
     def confirm(self, port_id, status=Status.ACTIVE, detail=""):
         [source] = self.pull(port_id)
         local = [c for c in source.channels if c.node and c.node.host == self.host]
+        findings = [sync.Finding(c.number, status, detail) for c in source.contracts]
+        ready = {c.number for c in source.channels if c.readiness is READY}
+        for monitor in source.monitors:
+            using = tuple(c.channel for c in monitor.candidates if c.channel in ready)
+            verdict = (status, detail) if using else (Status.DOWN, "No member.")
+            findings += [
+                sync.Finding(c.number, *verdict, using[:1]) for c in monitor.contracts
+            ]
         report = sync.SourceReport(
             source.port_id,
             source.generation,
-            tuple(sync.Finding(c.number, status, detail) for c in source.contracts),
+            tuple(findings),
             tuple(sync.Finding(c.number, status, detail) for c in local),
+            source.member and sync.Finding(0, status, detail),
         )
         self._bus("report", host=self.host, reports=sync.encode([report]))
 

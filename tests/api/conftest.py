@@ -28,10 +28,15 @@ def _delete_ports(lab, users):
             lambda id: users["admin"].send("DELETE", f"/ports/{id}"), ids
         )
         assert {reply.status_code for reply in replies} <= {204, 404}
+    for user in users.values():
+        while user.monitors:
+            reply = users["admin"].send("DELETE", user.monitors.pop().path)
+            assert reply.status_code in (204, 404), reply.text
     # So every test also shows that nothing outlives its ports.
     for table, column in [
         ("flowtaps", "src_port_id"),
         ("flowtap_ports", "port_id"),
+        ("flowtap_members", "port_id"),
         ("flowtap_channels", "src_port_id"),
         ("flowtap_involvements", "src_port_id"),
     ]:
@@ -60,6 +65,11 @@ def other(users):
 @pytest.fixture(scope="package")
 def reader(lab):
     return User(lab, "demo-reader")
+
+
+@pytest.fixture(scope="package")
+def daemon(lab):
+    return User(lab, "monitor")
 
 
 @pytest.fixture(scope="package")

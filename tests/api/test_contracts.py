@@ -23,6 +23,8 @@ def test_a_new_contract_has_the_defaults(demo):
         "tags": [],
         "src_port_id": src,
         "dst_port_id": dst,
+        "monitor_id": None,
+        "rules": None,
         "flow": "",
         "exclude": [],
         "action": "forward",
@@ -90,7 +92,8 @@ BAD = {
     "owner": [["x"]],
     "src_port_id": [None, "web"],
     "dst_port_id": [None, {}],
-    "monitor_id": [str(uuid.UUID(int=1))],
+    "monitor_id": [str(uuid.UUID(int=1)), "x"],
+    "rules": [{"version": 1, "service": "web"}, {}, [], "{}"],
     "member_id": ["x"],
     "flow": [None, 80, "tp_dts=80", "tcp,udp", "in_port=1", " " * 4097],
     "exclude": [None, "tcp", [None], [""], ["tcp", "TCP"], ["x=1"], [{"a": 1}]],
@@ -123,9 +126,8 @@ def test_bad_input_is_named_and_stores_nothing(lab, demo, admin):
             400, src, dst, action="redirect", **{name: value}
         )
     assert "different ports" in demo.cannot_tap(400, src, src)
-    for more, words in [({}, "dst_port_id"), ({"monitor_id": dst}, "not supported")]:
-        request = {"flowtap": {"src_port_id": src, **more}}
-        assert words in demo.refused(400, "POST", "/flowtaps", request)
+    request = {"flowtap": {"src_port_id": src}}
+    assert "exactly one" in demo.refused(400, "POST", "/flowtaps", request)
     assert not lab.sql("SELECT * FROM flowtap_ports WHERE port_id IN %s", [[src, dst]])
 
     tap = demo.tap(src, dst)

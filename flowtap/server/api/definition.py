@@ -6,7 +6,7 @@ from neutron_lib.db import constants as sizes
 
 from flowtap.model import limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
-from flowtap.server.api import policy_definition, values
+from flowtap.server.api import monitor_definition, policy_definition, port_rules, values
 from flowtap.server.api.attributes import FILTER_ONLY, editable, fixed, read_only
 
 ALIAS = "flowtap"
@@ -35,10 +35,16 @@ RESOURCE_ATTRIBUTE_MAP = {
             values.text("owner", sizes.NAME_FIELD_SIZE), default="", is_sort_key=True
         ),
         "src_port_id": fixed(values.identifier("src_port_id"), is_sort_key=True),
-        # The plugin demands it, so that a request for a monitor is told why not.
-        "dst_port_id": editable(values.identifier("dst_port_id"), is_sort_key=True),
-        "monitor_id": editable(values.no_monitor("monitor_id"), is_visible=False),
-        "member_id": editable(values.no_monitor("member_id"), is_visible=False),
+        "dst_port_id": editable(
+            values.identifier("dst_port_id", nullable=True), is_sort_key=True
+        ),
+        "monitor_id": editable(
+            values.identifier("monitor_id", nullable=True), is_sort_key=True
+        ),
+        "member_id": editable(
+            values.identifier("member_id", nullable=True), None, enforce_policy=True
+        ),
+        "rules": editable(port_rules.bounded, is_filter=False),
         "flow": editable(values.canonical_flow),
         "exclude": editable(values.excludes, is_filter=False),
         "action": editable(values.choice("action", Action), is_sort_key=True),
@@ -57,9 +63,7 @@ RESOURCE_ATTRIBUTE_MAP = {
         "admin_state_up": editable(
             values.boolean("admin_state_up"), True, is_sort_key=True
         ),
-        "vlan_id": read_only(
-            convert_to=values.integer("vlan_id", range(1, limits.TAGGED_SOURCES + 1))
-        ),
+        "vlan_id": read_only(convert_to=values.integer("vlan_id", values.VLAN_IDS)),
         "status": read_only(is_sort_key=True),
         "status_detail": read_only(is_filter=False),
         # No converter, as that would also be given the ``tags`` of a query.
@@ -70,6 +74,7 @@ RESOURCE_ATTRIBUTE_MAP = {
         "not-tags-any": FILTER_ONLY,
     },
     policy_definition.COLLECTION_NAME: policy_definition.ATTRIBUTES,
+    monitor_definition.COLLECTION_NAME: monitor_definition.ATTRIBUTES,
 }
 SUB_RESOURCE_ATTRIBUTE_MAP: dict[str, Any] = {}
 ACTION_MAP = {

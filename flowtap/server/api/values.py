@@ -11,6 +11,9 @@ import uuid
 from collections.abc import Callable
 from typing import Any
 
+from neutron_lib.constants import ATTR_NOT_SPECIFIED
+from neutron_lib.db.constants import DESCRIPTION_FIELD_SIZE
+
 from flowtap.model import flow, limits
 from flowtap.server.errors import FlowTapInvalid
 
@@ -95,15 +98,17 @@ def choice(attribute: str, kind: type[enum.StrEnum]) -> Converter:
     return convert
 
 
-def no_monitor(attribute: str) -> Converter:
-    def convert(value: Any) -> None:
-        if value is not None:
-            raise FlowTapInvalid(
-                attribute=attribute,
-                reason="monitors are not supported. Name a port in dst_port_id.",
-            )
+def given(body: dict[str, Any]) -> dict[str, Any]:
+    """The attributes that a request has. Checks the one that Neutron adds."""
+    request = {k: v for k, v in body.items() if v is not ATTR_NOT_SPECIFIED}
+    check_text("description", request.get("description", ""), DESCRIPTION_FIELD_SIZE)
+    return request
 
-    return convert
+
+def check_filters(filters: dict[str, list[Any]] | None) -> None:
+    for name, wanted in (filters or {}).items():
+        for value in wanted:
+            check_text(name, str(value), limits.FILTER_CHARACTERS)
 
 
 def canonical_flow(value: Any, attribute: str = "flow") -> str:

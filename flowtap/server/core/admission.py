@@ -96,15 +96,15 @@ def check_roles(
     a refusal would let it discover or prevent the inspection.
     """
     provider = contract.terms.provider
-    dst_port_id = contract.dst_port_id
+    dst_port_id = contract.dst_port_id or ""
     if not {(src_port_id, True), (src_port_id, provider)}.isdisjoint(destinations):
-        port_id, role = src_port_id, "destination"
+        port_id, role, also = src_port_id, "destination", " or a monitor's member"
     elif not {(dst_port_id, False), (dst_port_id, provider)}.isdisjoint(sources):
-        port_id, role = dst_port_id, "source"
+        port_id, role, also = dst_port_id, "source", ""
     else:
         return
     raise errors.FlowTapConflict(
-        reason=f"Port {port_id} is the {role} of another contract, and a port "
+        reason=f"Port {port_id} is the {role} of another contract{also}, and a port "
         "cannot be both a source and a destination."
     )
 
@@ -114,11 +114,15 @@ def check_siblings(src_port_id: str, contracts: Sequence[Contract]) -> None:
     first: dict[str, Terms] = {}
     for contract in contracts:
         terms = contract.terms
-        agreed = first.setdefault(contract.dst_port_id, terms)
+        if contract.monitor_id:
+            destination = f"monitor {contract.monitor_id}"
+        else:
+            destination = f"port {contract.dst_port_id}"
+        agreed = first.setdefault(destination, terms)
         if (terms.action, terms.order) != (agreed.action, agreed.order):
             raise errors.FlowTapConflict(
-                reason=f"Contracts from port {src_port_id} to port "
-                f"{contract.dst_port_id} must agree in action and order, but one "
+                reason=f"Contracts from port {src_port_id} to "
+                f"{destination} must agree in action and order, but one "
                 f"has {agreed.action} and {agreed.order}, and another "
                 f"{terms.action} and {terms.order}."
             )

@@ -8,71 +8,61 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from flowtap.model import sync
-from flowtap.model.contract import Action, Delivery, Status
+from flowtap.model.contract import Delivery, Status
+from flowtap.model.monitor import Mode
 from flowtap.model.sync import Readiness
-from flowtap.server.core.status import Answer, judge
-from flowtap.server.core.watch import Channel, Contract, Progress, Watch
-from flowtap.server.core.world import Port, World, fingerprint
+from flowtap.server.core import offers
+from flowtap.server.core.progress import Situation, advance, reached
+from flowtap.server.core.status import Answer
+from flowtap.server.core.watch import Channel, Offer, Watch
+from flowtap.server.core.world import Roster, World, fingerprint
 
 
 def settle(watch: Watch, world: World) -> Watch:
     """The next state of a watch whose port exists.
 
-    Each contract's channel must be there already, with a VLAN id if it needs one.
+    The channel to each bare destination must be there already, with a VLAN id if it
+    needs one. A member that lacks its channel counts as pending.
     """
-    port = world.ports[watch.port_id]
-    # Whatever is stamped with this is also in the fingerprint, so it does come.
-    coming = watch.generation + 1
     # An agent that dropped the extension dropped its flows too.
     reports = {
         host: report
         for host, report in watch.reports.items()
         if report and world.host(host).has_extension
     }
-    answers = {host: Answer.of(report) for host, report in reports.items()}
-    channels = [_follow(channel, world, coming) for channel in watch.channels]
-    readiness = {c.number: _readiness(c, world, answers) for c in channels}
-    by_destination = {(c.dst_port_id, c.provider): c for c in channels}
+    now = _survey(watch, world, {h: Answer.of(r) for h, r in reports.items()})
+    progress = {
+        c.id: advance(c, watch.progress.get(c.id), now) for c in watch.contracts
+    }
+    held = {(progress[c.id].monitor_id, c.terms.provider) for c in watch.contracts}
+    offered = tuple(
+        offer
+        for key, offer in sorted(now.offers.items())
+        if offer.demand or key in held
+    )
+    used = {
+        *(each.channel for each in progress.values()),
+        *(now.bare(c).number for c in watch.contracts if c.dst_port_id),
+        *_candidates(offered),
+    }
+    channels = list(_retire(now.channels.values(), used, now.coming, now.drained))
 
-    progress, used = {}, set()
-    for contract in watch.contracts:
-        before = watch.progress.get(contract.id)
-        wanted = by_destination[contract.dst_port_id, contract.terms.provider]
-        number = _channel_to_use(contract, before, wanted.number, readiness)
-        used |= {number, wanted.number}
-        mark = _fingerprint(contract, number, wanted, port, world)
-        since = before.since if before and before.fingerprint == mark else coming
-        status, detail = judge(contract, port, wanted.number, since, world, answers)
-        tagged = contract.terms.delivery is Delivery.VLAN
-        progress[contract.id] = Progress(
-            channel=number,
-            redirecting=_redirecting(contract),
-            fingerprint=mark,
-            since=since,
-            vlan_id=wanted.vlan_id if tagged else None,
-            status=status,
-            status_detail=detail,
-        )
-
-    if port.host and world.host(port.host).has_extension:
-        drained = answers.get(port.host, Answer()).generation
-    else:
-        drained = coming  # No switch sends into the channels, and none will report.
-    channels = list(_retire(channels, used, coming, drained))
-
-    source = _describe(port, channels, readiness, world)
+    source = None
+    if channels or offered or watch.member:
+        source = _describe(channels, watch.member, now)
     mark = fingerprint(
-        _news(source),
+        _news(source, {channel.number for channel in channels if channel.member_id}),
         [channel.unused_since for channel in channels],
         # A report is ignored until Neutron lists the extension, so ask for another.
         [
             host and world.host(host).has_extension
-            for host in (port.host, *(channel.host for channel in channels))
-            if channels
+            for host in (now.port.host, *(channel.host for channel in channels))
+            if source
         ],
         [progress[c.id].fingerprint for c in watch.contracts if c.admin_state_up],
+        [(offer.monitor, offer.provider) for offer in offered],
     )
-    generation = watch.generation if mark == watch.fingerprint else coming
+    generation = watch.generation if mark == watch.fingerprint else now.coming
     return replace(
         watch,
         generation=generation,
@@ -81,7 +71,49 @@ def settle(watch: Watch, world: World) -> Watch:
         progress=progress,
         channels=tuple(channels),
         reports={host: reports.get(host) for host in _involved(source)},
+        offers=offered,
     )
+
+
+def _survey(watch: Watch, world: World, answers: Mapping[str, Answer]) -> Situation:
+    port = world.ports[watch.port_id]
+    # Whatever is stamped with this is also in the fingerprint, so it does come.
+    coming = watch.generation + 1
+    home = answers.get(port.host or "", Answer())
+    if port.host and world.host(port.host).has_extension:
+        drained = home.generation
+    else:
+        drained = coming  # No switch sends into the channels, and none will report.
+
+    demands = offers.demands(watch.contracts)
+    rosters = [world.monitors[demand.monitor_id] for demand in demands]
+    channels = {c.number: _follow(c, rosters, world, coming) for c in watch.channels}
+    readiness = {n: _readiness(c, rosters, world, answers) for n, c in channels.items()}
+    using = {n for finding in home.contracts.values() for n in finding.using}
+    plans = {d.key: offers.plan(d, watch, readiness, using, world) for d in demands}
+
+    leaving = {
+        (id, monitor_id)
+        for id, before in watch.progress.items()
+        for monitor_id in reached(before, coming, drained)
+    }
+    offered = {
+        offer.key: replace(offers.intact(offer, watch.channels), demand=None)
+        for offer in watch.offers
+    }
+    for key, plan in plans.items():
+        offered[key] = plan.offer
+        for number in _candidates([plan.offer]):
+            channels[number] = offers.assign(
+                channels[number], plan.offer, port, watch.contracts, leaving, world
+            )
+    return Situation(
+        port, world, coming, drained, answers, channels, readiness, plans, offered
+    )
+
+
+def _candidates(offered: Iterable[Offer]) -> set[int]:
+    return {c.channel for offer in offered for c in offer.monitor.candidates}
 
 
 def hear(watch: Watch, host: str, report: sync.SourceReport) -> Watch:
@@ -97,7 +129,7 @@ def hear(watch: Watch, host: str, report: sync.SourceReport) -> Watch:
 def release_vlan(watch: Watch, dst_port_id: str) -> Watch:
     """Give up, ahead of time, VLAN ids at this destination that no contract needs."""
     in_use = {progress.channel for progress in watch.progress.values()}
-    needed = {
+    needed = _candidates(watch.offers) | {
         watch.progress[c.id].channel
         for c in watch.contracts
         if c.terms.delivery is Delivery.VLAN
@@ -120,7 +152,18 @@ def release_vlan(watch: Watch, dst_port_id: str) -> Watch:
     return replace(watch, channels=tuple(channels))
 
 
-def _follow(channel: Channel, world: World, coming: int) -> Channel:
+def _follow(
+    channel: Channel, rosters: Iterable[Roster], world: World, coming: int
+) -> Channel:
+    for roster in rosters:
+        if member := roster.members.get(channel.member_id or ""):
+            inline = roster.mode is Mode.INLINE
+            channel = replace(
+                channel,
+                return_port_id=member.return_port_id,
+                inline=inline,
+                gated=inline and member.capabilities is not None,
+            )
     destination = world.ports.get(channel.dst_port_id)
     host = destination.host if destination else None
     if channel.since is None or channel.host != host:
@@ -129,50 +172,28 @@ def _follow(channel: Channel, world: World, coming: int) -> Channel:
 
 
 def _readiness(
-    channel: Channel, world: World, answers: Mapping[str, Answer]
+    channel: Channel,
+    rosters: Iterable[Roster],
+    world: World,
+    answers: Mapping[str, Answer],
 ) -> Readiness:
     if channel.host is None or not world.host(channel.host).has_extension:
         return Readiness.UNUSABLE
     answer = answers.get(channel.host, Answer())
-    if channel.since is None or answer.generation < channel.since:
+    if channel.since is not None and answer.generation >= channel.since:
+        finding = answer.channels.get(channel.number)
+        if not finding or finding.status is not Status.ACTIVE:
+            return Readiness.UNUSABLE
+        if channel.inline and finding.detail:
+            return Readiness.UNUSABLE  # It would lose the largest frames.
+        if not (channel.gated and channel.loaded is None):
+            return Readiness.READY
+    if channel.member_id is None:
         return Readiness.PENDING
-    finding = answer.channels.get(channel.number)
-    if finding and finding.status is Status.ACTIVE:
-        return Readiness.READY
-    return Readiness.UNUSABLE
-
-
-def _redirecting(contract: Contract) -> bool:
-    return contract.admin_state_up and contract.terms.action is Action.REDIRECT
-
-
-def _channel_to_use(
-    contract: Contract,
-    before: Progress | None,
-    wanted: int,
-    readiness: Mapping[int, Readiness],
-) -> int:
-    """Make before break: a redirect leaves a working channel only for a known one."""
-    if (
-        before
-        and before.redirecting
-        and _redirecting(contract)
-        and readiness[wanted] is Readiness.PENDING
-        and readiness.get(before.channel) is Readiness.READY
-    ):
-        return before.channel
-    return wanted
-
-
-def _fingerprint(
-    contract: Contract, number: int, wanted: Channel, port: Port, world: World
-) -> str:
-    destination = world.ports.get(wanted.dst_port_id)
-    return fingerprint(
-        (contract.id, contract.terms, contract.admin_state_up),
-        (port.host, port.mac, port.port_security),
-        (number, wanted.number, wanted.host, destination and destination.mac),
-    )
+    # Nobody should wait for a member from which no answer will come.
+    members = (roster.members.get(channel.member_id) for roster in rosters)
+    lost = world.host(channel.host).silent or any(m and m.down for m in members)
+    return Readiness.UNUSABLE if lost else Readiness.PENDING
 
 
 def _retire(
@@ -186,13 +207,9 @@ def _retire(
 
 
 def _describe(
-    port: Port,
-    channels: list[Channel],
-    readiness: Mapping[int, Readiness],
-    world: World,
-) -> sync.Source | None:
-    if not channels:
-        return None
+    channels: list[Channel], member: sync.Member | None, now: Situation
+) -> sync.Source:
+    port, world = now.port, now.world
 
     def describe(channel: Channel) -> sync.Channel:
         destination = world.ports.get(channel.dst_port_id)
@@ -202,7 +219,8 @@ def _describe(
             mac=destination.mac if destination else "00:00:00:00:00:00",
             node=world.node(channel.host) if channel.host else None,
             vlan_id=channel.vlan_id,
-            readiness=readiness[channel.number],
+            readiness=now.readiness[channel.number],
+            return_port_id=channel.return_port_id,
         )
 
     return sync.Source(
@@ -215,15 +233,21 @@ def _describe(
         standby=tuple(map(world.node, port.standby)),
         channels=tuple(map(describe, channels)),
         contracts=(),
+        member=member,
     )
 
 
-def _news(source: sync.Source | None) -> sync.Source | None:
-    """Leave out readiness that only the node that reported it would be told."""
+def _news(source: sync.Source | None, to_members: set[int]) -> sync.Source | None:
+    """Leave out readiness that only the node that reported it would be told.
+
+    A member's also depends on its daemon, of which its node knows nothing.
+    """
     if source is None or source.standby:
         return source
     channels = tuple(
-        replace(c, readiness=Readiness.PENDING) if c.node == source.node else c
+        replace(c, readiness=Readiness.PENDING)
+        if c.node == source.node and c.number not in to_members
+        else c
         for c in source.channels
     )
     return replace(source, channels=channels)
@@ -241,10 +265,13 @@ def has_source(source: sync.Source, host: str) -> bool:
 
 
 def share(
-    source: sync.Source, contracts: Iterable[sync.Contract], host: str
+    source: sync.Source,
+    contracts: Iterable[sync.Contract],
+    host: str,
+    monitors: Iterable[sync.Monitor] = (),
 ) -> sync.Source:
     """What one host is told."""
     if has_source(source, host):
-        return replace(source, contracts=tuple(contracts))
+        return replace(source, contracts=tuple(contracts), monitors=tuple(monitors))
     local = (c for c in source.channels if c.node and c.node.host == host)
-    return replace(source, channels=tuple(local))
+    return replace(source, channels=tuple(local), member=None)

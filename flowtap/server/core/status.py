@@ -3,14 +3,15 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from flowtap.model.contract import Action, Status
+from flowtap.model.contract import Action, FailureMode, Status
 from flowtap.model.sync import Finding, SourceReport
-from flowtap.server.core.watch import Contract
+from flowtap.server.core.watch import Contract, Progress
 from flowtap.server.core.world import Port, World, mismatch
 
 Verdict = tuple[Status, str]
 
 _SEVERITY = [Status.ACTIVE, Status.BUILD, Status.DOWN, Status.ERROR]
+_DISABLED = Status.DOWN, "The contract is administratively down."
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,8 @@ def judge(
     answers: Mapping[str, Answer],
 ) -> Verdict:
     if not contract.admin_state_up:
-        return Status.DOWN, "The contract is administratively down."
-    destination = world.ports.get(contract.dst_port_id)
+        return _DISABLED
+    destination = world.ports.get(contract.dst_port_id or "")
     if destination is None:
         return Status.DOWN, "The destination port was deleted."
     ends = {"source": source, "destination": destination}
@@ -60,6 +61,55 @@ def judge(
         arrival = Status.ERROR, arrival[1]
     # The destination comes first: its trouble is the cause of the source's.
     return _worst([arrival, _verdict("source", near.contracts.get(contract.number))])
+
+
+def judge_with_monitor(
+    contract: Contract,
+    source: Port,
+    progress: Progress,
+    shortage: str,
+    loaded: bool,
+    world: World,
+    answer: Answer,
+) -> Verdict:
+    """The source's node chooses the members, so it alone can say how they serve.
+
+    Their own nodes' words are left out, as the monitor may be another project's.
+    """
+    if not contract.admin_state_up:
+        return _DISABLED
+    troubles = [v for v in [_trouble("source", source, world)] if v]
+    if shortage:
+        troubles.append((Status.ERROR, shortage + _effect(contract)))
+    if troubles:
+        return _worst(troubles)
+    if answer.generation < progress.since:
+        return Status.BUILD, "Waiting for the source port's node to confirm."
+    if progress.monitor_id != contract.monitor_id:
+        return Status.BUILD, (
+            "Waiting for the monitor to expect the port. Frames still go to the "
+            "previous destination."
+        )
+    finding = answer.contracts.get(contract.number)
+    if finding is None:
+        return Status.ERROR, (
+            "The FlowTap agent on the source port's node is too old for monitors, so "
+            "the contract is not applied. Ask the cloud's operator: the node's agent "
+            "must be upgraded."
+        )
+    if finding.status is Status.ACTIVE:
+        if finding.settling and not progress.established:
+            return Status.BUILD, "Waiting for the monitor to be ready for the port."
+        if contract.rules and not loaded:
+            return Status.BUILD, "Waiting for the monitor to load the rules."
+    return finding.status, finding.detail
+
+
+def _effect(contract: Contract) -> str:
+    if contract.terms.action is Action.FORWARD:
+        return ""
+    closed = contract.terms.failure_mode is FailureMode.CLOSED
+    return " Frames are dropped." if closed else " Frames pass uninspected."
 
 
 def _trouble(end: str, port: Port, world: World) -> Verdict | None:

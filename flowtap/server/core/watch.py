@@ -1,10 +1,20 @@
-"""Everything that the server holds about one watched port."""
+"""Everything that the server holds about one port that is watched or a member's."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 from flowtap.model.contract import Status, Terms
-from flowtap.model.sync import Source, SourceReport
+from flowtap.model.sync import Member, Monitor, Source, SourceReport
+from flowtap.server.core.world import fingerprint
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Stands for a contract's rules, whose text only members read."""
+
+    digest: str
+    needs: tuple[str, ...]
+    size: int = 0
 
 
 @dataclass(frozen=True)
@@ -13,10 +23,14 @@ class Contract:
 
     id: str
     number: int
-    dst_port_id: str
+    dst_port_id: str | None
     terms: Terms
     admin_state_up: bool = True
     matches: int = 1
+    project_id: str = ""
+    monitor_id: str | None = None
+    member_id: str | None = None
+    rules: Rules | None = None
 
 
 @dataclass(frozen=True)
@@ -24,7 +38,8 @@ class Progress:
     """How far a contract has come."""
 
     channel: int
-    """The one in use, which is not its destination's while the old one is held."""
+    """The one in use, which is not its destination's while the old one is held.
+    0 while a monitor is in use."""
     redirecting: bool
     fingerprint: str
     """Of all that its nodes must confirm anew when it changes."""
@@ -33,6 +48,31 @@ class Progress:
     vlan_id: int | None
     status: Status
     status_detail: str
+    monitor_id: str | None = None
+    """The one in use, which likewise may be held."""
+    former_monitor_id: str | None = None
+    """One that it has left, until the source's node confirms that."""
+    member_id: str | None = None
+    """The member that the source's node is told to prefer."""
+    established: bool = False
+    """Whether it has been active at a monitor with this fingerprint."""
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """What a member is told of one source."""
+
+    port_id: str
+    vlan_id: int | None
+    project_id: str
+    mac_address: str
+    ip_addresses: tuple[str, ...]
+    rules: tuple[str, ...]
+    """Their digests."""
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(*vars(self).values())
 
 
 @dataclass(frozen=True)
@@ -45,6 +85,48 @@ class Channel:
     since: int | None = None
     """The generation that its node must answer for; None for the next one."""
     unused_since: int | None = None
+    member_id: str | None = None
+    """This and the rest are for a channel to a member, and outlast the member."""
+    return_port_id: str | None = None
+    inline: bool = False
+    gated: bool = False
+    """Whether the member drops the frames of a tag that it has not loaded."""
+    assignment: Assignment | None = None
+    loaded: str | None = None
+    """The digest that the daemon last reported. None if it never has, and empty if
+    it has but no longer does."""
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.assignment is not None and self.loaded == self.assignment.digest
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What a source's contracts ask of one monitor: the project's or the provider's."""
+
+    monitor_id: str
+    provider: bool
+    preferred: tuple[str, ...] = ()
+    needs: tuple[str, ...] = ()
+    """The capabilities that their rules need; none without rules."""
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        return self.monitor_id, self.provider
+
+
+@dataclass(frozen=True)
+class Offer:
+    monitor: Monitor
+    """Less its contracts."""
+    provider: bool
+    demand: Demand | None
+    """None if it is only held by contracts that are on their way elsewhere."""
+
+    @property
+    def key(self) -> tuple[str, bool]:
+        return self.monitor.id, self.provider
 
 
 @dataclass(frozen=True)
@@ -54,10 +136,12 @@ class Watch:
     fingerprint: str
     """Of all that this generation stands for."""
     source: Source | None
-    """What agents pull, less its contracts. None while there is no channel."""
+    """What agents pull, less contracts and monitors. None while there is nothing."""
     contracts: tuple[Contract, ...]
     progress: Mapping[str, Progress]
     """By contract id. A new contract has none."""
     channels: tuple[Channel, ...]
     reports: Mapping[str, SourceReport | None]
     """The last word of each host that is involved."""
+    offers: tuple[Offer, ...] = ()
+    member: Member | None = None

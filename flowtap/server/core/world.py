@@ -1,13 +1,15 @@
-"""What Neutron knows of ports and hosts, and which of them FlowTap can serve."""
+"""What is known of ports, hosts and monitors, and which ports FlowTap can serve."""
 
+import functools
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from neutron_lib import constants
 from neutron_lib.api.definitions import portbindings
 
 from flowtap.model.contract import Action, Delivery, Terms
+from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.model.sync import Node
 
 _SERVED_OR_UNBOUND = {
@@ -51,6 +53,7 @@ class Port:
     standby: tuple[str, ...] = ()
     obstacle: str = ""
     """Why it cannot be served, in words that follow "the port"."""
+    addresses: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -61,10 +64,65 @@ class Host:
 
 
 @dataclass(frozen=True)
+class Member:
+    id: str
+    port: Port
+    """As it was when last settled. Its MTU and trunk stand for both arms."""
+    return_port_id: str | None = None
+    weight: int = 1
+    drained: bool = False
+    down: bool = False
+    capabilities: tuple[str, ...] | None = None
+    """None for a bare appliance, which has no daemon."""
+    # Kept out of fingerprints, as it is nothing to the sources that have an id.
+    out_of_vlans: bool = field(default=False, repr=False)
+
+    def can_enforce(self, needs: Iterable[str]) -> bool:
+        return all(need in (self.capabilities or ()) for need in needs)
+
+
+@dataclass(frozen=True)
+class Roster:
+    """A monitor and its members."""
+
+    id: str
+    project_id: str
+    mode: Mode
+    selection: MemberSelection
+    delivery: Delivery
+    shared: bool
+    members: Mapping[str, Member]
+
+    @functools.cached_property
+    def terms(self) -> Terms:
+        """What it settles for its contracts."""
+        action = Action.REDIRECT if self.mode is Mode.INLINE else Action.FORWARD
+        return Terms(action=action, delivery=self.delivery)
+
+    @functools.cached_property
+    def by_host(self) -> Mapping[str | None, Sequence[Member]]:
+        found: dict[str | None, list[Member]] = {}
+        for member in self.members.values():
+            found.setdefault(member.port.host, []).append(member)
+        return found
+
+    @functools.cached_property
+    def weights(self) -> frozenset[tuple[str, int]]:
+        return _interned(frozenset((m.id, m.weight) for m in self.members.values()))
+
+
+@functools.lru_cache(maxsize=256)
+def _interned(weights: frozenset[tuple[str, int]]) -> frozenset[tuple[str, int]]:
+    """One object for equal sets, which a cache then compares in constant time."""
+    return weights
+
+
+@dataclass(frozen=True)
 class World:
     ports: Mapping[str, Port]
     """A deleted port is absent."""
     hosts: Mapping[str, Host]
+    monitors: Mapping[str, Roster] = field(default_factory=dict)
 
     def host(self, name: str) -> Host:
         return self.hosts.get(name, Host())

@@ -12,29 +12,38 @@ from oslo_db import exception as db_exc
 from oslo_utils import uuidutils
 from sqlalchemy.orm import Session
 
-from flowtap.model import flow, selection, sync
+from flowtap.model import flow, limits, selection, sync
 from flowtap.model.contract import Terms
 from flowtap.server import errors
-from flowtap.server.core import admission
+from flowtap.server.api import port_rules
+from flowtap.server.core import admission, monitor_admission
 from flowtap.server.core.watch import Contract
+from flowtap.server.core.world import World
 from flowtap.server.db import objects
 from flowtap.server.db.models import FlowTap
+from flowtap.server.db.monitor_models import FlowTapMember
+from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
-from flowtap.server.db.watches import News, Watches, contract_of, terms_of
+from flowtap.server.db.watches import Watches, contract_of, terms_of
 
 Request = Mapping[str, Any]
 View = dict[str, Any]
 
-_PLAIN_ATTRIBUTES = ("name", "description", "dst_port_id", "admin_state_up")
+_PLAIN_ATTRIBUTES = ("name", "description", "admin_state_up")
 
 
 @db_api.retry_if_session_inactive()
 def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]:
-    asked = [_columns(Terms(), request) for request in requests]
-    port_ids = {r[end] for r in requests for end in ("src_port_id", "dst_port_id")}
+    asked = [
+        _columns(Terms(), request)
+        | monitor_admission.aim({}, request)
+        | port_rules.columns(request.get("rules"))
+        for request in requests
+    ]
     with db_api.CONTEXT_WRITER.using(context) as session:
         numbers = Numbers(session)
-        watches = Watches(context, port_ids)
+        watches = Watches(context, ports_of(requests), numbers)
+        watches.learn(columns["monitor_id"] for columns in asked)
         rows = []
         for request, columns in zip(requests, asked, strict=True):
             project = request["project_id"]
@@ -44,9 +53,6 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
                 request["src_port_id"],
                 None if columns["provider"] else project,
             )
-            destination = admission.usable_port(
-                watches.world, "dst_port_id", request["dst_port_id"], project
-            )
             row = FlowTap(  # type: ignore[no-untyped-call]
                 id=uuidutils.generate_uuid(),
                 number=numbers.take("contracts"),
@@ -55,11 +61,12 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
                 owner=request["owner"],
                 **columns,
             )
-            admission.check_pair(terms_of(row), source, destination)
+            _check_destination(watches.world, row, request, None)
             rows.append(row)
         _admit(session, watches, numbers, rows)
         session.add_all(rows)
         session.flush()
+        _check_rules_room(session, rows)
         _tag(session, rows, requests)
         news = watches.store()
         return _views(context, [str(row.id) for row in rows]), news
@@ -68,32 +75,28 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
 @db_api.retry_if_session_inactive()
 def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     seen = objects.FlowTap.find(context, id)
-    _columns(terms_of(seen), request)  # Does the slow counting outside the locks.
-    port_ids = {seen.src_port_id, request.get("dst_port_id", seen.dst_port_id)}
+    # The slow counting and parsing are done outside the locks.
+    _columns(terms_of(seen), request)
+    rules = port_rules.columns(request["rules"]) if "rules" in request else {}
+    port_ids = ports_of([{"src_port_id": seen.src_port_id, **_aim(seen, request)}])
     with db_api.CONTEXT_WRITER.using(context) as session:
         numbers = Numbers(session)
-        watches = Watches(context, port_ids)
+        watches = Watches(context, port_ids, numbers)
         row = objects.FlowTap.find(context, id).db_obj
-        source = watches.world.ports.get(row.src_port_id)
-        if source is None:
+        if row.src_port_id not in watches.world.ports:
             raise errors.FlowTapNotFound(id=id)
-        old = contract_of(row)
-        row.update(_columns(old.terms, request))
-        new = contract_of(row)
-        if new.dst_port_id not in port_ids:
+        old, aim = contract_of(row), _aim(row, request)
+        if aim["dst_port_id"] not in (None, *port_ids):
             raise db_exc.RetryRequest(LookupError("the destination has changed"))
-
-        # Only what changes is judged, so a broken contract can still be edited.
-        moved = new.dst_port_id != old.dst_port_id
-        if moved:
-            admission.usable_port(
-                watches.world, "dst_port_id", new.dst_port_id, row.project_id
-            )
-        destination = watches.world.ports.get(new.dst_port_id)
-        manner = [(c.terms.action, c.terms.delivery) for c in (old, new)]
-        if destination and (moved or manner[0] != manner[1]):
-            admission.check_pair(new.terms, source, destination)
-        _admit(session, watches, numbers, [row])
+        watches.learn([aim["monitor_id"]])
+        # Until it is admitted, the row may refer to what does not exist.
+        with session.no_autoflush:
+            row.update(_columns(old.terms, request) | aim | rules)
+            _check_destination(watches.world, row, request, old)
+            _admit(session, watches, numbers, [row])
+        session.flush()
+        if rules or row.monitor_id != old.monitor_id:
+            _check_rules_room(session, [row])
         news = watches.store()
         return _views(context, [row.id])[0], news
 
@@ -110,6 +113,56 @@ def delete(context: Any, id: str) -> News:
         session.delete(row)
         session.flush()
         return watches.store()
+
+
+def ports_of(contracts: Sequence[Request]) -> set[str]:
+    ends = ("src_port_id", "dst_port_id")
+    return {each[end] for each in contracts for end in ends if each.get(end)}
+
+
+def _aim(row: Any, request: Request) -> dict[str, Any]:
+    old = {name: getattr(row, name) for name in monitor_admission.AIM}
+    return monitor_admission.aim(old, request)
+
+
+def _check_destination(
+    world: World, row: Any, request: Request, old: Contract | None
+) -> None:
+    """Also gives the row its monitor's delivery."""
+    terms, roster = terms_of(row), None
+    if row.monitor_id:
+        roster = monitor_admission.usable_monitor(
+            world.monitors, row.monitor_id, row.project_id
+        )
+        row.delivery = monitor_admission.fit(terms, request, roster).delivery.value
+    else:
+        # Only what changes is judged, so a broken contract can still be edited.
+        moved = old is None or old.dst_port_id != row.dst_port_id
+        if moved:
+            admission.usable_port(world, "dst_port_id", row.dst_port_id, row.project_id)
+        destination = world.ports.get(row.dst_port_id)
+        manner = old and (old.terms.action, old.terms.delivery)
+        if destination and (moved or manner != (terms.action, terms.delivery)):
+            admission.check_pair(terms, world.ports[row.src_port_id], destination)
+    if row.rules_digest:
+        monitor_admission.check_rules(roster)
+
+
+def _check_rules_room(session: Session, rows: Sequence[FlowTap]) -> None:
+    for project_id, monitor_id, provider in {
+        (row.project_id, row.monitor_id, row.provider)
+        for row in rows
+        if row.rules_bytes
+    }:
+        query = sa.select(sa.func.sum(FlowTap.rules_bytes)).filter_by(
+            project_id=project_id, monitor_id=monitor_id, provider=provider
+        )
+        if (session.scalar(query) or 0) > limits.PROJECT_RULES_BYTES:
+            raise errors.FlowTapLimitExceeded(
+                subject="The project",
+                limit=limits.PROJECT_RULES_BYTES,
+                unit="bytes of rules on one monitor",
+            )
 
 
 def _columns(old: Terms, request: Request) -> dict[str, Any]:
@@ -140,6 +193,9 @@ def _admit(
         FlowTap.dst_port_id.in_({row.src_port_id for row in rows})
     )
     destinations = {(id, kind) for id, kind in session.execute(query.distinct())}
+    if any(row.monitor_id for row in rows):
+        numbers.claim_monitors()
+    destinations |= _members_among(session, watches, rows)
     added: dict[str, list[Contract]] = {}
     for row in rows:
         contract = contract_of(row)
@@ -154,8 +210,48 @@ def _admit(
         for provider in {contract.terms.provider for contract in contracts}:
             alike = [c for c in every if c.terms.provider == provider]
             admission.check_siblings(port_id, alike)
+            monitor_admission.check_siblings(port_id, alike)
         watch = replace(watch, contracts=every)
         watches.current[port_id] = numbers.connect(watch, watches.rows)
+
+
+def _members_among(
+    session: Session, watches: Watches, rows: Sequence[FlowTap]
+) -> set[tuple[str, bool]]:
+    """Keep members' ports to their role. Returns them as `check_roles` takes them."""
+    member, ids = FlowTapMember, watches.rows.keys()
+    for_provider = {row.monitor_id for row in rows if row.provider} - {None}
+    arms = member.port_id, member.return_port_id
+    if for_provider and session.scalar(
+        sa.select(member.id)
+        .join(FlowTap, sa.or_(*(FlowTap.src_port_id == arm for arm in arms)))
+        .where(member.monitor_id.in_(for_provider))
+        .limit(1)
+    ):
+        raise errors.FlowTapConflict(
+            reason="A member of the monitor is the source of a contract, so the "
+            "monitor cannot be a provider contract's destination."
+        )
+    serves_provider = sa.exists().where(
+        FlowTap.monitor_id == member.monitor_id, FlowTap.provider == sa.true()
+    )
+    query = sa.select(*arms, member.monitor_id, serves_provider)
+    roles = set()
+    for *ports, monitor_id, provider in session.execute(
+        query.where(sa.or_(*(arm.in_(ids) for arm in arms)))
+    ):
+        for port_id in filter(None, ports):
+            roles |= {
+                (port_id, False),
+                (port_id, provider or monitor_id in for_provider),
+            }
+    for row in rows:
+        if (row.dst_port_id, False) in roles:
+            raise errors.FlowTapConflict(
+                reason=f"Port {row.dst_port_id} belongs to a monitor's member. Name "
+                "the monitor in monitor_id instead."
+            )
+    return roles
 
 
 def _tag(

@@ -16,6 +16,7 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
 from flowtap.server.api.definition import COLLECTION_NAME, RESOURCE_NAME
+from flowtap.server.api.values import UNSTORABLE
 
 DETAIL_CHARACTERS = 1024
 
@@ -26,6 +27,10 @@ EXACT_NAME = sa.String(sizes.NAME_FIELD_SIZE).with_variant(
 _HOST = EXACT_NAME
 WORD = sa.String(16)
 _DIGEST = sa.String(64)
+
+
+def storable(detail: str) -> str:
+    return UNSTORABLE.sub("?", detail)[:DETAIL_CHARACTERS]
 
 
 class Json(sa.TypeDecorator[Any]):

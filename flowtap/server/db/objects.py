@@ -28,7 +28,9 @@ class FlowTap(base.NeutronDbObject):
         "name": fields.StringField(),
         "owner": fields.StringField(),
         "src_port_id": common_types.UUIDField(),
-        "dst_port_id": common_types.UUIDField(),
+        "dst_port_id": common_types.UUIDField(nullable=True),
+        "monitor_id": common_types.UUIDField(nullable=True),
+        "member_id": common_types.UUIDField(nullable=True),
         "admin_state_up": fields.BooleanField(),
         "flow": fields.StringField(),
         "exclude": fields.ListOfStringsField(),
@@ -60,6 +62,7 @@ class FlowTap(base.NeutronDbObject):
         view = {name: getattr(self, name) for name in self.fields}
         view["tenant_id"] = self.project_id
         view["exclude"] = list(self.exclude)
+        view["rules"] = self.db_obj.rules
         view["tags"] = sorted(tag.tag for tag in self.db_obj.standard_attr.tags)
         for name in ("created_at", "updated_at"):
             view[name] = view[name] and view[name].strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -12,10 +12,10 @@ from oslo_db import exception as db_exc
 from oslo_utils import timeutils, uuidutils
 
 from flowtap.server import errors
+from flowtap.server.db.news import News
 from flowtap.server.db.policy_models import FlowTapPolicy as Policy
 from flowtap.server.db.policy_models import FlowTapPolicyReport as Report
 from flowtap.server.db.policy_models import FlowTapPolicyTombstone as Tombstone
-from flowtap.server.db.watches import News
 from ftc.language.program import as_prefix
 from ftc.stored import Status
 

@@ -1,47 +1,50 @@
 """Lock, load, settle and store watches, and note whom to tell after the commit."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field, fields, replace
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import fields, replace
+from typing import Any, TypeVar, cast
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flowtap.model import sync
 from flowtap.model.contract import Status, Terms
-from flowtap.server.api.values import UNSTORABLE
-from flowtap.server.core import admission
+from flowtap.server.core import admission, offers
 from flowtap.server.core.settle import settle
-from flowtap.server.core.watch import Channel, Contract, Progress, Watch
+from flowtap.server.core.watch import (
+    Assignment,
+    Channel,
+    Contract,
+    Offer,
+    Progress,
+    Rules,
+    Watch,
+)
 from flowtap.server.core.world import World
-from flowtap.server.db import locks, objects
+from flowtap.server.db import locks, objects, rosters
 from flowtap.server.db.models import (
-    DETAIL_CHARACTERS,
     FlowTap,
     FlowTapChannel,
     FlowTapInvolvement,
     FlowTapPort,
     FlowTapProgress,
+    storable,
 )
+from flowtap.server.db.news import News
+from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.world import read_world
+
+_T = TypeVar("_T")
 
 CONTRACT_COLUMNS = [
     getattr(FlowTap, name)
     for name in (
         *("id", "project_id", "number", "src_port_id", "dst_port_id"),
+        *("monitor_id", "member_id", "rules_digest", "rules_needs", "rules_bytes"),
         *("admin_state_up", "matches", *admission.TERMS),
     )
 ]
-
-
-@dataclass
-class News:
-    """What a transaction did that others must hear of."""
-
-    sources: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
-    """The changed sources of each host."""
-    notifications: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
 
 
 def terms_of(row: Any) -> Terms:
@@ -50,21 +53,30 @@ def terms_of(row: Any) -> Terms:
 
 
 def contract_of(row: Any) -> Contract:
-    terms = terms_of(row)
-    return Contract(
-        row.id, row.number, row.dst_port_id, terms, row.admin_state_up, row.matches
-    )
+    rules = None
+    if row.rules_digest:
+        rules = Rules(row.rules_digest, tuple(row.rules_needs), row.rules_bytes)
+    return _read(Contract, row, terms=terms_of(row), rules=rules)
+
+
+def offers_of(stored: Any) -> tuple[Offer, ...]:
+    return tuple(sync.decode(Offer, offer) for offer in stored or ())
 
 
 class Watches:
     """The watches of some ports, locked until the transaction ends.
 
     Make it before the transaction's first read. Put changed watches into
-    `current`, then call `store`.
+    `current`, then call `store`. Without ``numbers``, that makes no channel to a
+    member, and leaves the source that needs one to the sweep.
     """
 
-    def __init__(self, context: Any, port_ids: Collection[str]) -> None:
+    def __init__(
+        self, context: Any, port_ids: Collection[str], numbers: Numbers | None = None
+    ) -> None:
         self._context = context
+        self._numbers = numbers
+        self._news = News()
         session: Session = context.session
         self._session = session
         ids = set(port_ids)
@@ -75,7 +87,7 @@ class Watches:
         self._channels: dict[str, dict[int, FlowTapChannel]] = defaultdict(dict)
         self._hosts: dict[str, dict[str, FlowTapInvolvement]] = defaultdict(dict)
         self._progress: dict[str, FlowTapProgress] = {}
-        self._projects: dict[str, str] = {}
+        self._members = rosters.members_at(session, ids)
         contracts = defaultdict(list)
 
         for channel in session.scalars(
@@ -93,16 +105,53 @@ class Watches:
         ):
             contracts[row.src_port_id].append(contract_of(row))
             self._progress[row.id] = row.FlowTapProgress
-            self._projects[row.id] = row.project_id
 
         self._stored = {id: self._watch(id, contracts[id]) for id in ids}
         self.current = dict(self._stored)
-        ends = {c.dst_port_id for w in self._stored.values() for c in w.channels}
-        self.world: World = read_world(session, ids | ends)
+        self.world = World({}, {})
+        self._looked_up: set[str] = set()
+        self._look_up(self._stored.values())
+        self.learn(c.monitor_id for each in contracts.values() for c in each)
+
+    def learn(self, monitor_ids: Iterable[str | None]) -> None:
+        """Add these monitors to `world`, as far as they exist."""
+        known = self.world.monitors
+        new = {id for id in monitor_ids if id and id not in known}
+        found = rosters.read_rosters(self._session, new)
+        self.world = replace(self.world, monitors={**known, **found})
+
+    def _look_up(self, watches: Iterable[Watch]) -> None:
+        if ids := {id for watch in watches for id in _ends(watch)} - self._looked_up:
+            self._looked_up |= ids
+            old, new = self.world, read_world(self._session, ids)
+            ports, hosts = {**old.ports, **new.ports}, {**old.hosts, **new.hosts}
+            self.world = replace(old, ports=ports, hosts=hosts)
+
+    def enlist(self, port_id: str) -> None:
+        """Take up a new member, whose rows must be flushed."""
+        self._members |= rosters.members_at(self._session, [port_id])
+        role = rosters.role(self._members[port_id])
+        self.current[port_id] = replace(self.current[port_id], member=role)
+
+    def dismiss(self, port_id: str, *, notify: bool) -> None:
+        """Delete the member whose port this is."""
+        member = self._members.pop(port_id)
+        rosters.remove(self._session, member, self._news)
+        if notify:
+            self._news.notifications.append(rosters.farewell(member))
+        self.current[port_id] = replace(self.current[port_id], member=None)
+
+    def need_numbers(self) -> bool:
+        return any(
+            any(offers.unseated(watch, self.world))
+            for id, watch in self.current.items()
+            if id in self.world.ports
+        )
 
     def _watch(self, port_id: str, contracts: list[Contract]) -> Watch:
         row = self.rows[port_id]
-        progress = {c.id: _read(Progress, self._progress[c.id]) for c in contracts}
+        member = self._members.get(port_id)
+        progress = [self._progress[contract.id] for contract in contracts]
         return Watch(
             port_id=port_id,
             generation=row.generation,
@@ -110,46 +159,64 @@ class Watches:
             source=sync.decode(sync.Source, row.source),
             contracts=tuple(contracts),
             progress={
-                id: replace(p, status=Status(p.status)) for id, p in progress.items()
+                p.flowtap_id: _read(Progress, p, status=Status(p.status))
+                for p in progress
             },
-            channels=tuple(_read(Channel, c) for c in self._channels[port_id].values()),
+            channels=tuple(
+                _read(Channel, c, assignment=sync.decode(Assignment, c.assignment))
+                for c in self._channels[port_id].values()
+            ),
             reports={
                 host: sync.decode(sync.SourceReport, part.report)
                 for host, part in self._hosts[port_id].items()
             },
+            offers=offers_of(row.offers),
+            member=member and rosters.role(member),
         )
 
     def store(self) -> News:
         """Settle and write every watch. New contracts' rows must be flushed."""
-        news = News()
-        gone = [id for id in self.current if id not in self.world.ports]
-        if gone:
+        news, ports = self._news, self.world.ports
+        for port_id, member in list(self._members.items()):
+            if not rosters.arms(member) <= ports.keys():
+                self.dismiss(port_id, notify=True)
+        if gone := [id for id in self.current if id not in ports]:
             self._delete(gone, news)
-        for port_id, watch in sorted(self.current.items()):
-            if port_id in self.world.ports:
-                # In a fixed order, on which the fingerprint depends.
-                contracts = tuple(sorted(watch.contracts, key=lambda c: c.id))
-                channels = tuple(sorted(watch.channels, key=lambda c: c.number))
-                watch = replace(watch, contracts=contracts, channels=channels)
-                self._write(self._stored[port_id], settle(watch, self.world), news)
+        watches = [watch for id, watch in sorted(self.current.items()) if id in ports]
+        if self._numbers:
+            for index, watch in enumerate(watches):
+                watches[index], self.world = self._numbers.seat(watch, self.world)
+        self._look_up(watches)
+        for watch in watches:
+            # In a fixed order, on which the fingerprint depends.
+            contracts = tuple(sorted(watch.contracts, key=lambda c: c.id))
+            channels = tuple(sorted(watch.channels, key=lambda c: c.number))
+            new = settle(
+                replace(watch, contracts=contracts, channels=channels), self.world
+            )
+            self._write(self._stored[new.port_id], new, news)
+            if member := self._members.get(new.port_id):
+                rosters.observe(self._session, member, new, self.world, news)
         self._session.flush()
         return news
 
     def _write(self, old: Watch, new: Watch, news: News) -> None:
         port_id = new.port_id
+        channels = self._channel_rows(old, new)
         row = self.rows[port_id]
         row.revision += 1
         row.generation = new.generation
         row.fingerprint = new.fingerprint
         row.source = sync.encode(new.source)
-        ends = [port_id, *(channel.dst_port_id for channel in new.channels)]
-        row.world_digest = self.world.digest(ends)
+        row.offers = sync.encode(new.offers) or None
+        if any(offers.unseated(new, self.world)):
+            row.world_digest = ""  # Like no outlook, so the sweep comes back.
+        else:
+            row.world_digest = offers.outlook(
+                port_id, _ends(new), new.offers, offers.seats(new.channels), self.world
+            )
 
-        self._mirror(
-            FlowTapChannel,
-            self._channels[port_id],
-            {c.number: {**vars(c), "src_port_id": port_id} for c in new.channels},
-        )
+        self._mirror(FlowTapChannel, self._channels[port_id], channels)
         self._mirror(
             FlowTapInvolvement,
             self._hosts[port_id],
@@ -158,18 +225,19 @@ class Watches:
                 for host, r in new.reports.items()
             },
         )
-        for id, progress in new.progress.items():
-            before = old.progress.get(id)
+        for contract in new.contracts:
+            id = contract.id
+            before, progress = old.progress.get(id), new.progress[id]
             if progress == before:
                 continue
-            detail = UNSTORABLE.sub("?", progress.status_detail)[:DETAIL_CHARACTERS]
+            detail = storable(progress.status_detail)
             values = {**vars(progress), "flowtap_id": id, "status_detail": detail}
             values["status"] = progress.status.value
             self._put(FlowTapProgress, self._progress.get(id), values)
             if before and before.status is not progress.status:
                 payload = {
                     "id": id,
-                    "project_id": self._projects[id],
+                    "project_id": contract.project_id,
                     "src_port_id": port_id,
                     "status": progress.status.value,
                     "status_detail": detail,
@@ -181,6 +249,28 @@ class Watches:
         if new.generation != old.generation:
             for host in {*old.reports, *new.reports}:
                 news.sources[host].add(port_id)
+
+    def _channel_rows(self, old: Watch, new: Watch) -> dict[int, dict[str, Any]]:
+        before = {c.number: c.assignment.rules for c in old.channels if c.assignment}
+        texts: dict[str, Any] = {}
+        rows = {}
+        for channel in new.channels:
+            assignment = channel.assignment
+            values = rows[channel.number] = vars(channel) | {
+                "src_port_id": new.port_id,
+                "assignment": sync.encode(assignment),
+                "digest": assignment and assignment.digest,
+            }
+            digests = assignment.rules if assignment else ()
+            if digests != before.get(channel.number, ()):
+                if digests and not texts:
+                    query = sa.select(FlowTap.rules_digest, FlowTap.rules)
+                    found = self._session.execute(
+                        query.filter_by(src_port_id=new.port_id)
+                    )
+                    texts = {row.rules_digest: row.rules for row in found}
+                values["rules"] = [texts[digest] for digest in digests]
+        return rows
 
     def _mirror(
         self, model: Any, rows: Mapping[Any, Any], wanted: Mapping[Any, dict[str, Any]]
@@ -209,5 +299,14 @@ class Watches:
             self._session.delete(self.rows[port_id])
 
 
-def _read(kind: Any, row: Any) -> Any:
-    return kind(**{f.name: getattr(row, f.name) for f in fields(kind)})
+def _ends(watch: Watch) -> set[str]:
+    """The ports that settling reads."""
+    ends = {watch.port_id, *(channel.dst_port_id for channel in watch.channels)}
+    if watch.member and watch.member.return_port_id:
+        ends.add(watch.member.return_port_id)
+    return ends
+
+
+def _read(kind: type[_T], row: Any, **converted: Any) -> _T:
+    names = {field.name for field in fields(cast(Any, kind))} - converted.keys()
+    return kind(**{name: getattr(row, name) for name in names}, **converted)

@@ -54,14 +54,21 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
             network.mtu,
             PortSecurityBinding.port_security_enabled,
             in_trunk.label("in_trunk"),
+            models_v2.IPAllocation.ip_address,
         )
         .join(network, network.id == port.network_id)
         .outerjoin(PortSecurityBinding, PortSecurityBinding.port_id == port.id)
+        .outerjoin(models_v2.IPAllocation, models_v2.IPAllocation.port_id == port.id)
         .where(port.id.in_(ids))
     )
     bindings = _bindings(session, ids)
-    ports = {}
+    rows, addresses = {}, defaultdict(list)
     for row in session.execute(query):
+        rows[row.id] = row
+        if row.ip_address:
+            addresses[row.id].append(row.ip_address)
+    ports = {}
+    for row in rows.values():
         host, standby, obstacle = place(row.device_owner, bindings[row.id])
         # Firewalls trust the network's own ports, whatever their setting. That is
         # null where ML2 runs without its port_security extension driver.
@@ -77,6 +84,7 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
             host=host,
             standby=standby,
             obstacle=obstacle,
+            addresses=tuple(sorted(addresses[row.id])),
         )
     return ports
 

@@ -3,9 +3,16 @@
 from typing import Any
 
 from neutron.api.v2 import resource_helper
-from neutron_lib.api import extensions
+from neutron_lib.api import attributes, extensions
+from neutron_lib.plugins import directory
 
-from flowtap.server.api import definition, policy_definition, tags
+from flowtap.server.api import (
+    daemon,
+    definition,
+    monitor_definition,
+    policy_definition,
+    tags,
+)
 
 
 class Flowtap(extensions.APIExtensionDescriptor):
@@ -14,7 +21,13 @@ class Flowtap(extensions.APIExtensionDescriptor):
     @classmethod
     def get_resources(cls) -> list[Any]:
         resources = []
-        for api in (definition, policy_definition):
+        # Or each worker would leave out tenant_id until its first create or list.
+        for attribute_map in (
+            *definition.RESOURCE_ATTRIBUTE_MAP.values(),
+            monitor_definition.MEMBER_ATTRIBUTES,
+        ):
+            attributes.populate_project_info(attribute_map)
+        for api in (definition, monitor_definition, policy_definition):
             collection = api.COLLECTION_NAME
             resources += resource_helper.build_resource_info(
                 {collection: api.RESOURCE_NAME},
@@ -25,4 +38,18 @@ class Flowtap(extensions.APIExtensionDescriptor):
                 # Neutron would look for many policies under "flowtap_policys".
                 allow_bulk=api is definition,
             )
+        parent = {
+            "collection_name": monitor_definition.COLLECTION_NAME.replace("_", "-"),
+            "member_name": monitor_definition.RESOURCE_NAME,
+        }
+        members = {"parent": parent, "parameters": monitor_definition.MEMBER_ATTRIBUTES}
+        resources += resource_helper.build_resource_info(
+            {monitor_definition.MEMBERS: monitor_definition.MEMBER},
+            {monitor_definition.MEMBERS: members},
+            definition.ALIAS,
+        )
         return [*resources, tags.sub_resource()]
+
+    @classmethod
+    def get_pecan_resources(cls) -> list[Any]:
+        return daemon.resources(directory.get_plugin(definition.ALIAS))

@@ -1,0 +1,57 @@
+"""The ``report`` and ``assignments`` of a member.
+
+Neutron's own member actions are told neither the parent's id nor the query, and it
+would rewrite an answer that has a key named like the action.
+"""
+
+from typing import Any
+
+import pecan
+from neutron.pecan_wsgi.controllers import utils
+
+from flowtap.server import errors
+from flowtap.server.api.attributes import FILTER_ONLY
+from flowtap.server.api.monitor_definition import MEMBER, RESOURCE_NAME
+
+
+def _caller() -> tuple[Any, str, str]:
+    """The context, and the ids of the monitor and the member."""
+    state = pecan.request.context
+    ids = state["uri_identifiers"]
+    return state["neutron_context"], ids[f"{RESOURCE_NAME}_id"], ids[f"{MEMBER}_id"]
+
+
+class _Report(utils.NeutronPecanController):
+    @utils.expose(generic=True)
+    def index(self, *args: Any, **kwargs: Any) -> None:
+        pecan.abort(405)
+
+    @utils.when(index, method="PUT")
+    def put(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            body = pecan.request.json
+        except (ValueError, RecursionError):
+            raise errors.FlowTapInvalid(
+                attribute="report", reason="the body is not JSON."
+            ) from None
+        return self.plugin.report_member(*_caller(), body)
+
+
+class _Assignments(utils.NeutronPecanController):
+    @utils.expose(generic=True)
+    def index(self, *args: Any, **kwargs: Any) -> Any:
+        if pecan.request.method != "GET":
+            pecan.abort(405)
+        version = pecan.request.GET.get("version")
+        return self.plugin.member_assignments(*_caller(), version)
+
+
+def resources(plugin: Any) -> list[Any]:
+    return [
+        utils.PecanResourceExtension(
+            f"{MEMBER}/{name}",
+            kind(name, None, plugin=plugin, resource_info={"version": FILTER_ONLY}),
+            plugin,
+        )
+        for name, kind in (("report", _Report), ("assignments", _Assignments))
+    ]

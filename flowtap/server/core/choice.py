@@ -1,0 +1,145 @@
+"""Which of a monitor's members a source should be offered.
+
+The number is bounded, so that a source costs the same in a cloud of any size.
+"""
+
+import functools
+import hashlib
+import itertools
+import math
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+from flowtap.model import limits
+from flowtap.model.monitor import MemberSelection
+from flowtap.server.core.watch import Demand
+from flowtap.server.core.world import Member, Port, Roster, World, mismatch
+
+
+@dataclass(frozen=True)
+class Choice:
+    members: tuple[Member, ...]
+    """A node's own members are in order of preference."""
+    shortage: str = ""
+    """Why there are none, if that is more than their being absent or down."""
+
+
+def choose(demand: Demand, port: Port, seated: Collection[str], world: World) -> Choice:
+    """``seated`` are the members to which the source has a channel already."""
+    roster = world.monitors.get(demand.monitor_id)
+    if roster is None:
+        return Choice(())
+
+    def open_to(member: Member) -> bool:
+        return (
+            not member.drained
+            and can_serve(member, roster, demand, port)
+            and (member.id in seated or not member.out_of_vlans)
+        )
+
+    # When the broker fails, every node falls silent and every member seems down.
+    deaf = bool(port.host and world.host(port.host).silent)
+
+    def ranked() -> Iterator[Member]:
+        # By node, so that a node probes few members. Unbound ports make 256 groups.
+        key = port.host or min(port.standby, default=port.id[:2])
+        members = (roster.members[id] for id in _ranking(key, roster.weights))
+        return filter(open_to, members)
+
+    def alive() -> Iterator[Member]:
+        return (m for m in ranked() if not m.down or (deaf and m.id in seated))
+
+    def incumbents() -> Iterator[Member]:
+        # The source's node may know better than we do that one is down, or is back.
+        yield from (m for m in ranked() if m.id in seated)
+
+    if roster.selection is MemberSelection.LOCAL:
+        near = [
+            member
+            for host in (port.host, *port.standby)
+            if host
+            for member in _best(port.id, filter(open_to, roster.by_host.get(host, ())))
+        ]
+        hosts = {port.host, *port.standby} - {None}
+        stranded = all(member.down for member in near)
+        far = itertools.chain(
+            _on_distinct_nodes(m for m in alive() if m.port.host not in hosts),
+            (m for m in alive() if m.port.host not in hosts or stranded),
+            (m for m in incumbents() if m.port.host not in hosts or stranded),
+        )
+        members = near + _first(
+            limits.FALLBACK_MEMBERS, (m for m in far if m not in near)
+        )
+    else:
+        every = itertools.chain(alive(), incumbents(), ranked())
+        members = _first(limits.SPREAD_MEMBERS, every)
+        members.sort(key=lambda member: member.id)
+
+    preferred = (roster.members.get(id) for id in demand.preferred)
+    members += [m for m in preferred if m and open_to(m) and m not in members]
+    return Choice(tuple(members), "" if members else _shortage(roster, demand, port))
+
+
+def can_serve(member: Member, roster: Roster, demand: Demand, port: Port) -> bool:
+    return _fits(member, roster, port) and member.can_enforce(demand.needs)
+
+
+def _fits(member: Member, roster: Roster, port: Port) -> bool:
+    return member.port.id != port.id and not mismatch(roster.terms, port, member.port)
+
+
+def _shortage(roster: Roster, demand: Demand, port: Port) -> str:
+    """A tenant reads this, so it tells nothing of any one member."""
+    members = [member for member in roster.members.values() if not member.drained]
+    if not members:
+        return ""
+    if not (members := [m for m in members if _fits(m, roster, port)]):
+        return (
+            "No member of the monitor can take this port's frames. A member needs a "
+            "port outside any trunk and, if inline, an MTU no smaller than the "
+            "source's."
+        )
+    if not (members := [m for m in members if m.can_enforce(demand.needs)]):
+        return (
+            "No member of the monitor can enforce this port's rules, which need an "
+            f"engine with these capabilities: {', '.join(demand.needs)}."
+        )
+    if all(member.out_of_vlans for member in members):
+        return (
+            "The monitor has no VLAN id left for this port, as a member takes at "
+            f"most {limits.TAGGED_SOURCES} sources. Its owner must add a member."
+        )
+    return ""
+
+
+def _draw(key: str, member_id: str, weight: int) -> float:
+    """Weighted rendezvous hashing: the lowest draw wins."""
+    digest = hashlib.blake2b(f"{key} {member_id}".encode(), digest_size=6).digest()
+    return -math.log((int.from_bytes(digest) + 0.5) / 2**48) / weight
+
+
+@functools.lru_cache(maxsize=4096)
+def _ranking(key: str, weights: frozenset[tuple[str, int]]) -> tuple[str, ...]:
+    return tuple(id for id, _ in sorted(weights, key=lambda pair: _draw(key, *pair)))
+
+
+def _best(port_id: str, members: Iterable[Member]) -> list[Member]:
+    """Of one node's members, a source's own and a second to fall back on."""
+    return sorted(members, key=lambda m: _draw(port_id, m.id, m.weight))[:2]
+
+
+def _on_distinct_nodes(members: Iterable[Member]) -> Iterator[Member]:
+    seen = set()
+    for member in members:
+        if member.port.host not in seen:
+            seen.add(member.port.host)
+            yield member
+
+
+def _first(count: int, members: Iterable[Member]) -> list[Member]:
+    found: dict[str, Member] = {}
+    for member in members:
+        found.setdefault(member.id, member)
+        if len(found) == count:
+            break
+    return list(found.values())

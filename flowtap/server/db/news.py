@@ -1,0 +1,15 @@
+"""What a transaction did that others must hear of."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class News:
+    sources: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The changed sources of each host."""
+    notifications: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    members: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
+    """The monitors whose sources may have to choose anew, each with the ports of
+    its members that changed."""

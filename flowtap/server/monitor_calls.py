@@ -1,0 +1,140 @@
+"""The plugin's calls for ``/v2.0/flowtap-monitors`` and its members."""
+
+from typing import Any
+
+from neutron import policy as access
+
+from flowtap.server import convergence, errors
+from flowtap.server.api import monitor_definition, values
+from flowtap.server.api.monitor_definition import MEMBER, RESOURCE_NAME
+from flowtap.server.db import assignments, members, monitors
+from flowtap.server.db.monitors import View
+
+_HOST_RULE = "get_flowtap_monitor_member:host"
+
+
+class MonitorCalls:
+    def create_flowtap_monitor(
+        self, context: Any, flowtap_monitor: dict[str, Any]
+    ) -> View:
+        view: View = monitors.create(
+            context, values.given(flowtap_monitor[RESOURCE_NAME])
+        )
+        return view
+
+    def update_flowtap_monitor(
+        self, context: Any, id: str, flowtap_monitor: dict[str, Any]
+    ) -> View:
+        request = values.given(flowtap_monitor[RESOURCE_NAME])
+        view: View
+        view, news = monitors.update(context, id, request)
+        convergence.announce(news)
+        return view
+
+    def delete_flowtap_monitor(self, context: Any, id: str) -> None:
+        convergence.announce(monitors.delete(context, id))
+
+    def get_flowtap_monitor(self, context: Any, id: str, fields: Any = None) -> View:
+        return _only(fields, monitors.get(context, id))
+
+    def get_flowtap_monitors(
+        self, context: Any, fields: Any = None, marker: str | None = None, **query: Any
+    ) -> list[View]:
+        values.check_filters(query.get("filters"))
+        return [_only(fields, v) for v in monitors.search(context, marker, **query)]
+
+    def create_flowtap_monitor_member(
+        self, context: Any, flowtap_monitor_id: str, member: dict[str, Any]
+    ) -> View:
+        # Neutron has judged the caller by the body's project, not by the monitor's.
+        monitor = monitors.get(context, flowtap_monitor_id)
+        access.enforce(context, "create_flowtap_monitor_member", monitor)
+        view: View
+        view, news = members.create(context, monitor["id"], member[MEMBER])
+        convergence.announce(news)
+        # A port that changed during the transaction raised its event too early.
+        with convergence.left_to_sweep():
+            convergence.catch_up([view["port_id"]])
+        return _seen_by(context, view)
+
+    def create_flowtap_monitor_member_bulk(self, context: Any, **_: Any) -> None:
+        raise errors.FlowTapInvalid(
+            attribute="members", reason="create them one at a time, under member."
+        )
+
+    def update_flowtap_monitor_member(
+        self, context: Any, id: str, flowtap_monitor_id: str, member: dict[str, Any]
+    ) -> View:
+        view: View
+        view, news = members.update(context, flowtap_monitor_id, id, member[MEMBER])
+        convergence.announce(news)
+        return _seen_by(context, view)
+
+    def delete_flowtap_monitor_member(
+        self, context: Any, id: str, flowtap_monitor_id: str
+    ) -> None:
+        convergence.announce(members.delete(context, flowtap_monitor_id, id))
+
+    def get_flowtap_monitor_member(
+        self, context: Any, id: str, flowtap_monitor_id: str, fields: Any = None
+    ) -> View:
+        convergence.notice_silence()
+        return _only(
+            fields, _seen_by(context, members.get(context, flowtap_monitor_id, id))
+        )
+
+    def get_flowtap_monitor_members(
+        self,
+        context: Any,
+        flowtap_monitor_id: str,
+        filters: dict[str, list[Any]] | None = None,
+        fields: Any = None,
+        marker: str | None = None,
+        **query: Any,
+    ) -> list[View]:
+        filters = filters or {}
+        values.check_filters(filters)
+        if "host" in filters:
+            access.enforce(context, _HOST_RULE, {"project_id": context.project_id})
+        convergence.notice_silence()
+        views = members.search(context, flowtap_monitor_id, marker, filters, **query)
+        return [_only(fields, _seen_by(context, view)) for view in views]
+
+    def report_member(self, context: Any, monitor_id: str, id: str, body: Any) -> View:
+        member = _member(context, monitor_id, id, "report_flowtap_monitor_member")
+        report = monitor_definition.report(body)
+        # First, or a daemon's first report would make what it has loaded pending.
+        convergence.take_loaded(
+            member["id"],
+            {(a["vlan_id"], a["port_id"]): a["digest"] for a in report["loaded"]},
+        )
+        convergence.announce(members.take_load(context, member, report))
+        # Not the report itself, which may be long and is sent every few seconds.
+        return {"report": {"member_id": member["id"]}}
+
+    def member_assignments(
+        self, context: Any, monitor_id: str, id: str, version: str | None
+    ) -> View:
+        rule = "get_flowtap_monitor_member_assignments"
+        member = _member(context, monitor_id, id, rule)
+        answer: View = convergence.read(assignments.since, member["id"], version)
+        return answer
+
+
+def _only(fields: list[str] | None, view: View) -> View:
+    return {name: view[name] for name in fields or view if name in view}
+
+
+def _seen_by(context: Any, member: View) -> View:
+    # One of Neutron's two API front ends would look for the rule by another name.
+    if not access.check(context, _HOST_RULE, member):
+        del member["host"]
+    return member
+
+
+def _member(context: Any, monitor_id: str, id: str, rule: str) -> View:
+    member: View = members.identify(context, monitor_id, id)
+    if not access.check(context, "get_flowtap_monitor_member", member):
+        raise errors.FlowTapMemberNotFound(id=id, monitor=monitor_id)
+    access.enforce(context, rule, member)
+    return member
