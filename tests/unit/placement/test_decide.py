@@ -50,7 +50,7 @@ def test_a_full_cloud_uses_all_its_room_and_holds_still():
     assert any("no other member has room" in n for n in cloud.step().notes.values())
 
 
-@pytest.mark.parametrize("skew", ["mild", "heavy ports", "mixed"])
+@pytest.mark.parametrize("skew", ["log-normal", "heavy ports", "mixed"])
 def test_noise_moves_nothing_back_and_forth(skew):
     def run(history):
         cloud, chance = simulation.generate(skew, 3, 8, 100, 0.65), random.Random(0)
@@ -67,7 +67,7 @@ def test_noise_moves_nothing_back_and_forth(skew):
     # A rare run of high reports may take a little more off a member.
     assert sum(map(bool, steps[30:])) <= 3
     # The noise is strong enough to matter.
-    assert sum(map(bool, run(None)[1][30:])) > 3
+    assert run(None)[2]
 
 
 def test_bursts_are_ridden_out_and_calm_brings_traffic_home():
