@@ -25,7 +25,7 @@ _KILL_SECONDS = 30
 
 
 class Run:
-    """Its processes form a group, and inherit a lock that tells when all are gone."""
+    """Its processes form a session, and hold a lock by which a later daemon finds it."""
 
     def __init__(
         self,
@@ -36,7 +36,6 @@ class Run:
         wrapped: bool,
     ) -> None:
         self._wrapped = wrapped
-        self._lock = lock
         self._words: deque[str] = deque(maxlen=12)
         with lock.open("w") as held:
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -99,39 +98,49 @@ class Run:
         if self.ending() is None and (pid := self.pid):
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
-            _signal_group(self._child.pid, signal.SIGCONT)
-            _wait(lambda: self.ending() is not None, grace)
-        _signal_group(self._child.pid, signal.SIGKILL)
+        _end_session(self._child.pid, grace)
         self._child.wait()
-        end_leftovers(self._lock, 0)
 
 
 def end_leftovers(lock: Path, grace: float) -> None:
     """An engine is told to stop when its daemon dies, but may be slow or hung."""
     with lock.open("a+") as file:
-
-        def all_gone() -> bool:
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                return True
-            return False
-
-        file.seek(0)
-        group = file.read()
-        for number, seconds in (
-            (signal.SIGCONT, grace),
-            (signal.SIGKILL, _KILL_SECONDS),
-        ):
-            if not all_gone() and group.isdecimal():
-                _signal_group(int(group), number)
-            if _wait(all_gone, seconds):
-                return
-    raise MonitorError(f"an earlier engine still holds {lock}; end that process")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.seek(0)
+            if not (session := file.read()).isdecimal():
+                raise MonitorError(
+                    f"an engine holds {lock}; end that process"
+                ) from None
+            _end_session(int(session), grace)
 
 
-def _signal_group(group: int, number: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(group, number)
+def _end_session(session: int, grace: float) -> None:
+    def none_left_after(number: int) -> bool:
+        members = _members(session)
+        for member in members:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                member.send_signal(number)
+        return not members
+
+    if not (
+        _wait(lambda: none_left_after(signal.SIGCONT), grace)
+        or _wait(lambda: none_left_after(signal.SIGKILL), _KILL_SECONDS)
+    ):
+        raise MonitorError(f"the engine's processes (session {session}) will not end")
+
+
+def _members(session: int) -> list[psutil.Process]:
+    found = []
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == session:
+                member = psutil.Process(pid)
+                # Its other threads may still be writing.
+                if member.status() != psutil.STATUS_ZOMBIE or member.num_threads() > 1:
+                    found.append(member)
+    return found
 
 
 def _wait(condition: Callable[[], bool], seconds: float) -> bool:

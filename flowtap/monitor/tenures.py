@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 # How far the frames may run ahead of the API's answer, and behind it.
-LEAD_SECONDS = 10.0
+LEAD_SECONDS = 5.0
 LINGER_SECONDS = 60.0
 # In a longer gap between two polls, a holder may have come and gone unseen.
 _GAP_SECONDS = 30.0

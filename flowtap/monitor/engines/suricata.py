@@ -19,6 +19,7 @@ from flowtap.monitor.tenures import Clue
 
 # The longest that Suricata, as shipped, keeps a silent flow, with room to spare.
 _FLOW_TIMEOUT_SECONDS = 3600.0
+_FTP_SESSIONS = 10_000
 
 
 class Suricata(Engine):
@@ -30,6 +31,7 @@ class Suricata(Engine):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.lanes = suricata_config.lanes(site)
+        self._ftp_tags: dict[int, int | None] = {}
         require_file(self.options.suricata_config, "suricata_config")
         for name in self.options.suricata_rules:
             require_file(name, "suricata_rules")
@@ -88,6 +90,7 @@ class Suricata(Engine):
         lane = record.get("in_iface")
         if lane != self.site.device("data") or (self.site.tagged and not tags[0]):
             return None
+        self._keep_ftp_apart(record, tags[0])
         flow, ether = record.get("flow", {}), record.get("ether", {})
         written = _seconds(record["timestamp"])
         first = _seconds(flow["start"]) if "start" in flow else written
@@ -105,6 +108,19 @@ class Suricata(Engine):
             ],
             addresses=[record[key] for key in ("src_ip", "dest_ip") if key in record],
         )
+
+    def _keep_ftp_apart(self, record: Record, tag: int | None) -> None:
+        """Suricata pairs a transfer with any FTP session between the same addresses."""
+        if record.get("event_type") == "ftp":
+            self._ftp_tags.pop(record["flow_id"], None)
+            self._ftp_tags[record["flow_id"]] = tag
+            if len(self._ftp_tags) > _FTP_SESSIONS:
+                del self._ftp_tags[next(iter(self._ftp_tags))]
+        if "parent_id" in record and self._ftp_tags.get(record["parent_id"]) != tag:
+            del record["parent_id"]
+            record.pop("ftp_data", None)
+            for file in (record.get("fileinfo", {}), *record.get("files", ())):
+                file.pop("filename", None)
 
 
 def _seconds(text: str) -> float:

@@ -9,6 +9,8 @@ from flowtap.monitor.steering import Lanes
 LOG = "eve"
 SOCKET = "command.socket"
 TUNNELS = "tun"
+# It insists on more than its max-pending-packets.
+_LEAST_FRAMES = 1025
 
 _RECORDS = [
     {"alert": {"tagged-packets": "yes"}},
@@ -39,8 +41,8 @@ _ROUTES = [
             "meta protocol arp",
             *_untunnelled(
                 32,
-                "meta protocol 8021q @nh,16,16 0x0800",
-                "meta protocol 8021q @nh,16,16 0x86dd",
+                "vlan type 8021q @nh,16,16 0x0800",
+                "vlan type 8021q @nh,16,16 0x86dd",
             ),
         )
     ),
@@ -106,7 +108,7 @@ def _captures(site: Site) -> list[dict[str, Any]]:
             "defrag": "no",
             "use-mmap": "yes",
             "tpacket-v3": "no",
-            "ring-size": max(frames if lane in ("data", TUNNELS) else 0, 256),
+            "ring-size": max(frames if lane in ("data", TUNNELS) else 0, _LEAST_FRAMES),
             "checksum-checks": "yes" if site.inline else "no",
         }
         if site.inline:

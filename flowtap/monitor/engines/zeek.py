@@ -1,5 +1,6 @@
 """Zeek: alone for a passive monitor, and behind the gate for an inline one."""
 
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -103,11 +104,15 @@ class GatedZeek(_Zeek):
 
     def prepare(self) -> list[str]:
         (self.directory / "status.json").unlink(missing_ok=True)
+        memory = self.options.memory_limit_mb
         return [
             *(sys.executable, "-m", "flowtap.monitor.gate"),
             *("--interface", self.site.device("data")),
             *("--directory", str(self.directory)),
             *("--zeek", self.program),
+            f"--stall-seconds={math.ceil(self.options.hang_timeout)}",
+            # Its bound on state is of no use if the kernel's is reached first.
+            *([f"--max-buffer-mib={memory // 4}"] if memory else []),
             *(f"--script={script}" for script in self._scripts()),
         ]
 

@@ -17,3 +17,11 @@ redef Analyzer::disabled_analyzers += {
 	PacketAnalyzer::ANALYZER_SNAP,
 	PacketAnalyzer::ANALYZER_VNTAG,
 };
+
+# IP in IP, and GRE. As plain IP protocols they still get their line in conn.log.
+event zeek_init() &priority=10
+	{
+	for ( protocol in set(4, 41, 47) )
+		PacketAnalyzer::register_packet_analyzer(PacketAnalyzer::ANALYZER_IP, protocol,
+		    PacketAnalyzer::ANALYZER_UNKNOWN_IP_TRANSPORT);
+	}

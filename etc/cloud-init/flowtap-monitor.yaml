@@ -1,0 +1,44 @@
+#cloud-config
+# User data for a security VM that runs Suricata, on Debian 13 or Ubuntu 24.04. Its
+# first NIC reaches Keystone and Neutron, and its second is the member's port:
+#
+#   openstack server create ids-1 --image debian-13 --flavor m1.small \
+#       --network management --port ids-1 --use-config-drive \
+#       --user-data flowtap-monitor.yaml
+#
+# Replace SOURCE with the URL of a FlowTap source archive, and ID and SECRET with an
+# application credential that has the role flowtap_monitor alone.
+
+package_update: true
+packages: [ethtool, iproute2, nftables, python3-venv, suricata]
+
+write_files:
+  - path: /etc/flowtap-monitor/flowtap-monitor.conf
+    permissions: "0600"
+    content: |
+      [member]
+      monitor = ids
+      interface = ens4
+
+      [engine]
+      name = suricata
+      suricata_rules = /etc/flowtap-monitor/site.rules
+
+      [service_auth]
+      auth_type = v3applicationcredential
+      auth_url = https://controller:5000/v3
+      application_credential_id = ID
+      application_credential_secret = SECRET
+  - path: /etc/flowtap-monitor/site.rules
+    content: |
+      alert http any any -> any any (msg:"Path traversal"; http.uri.raw; content:"../"; sid:1000001;)
+
+runcmd:
+  - systemctl disable --now suricata
+  - mkdir -p /usr/local/src/flowtap
+  - curl -fsSL SOURCE | tar -xz --strip-components=1 -C /usr/local/src/flowtap
+  - python3 -m venv /opt/flowtap
+  - /opt/flowtap/bin/pip install -c /usr/local/src/flowtap/constraints.txt '/usr/local/src/flowtap[monitor]'
+  - ln -s /opt/flowtap/bin/flowtap-monitor /usr/local/bin/
+  - cp /usr/local/src/flowtap/etc/systemd/flowtap-monitor.service /etc/systemd/system/
+  - systemctl enable --now --no-block flowtap-monitor

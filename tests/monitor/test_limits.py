@@ -1,0 +1,168 @@
+"""The engine keeps to its limits, and reports stay true when it cannot keep up."""
+
+import os
+import time
+from pathlib import Path
+
+import psutil
+import pytest
+from scapy.layers.inet import IP
+
+from flowtap.lab.errors import LabError
+from tests.harness.waiting import eventually, holds
+from tests.monitor import traffic
+from tests.monitor.traffic import BOTH
+
+LIMIT = 0.2
+# Each makes an engine work long on a frame, so that a modest rate overloads it.
+SLOW_RULES = "\n".join(
+    f'alert udp any any -> any any (pcre:"/[a-x]*[a-y]{{{n}}}[^a][^b]$/"; sid:{n};)'
+    for n in range(20, 120)
+)
+SLOW_SCRIPT = """
+event new_packet(c: connection, p: pkt_hdr) { local i = 0; while ( i < 300 ) ++i; }
+"""
+
+
+def flood(wire, rate, seconds):
+    """Three frames of red for each of blue, and 2.5 probes a second."""
+    packet = IP(bytes(traffic.query("q") / (b"a" * 300)))
+    packet.dport = 9
+    del packet.payload.chksum
+    four = [bytes(traffic.head(project) / packet) for project in ["red"] * 3 + ["blue"]]
+    began, sent, probes, returned = time.monotonic(), 0, 0, []
+    while (elapsed := time.monotonic() - began) < seconds:
+        due = int(elapsed * rate / 4) - sent
+        wire.send(four * due)
+        sent += due
+        if elapsed * 2.5 > probes:
+            wire.send([traffic.probe()])
+            probes += 1
+        returned += wire.received()
+        time.sleep(0.005)
+    answered = returned.count(traffic.probe())
+    return probes - answered, (len(returned) - answered) / seconds, len(four[0])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["passive", "inline"])
+@pytest.mark.parametrize(
+    "engine", ["suricata", pytest.param("zeek", marks=pytest.mark.zeek)]
+)
+def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
+    (rules := tmp_path / "slow.rules").write_text(SLOW_RULES)
+    (script := tmp_path / "slow.zeek").write_text(SLOW_SCRIPT)
+    daemon = bench.start(
+        *(engine, mode, BOTH),
+        cpu_limit=LIMIT,
+        zeek_scripts=[script],
+        suricata_rules=[rules],
+    )
+    rate = 4000
+    flood(bench.wire, rate, 8)
+    top = psutil.Process(daemon.engine_pid)
+
+    def used():
+        return sum(sum(p.cpu_times()[:2]) for p in (top, *top.children(recursive=True)))
+
+    first, before = len(bench.neutron.reports), used()
+    unanswered, passed, size = flood(bench.wire, rate, 9)
+    assert used() - before < 9 * LIMIT * 1.2
+    reports = bench.neutron.reports[first + 1 :]
+    print(*reports, unanswered, passed, sep="\n")
+
+    def mean(figure):
+        return sum(map(figure, reports)) / len(reports)
+
+    assert mean(lambda r: r["packets_per_second"]) == pytest.approx(rate, rel=0.1)
+    assert mean(lambda r: r["bits_per_second"]) == pytest.approx(
+        rate * size * 8, rel=0.1
+    )
+    assert mean(lambda r: r["ports"]["port-of-red"]) == pytest.approx(
+        rate * 0.75, rel=0.1
+    )
+    assert mean(lambda r: r["cpu"]) > 0.7
+    assert min(report["drops_per_second"] for report in reports) > rate / 4
+    if mode == "inline":
+        drops = mean(lambda r: r["drops_per_second"])
+        assert drops == pytest.approx(rate - passed, rel=0.15)
+        assert unanswered < 4
+
+    def recovered():
+        flood(bench.wire, 8, 2)
+        report = bench.neutron.reports[-1]
+        assert report["drops_per_second"] == 0 and report["cpu"] < 0.7, report
+
+    eventually(recovered)
+    assert daemon.status["engine_starts"] == 1
+    groups = daemon.status["cgroups"]
+    daemon.stop()
+    assert groups and not any(map(os.path.exists, groups))
+
+
+@pytest.mark.slow
+@pytest.mark.zeek
+def test_an_engine_beyond_its_memory_is_restarted(bench, tmp_path):
+    (script := tmp_path / "greedy.zeek").write_text(
+        "global hoard: vector of string;\n"
+        "event new_connection(c: connection)"
+        ' { while ( |hoard| < 600 ) hoard += string_fill(1000000, "x"); }'
+    )
+    daemon = bench.start(
+        "zeek", "passive", BOTH, memory_limit_mb=400, zeek_scripts=[script]
+    )
+    bench.wire.send(traffic.http("red")[:1])
+    assert holds(lambda: daemon.status["engine_starts"] == 2 and daemon.engine_pid)
+    assert "ran out of [engine] memory_limit_mb" in daemon.output.read_text()
+
+
+def test_the_engine_is_shut_in(bench):
+    daemon = bench.start("suricata", memory_limit_mb=512)
+    engine, own = Path(f"/proc/{daemon.engine_pid}"), Path(f"/proc/{daemon.pid}")
+    for kind in ("net", "pid", "mnt", "ipc", "uts"):
+        assert (engine / "ns" / kind).readlink() != (own / "ns" / kind).readlink()
+    assert "/flowtap-engine-" in (engine / "cgroup").read_text()
+    assert "CapEff:\t0000000000007000" in (engine / "status").read_text()
+    assert Path(f"{engine}/root{daemon.config_file}").is_char_device()
+    assert not list(Path(f"{engine}/root/sys/fs/cgroup").iterdir())
+
+
+def test_it_never_runs_without_the_limits_asked_for(bench):
+    daemon = bench.daemon("suricata", cpu_limit=0.5)
+    # Not by the lab's own start, which would show it the cgroups.
+    done = bench.vm.run(["flowtap-monitor", "--config-file", daemon.config_file])
+    assert done.returncode == 1
+    assert "will not run it unlimited" in done.stderr
+    assert not bench.neutron.members
+
+
+@pytest.mark.parametrize(
+    "engine, option, text, said",
+    [
+        (
+            "suricata",
+            "suricata_rules",
+            "alert tcp any any -> (sid:1;)",
+            "own.* at line 1",
+        ),
+        ("suricata", "suricata_rules", None, "there is no file .*own"),
+        pytest.param(
+            *(
+                "zeek",
+                "zeek_scripts",
+                "event oops( {",
+                "own.zeek, line 1: syntax error",
+            ),
+            marks=pytest.mark.zeek,
+        ),
+    ],
+)
+def test_a_broken_script_or_rule_is_named(bench, tmp_path, engine, option, text, said):
+    path = tmp_path / f"own.{engine}"
+    if text:
+        path.write_text(text)
+    daemon = bench.daemon(engine, **{option: [path]})
+    with pytest.raises(LabError, match=f"(?s)flowtap-monitor: error: .*{said}"):
+        daemon.start()
+    assert not bench.neutron.members
+    assert "flowtap" not in bench.vm.check(["nft", "list", "tables"])
