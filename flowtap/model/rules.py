@@ -84,7 +84,8 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
 
     - ``http``: ``json:a.0.b``, ``form:name``, ``query:name``, ``header:name``, or
       ``path:name`` for a ``{name}`` of the target.
-    - ``mysql``: ``sql:column``, to which the statement must be confined.
+    - ``mysql``: ``sql:column`` for the value that all rows read, changed or inserted
+      are confined to, or ``set:column`` for one that is written to any of them.
     - ``amqp``: ``json:a.0.b``, ``header:name``, or ``amqp:`` and one of
       ``AMQP_FIELDS``.
 """
@@ -161,6 +162,7 @@ class Source(enum.StrEnum):
     HEADER = "header"
     PATH = "path"
     SQL = "sql"
+    SET = "set"
     AMQP = "amqp"
 
 
@@ -285,8 +287,9 @@ class Observation:
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:
         """Read a log record, whose other keys are ignored."""
-        known = {f.name: record[f.name] for f in fields(cls) if f.name in record}
+        known: dict[str, Any] = {"peer": None, "port": None}
+        known |= {f.name: record[f.name] for f in fields(cls) if f.name in record}
         try:
-            return cls(**{"peer": None, "port": None, **known})
+            return cls(**known)
         except TypeError as error:
             raise RulesError(f"not an observation: {error}") from None

@@ -38,7 +38,7 @@ Reader = Callable[[Any, str], T]
 
 _SOURCES = {
     Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
-    Protocol.MYSQL: (Source.SQL,),
+    Protocol.MYSQL: (Source.SQL, Source.SET),
     Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
 }
 

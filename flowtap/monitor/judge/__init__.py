@@ -27,8 +27,9 @@ other frame that is not IP goes to ``Judge.refuse``.
 """
 
 from flowtap.monitor.judge.connection import Connection
+from flowtap.monitor.judge.documents import MAX_BODY
 from flowtap.monitor.judge.flows import Flow, is_housekeeping, is_icmp_error
-from flowtap.monitor.judge.http import MAX_BODY, HttpHead
+from flowtap.monitor.judge.http import HttpHead
 from flowtap.monitor.judge.ports import Judge, Port
 from flowtap.monitor.judge.verdicts import ALLOW, Alert, Verdict
 

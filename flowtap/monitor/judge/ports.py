@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from flowtap.model.rules import Observation, Rules
 from flowtap.monitor.judge.connection import Connection
 from flowtap.monitor.judge.flows import Flow
-from flowtap.monitor.judge.verdicts import Verdict
+from flowtap.monitor.judge.protected import Project, Protected
+from flowtap.monitor.judge.verdicts import DENY, Finding, Verdict, Violation
 
 
 @dataclass(frozen=True)
@@ -18,14 +19,41 @@ class Port:
 
 
 class Judge:
+    def __init__(self) -> None:
+        self._ports: dict[str, Protected] = {}
+        self._projects: dict[str, Project] = {}
+
     def load(
         self, ports: Mapping[str, Port], now: float
     ) -> list[tuple[Connection, Verdict]]:
         """Replace the rules of all ports, keeping connections and served requests.
 
-        Gives the open connections that the new rules deny or report.
+        Gives the open connections that the new rules deny or report. Those of a
+        port that is gone, or has another project, are denied without an alert.
         """
-        raise NotImplementedError
+        verdicts = []
+        for port_id, port in list(self._ports.items()):
+            if port_id not in ports or ports[port_id].project_id != port.project.id:
+                verdicts += [(one, one.deny(now)) for one in list(port.connections)]
+                port.load(())
+                del self._ports[port_id]
+        self._projects = {
+            name: self._projects.get(name) or Project(name)
+            for name in {port.project_id for port in ports.values()}
+        }
+        judged = len({port.project_id for port in ports.values() if port.rules})
+        for project in self._projects.values():
+            project.budget.share(judged or 1)
+        for port_id, wanted in ports.items():
+            if port_id not in self._ports:
+                project = self._projects[wanted.project_id]
+                self._ports[port_id] = Protected(port_id, project)
+            port = self._ports[port_id]
+            port.advance(now)
+            if port.load(wanted.rules):
+                reviews = [(c, c.review(is_new=False)) for c in list(port.connections)]
+                verdicts += [pair for pair in reviews if pair[1].alerts]
+        return verdicts
 
     def connect(
         self, port_id: str, flow: Flow, now: float, *, seen_start: bool = True
@@ -35,14 +63,30 @@ class Judge:
         For TCP without its handshake, ``seen_start`` is false and ``flow`` may
         have either end as the client: the rules are tried both ways.
         """
-        raise NotImplementedError
+        port = self._ports.get(port_id)
+        connection = Connection(
+            port or Protected(port_id, Project("")), flow, seen_start
+        )
+        if port is None:
+            return connection, connection.deny(now)
+        port.advance(now)
+        return connection, connection.review(is_new=True)
 
     def refuse(
         self, port_id: str, reason: str, now: float, flow: Flow | None = None
     ) -> Verdict:
         """A frame that belongs to no connection cannot be analysed."""
-        raise NotImplementedError
+        port = self._ports.get(port_id)
+        if port is None:
+            return DENY
+        port.advance(now)
+        finding = Finding(Violation.PROTOCOL, reason)
+        return port.verdict([(guard, finding) for guard in port.guards], flow)
 
     def tick(self, now: float) -> list[Observation]:
         """Expire state, and give what was seen since the last call."""
-        raise NotImplementedError
+        observations: list[Observation] = []
+        for port in self._ports.values():
+            port.advance(now)
+            observations += port.observations()
+        return observations

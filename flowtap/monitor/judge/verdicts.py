@@ -2,7 +2,10 @@
 
 import enum
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+from flowtap.model.rules import Direction
+from flowtap.monitor.judge.flows import Flow
 
 
 class Violation(enum.StrEnum):
@@ -26,6 +29,13 @@ SEVERITIES = {
     Violation.UNSEEN: "low",
     Violation.LIMIT: "medium",
 }
+
+
+class Finding(NamedTuple):
+    """What one set of rules has against some traffic."""
+
+    violation: Violation
+    detail: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,6 +76,46 @@ class Unreadable(Exception):
 
     violation = Violation.PROTOCOL
 
+    @property
+    def finding(self) -> Finding:
+        return Finding(self.violation, str(self))
+
 
 class OverLimit(Unreadable):
     violation = Violation.LIMIT
+
+
+def alert(
+    finding: Finding,
+    *,
+    ts: float,
+    port_id: str,
+    blocked: bool,
+    flow: Flow | None,
+    service: str | None,
+    peer: str | None,
+    request: str = "",
+) -> Alert:
+    """``service`` is the protected port's, and ``peer`` the other end's."""
+    ends: dict[str, Any] = {}
+    if flow:
+        is_client = flow.direction is Direction.OUT
+        ends = {
+            "protocol": flow.transport,
+            "src_ip": flow.src_ip,
+            "dst_ip": flow.dst_ip,
+            "src_service": service if is_client else peer,
+            "dst_service": peer if is_client else service,
+        }
+        if flow.has_ports:
+            ends.update(src_port=flow.src_port, dst_port=flow.dst_port)
+    return Alert(
+        ts=ts,
+        port_id=port_id,
+        rule=finding.violation.value,
+        severity=SEVERITIES[finding.violation],
+        verdict="blocked" if blocked else "logged",
+        detail=finding.detail[:1024],
+        request=request[:255],
+        **ends,
+    )

@@ -1,0 +1,1 @@
+"""Decode the MySQL protocol into the statements that the server will run."""

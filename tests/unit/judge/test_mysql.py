@@ -1,0 +1,159 @@
+"""The MySQL protocol, as no honest driver would speak it."""
+
+import struct
+
+import pytest
+
+from tests.harness.court import (
+    RENT,
+    Court,
+    Mysql,
+    document,
+    integrity,
+    packet,
+    request,
+    why,
+)
+
+CHARGE = "UPDATE users SET n = ? WHERE name = ?"
+
+
+@pytest.fixture
+def court():
+    rules = [
+        RENT,
+        request("mysql", "select", "store.dvds"),
+        request("mysql", "update", "users", kind="charge", serving="rent"),
+    ]
+    return Court(document(rules, [integrity("charge", "sql:name")]))
+
+
+def long_data(index, data):
+    return struct.pack("<BIH", 0x18, 1, index) + data
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"more": 1 << 5}, "compressed"),
+        ({"more": 1 << 26}, "compressed"),
+        ({"more": 1 << 11}, "TLS"),
+        ({"collation": 28}, "collation 28"),
+    ],
+)
+def test_logins_that_hide_statements(court, options, cause):
+    assert cause in Mysql(court, **options).login
+
+
+def test_a_client_may_not_speak_first(court):
+    connection = court.connect("out", "mysql")
+    assert "out of turn" in why(connection.stream(True, packet(b"\x03DO 1"), 0))
+    connection = court.connect("out", "mysql")
+    assert "not speak MySQL" in why(connection.stream(True, b"GET / HTTP/1.1\r\n", 0))
+
+
+@pytest.mark.parametrize(
+    "payload", [b"", b"\x08", b"\x12" + bytes(10), b"\x17\1\0\0\0"]
+)
+def test_other_commands(court, payload):
+    assert Mysql(court).command(payload).startswith("protocol: ")
+
+
+def test_a_request_for_a_local_file(court):
+    mysql = Mysql(court)
+    assert mysql.command(b"\x03DO 1") is None
+    assert "file" in mysql.server(b"\xfb/etc/passwd")
+
+
+def test_the_denial_comes_with_the_last_byte_of_a_pipeline(court):
+    mysql = Mysql(court)
+    data = packet(b"\x03SELECT 1 FROM dvds") + packet(b"\x03SELECT 1 FROM users")
+    causes = [mysql.send(data[i : i + 1]) for i in range(len(data))]
+    assert set(causes[:-1]) == {None}
+    assert causes[-1] == "request: no rule allows select store.users"
+
+
+@pytest.mark.parametrize("use", [b"\x02%b", b"\x03USE %b"])
+def test_a_change_of_database_counts_once_it_has_succeeded(court, use):
+    def after(*steps):
+        mysql = Mysql(court)
+        for database, answer in steps:
+            assert mysql.command(use % database) is None
+            if answer is not None:
+                assert mysql.server(mysql.ok if answer else mysql.ERROR) is None
+        return mysql.command(b"\x03SELECT 1 FROM dvds")
+
+    assert "other.dvds" in after((b"other", True))
+    assert "other.dvds" in after((b"other", None))
+    assert "other.dvds" in after((b"other", True), (b"store", None))
+    assert "other.dvds" in after((b"other", True), (b"store", False))
+    assert after((b"other", True), (b"store", True)) is None
+
+
+def test_a_statement_is_prepared_freely_and_justified_when_it_runs(court):
+    assert "no rule allows" in Mysql(court).prepare("SELECT * FROM users")
+    mysql = Mysql(court)
+    assert mysql.prepare(CHARGE) is None
+    court.serve({"user": "alice"})
+    court.serve({"user": "carol"})
+    assert mysql.execute(1, "alice") is None
+    assert mysql.execute(None, "carol", with_types=False) is None
+    assert "not justified" in mysql.execute(1, "alice")
+
+
+@pytest.mark.parametrize(
+    ("pieces", "value", "allowed"),
+    [
+        ([b"al", b"ice"], ..., True),
+        ([b"alice", b"x"], ..., False),
+        ([b"bob"], "alice", False),
+        ([], None, False),
+        ([], 0, False),
+    ],
+)
+def test_bound_values(court, pieces, value, allowed):
+    mysql = Mysql(court)
+    mysql.prepare(CHARGE)
+    court.serve({"user": "alice"})
+    for piece in pieces:
+        assert mysql.command(long_data(1, piece)) is None
+    assert (mysql.execute(1, value) is None) is allowed
+
+
+def test_a_reset_forgets_long_data(court):
+    mysql = Mysql(court)
+    mysql.prepare(CHARGE)
+    court.serve({"user": "alice"})
+    for payload in (long_data(1, b"al"), b"\x1a\1\0\0\0", long_data(1, b"ice")):
+        assert mysql.command(payload) is None
+    assert "not justified" in mysql.execute(1, ...)
+
+
+def test_long_data_of_several_packets_hides_no_command(court):
+    mysql = Mysql(court)
+    mysql.prepare(CHARGE)
+    court.serve({"user": "alice"})
+    full = long_data(0, b"").ljust(0xFFFFFF, b"x")
+    assert mysql.send(packet(full) + packet(b"\x03SELECT 1 FROM users", 1)) is None
+    assert mysql.execute(..., "alice") is None
+
+
+def test_the_last_statement_may_run_before_its_answer(court):
+    mysql = Mysql(court)
+    court.serve({"user": "alice"})
+    assert mysql.command(b"\x16" + CHARGE.encode()) is None
+    assert "not justified" in mysql.execute(1, "bob", number=0xFFFFFFFF)
+
+
+def test_a_bulk_run_is_never_justified(court):
+    mysql = Mysql(court)
+    mysql.prepare("UPDATE users SET n = n - ? WHERE name = 'alice'")
+    court.serve({"user": "alice"})
+    assert "bulk" in mysql.command(b"\xfa\1\0\0\0\x80\0\1\0" + b"\0\1" * 2)
+
+
+def test_query_attributes_are_not_sql(court):
+    mysql = Mysql(court, more=1 << 27)
+    attribute = b"\1\1" + b"\0\1\xfd\0\1k" + b"\3-- "
+    assert mysql.query(b"\0\1SELECT 1 FROM dvds") is None
+    assert "store.users" in mysql.query(attribute + b"SELECT 1 FROM users")
