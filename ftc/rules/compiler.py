@@ -27,7 +27,7 @@ from ftc.monitors import Monitor
 from ftc.rules import tables
 from ftc.rules.entries import Entries, Entry
 from ftc.rules.permissions import Condition, Grant, Link, Permissions
-from ftc.rules.requests import brief
+from ftc.rules.requests import Request, brief
 from ftc.rules.services import Services
 
 
@@ -56,6 +56,7 @@ class Compiler:
         self._check_enforced()
         report.finish()
 
+        self._addresses: dict[str, Any] | None = None
         self._about: dict[str, list[Link | Grant | Condition]] = defaultdict(list)
         rows: list[Link | Grant] = [*self.permissions.links, *self.permissions.grants]
         for row in rows:
@@ -101,8 +102,8 @@ class Compiler:
                     },
                 )
 
-    def rules_of(self, service: str) -> Rules:
-        """All that is about the service, whichever end of a rule it is."""
+    def _rules(self, service: str) -> Rules:
+        """All that is about the service, whichever end it is, but for addresses."""
         rows = self._about.get(service, [])
         conditions = [row for row in rows if isinstance(row, Condition)]
         # A kind is the request's text, so that alerts can quote the policy.
@@ -124,13 +125,11 @@ class Compiler:
                 else:
                     requests += self._requests(row, scope, kinds)
         attributes = self.protected[service].attributes
-        # Every service, so that an alert can name whoever is at the other end.
-        addresses = {scope.peer or "": () for scope in connections}
         return Rules(
             service=service,
             unseen=Unseen(attributes.get("unseen", Rules.unseen)),
             linger=attributes.get("linger", Rules.linger),
-            services={**addresses, **self.services.addresses},
+            services={scope.peer or "": () for scope in connections},
             connections=tuple(connections),
             speaks=tuple(speaks),
             requests=tuple(requests),
@@ -147,7 +146,7 @@ class Compiler:
         )
 
     def _requests(
-        self, grant: Grant, scope: dict[str, Any], kinds: dict[Direction, Any]
+        self, grant: Grant, scope: dict[str, Any], kinds: dict[Direction, set[Request]]
     ) -> Iterator[RequestRule]:
         request = grant.request
         rule = RequestRule(
@@ -177,7 +176,16 @@ class Compiler:
         self, service: str, resolvers: frozenset[rules.Network], entry: Entry
     ) -> str:
         self._entries.spend(2000)
-        whole = dataclasses.replace(self.rules_of(service), resolvers=tuple(resolvers))
+        whole = dataclasses.replace(self._rules(service), resolvers=tuple(resolvers))
+        document = self._checked(whole, entry)
+        if self._addresses is None:
+            everyone = Rules(service=service, services=self.services.addresses)
+            self._addresses = self._checked(everyone, entry).get("services", {})
+        # Every service's, so that an alert can name whoever is at the other end.
+        known = {**document.get("services", {}), **self._addresses}
+        return rules_text({**document, "services": known})
+
+    def _checked(self, whole: Rules, entry: Entry) -> dict[str, Any]:
         document = rules.to_json(whole)
         try:
             rules.parse(document)
@@ -185,10 +193,10 @@ class Compiler:
             self._report.fatal(
                 self._entries.place(entry, "service"),
                 "limit",
-                f"no contract can hold the rules of {brief(service)}: {error}",
+                f"no contract can hold the rules of {brief(whole.service)}: {error}",
                 "join rules with patterns, or split the service or the policy",
             )
-        return rules_text(document)
+        return document
 
     def _protect(self, entry: Entry) -> None:
         if not (monitor := self._monitor(entry)):

@@ -46,7 +46,7 @@ REFERENCES = ("service", "client", "server")
 
 SOURCES = {
     Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
-    Protocol.MYSQL: (Source.SQL,),
+    Protocol.MYSQL: (Source.SQL, Source.SET),
     Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
 }
 ANY = "*"

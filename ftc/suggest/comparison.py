@@ -146,12 +146,19 @@ def graph(findings: Findings, protected: Iterable[str], title: str) -> Graph:
     edges = [
         Edge(
             *key,
-            some[0].label + (f" +{len(some) - 1}" if some[1:] else ""),
+            _summary(some),
             tuple(f"{f.label}, {spelling.times(f.times)}" for f in some),
         )
         for key, some in groups.items()
     ]
     return Graph([Service(name) for name in sorted(protected)], edges, title)
+
+
+def _summary(findings: list[Finding]) -> str:
+    """Requests say more than the connection that carries them."""
+    requests = [f for f in findings if not f.rule.startswith(tables.MAY_CONNECT)]
+    first, *others = requests or findings
+    return f"{first.label} +{len(others)}" if others else first.label
 
 
 def _carries(link: Link, use: Use) -> bool:

@@ -18,9 +18,7 @@ _TOKEN = (
 _ID = re.compile(
     rf"(?:\d+|\d{{4}}-\d\d-\d\d|{_TOKEN})(?:\.[a-z]\w{{1,3}})?", re.I | re.A
 )
-_GENERATED = re.compile(
-    rf"(amq\.gen-).+|([\w.-]*?[a-z][\w.-]*?[._-])(?:{_TOKEN})", re.I
-)
+_GENERATED = re.compile(rf"(amq\.gen-).*|([a-z][\w.-]*?[._-])(?:{_TOKEN})", re.I)
 # What follows these is the name of an operation, however many there are.
 _BEFORE_OPERATIONS = re.compile(r"|api|rest|rpc|admin|internal|v\d[\w.]*", re.I)
 

@@ -120,7 +120,8 @@ def _remark(row: Link | Grant, evidence: Evidence) -> str:
         targets = {use.request.target: use for use in evidence.uses if use.request}
         if targets.keys() - {row.request.target}:
             example = spelling.deed(targets[min(targets)])
-            remark += f", in {plural(len(targets), 'form')} such as {example}"
+            forms = f"in {len(targets):,} forms such " if len(targets) > 1 else ""
+            remark += f", {forms}as {example}"
     elif row.protocol is Transport.TCP:
         remark += "; its requests are not read"
     return remark + "; FORBIDDEN at the time" * evidence.forbidden
