@@ -131,11 +131,14 @@ class Daemon:
 
     def configure(self, **options: object) -> None:
         """Change options for the next start. None gives an option its default."""
+        # Where two sections have a name, it means the first one's.
+        groups = {
+            o.dest: group for group, opts in config.list_opts()[::-1] for o in opts
+        }
         for name, value in options.items():
-            groups = [g for g, opts in config.list_opts() if name in _names(opts)]
-            if not groups:
+            if name not in groups:
                 raise LabError(f"flowtap-monitor has no option {name!r}")
-            self._sections[groups[0]][name] = value
+            self._sections[groups[name]][name] = value
         lines = []
         for section, values in self._sections.items():
             lines.append(f"[{section}]")
@@ -255,7 +258,3 @@ class Daemon:
                 with contextlib.suppress(OSError):
                     os.rmdir(group)
                 time.sleep(0.05)
-
-
-def _names(options: list[Any]) -> set[str]:
-    return {option.dest for option in options}

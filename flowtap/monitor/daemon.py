@@ -109,7 +109,9 @@ class Daemon:
             (options.memory_limit_mb or 0) * MEGABYTE,
         )
         undo.callback(cgroup.remove)
-        secrets = [*conf.config_file, *conf.config_dirs]
+        secrets = [*conf.config_file]
+        for directory in conf.config_dirs:
+            secrets += Path(directory).glob("*.conf")
         logs = [Path(conf.logs.directory, name) for name in ("projects", "operator")]
         hidden = [Path(path).resolve() for path in (*secrets, *_USER_DATA, *logs)]
         return Confinement(cgroup, options.isolate, hidden)

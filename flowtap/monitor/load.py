@@ -69,7 +69,7 @@ class Meter:
         }
 
     def _share(self, old: Totals, new: Totals) -> float:
-        """An overloaded engine's counts come late and in lumps, but their ratio holds."""
+        """A busy engine's counts come late and in lumps, but their ratio holds."""
         if new.engine is None:
             self._dropping = 0.0
             return 1.0

@@ -33,7 +33,7 @@ _RETRY_SECONDS = 3
 
 def main(argv: Sequence[str] | None = None) -> int:
     stop = threading.Event()
-    for number in (signal.SIGTERM, signal.SIGINT):
+    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         # In a thread, as the main one may be inside the event's lock.
         signal.signal(number, lambda *_: threading.Thread(target=stop.set).start())
     os.umask(0o027)

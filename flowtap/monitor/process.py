@@ -25,7 +25,7 @@ _KILL_SECONDS = 30
 
 
 class Run:
-    """Its processes form a session, and hold a lock by which a later daemon finds it."""
+    """Its processes form a session, and hold a lock for a later daemon to find."""
 
     def __init__(
         self,

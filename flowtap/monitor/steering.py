@@ -22,10 +22,19 @@ class Lanes(NamedTuple):
     exits: Sequence[str] = ()
     #: Lanes that end at the daemon.
     own: Sequence[str] = ()
+    #: Lanes whose frames the daemon takes, instead of their going back as they are.
+    held: Sequence[str] = ()
+    #: Whether tagged frames are dropped until the engine gives a `screen`.
+    screened: bool = False
 
     @property
     def names(self) -> list[str]:
-        used = [*(lane for _, lane in self.routes), self.probes, *self.exits]
+        used = [
+            *(lane for _, lane in self.routes),
+            self.probes,
+            *self.exits,
+            *self.held,
+        ]
         return [lane for lane in dict.fromkeys(used) if lane]
 
 
@@ -53,6 +62,7 @@ def ruleset(
             f"{PROBES} {probes}",
             "counter name offered",
             "update @tags { vlan id }",
+            "jump screen",
             *(f'{match} fwd to "{devices[lane]}"' for match, lane in lanes.routes),
         ]
     else:
@@ -67,7 +77,10 @@ def ruleset(
         ]
     back = [f'fwd to "{way_back}"' if way_back else "drop"]
     chains = [_chain("arrivals", interface, rules)]
-    chains += [_chain(f"from_{lane}", device, back) for lane, device in devices.items()]
+    chains += [
+        _chain(f"from_{lane}", device, ["drop"] if lane in lanes.held else back)
+        for lane, device in devices.items()
+    ]
     return "\n".join(
         [
             removal(table),
@@ -76,6 +89,7 @@ def ruleset(
             "set tags { typeof vlan id; size 4096; flags dynamic; counter; }",
             "set ip_sources { type ipv4_addr; counter; }",
             "set ip6_sources { type ipv6_addr; counter; }",
+            f"chain screen {{ {'drop;' if lanes.screened else ''} }}",
             *chains,
             "}\n",
         ]
@@ -89,6 +103,12 @@ def _chain(name: str, device: str, rules: Iterable[str]) -> str:
 
 def removal(table: str) -> str:
     return f"add table netdev {table}\ndelete table netdev {table}\n"
+
+
+def screen(table: str, rules: Iterable[str]) -> str:
+    """Replace the rules that tagged frames, but not probes, meet before any lane."""
+    chain = f"netdev {table} screen"
+    return f"flush chain {chain}\n" + "".join(f"add rule {chain} {r}\n" for r in rules)
 
 
 def address_changes(table: str, old: set[str], new: set[str]) -> str:

@@ -127,22 +127,20 @@ class Tenures:
         # Projects share addresses, so these do not show that a tag is still theirs.
         if self.confirmed < clue.first and not named:
             return None
-        if _ports(found) > 1 or not any(_is_sure(t, clue) for t in found):
+        if _holders(found) > 1 or not any(_is_sure(t, clue) for t in found):
             found = named or [
                 t for t in found if not clue.macs and t.has_address_in(clue)
             ]
-        if _ports(found) != 1:
+        if _holders(found) != 1:
             return []
-        port_id = found[0].port_id
+        holder = found[0]
         # The engine has joined a later holder's packets to this connection.
-        if any(
-            t.port_id != port_id
-            and found[0].seen < t.seen <= clue.last
-            and not clue.vague
-            for t in same_tag
+        if not clue.vague and any(
+            other.key != holder.key and holder.seen < other.seen <= clue.last
+            for other in same_tag
         ):
             return []
-        return sorted({Owner(tenure.project_id, port_id) for tenure in found})
+        return [Owner(holder.project_id, holder.port_id)]
 
 
 def _untagged(found: list[Tenure], named: list[Tenure], clue: Clue) -> list[Owner]:
@@ -153,7 +151,7 @@ def _untagged(found: list[Tenure], named: list[Tenure], clue: Clue) -> list[Owne
     if len(ports) > 1 and clue.addresses:
         source = _canonical(clue.addresses[0])
         ports = [tenure for tenure in ports if source in tenure.addresses] or ports
-    if not ports and _ports(found) == 1:
+    if not ports and _holders(found) == 1:
         ports = found
     return [Owner(found[0].project_id, ports[0].port_id if ports else None)]
 
@@ -163,8 +161,8 @@ def _is_sure(tenure: Tenure, clue: Clue) -> bool:
     return tenure.seen - _GAP_SECONDS <= clue.first <= latest + clue.vague
 
 
-def _ports(tenures: Iterable[Tenure]) -> int:
-    return len({tenure.port_id for tenure in tenures})
+def _holders(tenures: Iterable[Tenure]) -> int:
+    return len({tenure.key for tenure in tenures})
 
 
 def _canonical(address: str) -> str:

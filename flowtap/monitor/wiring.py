@@ -111,6 +111,13 @@ class Wiring:
             commands.run("nft", "-f", "-", input=changes)
         self._addresses = wanted
 
+    def screen(self, rules: Iterable[str]) -> None:
+        commands.run("nft", "-f", "-", input=steering.screen(self._table, rules))
+
+    def way_back(self) -> str:
+        """The interface on which an inline member hands frames back."""
+        return (self._way_back or self._interface).name
+
     def offered(self) -> steering.Counts:
         listing = commands.run("nft", "--json", "list", "table", "netdev", self._table)
         return steering.counts(listing)

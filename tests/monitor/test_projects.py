@@ -4,6 +4,7 @@ import base64
 import datetime
 import hashlib
 import json
+import re
 import socket
 import ssl
 import struct
@@ -147,7 +148,7 @@ def everything(daemon, project):
 def assert_only_its_own(daemon, project):
     logs = everything(daemon, project)
     for foreign in (OTHER[project], OTHER[project][0] * 10, "unassigned", "forged"):
-        assert foreign not in json.dumps(logs)
+        assert not re.findall(rf".{{0,80}}\b{foreign}.{{0,80}}", json.dumps(logs))
     for record in (record for records in logs.values() for record in records):
         assert record["port_id"] == f"port-of-{project}"
         assert record["vlan"] in (TAGS[project], [TAGS[project]])

@@ -40,7 +40,7 @@ class Pulse(NamedTuple):
 
 
 class Engine(abc.ABC):
-    """`clue` and `alert` run in the thread that sorts logs, the rest in the main one."""
+    """`clue` and `alert` run in the thread that sorts logs, the rest in another."""
 
     name: str
     #: Values of `flowtap.model.rules.Capability`.

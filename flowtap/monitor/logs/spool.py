@@ -57,14 +57,14 @@ class Spool:
         return large
 
     def close_all(self) -> None:
-        """Nothing is writing now. Make way, as the next writer may truncate its logs."""
+        """Nothing is writing now. Make way, as the next writer may truncate."""
         for file in self._files():
             if file.live:
                 self.rotate(file.log)
         self._closed = {file.path for file in self._files()}
 
     def batches(self, closed_only: bool = False) -> Iterator[Batch]:
-        """Some of each file's new lines. They count as read once the next are asked for."""
+        """Some new lines of each file. Asking for the next marks them as read."""
         files = self._files()
         behind: set[str] = set()
         for file, following in zip(files, [*files[1:], None], strict=False):

@@ -173,6 +173,11 @@ event file_over_new_connection(f: fa_file, c: connection, is_orig: bool) &priori
 event file_over_new_connection(f: fa_file, c: connection, is_orig: bool) &priority=-999
 	{ leave(); }
 
+event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=999
+	{ if ( tag != Analyzer::ANALYZER_HTTP ) enter_connection(c); }
+event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=-998
+	{ leave(); }
+
 event file_sniff(f: fa_file, meta: fa_metadata) &priority=999
 	{ if ( f$source != "HTTP" ) enter(origin_of_file(f)); }
 event file_sniff(f: fa_file, meta: fa_metadata) &priority=-999
