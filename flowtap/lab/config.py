@@ -202,7 +202,8 @@ def _write_keystone(files: Layout) -> None:
         files.keystone / "keystone.conf",
         _database(files, "keystone"),
         {
-            "DEFAULT": {"use_stderr": True},
+            "DEFAULT": {"transport_url": TRANSPORT_URL, "use_stderr": True},
+            "oslo_messaging_notifications": {"driver": "messagingv2", "retry": 0},
             "fernet_tokens": repository,
             "fernet_receipts": repository,
             "credential": repository,

@@ -17,6 +17,32 @@ OPTIONS: list[cfg.Opt] = [
         help="Seconds between the searches that neutron-periodic-workers makes "
         "for silent nodes and for changes to ports that raised no event.",
     ),
+    cfg.IntOpt(
+        "alerts_per_project",
+        default=1000,
+        min=1,
+        help="Number of alerts kept for a project. Beyond it, the project's port "
+        "with the most alerts loses its oldest.",
+    ),
+    cfg.IntOpt(
+        "alert_days",
+        default=90,
+        min=0,
+        max=36500,
+        help="Days after which an alert that has not been repeated is deleted. 0 "
+        "means never.",
+    ),
+    cfg.StrOpt(
+        "keystone_exchange",
+        default="keystone",
+        help="The exchange of Keystone's notifications.",
+    ),
+    cfg.StrOpt(
+        "keystone_topic",
+        default="notifications",
+        help="The topic of Keystone's notifications, by which the alerts of a "
+        "deleted project are deleted. If empty, they stay until they expire.",
+    ),
 ]
 
 QUOTA_OPTIONS: list[cfg.Opt] = [

@@ -31,6 +31,10 @@ class FlowTapMemberNotFound(_Refusal, exceptions.NotFound):
     message = "Member %(id)s could not be found in monitor %(monitor)s."
 
 
+class FlowTapAlertNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap alert %(id)s could not be found."
+
+
 class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 
@@ -41,6 +45,13 @@ class FlowTapInvalid(_Refusal, exceptions.BadRequest):
 
 class FlowTapConflict(_Refusal, exceptions.Conflict):
     message = "%(reason)s"
+
+
+class FlowTapAlertUnassigned(_Refusal, exceptions.Conflict):
+    message = (
+        "No alert was stored: port %(port_id)s with vlan_id %(vlan_id)s is not among "
+        "the member's assignments. Its contract may have gone."
+    )
 
 
 class FlowTapLimitExceeded(_Refusal, exceptions.Conflict):

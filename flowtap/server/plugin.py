@@ -14,6 +14,7 @@ from oslo_config import cfg
 
 from flowtap.model import sync
 from flowtap.server import (
+    alert_retention,
     config,
     convergence,
     errors,
@@ -22,6 +23,7 @@ from flowtap.server import (
     quota,
     rpc,
 )
+from flowtap.server.alert_calls import AlertCalls
 from flowtap.server.api import definition, values
 from flowtap.server.db import contracts, counters
 from flowtap.server.db.contracts import View
@@ -34,7 +36,7 @@ _T = TypeVar("_T")
 
 
 @registry.has_registry_receivers
-class FlowTapPlugin(MonitorCalls, PolicyCalls, base.ServicePluginBase):
+class FlowTapPlugin(AlertCalls, MonitorCalls, PolicyCalls, base.ServicePluginBase):
     supported_extension_aliases = [definition.ALIAS]
 
     __native_bulk_support = True
@@ -54,6 +56,7 @@ class FlowTapPlugin(MonitorCalls, PolicyCalls, base.ServicePluginBase):
             self.add_worker(  # type: ignore[no-untyped-call]
                 worker.PeriodicWorker(sweep, interval, interval, desc=name)
             )
+        self.add_worker(alert_retention.Worker())  # type: ignore[no-untyped-call]
 
     @classmethod
     def get_plugin_type(cls) -> str:

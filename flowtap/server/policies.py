@@ -16,6 +16,8 @@ _MONITORS = "/flowtap-monitors"
 _MONITOR = "/flowtap-monitors/{id}"
 _MEMBERS = "/flowtap-monitors/{monitor_id}/members"
 _ONE_MEMBER = "/flowtap-monitors/{monitor_id}/members/{id}"
+_ALERTS = "/flowtap-alerts"
+_ALERT = "/flowtap-alerts/{id}"
 
 _OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
 _OR_SHARED = " or (role:reader and 'True':%(shared)s)"
@@ -98,6 +100,22 @@ _RULES = [
         "GET",
         [_ONE_MEMBER + "/assignments"],
     ),
+    (
+        "create_flowtap_alert",
+        _MEMBER + _OR_DAEMON,
+        "Raise alerts as a member of the project's monitor",
+        "POST",
+        [_ALERTS],
+    ),
+    ("get_flowtap_alert", _READER, "Get alerts", "GET", [_ALERTS, _ALERT]),
+    (
+        "get_flowtap_alert:member_id",
+        rules.ADMIN,
+        "Get the member that raised an alert",
+        "GET",
+        [_ALERTS, _ALERT],
+    ),
+    ("delete_flowtap_alert", _MEMBER, "Delete an alert", "DELETE", [_ALERT]),
     ("create_flowtap_policy", _AUTHOR, "Store a policy", "POST", [_POLICIES]),
     ("get_flowtap_policy", _READER, "Get policies", "GET", [_POLICIES, _POLICY]),
     ("update_flowtap_policy", _AUTHOR, "Update a policy", "PUT", [_POLICY]),

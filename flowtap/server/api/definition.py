@@ -6,7 +6,13 @@ from neutron_lib.db import constants as sizes
 
 from flowtap.model import limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
-from flowtap.server.api import monitor_definition, policy_definition, port_rules, values
+from flowtap.server.api import (
+    alert_definition,
+    monitor_definition,
+    policy_definition,
+    port_rules,
+    values,
+)
 from flowtap.server.api.attributes import FILTER_ONLY, editable, fixed, read_only
 
 ALIAS = "flowtap"
@@ -75,6 +81,7 @@ RESOURCE_ATTRIBUTE_MAP = {
     },
     policy_definition.COLLECTION_NAME: policy_definition.ATTRIBUTES,
     monitor_definition.COLLECTION_NAME: monitor_definition.ATTRIBUTES,
+    alert_definition.COLLECTION_NAME: alert_definition.ATTRIBUTES,
 }
 SUB_RESOURCE_ATTRIBUTE_MAP: dict[str, Any] = {}
 ACTION_MAP = {

@@ -7,6 +7,7 @@ from neutron_lib.api import attributes, extensions
 from neutron_lib.plugins import directory
 
 from flowtap.server.api import (
+    alert_definition,
     daemon,
     definition,
     monitor_definition,
@@ -27,7 +28,12 @@ class Flowtap(extensions.APIExtensionDescriptor):
             monitor_definition.MEMBER_ATTRIBUTES,
         ):
             attributes.populate_project_info(attribute_map)
-        for api in (definition, monitor_definition, policy_definition):
+        for api in (
+            definition,
+            monitor_definition,
+            policy_definition,
+            alert_definition,
+        ):
             collection = api.COLLECTION_NAME
             resources += resource_helper.build_resource_info(
                 {collection: api.RESOURCE_NAME},
@@ -36,7 +42,7 @@ class Flowtap(extensions.APIExtensionDescriptor):
                 action_map=definition.ACTION_MAP,
                 translate_name=True,
                 # Neutron would look for many policies under "flowtap_policys".
-                allow_bulk=api is definition,
+                allow_bulk=api in (definition, alert_definition),
             )
         parent = {
             "collection_name": monitor_definition.COLLECTION_NAME.replace("_", "-"),

@@ -1,0 +1,183 @@
+"""Read and write alerts, each call in one transaction."""
+
+import datetime
+import time
+import types
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from neutron_lib import context as n_context
+from neutron_lib.db import api as db_api
+from neutron_lib.db import model_query
+from oslo_db.sqlalchemy.utils import paginate_query
+from oslo_utils import timeutils, uuidutils
+from sqlalchemy.orm import Session
+
+from flowtap.server import errors
+from flowtap.server.api import alert_definition, values
+from flowtap.server.core import folding
+from flowtap.server.db import locks
+from flowtap.server.db.alert_models import FlowTapAlert as Alert
+from flowtap.server.db.alert_models import FlowTapAlertClock as Clock
+
+View = dict[str, Any]
+
+_SHOWN = [each.name for each in Alert.__table__.columns if each.name != "fold_key"]
+_REPORTED = [name for name in _SHOWN if name not in ("id", "seq")]
+_CLOCK = "alerts"
+_DELETED_AT_ONCE = 1000
+_MICROSECOND = datetime.timedelta(microseconds=1)
+
+
+@db_api.retry_if_session_inactive()
+def get(context: Any, id: str) -> View:
+    with db_api.CONTEXT_READER.using(context):
+        return _view(_find(context, id), None)
+
+
+@db_api.retry_if_session_inactive()
+def search(
+    context: Any,
+    filters: Mapping[str, list[Any]],
+    fields: list[str] | None = None,
+    sorts: Sequence[tuple[str, bool]] = (),
+    limit: int | None = None,
+    marker: str | None = None,
+    page_reverse: bool = False,
+) -> list[View]:
+    backwards = bool(limit and page_reverse)
+    order = dict(sorts)
+    order.setdefault("seq", True)
+    with db_api.CONTEXT_READER.using(context):
+        query = model_query.get_collection_query(context, Alert, dict(filters))
+        rows = paginate_query(
+            query.order_by(None).filter(*_conditions(filters)),
+            Alert,
+            limit,
+            list(order),
+            marker=_place(context, marker, order) if marker else None,
+            sort_dirs=["asc" if up != backwards else "desc" for up in order.values()],
+        )
+        views = [_view(row, fields) for row in rows]
+    return views[::-1] if backwards else views
+
+
+@db_api.retry_if_session_inactive()
+def store(context: Any, reports: Sequence[folding.Alert], most: int) -> list[View]:
+    """Returns, for each report, the alert that it became or was folded into."""
+    now = timeutils.utcnow().replace(microsecond=0)
+    keys = [folding.key(report) for report in reports]
+    with db_api.CONTEXT_WRITER.using(context) as session:
+        clock = _lock(session)
+        known = session.scalars(sa.select(Alert).where(Alert.fold_key.in_(keys)))
+        rows = {row.fold_key: row for row in known}
+        # A time rather than a count, which would tell a project of other projects'
+        # alerts, and would go back when the database is restored from a backup.
+        clock.seq = max(clock.seq, time.time_ns() // 1000)
+        for key, report in zip(keys, reports, strict=True):
+            alert = folding.dated({name: report[name] for name in _REPORTED}, now)
+            if key in rows:
+                old = {name: getattr(rows[key], name) for name in _REPORTED}
+                alert = folding.fold(old, alert)
+            else:
+                rows[key] = Alert(id=uuidutils.generate_uuid(), fold_key=key)
+                session.add(rows[key])
+            clock.seq += 1
+            rows[key].update({**alert, "seq": clock.seq})
+        session.flush()
+        views = [_view(rows[key], None) for key in keys]
+        for project_id in {report["project_id"] for report in reports}:
+            _evict(session, project_id, most)
+        return views
+
+
+@db_api.retry_if_session_inactive()
+def delete(context: Any, id: str) -> None:
+    with db_api.CONTEXT_WRITER.using(context) as session:
+        _lock(session).seq += 1
+        session.delete(_find(context, id))
+
+
+def delete_project(project_id: str) -> None:
+    _delete_all(Alert.project_id == project_id)
+
+
+def delete_unchanged_for(age: datetime.timedelta) -> None:
+    _delete_all(Alert.seq < time.time_ns() // 1000 - age // _MICROSECOND)
+
+
+def _lock(session: Session) -> Any:
+    """Deletions take it too, or one could remove a repeat as it is being folded."""
+    locks.lock(session, Clock.name, [_CLOCK])
+    return locks.locked_rows(session, Clock.name, [_CLOCK])[_CLOCK]
+
+
+def _evict(session: Session, project_id: str, most: int) -> None:
+    own = Alert.project_id == project_id
+    held = session.execute(
+        sa.select(Alert.port_id, sa.func.count())
+        .where(own)
+        .group_by(Alert.port_id)
+        .order_by(sa.func.min(Alert.seq))
+    )
+    for port_id, count in folding.surplus(dict(held.tuples().all()), most).items():
+        _delete_oldest(session, own & (Alert.port_id == port_id), count)
+
+
+def _delete_all(condition: Any) -> None:
+    while _delete_some(condition) == _DELETED_AT_ONCE:
+        pass
+
+
+@db_api.retry_db_errors
+def _delete_some(condition: Any) -> int:
+    with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
+        _lock(session).seq += 1
+        return _delete_oldest(session, condition, _DELETED_AT_ONCE)
+
+
+def _delete_oldest(session: Session, condition: Any, count: int) -> int:
+    oldest = sa.select(Alert.id).where(condition).order_by(Alert.seq).limit(count)
+    if ids := session.scalars(oldest).all():
+        session.execute(sa.delete(Alert).where(Alert.id.in_(ids)))
+    return len(ids)
+
+
+def _conditions(filters: Mapping[str, list[Any]]) -> Iterable[Any]:
+    """Of the filters that are not columns. Any one of a filter's values will do."""
+    if seqs := filters.get("since_seq"):
+        yield Alert.seq > min(seqs)
+    if times := filters.get("seen_since"):
+        yield Alert.last_seen >= min(times)
+    if services := filters.get("service"):
+        yield Alert.src_service.in_(services) | Alert.dst_service.in_(services)
+
+
+def _place(context: Any, marker: str, order: Mapping[str, bool]) -> Any:
+    """Where the last page ended. A seq stays a place when its alert moves or goes."""
+    if uuidutils.is_uuid_like(marker):
+        return _find(context, marker)
+    seq = values.integer("marker", alert_definition.WHOLE_NUMBERS)(marker)
+    if list(order) == ["seq"]:
+        return types.SimpleNamespace(seq=seq)
+    return _one(context, Alert.seq == seq, marker)
+
+
+def _find(context: Any, id: str) -> Any:
+    wanted = Alert.id == id if uuidutils.is_uuid_like(id) else sa.false()
+    return _one(context, wanted, id)
+
+
+def _one(context: Any, condition: Any, name: str) -> Any:
+    row = model_query.query_with_hooks(context, Alert).filter(condition).one_or_none()
+    if row is None:
+        raise errors.FlowTapAlertNotFound(id=name)
+    return row
+
+
+def _view(row: Any, fields: list[str] | None) -> View:
+    view = {name: getattr(row, name) for name in _SHOWN if name in (fields or _SHOWN)}
+    for name in view.keys() & {"first_seen", "last_seen"}:
+        view[name] = view[name].strftime("%Y-%m-%dT%H:%M:%SZ")
+    return view
