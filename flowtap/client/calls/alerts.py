@@ -1,9 +1,11 @@
 """The client's methods for alerts."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+from openstack import exceptions
 from openstack.connection import Connection
 
 from flowtap.client.calls.collection import Collection
@@ -22,7 +24,9 @@ class AlertCalls:
         """For a member's daemon. Those of ports no longer its own are left out."""
         stored, rest = [], iter(data)
         while some := list(itertools.islice(rest, ALERTS_IN_A_REQUEST)):
-            stored += self._alerts.create_many(some)
+            # The answer when all of them are left out.
+            with contextlib.suppress(exceptions.ConflictException):
+                stored += self._alerts.create_many(some)
         return stored
 
     def alerts(self, **filters: Any) -> Iterator[FlowTapAlert]:

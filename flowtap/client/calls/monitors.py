@@ -77,7 +77,7 @@ class MonitorCalls:
     def wait_for_member(
         self, monitor: _Monitor, member: _Member, timeout: float = 60
     ) -> FlowTapMember:
-        """Return the member once it is usable or, if drained, has no sources.
+        """Return the member once it is ``UP`` or, if drained, has no sources.
 
         Raises ``ResourceTimeout``, or ``ResourceFailure`` if it is deleted, or is
         drained or undrained meanwhile.
@@ -100,8 +100,9 @@ class MonitorCalls:
             if not enabled and current.sources:
                 ports = "1 port" if current.sources == 1 else f"{current.sources} ports"
                 raise NotYet(f"{ports} may still send to {current.label}")
-            if enabled and current.health == Health.DOWN:
-                raise NotYet(f"{current.label} is DOWN: {current.health_detail}")
+            if enabled and current.health != Health.UP:
+                detail = f": {current.health_detail}" if current.health_detail else ""
+                raise NotYet(f"{current.label} is {current.health}{detail}")
             return current
 
         return wait(poll, timeout)

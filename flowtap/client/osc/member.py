@@ -68,18 +68,17 @@ def _add_attributes(parser: argparse.ArgumentParser, *, creating: bool) -> None:
         ("--drain", "Send its traffic to the other members"),
     )
     options.add_wait(
-        parser, "Wait until it is usable or, if drained, until no port sends to it"
+        parser, "Wait until it is UP or, if drained, until no port sends to it"
     )
-
-
-def _usable(member: FlowTapMember) -> bool:
-    return bool(member.admin_state_up and member.health != Health.DOWN)
 
 
 def _warn_if_last(
     client: Client, monitor: FlowTapMonitor, member: FlowTapMember
 ) -> None:
-    if [m.id for m in client.members(monitor) if _usable(m)] == [member.id]:
+    if not member.admin_state_up or member.health == Health.DOWN:
+        return
+    enabled = client.members(monitor, admin_state_up=True)
+    if not any(each.id != member.id and each.health == Health.UP for each in enabled):
         LOG.warning(
             "Warning: %s is the last usable member of %s. Without it no copies are "
             "delivered, and redirects drop their traffic or, if they fail open, pass "
