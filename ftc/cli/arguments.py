@@ -9,6 +9,7 @@ from typing import NoReturn
 from ftc.cli import commands
 from ftc.cli.status import Exit
 from ftc.engine.limits import Limits
+from ftc.placement.model import SETTLE_SECONDS
 from ftc.stored import Mode
 
 _EPILOG = (
@@ -83,8 +84,11 @@ def _parser() -> argparse.ArgumentParser:
         sub = subparsers.add_parser(
             name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False
         )
-        sub.set_defaults(run=run, facts=None, name=None)
-        sub.add_argument("files", nargs=files, metavar="FILE", help="Datalog or YAML")
+        sub.set_defaults(run=run, facts=None, name=None, no_placement=True)
+        if files:
+            sub.add_argument(
+                "files", nargs=files, metavar="FILE", help="Datalog or YAML"
+            )
         for group in groups:
             _GROUPS[group](sub)
         return sub
@@ -94,8 +98,8 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--query", required=True, metavar="TABLE", help="the table")
     sub = command("snapshot", commands.snapshot_, "*", "cloud")
     sub.add_argument("-o", "--output", metavar="FACTS.json", help="default: print it")
-    command("plan", commands.plan_, "+", *_PLANNING, "facts", "format")
-    sub = command("apply", commands.apply_, "+", *_PLANNING, "format")
+    command("plan", commands.plan_, "+", *_PLANNING, "facts", "format", "place")
+    sub = command("apply", commands.apply_, "+", *_PLANNING, "format", "place")
     sub.add_argument(
         "--wait", action="store_true", help="wait until every contract is ACTIVE"
     )
@@ -111,8 +115,40 @@ def _parser() -> argparse.ArgumentParser:
     subject = sub.add_mutually_exclusive_group(required=True)
     subject.add_argument("--port", help="a port's name or id")
     subject.add_argument("--contract", metavar="ID", help="a contract's id")
+    _suggest(
+        command("suggest", commands.suggest, "", "facts", "format", "cloud", "limits")
+    )
     subparsers.add_parser("serve", help=commands.serve.__doc__)
     return parser
+
+
+def _suggest(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "logs",
+        nargs="+",
+        metavar="LOG",
+        help="flowtap_requests.log, Zeek's conn.log or http.log, Suricata's eve.json, "
+        "or a directory of them",
+    )
+    parser.add_argument(
+        "--policy",
+        dest="files",
+        action="append",
+        metavar="FILE",
+        help="the policy that names the services; repeat it for those that it reads",
+    )
+    parser.add_argument(
+        "--compare",
+        action="store_true",
+        help="list the policy's legitimate, missing and excess rules instead",
+    )
+    parser.add_argument(
+        "--monitor",
+        default="guard",
+        help="the monitor to write, if no policy names one (default: %(default)s)",
+    )
+    parser.add_argument("--svg", metavar="FILE", help="draw the service graph")
+    parser.add_argument("-o", "--output", metavar="FILE", help="default: print it")
 
 
 def _facts(parser: argparse.ArgumentParser) -> None:
@@ -139,6 +175,23 @@ def _mode(parser: argparse.ArgumentParser) -> None:
         choices=list(map(str, Mode)),
         default=Mode.ENFORCE.value,
         help="audit logs what enforce would block (default: %(default)s)",
+    )
+
+
+def _place(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--no-placement",
+        action="store_true",
+        help="admin only: move no traffic between a monitor's members",
+    )
+    parser.set_defaults(no_placement=False)
+    parser.add_argument(
+        "--settle-time",
+        type=_positive,
+        default=SETTLE_SECONDS,
+        metavar="SECONDS",
+        help="admin only: move no port whose contracts have changed within this time "
+        "(default: %(default)s)",
     )
 
 
@@ -189,6 +242,7 @@ _GROUPS = {
     "format": _format,
     "name": _name,
     "mode": _mode,
+    "place": _place,
     "cloud": _cloud,
     "limits": _limits,
 }

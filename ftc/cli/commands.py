@@ -3,13 +3,14 @@
 import contextlib
 import json
 import os
+import sys
 import tempfile
 from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 from ftc import audit, lint, monitors, plan, policy, snapshot, tap, verdict
-from ftc.cli import render, world
+from ftc.cli import placing, render, world
 from ftc.cli.status import Exit
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
@@ -76,7 +77,8 @@ def snapshot_(options: Namespace) -> Exit:
             names = ", ".join(table for table in absent if absent[table] == reason)
             render.note(f"left out {names}: {reason}")
     facts = cloud.facts(tables, for_plan=True)
-    taken = snapshot.Snapshot(facts, cloud.scope, cloud.contracts(None))
+    owned = cloud.contracts(None)
+    taken = snapshot.Snapshot(facts, cloud.scope, owned, cloud.pools(owned))
     if options.output:
         _write(Path(options.output), snapshot.dumps(taken))
     else:
@@ -87,13 +89,17 @@ def snapshot_(options: Namespace) -> Exit:
 def plan_(options: Namespace) -> Exit:
     """show what apply would change"""
     program = _program(options)
-    changes, said, facts = _plan(options, program, world.of(options))
+    source = world.of(options)
+    changes, said, facts = _plan(options, program, source)
+    placed = _place(options, source, changes)
     if options.format == "json":
-        print(json.dumps(render.plan_json(changes, said), indent=2))
+        shown = render.plan_json(changes, said) | placing.as_json(placed)
+        print(json.dumps(shown, indent=2))
     else:
         text = render.Text(facts)
-        print(*text.changes(changes), *text.leftovers(changes), sep="\n")
-    if changes.pending:
+        lines = (*text.changes(changes), *text.leftovers(changes))
+        print(*lines, *placing.lines(placed, text), sep="\n")
+    if changes.pending or placing.count(placed):
         return Exit.PENDING
     return Exit.UNCOVERED if changes.uncovered else Exit.OK
 
@@ -129,7 +135,8 @@ def explain(options: Namespace) -> Exit:
     if options.contract is None:
         subject, port = None, _find_port(options.port, facts)
     else:
-        subject = next((s for s in existing if s.id == options.contract), None)
+        ids = {each.id: s for s in existing for each in (s, *s.slices)}
+        subject = ids.get(options.contract)
         if subject is None:
             names = " or ".join(dict.fromkeys(owners.values()))
             raise FtcError(f"{names} owns no contract '{options.contract}'")
@@ -172,6 +179,31 @@ def explain(options: Namespace) -> Exit:
         state = [f"Note: {error}"]
     if state:
         print("", *state, sep="\n")
+    return Exit.OK
+
+
+def suggest(options: Namespace) -> Exit:
+    """write a policy for observed traffic, or compare one with it"""
+    from ftc.cli import suggesting
+    from ftc.suggest import graph
+
+    suggesting.check(options)
+    model = None
+    if options.files:
+        program, source = _program(options), world.of(options)
+        lint.require_rights(program, source.scope.admin)
+        wanted = program.datasource_tables | schema.SERVICE_TABLES
+        facts = source.facts(wanted)
+        verdict.require_inputs(program, facts, wanted)
+        model = Model(program, facts, _limits(options))
+    advice = suggesting.advise(options, model)
+    if options.svg:
+        _write(Path(options.svg), graph.svg(advice.graph))
+    if options.output:
+        _write(Path(options.output), advice.text)
+    else:
+        # A policy is UTF-8 whatever the locale, and has no escapes to fall back on.
+        sys.stdout.buffer.write(advice.text.encode())
     return Exit.OK
 
 
@@ -232,6 +264,15 @@ def _plan(
     return plan.make(said, existing, facts, source.scope), said, facts
 
 
+def _place(
+    options: Namespace, source: world.Saved | world.Live, changes: plan.Plan
+) -> list[placing.Placed]:
+    if options.no_placement:
+        return []
+    pools = source.pools(changes.unchanged)
+    return placing.of(changes, pools, source.now(), options.settle_time)
+
+
 def _carry_out(
     options: Namespace,
     cloud: world.Live,
@@ -240,16 +281,23 @@ def _carry_out(
     wait: bool,
     timeout: float,
 ) -> Exit:
+    from ftc.cloud import moves
     from ftc.cloud.apply import apply
 
     text = render.Text(facts)
+    placed = _place(options, cloud, changes)
     if options.format == "text":
-        print(*text.changes(changes), sep="\n", flush=True)
+        lines = (*text.changes(changes), *placing.lines(placed, text))
+        print(*lines, sep="\n", flush=True)
     outcome = apply(cloud.client, changes, wait=wait, timeout=timeout)
+    for each in placed:
+        todo = each.decision.moves
+        each.failed.update(moves.carry_out(cloud.client, each.pool, todo, timeout))
     if options.format == "json":
-        print(json.dumps(render.outcome_json(changes, outcome), indent=2))
+        shown = render.outcome_json(changes, outcome) | placing.as_json(placed)
+        print(json.dumps(shown, indent=2))
     else:
-        print(*text.outcome(outcome), sep="\n")
+        print(*text.outcome(outcome), *placing.outcome(placed, text), sep="\n")
     return Exit.UNCOVERED if outcome.uncovered else Exit.OK
 
 
@@ -271,10 +319,10 @@ def _write(path: Path, text: str) -> None:
     """All or nothing: a failure must not cut the previous snapshot short."""
     try:
         if path.exists() and not path.is_file():
-            path.write_text(text)
+            path.write_text(text, "utf-8")
             return
         with _scratch_beside(path.resolve()) as scratch:
-            scratch.write_text(text)
+            scratch.write_text(text, "utf-8")
             os.replace(scratch, path.resolve())
     except OSError as error:
         raise FtcError(f"cannot write {path}: {error.strerror}") from None

@@ -24,6 +24,8 @@ _BULK = 100
 _REFUSALS = (400, 403, 404, 409, 500)
 # One port may trip a fault in the server. This many mean that it is broken.
 _MOST_FAULTS = 30
+# A contract must be whole before one of these can change.
+_SHARED_WITH_SLICES = ("action", "order", "rules")
 
 
 @dataclass
@@ -150,11 +152,14 @@ class _Run:
     def _update(self, update: Update) -> None:
         changes = update.new.changes_from(update.old.contract)
         if update.new.monitor_id:
-            # Placement may have sliced it since the plan was made.
+            # Takes frames back from its slices, also those newer than the plan.
             changes["exclude"] = update.new.exclude
         try:
-            self._gather(update.old)
+            if not changes.keys().isdisjoint(_SHARED_WITH_SLICES):
+                self._gather(update.old)
             changed = self._client.update_flowtap(update.old.id, **as_json(changes))
+            for each in update.old.slices:
+                self._client.delete_flowtap(each.id)
         except HttpException as error:
             self._refused[update] = self._reason(error)
             return
@@ -162,7 +167,6 @@ class _Run:
         self._outcome.updated.append(stored)
 
     def _gather(self, old: Stored) -> None:
-        """Take its frames back from its slices, which a change would leave behind."""
         if old.ceded:
             exclude = list(slices.whole_of(old).exclude)
             self._client.update_flowtap(old.id, exclude=exclude)

@@ -12,6 +12,7 @@ from openstack.exceptions import HttpException
 
 from flowtap.client.api import Client
 from flowtap.model.contract import Status
+from flowtap.model.flow import FlowError
 from ftc.cloud import pools
 from ftc.cloud.apply import body_of
 from ftc.cloud.session import failing_as
@@ -29,9 +30,14 @@ def carry_out(
     client: Client, pool: Pool, moves: Iterable[Move], timeout: float = 60
 ) -> dict[str, str]:
     """Returns why, by port, for the moves not made. Raises `CloudError`."""
-    work = {m.port_id: steps.towards(m.after, pool.sources[m.port_id]) for m in moves}
+    work, failed = {}, {}
+    for port, _, layout, _ in moves:
+        try:
+            work[port] = steps.towards(layout, pool.sources[port])
+        except FlowError as error:
+            failed[port] = str(error)
     with failing_as("finish moving (it is safe to run again)"):
-        return _Run(client, work, timeout).finish()
+        return failed | _Run(client, work, timeout).finish()
 
 
 class _Run:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flowtap.model import rules
+from flowtap.model.flow import FlowError
 from flowtap.model.monitor import Health
 from ftc.contract import Stored, stored_of, unix_time
 from ftc.placement import slices, steps
@@ -95,7 +96,11 @@ def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
     )
     if needs:
         hashes = ()
-    impossible = bool(layout.slices) and layout.hash not in hashes
+    untidy = bool(layout.slices) and layout.hash not in hashes
+    try:
+        untidy = untidy or bool(steps.towards(layout, contracts))
+    except FlowError:  # A newer contract's filter is too large for these ranges.
+        untidy, hashes = True, ()
     return Port(
         id_,
         host,
@@ -103,7 +108,7 @@ def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
         changed_at=max(each.updated_at for c in contracts for each in (c, *c.slices)),
         hashes=hashes,
         needs=needs,
-        untidy=impossible or bool(steps.towards(layout, contracts)),
+        untidy=untidy,
         torn=any(map(slices.is_torn, contracts)),
     )
 

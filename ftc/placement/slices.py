@@ -5,6 +5,7 @@ hash. Being the oldest, it also gets the fragments that ``conn_hash`` cannot pla
 To a policy, a contract with its slices is that contract alone.
 """
 
+import contextlib
 import dataclasses
 import functools
 from collections import defaultdict
@@ -141,11 +142,12 @@ def _fits(candidate: Stored, stored: Stored) -> bool:
         return False
     if len(extra) > 1 or not all(map(_range, extra)):
         return False
-    return any(
-        part == slice_of(whole, stored.id, hash_, buckets)
-        for hash_ in hashes(whole)
-        if (buckets := _buckets(part.flow, hash_))
-    )
+    for hash_ in hashes(whole):
+        with contextlib.suppress(flow.FlowError):
+            buckets = _buckets(part.flow, hash_)
+            if buckets and part == slice_of(whole, stored.id, hash_, buckets):
+                return True
+    return False
 
 
 def _joined(stored: Stored, slices: list[Stored]) -> Stored:
@@ -207,17 +209,18 @@ def _hashes(
         except flow.FlowError:
             continue
         part = dataclasses.replace(whole, flow=narrow, replies=replies and bool(text))
-        if _takes_no_more(part, whole):
+        if _takes_no_more(part, whole, hash_):
             found.append(hash_)
     return tuple(found)
 
 
-def _takes_no_more(part: Terms, whole: Terms) -> bool:
+def _takes_no_more(part: Terms, whole: Terms, hash_: str) -> bool:
     """A term can widen a filter, by the frames that hide that field from the switch."""
     for way in (Direction.INGRESS, Direction.EGRESS):
         wide = selection.select(whole, way).take
         for match in selection.select(part, way).take:
-            if not any(_within(match, other) for other in wide):
+            unhashed = tuple(each for each in match if each[0] != hash_)
+            if unhashed not in wide and not any(_within(match, w) for w in wide):
                 return False
     return True
 

@@ -27,6 +27,7 @@ class Step(NamedTuple):
 
 
 def towards(layout: Layout, contracts: Iterable[Stored]) -> list[Step]:
+    """Raises ``FlowError`` if a slice's filter would be too large."""
     steps = (_step(layout, stored) for stored in contracts)
     return [step for step in steps if step.create or step.change or step.delete]
 
