@@ -13,15 +13,19 @@ _CODINGS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _INFLATER_SIZE = 48 << 10
 _OPENING = 64
 _REQUEST = re.compile(
-    rb"\s*(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT)\s+(/|\*|https?://)"
+    rb"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT)\s+(/|\*|https?://)"
 )
-_OUTSIDE_STRING = re.compile(rb'[][{}"]')
+_FORMS = (b"", b"application/x-www-form-urlencoded")
+# Lenient decoders also know comments, other quotes and UTF-16, which could hide the end.
+_LENIENT = b"/#'\0\xef\xfe\xff"
+_OUTSIDE_STRING = re.compile(rb'[][{}"%s]' % _LENIENT)
 _STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 _NOT_BLANK = re.compile(rb"[^ \t\r\n]")
 
 
 class Body:
-    def __init__(self, coding: bytes, wanted: bool) -> None:
+    def __init__(self, coding: bytes, kind: bytes, wanted: bool) -> None:
+        self._is_form = kind.partition(b";")[0].strip().lower() in _FORMS
         coding = coding.lower()
         bits = _CODINGS.get(coding)
         if wanted and bits is None and coding not in (b"", b"identity"):
@@ -41,7 +45,7 @@ class Body:
 
     def add(self, data: bytes) -> None:
         if len(self._opening) < _OPENING:
-            self._opening += data[:_OPENING]
+            self._opening = (self._opening + data).lstrip()[:_OPENING]
             if _REQUEST.match(self._opening):
                 # A server that leaves a body unread takes it for the next request.
                 raise Unanalysable("an HTTP body that begins like a request")
@@ -78,7 +82,8 @@ class Body:
         """Take the body if it holds a whole JSON value. Only blanks may follow.
 
         A server that decodes as it reads acts on the value at once, whether or not
-        the client ever sends the rest of the message.
+        the client ever sends the rest of the message. So a body is also taken, for
+        the judge to refuse, as soon as only a lenient decoder could find its end.
         """
         if self.kept is None or not self._json_is_whole(self.kept):
             return None
@@ -87,13 +92,15 @@ class Body:
 
     def _json_is_whole(self, text: bytearray) -> bool:
         if not self._is_json:
-            first = None if self._not_json else _NOT_BLANK.search(text, self._scanned)
+            if self._not_json:
+                return False
+            first = _NOT_BLANK.search(text, self._scanned)
             if first is None:
                 self._scanned = len(text)
                 return False
             if first[0] not in b"{[":
-                self._not_json = True
-                return False
+                self._not_json = self._is_form and first[0] not in _LENIENT
+                return not self._not_json
             self._is_json = True
         at = self._scanned
         while at < len(text):
@@ -107,7 +114,7 @@ class Body:
             elif mark := _OUTSIDE_STRING.search(text, at):
                 at, self._in_string = mark.end(), mark[0] == b'"'
                 self._depth += (mark[0] in b"{[") - (mark[0] in b"}]")
-                if not self._depth:
+                if not self._depth or mark[0] in _LENIENT:
                     return True
             else:
                 at = len(text)

@@ -39,6 +39,7 @@ class Connection:
         first: Packet,
         judged: judge.Connection,
         log: Callable[[judge.Verdict], bool],
+        now: float,
     ) -> None:
         self.key: Key = first.key
         self.judged = judged
@@ -52,7 +53,7 @@ class Connection:
         #: A SYN for the same ports, which counts once the server accepts it.
         self.successor: Packet | None = None
         self.witnessed: deque[bytes] | None = None
-        self.deadline = 0.0
+        self.began, self.deadline = now, now + UNANSWERED
         self.size = 0
         self.denied = False
         #: Zeek ended it, so its frames that are still held must not go on.

@@ -94,7 +94,9 @@ class _Requests(Framer):
         exchange, head = self._exchange, judge.HttpHead(method, target, headers)
         exchange.heed(exchange.judged.http_head(head, exchange.now))
         coding = found.get(b"content-encoding", b"")
-        self._content, self._judged = Body(coding, exchange.judged.wants_body), False
+        kind = found.get(b"content-type", b"")
+        self._content = Body(coding, kind, exchange.judged.wants_body)
+        self._judged = False
         return length
 
     def _body(self, data: bytes) -> None:

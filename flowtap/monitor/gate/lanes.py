@@ -1,22 +1,42 @@
 """Give each project a queue of its own, and an equal share of the time."""
 
+import operator
 import select
 from collections import Counter
 from collections.abc import Mapping
 
 from flowtap.monitor.gate.assignments import Assignment
+from flowtap.monitor.gate.batch import Batch
 from flowtap.monitor.gate.link import Inlet
+
+BATCH_FRAMES = 64
+BATCH_BYTES = 64 << 10
+#: A batch that takes Zeek longer than this is no everyday traffic.
+COSTLY_SECONDS = 0.2
 
 
 class Lane:
     def __init__(self, interface: str) -> None:
         self.inlet = Inlet(interface)
+        #: What was read and judged, and waits until Zeek has room.
+        self.batch = Batch(0)
+        self.batch_frames = self.batch_bytes = 0
         self.tags: frozenset[int] = frozenset()
         #: Seconds of the gate's and Zeek's time, counted from a common start.
         self.used = 0.0
+        self.last_read = self.rests_until = 0.0
+        self.costly = False
+        self.with_zeek = 0
         #: Since the last count: the frames that were read, by tag, and their bytes.
         self.frames: Counter[int] = Counter()
         self.bytes = 0
+
+    @property
+    def full(self) -> bool:
+        return self.batch_frames >= BATCH_FRAMES or self.batch_bytes >= BATCH_BYTES
+
+
+_used = operator.attrgetter("used")
 
 
 class Lanes:
@@ -25,6 +45,7 @@ class Lanes:
         self._ready = select.epoll()
         self._by_project: dict[str, Lane] = {}
         self._by_descriptor: dict[int, Lane] = {}
+        self._waiting: set[Lane] = set()
         self._floor = 0.0
         self.packets = self.bytes = self.drops = 0
         self.ports: Counter[str] = Counter()
@@ -37,6 +58,7 @@ class Lanes:
         for tag, assignment in assignments.items():
             tags.setdefault(assignment.project_id, set()).add(tag)
         for project in self._by_project.keys() - tags.keys():
+            self._waiting.discard(self._by_project[project])
             inlet = self._by_project.pop(project).inlet
             del self._by_descriptor[inlet.fileno()]
             self._ready.unregister(inlet)
@@ -53,15 +75,55 @@ class Lanes:
         ports = {assignment.port_id for assignment in assignments.values()}
         self.ports = Counter({port: self.ports[port] for port in ports})
 
-    def next(self) -> Lane | None:
+    def next_to_read(self) -> Lane | None:
         """Of those with frames waiting, the one that has had the least."""
-        waiting = [self._by_descriptor[fd] for fd, _ in self._ready.poll(0)]
-        if not waiting:
+        ready = [self._by_descriptor[fd] for fd, _ in self._ready.poll(0)]
+        # An error is reported even for a lane that is not to be read.
+        ready = [lane for lane in ready if not lane.full]
+        if not ready:
             return None
-        lane = min(waiting, key=lambda lane: lane.used)
+        lane = min(ready, key=_used)
         # Time that a project did not ask for is not saved up.
-        self._floor = lane.used = max(lane.used, self._floor)
+        lane.used = max(lane.used, self._floor)
+        least = min((other.used for other in self._waiting), default=lane.used)
+        self._floor = max(self._floor, min(lane.used, least))
         return lane
+
+    def was_read(self, lane: Lane, began: float, now: float) -> None:
+        lane.used += now - began
+        lane.last_read = now
+        if not (lane.batch.shown or lane.batch.held):
+            lane.batch_frames = lane.batch_bytes = 0
+            return
+        self._waiting.add(lane)
+        if lane.full:
+            self._ready.modify(lane.inlet, 0)
+
+    def was_judged(self, lane: Lane, seconds: float, now: float) -> None:
+        """Zeek cannot be interrupted, so after a costly batch others get the time."""
+        lane.used += seconds
+        lane.with_zeek -= 1
+        lane.costly = seconds > COSTLY_SECONDS
+        others = (other for other in self._by_project.values() if other is not lane)
+        if lane.costly and any(now - other.last_read < seconds + 1 for other in others):
+            lane.rests_until = now + seconds
+
+    def next_for_zeek(self, now: float) -> tuple[Lane, Batch] | None:
+        due = [
+            lane
+            for lane in self._waiting
+            if not lane.costly or (not lane.with_zeek and now >= lane.rests_until)
+        ]
+        if not due:
+            return None
+        lane = min(due, key=_used)
+        lane.with_zeek += 1
+        self._waiting.remove(lane)
+        if lane.full:
+            self._ready.modify(lane.inlet, select.EPOLLIN)
+        batch, lane.batch = lane.batch, Batch(0)
+        lane.batch_frames = lane.batch_bytes = 0
+        return lane, batch
 
     def count(self, assignments: Mapping[int, Assignment]) -> None:
         """Update the totals. Lost frames count as like those that were read."""

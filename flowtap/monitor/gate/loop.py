@@ -10,7 +10,7 @@ from typing import NamedTuple
 from flowtap.monitor.gate.assignments import AssignmentsFile
 from flowtap.monitor.gate.batch import Batch
 from flowtap.monitor.gate.errors import GateError
-from flowtap.monitor.gate.lanes import Lane, Lanes
+from flowtap.monitor.gate.lanes import BATCH_FRAMES, Lane, Lanes
 from flowtap.monitor.gate.link import Inlet, Outlet
 from flowtap.monitor.gate.packet import Packet
 from flowtap.monitor.gate.ports import Ports, tag_of
@@ -21,12 +21,10 @@ from flowtap.monitor.gate.zeek import Done, Zeek
 LOG = logging.getLogger(__name__)
 
 START_SECONDS = 120
-# A batch ends at the first of these. With the number that Zeek may owe an answer
-# for, they bound how long a probe or a quiet project waits behind a flood.
-BATCH_FRAMES = 64
-BATCH_BYTES = 64 << 10
-BATCH_SECONDS = 0.002
-WINDOW = 3
+# How long one project is read at a time, and how many batches Zeek may owe an answer
+# for. They bound how long a probe or a quiet project waits behind a flood.
+TURN_SECONDS = 0.002
+WINDOW = 2
 
 _TICK = 0.1
 _MAX_PROBES = 1024
@@ -92,11 +90,9 @@ class Gate:
 
     def _step(self, timeout: float) -> None:
         zeek, probes, lanes = self._zeek, self._probes.fileno(), self._lanes.fileno()
-        watched = [zeek.answers]
+        watched = [zeek.answers, lanes]
         if len(self._pending) < _MAX_PROBES:
             watched.append(probes)
-        if len(self._pending) < WINDOW:
-            watched.append(lanes)
         writing = [zeek.frames] if zeek.backlog else []
         readable, writable, _ = select.select(watched, writing, [], max(timeout, 0))
         if writable:
@@ -105,8 +101,13 @@ class Gate:
             self._hear()
         if probes in readable:
             self._take_probes()
-        if lanes in readable and (lane := self._lanes.next()):
+        if lanes in readable and (lane := self._lanes.next_to_read()):
             self._take_frames(lane)
+        while len(self._pending) < WINDOW:
+            turn = self._lanes.next_for_zeek(time.monotonic())
+            if turn is None:
+                break
+            self._ask(turn[1], turn[0])
 
     def _take_probes(self) -> None:
         batch = Batch(time.time())
@@ -115,28 +116,28 @@ class Gate:
         self._dispatch(batch)
 
     def _take_frames(self, lane: Lane) -> None:
-        batch, began, size = Batch(time.time()), time.monotonic(), 0
+        batch, began = lane.batch, time.monotonic()
+        batch.now = time.time()
         ports, receive = self._ports, lane.inlet.receive
-        for _ in range(BATCH_FRAMES):
-            received = receive()
-            if received is None:
-                break
+        while not lane.full and (received := receive()):
             frame, offload = received
             tag = tag_of(frame)
             if tag in lane.tags:
                 lane.frames[tag] += 1
-                size += len(frame)
+                lane.bytes += len(frame)
+                lane.batch_frames += 1
+                lane.batch_bytes += len(frame)
                 ports.take(ports.by_tag[tag], Packet(frame, offload), batch)
-            if size >= BATCH_BYTES or time.monotonic() - began > BATCH_SECONDS:
+            if time.monotonic() - began > TURN_SECONDS:
                 break
-        self._dispatch(batch, lane)
-        lane.bytes += size
-        lane.used += time.monotonic() - began
+        self._outlet.send(batch.passed)
+        batch.passed = []
+        self._lanes.was_read(lane, began, time.monotonic())
 
-    def _dispatch(self, batch: Batch, lane: Lane | None = None) -> None:
+    def _dispatch(self, batch: Batch) -> None:
         self._outlet.send(batch.passed)
         if batch.shown or batch.held:
-            self._ask(batch, lane)
+            self._ask(batch)
 
     def _ask(self, batch: Batch, lane: Lane | None = None) -> None:
         self._pending.append(_Pending(batch, lane, time.time()))
@@ -148,7 +149,10 @@ class Gate:
             if isinstance(answer, Done):
                 judged, lane, sent = self._pending.popleft()
                 if lane:
-                    lane.used += max(answer.at - max(sent, self._zeek_free_at), 0)
+                    took = answer.at - max(sent, self._zeek_free_at)
+                    # Within bounds, should the clock be set meanwhile.
+                    took = min(max(took, 0), self._stall_ticks * _TICK)
+                    self._lanes.was_judged(lane, took, time.monotonic())
                 self._zeek_free_at, self._silent_ticks = answer.at, 0
                 self._ports.release(judged, batch)
             else:

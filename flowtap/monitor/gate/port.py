@@ -25,12 +25,14 @@ from flowtap.monitor.gate.table import Table
 #: Frames without a connection that Zeek sees in a second. Each costs it memory.
 LOOSE_FRAMES = 100
 _SMALLEST_SEGMENT = 536
+# Soon after this, Zeek forgets a SYN that has no answer.
+_ZEEK_SYN_SECONDS = 4
 
 
 def flow_of(packet: Packet) -> judge.Flow:
     family = socket.AF_INET if len(packet.src) == 4 else socket.AF_INET6
     src_port, dst_port = packet.src_port, packet.dst_port
-    if packet.protocol in (ICMP, ICMPV6) and packet.start:
+    if packet.protocol in (ICMP, ICMPV6) and 0 < packet.start <= packet.end:
         src_port, dst_port = packet.frame[packet.transport : packet.transport + 2]
     return judge.Flow(
         Direction.IN if packet.inbound else Direction.OUT,
@@ -133,19 +135,11 @@ class Port:
     ) -> None:
         connection = old
         if packet.flags & ACK:
-            syn = old.successor if old else None
-            if old and syn and (syn.seq + 1) % craft.WRAP == packet.ack:
-                if packet.inbound != syn.inbound:
-                    batch.shown.append(syn.frame)
-                    connection = self._open(old, syn, [], batch)
-                    if connection:
-                        connection.passes(syn, batch.now)
-            elif old is None:
-                connection = self._adopt(packet, frames, batch)
-        elif old is None or old.closed or old.denied:
+            connection = self._answered(old, packet, frames, batch)
+        elif old is None or old.tcp is None or old.closed:
             connection = self._open(old, packet, frames, batch)
         elif (packet.seq, packet.inbound) != (old.first.seq, old.first.inbound):
-            if not (old.tcp and old.tcp.answered):
+            if not old.tcp.answered:
                 connection = self._open(old, packet, frames, batch)
             elif packet.inbound == old.first.inbound and packet.end == packet.start:
                 # If the server still has the old connection, it will not accept this.
@@ -154,6 +148,27 @@ class Port:
                 return
         if connection:
             self._carry(connection, packet, frames, batch)
+
+    def _answered(
+        self, old: Connection | None, packet: Packet, frames: list[bytes], batch: Batch
+    ) -> Connection | None:
+        """The connection of a SYN-ACK."""
+        if old is None:
+            return self._adopt(packet, frames, batch)
+        syn = old.successor
+        accepted = (packet.ack - 1) % craft.WRAP, not packet.inbound
+        if syn and (syn.seq, syn.inbound) == accepted:
+            batch.shown.append(syn.frame)
+            if connection := self._open(old, syn, [], batch):
+                connection.passes(syn, batch.now)
+            return connection
+        if (
+            old.tcp
+            and not old.tcp.answered
+            and batch.now - old.began > _ZEEK_SYN_SECONDS
+        ):
+            batch.shown.append(old.first.frame)
+        return old
 
     def _adopt(
         self, packet: Packet, frames: list[bytes], batch: Batch
@@ -190,7 +205,7 @@ class Port:
         batch: Batch,
     ) -> Connection | None:
         flow = flow_of(packet)
-        if self.has_rules and judge.is_housekeeping(flow):
+        if judge.is_housekeeping(flow):
             self._pass_loose(packet, frames, batch)
             return None
         if judge.is_icmp_error(packet.protocol, flow.src_port):
@@ -228,8 +243,7 @@ class Port:
             return None
         if old:
             table.remove(old, now)
-        connection = Connection(packet, judged, self.log)
-        connection.deadline = now + DENIED
+        connection = Connection(packet, judged, self.log, now)
         table.add(connection)
         if is_syn:
             table.note_start(connection.key)

@@ -11,7 +11,7 @@ from flowtap.monitor import judge
 from flowtap.monitor.gate.assignments import Assignment
 from flowtap.monitor.gate.batch import Batch
 from flowtap.monitor.gate.connection import Connection
-from flowtap.monitor.gate.packet import ICMP, ICMPV6, Packet
+from flowtap.monitor.gate.packet import TCP, UDP, Packet
 from flowtap.monitor.gate.port import Port, flow_of
 from flowtap.monitor.gate.quota import Quota
 from flowtap.monitor.gate.records import Alerts, Record
@@ -77,13 +77,16 @@ class Ports:
         }
         verdicts = dict(self._judge.load(ports, batch.now))
         for port in self.by_tag.values():
-            for connection in port.table.connections.values():
+            for connection in list(port.table.connections.values()):
                 if connection.tcp and connection.closed:
                     # The judge is done with it, but its bytes must still not pass.
                     continue
                 verdict = verdicts.get(connection.judged)
                 if verdict and not port.log(verdict):
                     port.end(connection, batch)
+                    if not connection.is_tcp:
+                        # Later rules may allow it again, and it has no new start.
+                        port.table.remove(connection, batch.now)
                 elif connection.tcp and connection.judged.speaks is None:
                     connection.unfollow()
                     port.table.charge(connection.measure())
@@ -107,8 +110,8 @@ class Ports:
         inner, protocol, client, client_port, server, server_port = report.key
         turned = inner, protocol, server, server_port, client, client_port
         connections = port.table.connections
-        if protocol in (ICMP, ICMPV6):
-            # Zeek's ports are the type and code here, and not the identifier.
+        if protocol not in (TCP, UDP):
+            # Zeek's ports are not the gate's here.
             found = [
                 c
                 for key, c in connections.items()

@@ -1,0 +1,59 @@
+"""One network and one gate for most tests, and gates of their own for the rest."""
+
+import shutil
+from pathlib import Path
+
+import pytest
+
+from tests.gate.rig import Gate, Network
+
+
+@pytest.fixture(scope="session")
+def shared_gate(tmp_path_factory):
+    if not shutil.which("zeek"):
+        pytest.skip("zeek is not on PATH")
+    network = Network()
+    script = Path(__file__).with_name("operator.zeek")
+    gate = Gate(network, tmp_path_factory.mktemp("gate"), "--script", script)
+    yield gate
+    status = gate.stop()
+    network.close()
+    assert status == 0
+    assert "Traceback" not in gate.errors
+    assert "error in" not in gate.errors
+
+
+@pytest.fixture
+def gate(shared_gate):
+    for tenant in (shared_gate.network.red, shared_gate.network.blue):
+        for web in (tenant.web, tenant.other):
+            web.begun.clear()
+            web.requests.clear()
+            web.ends.clear()
+    yield shared_gate
+    shared_gate.network.impair()
+
+
+@pytest.fixture
+def red(gate):
+    return gate.network.red
+
+
+@pytest.fixture
+def blue(gate):
+    return gate.network.blue
+
+
+@pytest.fixture
+def own_gate(tmp_path):
+    network, gates = Network(), []
+
+    def start(*options):
+        gates.append(Gate(network, tmp_path, *options))
+        return gates[-1]
+
+    start.network = network
+    yield start
+    for started in gates:
+        started.stop()
+    network.close()
