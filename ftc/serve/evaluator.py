@@ -9,6 +9,7 @@ from ftc import sandbox
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError, LimitError
 from ftc.language import schema
+from ftc.language.diagnostics import PolicyError
 from ftc.language.program import as_prefix
 from ftc.serve import confined
 from ftc.verdict import Verdict
@@ -44,6 +45,7 @@ class Evaluator:
         self._until = 0.0
         self._digest = b""
         self._result: Verdict | str = ""
+        self._resting = False
 
     def is_current(self, policy: Text, project: Collection[Text]) -> bool:
         return policy == self.policy and self._relevant(project) == self._inputs
@@ -60,7 +62,7 @@ class Evaluator:
         used = {table: facts[table] for table in sorted(tables)}
         digest = hashlib.sha256(repr(used).encode()).digest()
         if time.monotonic() >= self._until or not (
-            self.failing or digest == self._digest
+            self._resting or digest == self._digest
         ):
             self._evaluate(used)
             self._digest = digest
@@ -71,12 +73,17 @@ class Evaluator:
     def _evaluate(self, facts: Facts) -> None:
         began = time.monotonic()
         arguments = (self.compiled.program, facts, self.policy.id, self.policy.mode)
+        self._resting, self._until = False, began + self._keep
         try:
             self._result = sandbox.call(confined.decide, arguments)
-            self._until = began + self._keep
         except FtcError as error:
             self._result = confined.describe(error)
-            self._until = began + (time.monotonic() - began) * (1 + _REST)
+            # A mistake in the rules may be mended by the very next change of a tag.
+            if not isinstance(error, PolicyError) or any(
+                each.code == "limit" for each in error.errors
+            ):
+                self._resting = True
+                self._until = began + (time.monotonic() - began) * (1 + _REST)
 
     def _relevant(self, project: Collection[Text]) -> set[Text]:
         wanted = self.compiled.consulted

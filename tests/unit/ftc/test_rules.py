@@ -11,10 +11,11 @@ import pytest
 from flowtap.model import rules
 from ftc import audit, plan, policy, sandbox, snapshot, stored
 from ftc.contract import Stored
+from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
 from ftc.rules import requests, services
 from ftc.scope import Scope
-from ftc.serve import status
+from ftc.serve import evaluator, status
 from tests.unit.ftc import store
 
 BASE = """\
@@ -61,8 +62,10 @@ def test_a_rule_is_at_both_of_its_ends():
     ]
     assert api["integrity"] == [
         {
-            "kind": "SELECT users", "value": "sql:id",
-            "serving": "GET /users/{id}", "equals": "path:id",
+            "kind": "SELECT users",
+            "value": "sql:id",
+            "serving": "GET /users/{id}",
+            "equals": "path:id",
         }
     ]
     link = {"direction": "in", "peer": "api", "port": 3306}
@@ -236,6 +239,13 @@ def test_a_stored_policy_can_take_its_services_from_another():
     )
     program = stored.Project({"base": BASE}).link("mine", text)
     assert not program.warnings
+
+
+def test_a_stored_policy_recovers_as_soon_as_the_cloud_is_mended():
+    served = evaluator.Evaluator(evaluator.Text("id", 1, "p", "audit", BASE), [], 60)
+    with pytest.raises(FtcError, match=r"line 3, column 31: the monitor .* is passive"):
+        served.decide(store.cloud(PORTS, mode="passive"))
+    assert len(served.decide(store.cloud(PORTS)).contracts) == 3
 
 
 def saved(said, facts):
