@@ -33,7 +33,13 @@ def check(options: Namespace) -> None:
 
 def advise(options: Namespace, model: Model | None) -> Advice:
     current = Current(model) if model else None
-    usage = Usage(logs.read(options.logs, _warn), current, apart=not options.compare)
+    traffic: dict[logs.Seen, int] = logs.read(options.logs, _warn)
+    observed = {seen: count for seen, count in traffic.items() if seen.by_monitor}
+    if current is None and 0 < len(observed) < len(traffic):
+        # Their addresses would become services beside the ports that have them.
+        _warn("only the monitor's observations are used; for all logs, give --policy")
+        traffic = observed
+    usage = Usage(traffic, current, apart=not options.compare)
     if not usage.uses:
         raise FtcError(
             "none of the logs' traffic is of the policy's services; are the logs of "

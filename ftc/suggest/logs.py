@@ -55,6 +55,11 @@ class Seen(NamedTuple):
     violation: str | None = None
     answered: bool = True
 
+    @property
+    def by_monitor(self) -> bool:
+        """Whether it is an observation, rather than from an engine's own log."""
+        return self.vantage in (Direction.IN, Direction.OUT)
+
 
 def read(paths: Iterable[str | Path], warn: Callable[[str], None]) -> Counter[Seen]:
     """A directory stands for the logs in and below it."""

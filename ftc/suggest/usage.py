@@ -43,14 +43,20 @@ class Usage:
         needed = {seen: n for seen, n in traffic.items() if self._needs_a_rule(seen)}
         self._name_strangers(needed, apart)
         counts: dict[Use, Counter[str]] = defaultdict(Counter)
-        for seen, count in needed.items():
+        judged = set()
+        for seen, count in sorted(needed.items(), key=lambda i: not i[0].by_monitor):
             request = None
             if seen.protocol:
                 request = Request(seen.protocol, seen.action, seen.target)
+            client, server = self._names[seen.client], self._names[seen.server]
             use = Use(
-                *(str(self._names[seen.client]), str(self._names[seen.server])),
-                *(seen.transport, seen.port, request, seen.violation, seen.answered),
+                str(client), str(server), seen.transport, seen.port, request, None, True
             )
+            if seen.by_monitor:
+                judged.add(use)
+            elif use in judged:
+                continue  # The engine's log of the same event knows no verdict.
+            use = use._replace(violation=seen.violation, answered=seen.answered)
             counts[use][seen.vantage] += count
         self.uses.update({use: max(by.values()) for use, by in counts.items()})
 

@@ -218,6 +218,15 @@ def test_logs_as_they_are_saved(ftc, log, save):
     }
 
 
+def test_an_engines_log_beside_the_observations(ftc):
+    request = "dvd-update", "shipping", 80, "http GET /caf\xe9"
+    log = ZEEK + seen(*request, violation="request")
+    assert "# seen once; FORBIDDEN" in suggest(ftc, log).out.splitlines()[-1]
+    result = ftc("suggest", "log")
+    assert "give --policy" in result.err
+    assert len(store.decide(result.out).contracts) == 1
+
+
 def test_a_directory_of_rotated_logs(ftc):
     Path("logs/old").mkdir(parents=True)
     one, two = (seen("dvd-update", "shipping", port).encode() for port in (1, 2))
