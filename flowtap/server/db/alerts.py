@@ -114,7 +114,7 @@ def _lock(session: Session) -> Any:
 
 
 def _evict(session: Session, project_id: str, most: int) -> None:
-    own = Alert.project_id == project_id
+    own: Any = Alert.project_id == project_id
     held = session.execute(
         sa.select(Alert.port_id, sa.func.count())
         .where(own)
@@ -138,7 +138,7 @@ def _delete_some(condition: Any) -> int:
 
 
 def _delete_oldest(session: Session, condition: Any, count: int) -> int:
-    oldest = sa.select(Alert.id).where(condition).order_by(Alert.seq).limit(count)
+    oldest: Any = sa.select(Alert.id).where(condition).order_by(Alert.seq).limit(count)
     if ids := session.scalars(oldest).all():
         session.execute(sa.delete(Alert).where(Alert.id.in_(ids)))
     return len(ids)
