@@ -28,7 +28,7 @@ LOG = log.getLogger(__name__)
 # Sources to a transaction: few enough that API calls do not wait long for a lock.
 _LOCKED_AT_ONCE = 200
 _COMPARED_AT_ONCE = 2000
-# The sources of a changed monitor that do not wait for the sweep to choose anew.
+# When a member changes, the sweep finds the far sources that are beyond this many.
 _FOLLOWED_AT_ONCE = 500
 
 
@@ -61,7 +61,7 @@ def announce(news: News) -> None:
     outbox.send(news)
     for monitor_id, port_ids in news.members.items():
         with left_to_sweep():
-            some = read(sources.some_using, monitor_id, _FOLLOWED_AT_ONCE)
+            some = read(sources.nearest, monitor_id, port_ids, _FOLLOWED_AT_ONCE)
             catch_up(some | read(sources.touching, port_ids))
 
 

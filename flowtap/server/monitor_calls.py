@@ -65,6 +65,7 @@ class MonitorCalls:
     def update_flowtap_monitor_member(
         self, context: Any, id: str, flowtap_monitor_id: str, member: dict[str, Any]
     ) -> View:
+        _refuse_if_match(context)
         view: View
         view, news = members.update(context, flowtap_monitor_id, id, member[MEMBER])
         convergence.announce(news)
@@ -73,6 +74,7 @@ class MonitorCalls:
     def delete_flowtap_monitor_member(
         self, context: Any, id: str, flowtap_monitor_id: str
     ) -> None:
+        _refuse_if_match(context)
         convergence.announce(members.delete(context, flowtap_monitor_id, id))
 
     def get_flowtap_monitor_member(
@@ -119,6 +121,13 @@ class MonitorCalls:
         member = _member(context, monitor_id, id, rule)
         answer: View = convergence.read(assignments.since, member["id"], version)
         return answer
+
+
+def _refuse_if_match(context: Any) -> None:
+    if context.get_transaction_constraint():
+        raise errors.FlowTapInvalid(
+            attribute="If-Match", reason="a member has no revision number."
+        )
 
 
 def _only(fields: list[str] | None, view: View) -> View:

@@ -17,8 +17,8 @@ from neutron_lib import context, rpc
 from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
-from flowtap.server import errors
-from flowtap.server.db import migration, numbers
+from flowtap.server import convergence, errors
+from flowtap.server.db import assignments, migration, numbers
 from flowtap.server.plugin import FlowTapPlugin
 from flowtap.server.rpc import Endpoint
 
@@ -72,6 +72,27 @@ def two_vlan_ids(plugin, project_id, sources, dst):
         except errors.FlowTapLimitExceeded as error:
             results.append(str(error))
     return results
+
+
+def one_vlan_id(plugin, project_id, sources, monitor_id):
+    """Contracts beyond what the members have room for, and then room for the last."""
+    numbers._VLAN_IDS = range(1, 2)
+    admin = context.get_admin_context()
+    taps = [create(plugin, project_id, s, None, monitor_id=monitor_id) for s in sources]
+    plugin.delete_flowtap(admin, taps[0]["id"])
+    convergence.sweep()
+    return [*taps, plugin.get_flowtap(admin, taps[-1]["id"])]
+
+
+def projects_of(plugin, questions):
+    return [convergence.read(assignments.project_of, *each) for each in questions]
+
+
+def resettled(plugin, host, src):
+    convergence.sweep()
+    admin = context.get_admin_context()
+    [tap] = plugin.get_flowtaps(admin, {"src_port_id": [src]})
+    return tap, Endpoint().pull(admin, host, [src])
 
 
 def create_and_delete(plugin, project_id, src, dst):

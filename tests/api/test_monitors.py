@@ -122,6 +122,9 @@ def test_members_are_stored_edited_and_listed(demo, admin):
     demo.refused(404, "GET", f"{ALL}/{NOBODY}/members")
     demo.refused(403, "GET", f"{inline.members}?host=x")
     demo.refused(400, "PUT", a.path, member(b.port_id))
+    guard = {"If-Match": "revision_number=0"}
+    for method, request in [("PUT", {"member": {"weight": 9}}), ("DELETE", None)]:
+        assert demo.send(method, a.path, request, headers=guard).status_code == 400
     demo("DELETE", a.path)
     demo.refused(404, "GET", a.path)
     demo("POST", passive.members, member(arm))  # Its ports are free again.

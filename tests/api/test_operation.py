@@ -1,20 +1,34 @@
 """What operators rely on: the schema, the upgrade check, scale, a dead broker."""
 
+import configparser
 import json
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tests.api.cloud import body, path
+import pytest
+
+from flowtap.model import sync
+from tests.api.cloud import body, eventually, path
+
+RELEASED_HEAD = "b7e3d1946f0c"
+# What FlowTap reads of Neutron's.
+NEUTRON_TABLES = (
+    *("ports", "networks", "portsecuritybindings", "ipallocations", "trunks", "tags"),
+    *("subports", "ml2_port_bindings", "ml2_port_binding_levels", "agents"),
+)
 
 
 def run(lab, *argv):
     return lab.run(argv, capture_output=True, text=True, timeout=300, check=False)
 
 
-def inside(lab, scenario, **arguments):
+def inside(lab, scenario, prefix=(), **arguments):
     script = Path(__file__).with_name("inside.py")
     config = lab.files.config("neutron")
-    done = run(lab, sys.executable, script, config, scenario, json.dumps(arguments))
+    done = run(
+        lab, *prefix, sys.executable, script, config, scenario, json.dumps(arguments)
+    )
     assert done.returncode == 0, done.stderr[-2000:]
     return json.loads(done.stdout.splitlines()[-1])
 
@@ -24,6 +38,73 @@ def test_models_and_migrations_agree(lab):
     manage = ["neutron-db-manage", "--config-file", lab.files.config("neutron")]
     done = run(lab, *manage, "--subproject", "networking-flowtap", "check_migration")
     assert done.returncode == 0, done.stderr[-2000:]
+
+
+@pytest.fixture
+def scratch(lab):
+    """A database that shares the lab's ports, and the prefix of a command to use it."""
+    settings = configparser.ConfigParser(interpolation=None)
+    settings.read(lab.files.config("neutron"))
+    url = settings["database"]["connection"].replace("/neutron?", "/scratch?")
+    assert "/scratch?" in url
+    lab.sql("CREATE DATABASE scratch CHARACTER SET utf8")
+    lab.sql("CREATE TABLE scratch.standardattributes LIKE standardattributes")
+    for table in NEUTRON_TABLES:
+        lab.sql(f"CREATE VIEW scratch.{table} AS SELECT * FROM neutron.{table}")
+    yield "env", f"OS_DATABASE__CONNECTION={url}"
+    lab.sql("DROP DATABASE scratch")
+
+
+@pytest.mark.slow
+def test_released_rows_upgrade_whole(lab, demo, nodes, scratch):
+    def migrate(target):
+        manage = ["neutron-db-manage", "--config-file", lab.files.config("neutron")]
+        project = ["--subproject", "networking-flowtap"]
+        done = run(lab, *scratch, *manage, *project, "upgrade", target)
+        assert done.returncode == 0, done.stderr[-2000:]
+
+    def rows():
+        return {
+            table: sorted(lab.sql(f"SELECT {names} FROM scratch.{table}"), key=repr)
+            for table, names in released.items()
+        }
+
+    src, dst = demo.ports(2)
+    nodes[0].bind(src, dst)
+    tap = demo.tap(src, dst, action="redirect", flow="tcp", name="é", tags=["a"])
+    nodes[0].confirm(src)
+    tap, [source] = demo.show(tap), nodes[0].pull(src)
+    assert tap["status"] == "ACTIVE"
+
+    migrate(RELEASED_HEAD)
+    released = dict(
+        lab.sql(
+            "SELECT table_name, GROUP_CONCAT(CONCAT('`', column_name, '`')) FROM"
+            " information_schema.columns WHERE table_schema = 'scratch'"
+            " AND table_name LIKE 'flowtap%' GROUP BY table_name"
+        )
+    )
+    assert "monitor_id" not in released["flowtaps"]
+    lab.sql("INSERT INTO scratch.standardattributes SELECT * FROM standardattributes")
+    for table, where in {
+        "flowtap_ports": f"port_id IN ('{src}', '{dst}')",
+        "flowtaps": f"id = '{tap['id']}'",
+        "flowtap_progress": f"flowtap_id = '{tap['id']}'",
+        "flowtap_channels": f"src_port_id = '{src}'",
+        "flowtap_involvements": f"src_port_id = '{src}'",
+        "flowtap_nodes": "TRUE",
+        "flowtap_cursors": "pool != 'monitors'",
+    }.items():
+        names = released[table]
+        copy = f"SELECT {names} FROM neutron.{table} WHERE {where}"
+        lab.sql(f"INSERT INTO scratch.{table} ({names}) {copy}")
+    lab.sql("UPDATE scratch.flowtap_ports SET world_digest = 'of another release'")
+    before = rows()
+    migrate("heads")
+    assert rows() == before
+    after, pulled = inside(lab, "resettled", scratch, host=nodes[0].host, src=src)
+    assert after == {**tap, "member_id": None}
+    assert pulled == sync.encode([source])
 
 
 def test_the_upgrade_check_names_what_would_break(lab, demo, nodes):
@@ -67,6 +148,59 @@ def test_only_needed_vlan_ids_count_against_the_limit(lab, demo, nodes):
     )
     assert (first["vlan_id"], second["vlan_id"]) == (1, 2)
     assert "limit of 2 tagged sources" in third
+
+
+@pytest.mark.slow
+def test_a_member_out_of_vlan_ids_is_skipped(lab, demo, nodes):
+    monitor = demo.monitor(delivery="vlan")
+    members = [monitor.add(nodes[0]) for _ in range(3)]
+    sources = demo.ports(3)
+    lab.service("neutron-periodic").stop()  # Its sweep knows of the other 4,093 ids.
+    try:
+        first, second, third, later = inside(
+            lab,
+            "one_vlan_id",
+            project_id=demo.project_id,
+            sources=sources,
+            monitor_id=monitor.id,
+        )
+        assert [len(member.assignments()) for member in members] == [1, 1, 1]
+    finally:
+        lab.service("neutron-periodic").start()
+    assert [tap["vlan_id"] for tap in (first, second, third, later)] == [1, 1, None, 1]
+    assert third["status"] == "ERROR" and "no VLAN id left" in third["status_detail"]
+    assert later["status"] != "ERROR"
+
+
+@pytest.mark.slow
+def test_an_assignment_gives_its_project(lab, demo, admin, nodes):
+    monitor = admin.monitor(shared=True)
+    member = monitor.add(nodes[0]).id
+    src, untapped = demo.ports(2)
+    own = demo.tap(src, None, **monitor.aim)["vlan_id"]
+    hidden = admin.tap(src, None, provider=True, **monitor.aim)["vlan_id"]
+    questions = [(member, own, src), (member, hidden, src), (member, own, untapped)]
+    projects = inside(lab, "projects_of", questions=questions)
+    assert projects == [demo.project_id, admin.project_id, None]
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(1800)
+def test_deleting_500_untapped_ports_sends_no_rpc(demo, admin, nodes, bus):
+    node = nodes[0]
+    src, dst = demo.ports(2)
+    node.bind(src, dst)
+    demo.tap(src, dst)
+    eventually(lambda: node.casts_about(src))
+    bound = {"binding:host_id": node.host, "device_owner": "compute:nova"}
+    untapped = [id for _ in range(10) for id in admin.ports(50, **bound)]
+    before = bus("heard", host=node.host)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda id: admin("DELETE", f"/ports/{id}"), untapped))
+    admin.made.clear()
+    admin("DELETE", f"/ports/{src}")  # Shows that the node would have heard.
+    eventually(lambda: len(bus("heard", host=node.host)) > len(before))
+    assert bus("heard", host=node.host) == [*before, [src]]
 
 
 def test_a_broker_that_never_answers_holds_up_no_call(lab, demo, nodes):

@@ -4,8 +4,10 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+
 from flowtap.model import limits
-from tests.api.cloud import body, path
+from tests.api.cloud import body, eventually, path, report
 
 
 def race(user, *calls):
@@ -82,3 +84,76 @@ def test_deletions_leave_no_orphan(lab, demo, admin, nodes):
             "SELECT * FROM flowtap_ports WHERE port_id IN %s", [[src, dst]]
         )
         assert nodes[0].check_in() == {}
+
+
+def join(monitor, port_id, **attributes):
+    return "POST", monitor.members, {"member": {"port_id": port_id, **attributes}}
+
+
+def test_a_port_becomes_one_members_or_one_contracts(demo):
+    first, second = demo.monitor(mode="inline"), demo.monitor()
+    ports = iter(demo.ports(9))
+    for port, arm, end in zip(ports, ports, ports, strict=True):
+        calls = [join(first, arm, return_port_id=port), join(second, port)]
+        calls += [post(end, port), post(port, end)]
+        assert sorted(race(demo, *calls)) == [201, 409, 409, 409]
+
+
+def test_no_contract_is_left_with_a_monitor_that_it_may_not_use(demo, admin):
+    [src] = demo.ports(1)
+    unshare = {"flowtap_monitor": {"shared": False}}
+    for method, request, done in [("DELETE", None, 204), ("PUT", unshare, 200)] * 3:
+        monitor = admin.monitor(shared=True)
+        use = post(src, None, project_id=demo.project_id, **monitor.aim)
+        statuses = race(admin, use, (method, monitor.path, request))
+        assert statuses in ([201, 409], [404, done])
+
+
+@pytest.mark.slow
+def test_sources_that_arrive_as_members_change_get_distinct_tags(demo, nodes):
+    monitor = demo.monitor(delivery="vlan", selection="addresses")
+    kept, drained, lost = (monitor.add(node) for node in nodes)
+    late, *sources = demo.ports(7)
+    statuses = race(
+        demo,
+        *(post(src, None, **monitor.aim) for src in sources),
+        join(monitor, late),
+        ("PUT", drained.path, {"member": {"admin_state_up": False}}),
+        ("PUT", f"{kept.path}/report", report()),
+        ("DELETE", f"/ports/{lost.port_id}"),
+    )
+    assert statuses == [201] * 7 + [200, 200, 204]
+    tags = {
+        tap["src_port_id"]: tap["vlan_id"]
+        for tap in demo.find(f"monitor_id={monitor.id}")
+    }
+    assert {a["port_id"]: a["vlan_id"] for a in kept.assignments()} == tags
+    assert len(set(tags.values())) == len(sources)
+
+    def counts():
+        return {
+            m["port_id"]: m["sources"] for m in demo("GET", monitor.members)["members"]
+        }
+
+    eventually(lambda: counts() == {kept.port_id: 6, late: 6, drained.port_id: 0})
+
+
+@pytest.mark.slow
+def test_a_member_can_go_in_three_ways_at_once(lab, demo, admin):
+    dice, [src] = random.Random(1), demo.ports(1)
+    for _ in range(5):
+        monitor = demo.monitor()
+        member = monitor.add()
+        prefer = {"member_id": member.id, "project_id": demo.project_id}
+        calls = [
+            ("DELETE", f"/ports/{member.port_id}"),
+            ("DELETE", member.path),
+            ("DELETE", monitor.path),
+            ("PUT", member.path, {"member": {"weight": 2}}),
+            ("PUT", f"{member.path}/report", report()),
+            post(src, None, **prefer, **monitor.aim),
+        ]
+        dice.shuffle(calls)
+        race(admin, *calls)
+        assert not lab.sql("SELECT 1 FROM flowtap_members WHERE id = %s", [member.id])
+        assert admin.find(f"member_id={member.id}") == []

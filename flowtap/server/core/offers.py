@@ -97,11 +97,13 @@ def outlook(
     for offer in offers:
         roster = world.monitors.get(offer.monitor.id)
         if port and roster and offer.demand:
+            choice = _choose(offer.demand, port, taken, world)
+            seated = (roster.members.get(member_id) for member_id, _ in sorted(taken))
             digest = fingerprint(
                 digest,
-                (roster.selection, roster.delivery),
-                _choose(offer.demand, port, taken, world),
-                [roster.members.get(c.member_id) for c in offer.monitor.candidates],
+                (roster.selection, roster.delivery, choice.shortage),
+                [member.mark for member in choice.members],
+                [member and member.mark for member in seated],
             )
     return digest
 

@@ -77,6 +77,11 @@ class Member:
     # Kept out of fingerprints, as it is nothing to the sources that have an id.
     out_of_vlans: bool = field(default=False, repr=False)
 
+    @functools.cached_property
+    def mark(self) -> str:
+        """Its fingerprint, made once for all its sources."""
+        return fingerprint(self)
+
     def can_enforce(self, needs: Iterable[str]) -> bool:
         return all(need in (self.capabilities or ()) for need in needs)
 

@@ -1,7 +1,8 @@
 """Create, update and delete contracts, each in one transaction."""
 
+import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -40,7 +41,7 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
         | port_rules.columns(request.get("rules"))
         for request in requests
     ]
-    with db_api.CONTEXT_WRITER.using(context) as session:
+    with _writing(context) as session:
         numbers = Numbers(session)
         watches = Watches(context, ports_of(requests), numbers)
         watches.learn(columns["monitor_id"] for columns in asked)
@@ -79,7 +80,7 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     _columns(terms_of(seen), request)
     rules = port_rules.columns(request["rules"]) if "rules" in request else {}
     port_ids = ports_of([{"src_port_id": seen.src_port_id, **_aim(seen, request)}])
-    with db_api.CONTEXT_WRITER.using(context) as session:
+    with _writing(context) as session:
         numbers = Numbers(session)
         watches = Watches(context, port_ids, numbers)
         row = objects.FlowTap.find(context, id).db_obj
@@ -113,6 +114,15 @@ def delete(context: Any, id: str) -> News:
         session.delete(row)
         session.flush()
         return watches.store()
+
+
+@contextlib.contextmanager
+def _writing(context: Any) -> Iterator[Session]:
+    with (
+        db_api.exc_to_retry(db_exc.DBReferenceError),  # A member just lost its port.
+        db_api.CONTEXT_WRITER.using(context) as session,
+    ):
+        yield session
 
 
 def ports_of(contracts: Sequence[Request]) -> set[str]:
@@ -192,7 +202,7 @@ def _admit(
     query = sa.select(FlowTap.dst_port_id, FlowTap.provider).where(
         FlowTap.dst_port_id.in_({row.src_port_id for row in rows})
     )
-    destinations = {(id, kind) for id, kind in session.execute(query.distinct())}
+    destinations = {(str(id), kind) for id, kind in session.execute(query.distinct())}
     if any(row.monitor_id for row in rows):
         numbers.claim_monitors()
     destinations |= _members_among(session, watches, rows)
@@ -201,7 +211,8 @@ def _admit(
         contract = contract_of(row)
         admission.check_roles(row.src_port_id, contract, sources, destinations)
         sources.add((row.src_port_id, row.provider))
-        destinations.add((row.dst_port_id, row.provider))
+        if row.dst_port_id:
+            destinations.add((row.dst_port_id, row.provider))
         added.setdefault(row.src_port_id, []).append(contract)
 
     for port_id, contracts in added.items():

@@ -33,6 +33,7 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
     if not monitor_ids:
         return {}
     members: dict[str, dict[str, Member]] = defaultdict(dict)
+    row: Any
     for row in session.execute(
         sa.select(*_ASKED, *_FOUND, _STATE.capabilities, _STATE.out_of_vlans)
         .join(_STATE, _STATE.member_id == _MEMBER.id)
@@ -67,7 +68,7 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
 
 def members_at(session: Session, port_ids: Collection[str]) -> dict[str, Any]:
     """The rows that the functions below take, by ``port_id``."""
-    query = (
+    query: Any = (
         sa.select(*_ASKED, *_FOUND, _MONITOR.mode)
         .join(_STATE, _STATE.member_id == _MEMBER.id)
         .join(_MONITOR, _MONITOR.id == _MEMBER.monitor_id)

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 import sqlalchemy as sa
+from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
 from flowtap.model import sync
@@ -42,9 +43,20 @@ def touching(session: Session, port_ids: Collection[str]) -> set[str]:
     return set(session.scalars(sa.union(known, senders, first_arms)))
 
 
-def some_using(session: Session, monitor_id: str, most: int) -> set[str]:
-    query = sa.select(FlowTap.src_port_id).filter_by(monitor_id=monitor_id)
-    return set(session.scalars(query.distinct().limit(most)))
+def nearest(
+    session: Session, monitor_id: str, port_ids: Collection[str], most: int
+) -> set[str]:
+    """A monitor's sources that involve these ports' nodes, and ``most`` others."""
+    query = sa.select(FlowTap.src_port_id).filter_by(monitor_id=monitor_id).distinct()
+    theirs = orm.aliased(FlowTapInvolvement)
+    near = (
+        query.join(
+            FlowTapInvolvement, FlowTapInvolvement.src_port_id == FlowTap.src_port_id
+        )
+        .join(theirs, theirs.host == FlowTapInvolvement.host)
+        .where(theirs.src_port_id.in_(port_ids))
+    )
+    return {*session.scalars(near), *session.scalars(query.limit(most))}
 
 
 def generations(session: Session, hosts: Collection[str]) -> dict[str, int]:
@@ -72,7 +84,8 @@ def stale(session: Session, port_ids: Collection[str]) -> set[str]:
         .outerjoin(FlowTapMember, FlowTapMember.port_id == port.port_id)
         .where(port.port_id.in_(port_ids))
     )
-    rows, ends, seats = {}, defaultdict(set), defaultdict(set)
+    rows, seats = {}, defaultdict(set)
+    ends: dict[str, set[str]] = defaultdict(set)
     for row in session.execute(query):
         rows[row.port_id] = row
         ends[row.port_id] |= {row.port_id, row.dst_port_id, row.return_port_id} - {None}

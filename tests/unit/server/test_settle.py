@@ -243,6 +243,12 @@ def test_a_held_channel_keeps_its_vlan_id(active):
         assert release_vlan(active.watch, dst) == active.watch
 
 
+def test_an_upgrade_does_not_unsettle_the_contracts_that_are_stored(active):
+    assert active.watch.progress["1"].fingerprint == (
+        "7975b2d2957994b197636107b1ff349461832c8737dbfc3bf4ee63421ed99a6c"
+    )
+
+
 def stir(scene, dice, delayed):
     dst, host = dice.choice(["near", "far", "third"]), dice.choice(HOSTS)
     match dice.randrange(8):
