@@ -4,6 +4,7 @@ import dataclasses
 import http.client
 import os
 from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
 
 import pymysql
 
@@ -12,6 +13,9 @@ from flowtap.lab.errors import LabError
 from flowtap.lab.host import Argv, Host
 from flowtap.lab.node import Node
 from flowtap.lab.options import Options
+
+# The one on PATH is a wrapper that uses the machine's own directories.
+RABBITMQ_SERVER = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 
 _GRACE = 30
 
@@ -102,7 +106,7 @@ class Service:
 def _mariadb(service: Service) -> Argv:
     return [
         "mariadbd",
-        *mariadb_settings(service.files),
+        *mariadb_settings(service.files.database),
         f"--socket={service.files.database_socket}",
         f"--bind-address={layout.CONTROL_ADDRESS}",
         "--skip-name-resolve",
@@ -113,12 +117,12 @@ def _mariadb(service: Service) -> Argv:
     ]
 
 
-def mariadb_settings(files: layout.Layout) -> list[str]:
+def mariadb_settings(datadir: Path) -> list[str]:
     """Small files, and commits that survive a killed server but not a power cut."""
     return [
         "--no-defaults",
         "--user=root",
-        f"--datadir={files.database}",
+        f"--datadir={datadir}",
         "--innodb-log-file-size=16M",
         "--innodb-flush-log-at-trx-commit=2",
         "--innodb-use-native-aio=0",
@@ -135,8 +139,7 @@ def _mariadb_answers(service: Service) -> bool:
     return True
 
 
-def _rabbitmq_env(service: Service) -> Mapping[str, str]:
-    home = service.files.rabbitmq
+def rabbitmq_env(home: Path) -> Mapping[str, str]:
     return {
         "HOME": str(home),
         "RABBITMQ_NODENAME": "rabbit@localhost",
@@ -193,7 +196,7 @@ def _serves(port: int, workers: int) -> Callable[[Service], bool]:
 
 def _rpc_is_consumed(service: Service) -> bool:
     # An agent's first call would be lost, and time out, if it came any earlier.
-    import amqp  # type: ignore[import-untyped]
+    import amqp
 
     address = f"{layout.CONTROL_ADDRESS}:{layout.AMQP_PORT}"
     try:
@@ -252,10 +255,9 @@ def _l3_nodes(options: Options) -> Iterable[int]:
 KINDS = {
     "mariadb": Kind(_mariadb, _mariadb_answers),
     "rabbitmq": Kind(
-        # The one on PATH is a wrapper that uses the machine's own directories.
-        lambda service: ["/usr/lib/rabbitmq/bin/rabbitmq-server"],
+        lambda service: [RABBITMQ_SERVER],
         _logs("Server startup complete"),
-        env=_rabbitmq_env,
+        env=lambda service: rabbitmq_env(service.files.rabbitmq),
     ),
     "keystone": Kind(
         _uwsgi("keystone.wsgi.api", layout.KEYSTONE_PORT, workers=1),
