@@ -263,7 +263,7 @@ def test_text_in_rules_and_requests_stays_text(gate, red):
     nasty = 'x" + exit(1) + "@load'
     gate.assign({10: policy.web("out", [("GET", "/ok"), ("GET", f"/{nasty}")])})
     with red.connect() as client:
-        ask(client, request("GET", "/ok?%0adone%201%20T%0a%s%d\xe9"))
+        ask(client, request("GET", "/ok?%0adone%201%20T%0a%25s%25d"))
         assert is_reset(client, request("GET", "/%22;print%22%1b[2J"))
     gate.alert("[2J", verdict="blocked")
     assert gate.network.probe()

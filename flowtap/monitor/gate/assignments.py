@@ -19,6 +19,11 @@ class Assignment:
     digest: str
     rules: tuple[rules.Rules, ...]
 
+    @property
+    def name(self) -> str:
+        """For the judge. A port has a second tag if its provider inspects it too."""
+        return f"{self.vlan_id} {self.project_id} {self.port_id}"
+
 
 class AssignmentsFile:
     """What cannot be read changes nothing: a port keeps its rules, or stays shut."""

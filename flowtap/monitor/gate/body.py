@@ -16,7 +16,7 @@ _REQUEST = re.compile(
     rb"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT)\s+(/|\*|https?://)"
 )
 _FORMS = (b"", b"application/x-www-form-urlencoded")
-# Lenient decoders also know comments, other quotes and UTF-16, which could hide the end.
+# Comments, other quotes and UTF-16: lenient decoders end the value elsewhere.
 _LENIENT = b"/#'\0\xef\xfe\xff"
 _OUTSIDE_STRING = re.compile(rb'[][{}"%s]' % _LENIENT)
 _STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)

@@ -17,6 +17,7 @@ UNANSWERED = 30
 CLOSED = 10
 DENIED = 60
 DATAGRAMS = 120
+DNS = 15
 ESTABLISHED = 12 * 3600
 HTTP_UNUSED = 290
 HTTP_USED = 3600
@@ -52,12 +53,13 @@ class Connection:
         self._http: Exchange | None = None
         #: A SYN for the same ports, which counts once the server accepts it.
         self.successor: Packet | None = None
-        self.witnessed: deque[bytes] | None = None
+        # The request lines that Zeek has reported, and how many it is yet to match.
+        self._witnessed: deque[bytes] | None = None
+        self._awaited = 0
         self.began, self.deadline = now, now + UNANSWERED
         self.size = 0
         self.denied = False
-        #: Zeek ended it, so its frames that are still held must not go on.
-        self.vetoed = False
+        self._veto = [False]
         self.closed = False
         self._used = False
         # By whether the client is the sender: where its next byte goes, and how far
@@ -66,15 +68,37 @@ class Connection:
         self._acked: list[int | None] = [None, None]
         self._fins = 0
 
+    @property
+    def vetoed(self) -> bool:
+        """Zeek ended it, so its frames that are still held must not go on."""
+        return self._veto[0]
+
+    def veto(self) -> None:
+        self._veto[0] = True
+
+    def succeed(self, old: "Connection") -> None:
+        """Zeek names a connection by its ports, and may yet mean the old one."""
+        if not old.vetoed:
+            self._veto = old._veto
+
+    def witness(self, line: bytes) -> None:
+        if self._witnessed is not None and (self._http or self._awaited):
+            self._witnessed.append(line)
+
+    def was_witnessed(self, lines: Sequence[bytes]) -> bool:
+        self._awaited -= len(lines)
+        seen = self._witnessed
+        return [seen.popleft() for _ in lines if seen] == list(lines)
+
     def follow(self, syn: Packet) -> None:
         """Have the connection's bytes judged."""
         self.tcp = Conversation(syn)
         if self.judged.speaks is Protocol.HTTP:
             self._http = Exchange(self.judged, self._heed)
-            self.witnessed = deque(maxlen=4 * MAX_PIPELINED)
+            self._witnessed = deque(maxlen=4 * MAX_PIPELINED)
 
     def unfollow(self) -> None:
-        self.tcp = self._http = self.witnessed = self.successor = None
+        self.tcp = self._http = self.successor = None
 
     def measure(self) -> int:
         """The change in the bytes that are kept for it."""
@@ -96,6 +120,7 @@ class Connection:
             if self._http:
                 self._http.feed(from_client, step.data, step.ended, now)
                 lines, self._http.lines = self._http.lines, []
+                self._awaited += len(lines)
                 self._used = self._used or bool(lines)
                 return lines
             if step.data:
@@ -113,7 +138,7 @@ class Connection:
     def passes(self, packet: Packet, now: float) -> None:
         """Note a packet that goes on."""
         if not self.is_tcp:
-            self.deadline = now + DATAGRAMS
+            self.deadline = now + (DNS if self.first.dst_port == 53 else DATAGRAMS)
             return
         side, flags = packet.inbound == self.first.inbound, packet.flags
         if flags & ACK:

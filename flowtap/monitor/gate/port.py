@@ -47,12 +47,12 @@ def flow_of(packet: Packet) -> judge.Flow:
 class Port:
     def __init__(
         self,
-        port_id: str,
+        name: str,
         table: Table,
         the_judge: judge.Judge,
         alert: Callable[[judge.Alert], None],
     ) -> None:
-        self.id = port_id
+        self.name = name
         self.table = table
         self._judge = the_judge
         self.alert = alert
@@ -84,7 +84,7 @@ class Port:
 
     def _tolerates(self, packet: Packet, reason: str, batch: Batch) -> bool:
         flow = flow_of(packet) if packet.src else None
-        return self.log(self._judge.refuse(self.id, reason, batch.now, flow))
+        return self.log(self._judge.refuse(self.name, reason, batch.now, flow))
 
     def _take_fragment(self, piece: Packet, frames: list[bytes], batch: Batch) -> None:
         try:
@@ -217,7 +217,7 @@ class Port:
         is_reply = flow.src_port == ECHOES.get(packet.protocol, (None,))[0]
         if known and packet.inbound != known.first.inbound and not is_reply:
             # Being pinged gives the right to answer, and no other.
-            judged, verdict = self._judge.connect(self.id, flow, batch.now)
+            judged, verdict = self._judge.connect(self.name, flow, batch.now)
             judged.close(batch.now)
             if not self.log(verdict):
                 return None
@@ -233,7 +233,7 @@ class Port:
         is_tcp = packet.protocol == TCP
         is_syn = is_tcp and packet.flags & (SYN | ACK) == SYN
         judged, verdict = self._judge.connect(
-            self.id, flow_of(packet), now, seen_start=is_syn or not is_tcp
+            self.name, flow_of(packet), now, seen_start=is_syn or not is_tcp
         )
         if not self.log(verdict):
             answers = craft.abort(packet)
@@ -241,9 +241,10 @@ class Port:
             if old is None and self._may_show(now):
                 batch.shown += [packet.frame, *answers]
             return None
+        connection = Connection(packet, judged, self.log, now)
         if old:
             table.remove(old, now)
-        connection = Connection(packet, judged, self.log, now)
+            connection.succeed(old)
         table.add(connection)
         if is_syn:
             table.note_start(connection.key)
@@ -350,12 +351,13 @@ class Port:
         """Zeek has seen these frames. Return what to send."""
         connection = held.connection
         assert connection and held.packet
-        witnessed = connection.witnessed
-        if held.lines and witnessed is not None and not connection.vetoed:
-            seen = [witnessed.popleft() for _ in held.lines if witnessed]
-            if seen != held.lines:
-                reason = "an HTTP request that Zeek did not read as the gate did"
-                connection.vetoed = not self.refuse(connection, reason, batch)
+        reason = "an HTTP request that Zeek did not read as the gate did"
+        if not (
+            connection.vetoed
+            or connection.was_witnessed(held.lines)
+            or self.refuse(connection, reason, batch)
+        ):
+            connection.veto()
         if connection.vetoed:
             return sendable(craft.abort(held.packet))
         return held.frames

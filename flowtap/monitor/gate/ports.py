@@ -42,14 +42,11 @@ class Ports:
     def load(self, assignments: Mapping[int, Assignment], batch: Batch) -> None:
         for tag, old in self.assignments.items():
             new = assignments.get(tag)
-            if not new or (new.port_id, new.project_id) != (
-                old.port_id,
-                old.project_id,
-            ):
+            if not new or new.name != old.name:
                 gone = self.by_tag.pop(tag).table
                 # The tag may be another port's by the time that Zeek answers.
                 for connection in gone.connections.values():
-                    connection.vetoed = True
+                    connection.veto()
                 gone.clear(batch.now)
         self.assignments = assignments
         sizes = Counter(assignment.project_id for assignment in assignments.values())
@@ -59,9 +56,9 @@ class Ports:
         for tag, assignment in assignments.items():
             project = self._projects[assignment.project_id]
             if tag not in self.by_tag:
-                alert = functools.partial(self.alerts.add, tag)
+                alert = functools.partial(self.alerts.add, tag, assignment.port_id)
                 self.by_tag[tag] = Port(
-                    assignment.port_id, Table(project), self._judge, alert
+                    assignment.name, Table(project), self._judge, alert
                 )
             port = self.by_tag[tag]
             port.table.quota.share_of_project(project, sizes[assignment.project_id])
@@ -72,8 +69,7 @@ class Ports:
 
     def _rejudge(self, batch: Batch) -> None:
         ports = {
-            a.port_id: judge.Port(a.project_id, a.rules)
-            for a in self.assignments.values()
+            a.name: judge.Port(a.project_id, a.rules) for a in self.assignments.values()
         }
         verdicts = dict(self._judge.load(ports, batch.now))
         for port in self.by_tag.values():
@@ -98,7 +94,7 @@ class Ports:
             # A fault that one tenant's traffic provokes must not stop the others'.
             self._faults += 1
             if self._faults <= _MAX_TRACEBACKS:
-                LOG.exception("dropping a frame of port %s after a fault", port.id)
+                LOG.exception("dropping a frame of port %s after a fault", port.name)
             connection = port.table.connections.get(packet.key)
             if connection and not connection.denied:
                 port.refuse(connection, "a fault in the monitor", batch)
@@ -122,8 +118,8 @@ class Ports:
         for connection in found:
             if report.drop:
                 _drop(port, connection, report.data, batch)
-            elif connection.witnessed is not None:
-                connection.witnessed.append(report.data)
+            else:
+                connection.witness(report.data)
 
     def release(self, judged: Batch, batch: Batch) -> None:
         """Zeek has seen all of `judged`. What follows from that goes into `batch`."""
@@ -133,27 +129,27 @@ class Ports:
                 continue
             assert held.packet
             port = self.by_tag.get(tag_of(held.packet.frame))
-            if port and port.id == held.connection.judged.port_id:
+            if port and port.name == held.connection.judged.port_id:
                 batch.passed += port.release(held, batch)
 
     def observations(self, now: float) -> list[Record]:
-        tags = {a.port_id: tag for tag, a in self.assignments.items()}
+        named = {a.name: a for a in self.assignments.values()}
         return [
-            {**seen.to_json(), "vlan": tags[seen.port_id]}
+            {**seen.to_json(), "vlan": whose.vlan_id, "port_id": whose.port_id}
             for seen in self._judge.tick(now)
-            if seen.port_id in tags
+            if (whose := named.get(seen.port_id))
         ]
 
 
 def _drop(port: Port, connection: Connection, reason: bytes, batch: Batch) -> None:
     if connection.vetoed:
         return
-    connection.vetoed = True
+    connection.veto()
     flow = flow_of(connection.first)
     port.alert(
         judge.Alert(
             ts=batch.now,
-            port_id=port.id,
+            port_id=port.name,
             rule="script",
             severity=Severity.HIGH,
             verdict=Verdict.BLOCKED,

@@ -28,7 +28,7 @@ class Alerts:
     def __init__(self) -> None:
         self._ports: dict[int, dict[object, Record]] = {}
 
-    def add(self, vlan: int, alert: Alert) -> None:
+    def add(self, vlan: int, port_id: str, alert: Alert) -> None:
         records = self._ports.setdefault(vlan, {})
         key: object = (
             *(alert.port_id, alert.rule, alert.verdict, alert.detail, alert.request),
@@ -45,7 +45,8 @@ class Alerts:
                 detail="more alerts than can be listed one by one",
             )
         if key not in records:
-            records[key] = {**alert.to_json(), "vlan": vlan, "count": 0}
+            records[key] = alert.to_json()
+            records[key].update(vlan=vlan, port_id=port_id, count=0)
             if community_id := _community_id(alert):
                 records[key]["community_id"] = community_id
         records[key]["count"] += 1

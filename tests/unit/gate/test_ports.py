@@ -1,5 +1,6 @@
 """Frames in, frames out, with the real judge and the time in the test's hands."""
 
+import hashlib
 import random
 import struct
 
@@ -21,6 +22,7 @@ from flowtap.monitor.gate.packet import (
 from flowtap.monitor.gate.ports import Ports
 from flowtap.monitor.gate.quota import Quota
 from flowtap.monitor.gate.records import Alerts
+from flowtap.monitor.gate.zeek import Report
 from flowtap.monitor.judge import Alert
 
 VM, PEER = bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2])
@@ -134,6 +136,53 @@ def test_a_server_can_accept_a_new_syn_on_a_connection_that_it_lost():
     assert not bench.passes(tcp(9004, ACK, EVIL[3:], ack=71))
 
 
+def test_a_port_with_two_tags_has_two_sets_of_rules():
+    bench, strict = Bench(), (rules.parse(document(connections=[])),)
+    bench.ports.load(
+        {
+            1: Assignment(1, "port", "provider", "", strict),
+            2: Assignment(2, "port", "tenant", "", ()),
+        },
+        Batch(0),
+    )
+    assert (bench.open(tag=1), bench.open(tag=2)) == (False, True)
+    records = bench.ports.alerts.take() + bench.ports.observations(0)
+    assert [(r["vlan"], r["port_id"]) for r in records] == [(1, "port")] * 2
+
+
+def in_one_batch(bench, frames, *reports):
+    judged, after = Batch(0), Batch(0)
+    for frame in frames:
+        bench.ports.by_tag[1].take(Packet(frame), judged)
+    for report in reports:
+        bench.ports.hear(report, after)
+    bench.ports.release(judged, after)
+    return [sent[10:] for sent in judged.passed + after.passed]
+
+
+def test_a_script_stops_held_frames_though_their_ports_were_used_again():
+    bench = Bench()
+    bench.ports.load({1: Assignment(1, "port-1", "project-1", "", ())}, Batch(0))
+    assert bench.open()
+    frames = [tcp(101, ACK, EVIL), tcp(9000, SYN)]
+    drop = Report(True, 1, (0, 6, VM, 4000, PEER, 80), b"no")
+    assert frames[0] not in in_one_batch(bench, frames, drop)
+    assert bench.open()
+
+
+@pytest.mark.parametrize("witnessed", [True, False])
+def test_a_request_ahead_of_a_denied_one_still_needs_zeek(witnessed):
+    allow = {"direction": "out", "protocol": "http", "action": "GET", "target": "/"}
+    bench, good = Bench(requests=[allow]), b"GET / HTTP/1.1\r\n\r\n"
+    assert bench.open()
+    frames = [tcp(101, ACK, good), tcp(101 + len(good), ACK, EVIL)]
+    line = Report(
+        False, 1, (0, 6, VM, 4000, PEER, 80), hashlib.sha256(b"GET /").digest()
+    )
+    sent = in_one_batch(bench, frames, *[line] * witnessed)
+    assert [frame in sent for frame in frames] == [witnessed, False]
+
+
 def test_multipath_tcp_is_refused():
     assert not Bench().open(options=b"\x1e\x04\x01\x01")
 
@@ -170,6 +219,21 @@ def test_a_first_fragment_must_have_all_the_headers():
     bench, syn = Bench(), tcp(100, SYN)[38:]
     assert not bench.send(ip(6, syn[:8], offset=0x2000))
     assert not bench.send(ip(6, syn[8:], offset=1))
+
+
+def test_without_rules_the_odd_frames_of_a_partial_redirect_pass():
+    """A redirect of some ports also takes the fragments of all others."""
+    bench = Bench()
+    bench.ports.load({1: Assignment(1, "port-1", "project-1", "", ())}, Batch(0))
+    data = tcp(7000, ACK, b"x" * 100)[38:]
+    for frame in (
+        ip(6, data[64:], offset=8),
+        ip(6, data[:64], offset=0x2000),
+        tcp(90_000, ACK, b"after what went by"),
+        tcp(5, SYN | ACK, inbound=True, port=4001),
+    ):
+        assert bench.send(frame) == [frame]
+    assert bench.ports.alerts.take() == []
 
 
 def test_offloads_cannot_change_what_was_judged():
@@ -224,7 +288,7 @@ def test_alerts_are_bounded_counted_and_have_the_standard_community_id():
             ts=0, port_id="p", detail=str(number), dst_ip="66.35.250.204", dst_port=80,
             **flow, **what,
         )  # fmt: skip
-        alerts.add(7, alert)
+        alerts.add(7, "p", alert)
     records = alerts.take()
     assert (len(records), sum(record["count"] for record in records)) == (101, 1000)
     assert records[0]["community_id"] == "1:LQU9qZlK+B5F3KDmev6m5PMibrg="
