@@ -19,6 +19,7 @@ from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.confinement import Confinement
 from flowtap.monitor.engines.base import Answer, Engine, Site
 from flowtap.monitor.engines.suricata import Suricata
+from flowtap.monitor.engines.suricata_inline import InlineSuricata
 from flowtap.monitor.engines.zeek import GatedZeek, PassiveZeek
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.load import Meter, Totals
@@ -86,7 +87,7 @@ class Daemon:
             options, directory, inline, self._monitor.tagged, wiring.mtu, wiring.far_end
         )
         if options.name == Suricata.name:
-            return Suricata(site)
+            return InlineSuricata(site, wiring) if inline else Suricata(site)
         return GatedZeek(site) if inline else PassiveZeek(site)
 
     def _make_sorter(self) -> Sorter:
@@ -192,7 +193,16 @@ class Daemon:
         if due:
             self._measured_at = now
             assignments = self._membership.answer["assignments"]
-            rates = self._meter.rates(self._totals(), assignments)
+            try:
+                rates = self._meter.rates(self._totals(), assignments)
+            except MonitorError:
+                # Or the member would be blind for good, and still seem to be well.
+                if not self._wiring.is_whole():
+                    self._fatal = MonitorError(
+                        "the daemon's nftables table was removed, perhaps by a "
+                        "firewall's 'flush ruleset'; start again"
+                    )
+                raise
             self._figures = {"cpu": round(self._supervisor.cpu(), 3), **rates}
         loaded = list(pulse.loaded) if pulse else []
         # A contract waits for this, so a change does not wait for the next report.

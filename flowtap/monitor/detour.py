@@ -32,12 +32,13 @@ class Detour:
         self._in.bind((source, _ALL_PROTOCOLS))
         self._out = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, 0)
         self._out.bind((target, 0))
-        self._refused = self._overflowed = 0
+        self._refused = 0
+        self._overflowed = 0
         threading.Thread(target=self._run, daemon=True).start()
 
     def lost(self) -> int:
         statistics = self._in.getsockopt(_SOL_PACKET, _STATISTICS, 8)
-        self._overflowed += struct.unpack("=II", statistics)[1]
+        self._overflowed += int(struct.unpack("=II", statistics)[1])
         return self._overflowed + self._refused
 
     def _run(self) -> None:

@@ -22,6 +22,8 @@ from flowtap.monitor.load import Usage
 LOG = logging.getLogger(__name__)
 
 _KILL_SECONDS = 30
+# What unshare says, and then exits with 1, as it fails to pass on a SIGKILL.
+_CHILD_WAS_KILLED = b"unshare: sigprocmask unblock failed"
 
 
 class Run:
@@ -36,6 +38,7 @@ class Run:
         wrapped: bool,
     ) -> None:
         self._wrapped = wrapped
+        self._killed = False
         self._words: deque[str] = deque(maxlen=12)
         with lock.open("w") as held:
             fcntl.flock(held, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -60,7 +63,9 @@ class Run:
     def _listen(self, output: IO[bytes]) -> None:
         with output:
             while line := output.readline(4096):
-                if text := printable(line.decode(errors="replace").strip(), 500):
+                if line.startswith(_CHILD_WAS_KILLED):
+                    self._killed = True
+                elif text := printable(line.decode(errors="replace").strip(), 500):
                     self._words.append(text)
                     LOG.info("Engine: %s", text)
 
@@ -87,6 +92,8 @@ class Run:
         """How it ended, if it has."""
         if (status := self._child.poll()) is None:
             return None
+        self._relay.join(0.5)
+        status = -signal.SIGKILL if self._killed else status
         return f"was killed by signal {-status}" if status < 0 else f"exited ({status})"
 
     def last_words(self) -> str:

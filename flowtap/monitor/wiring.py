@@ -122,6 +122,9 @@ class Wiring:
         listing = commands.run("nft", "--json", "list", "table", "netdev", self._table)
         return steering.counts(listing)
 
+    def is_whole(self) -> bool:
+        return self._table in commands.run("nft", "list", "tables", "netdev").split()
+
     def delivered(self) -> int:
         """How many frames have gone down the engine's main lane."""
         return self._ours["data"].count("tx_packets")

@@ -172,8 +172,10 @@ def test_a_stopped_or_killed_engine_comes_back(cloud, serve, engine):
 
 @pytest.mark.slow
 @pytest.mark.zeek
-def test_neutron_learns_of_a_limited_members_overload(cloud, serve):
-    shared, _ = serve("zeek", "passive", cpu_limit=0.1, memory_limit_mb=1024)
+def test_neutron_learns_of_a_limited_members_overload(cloud, serve, tmp_path):
+    (script := tmp_path / "slow.zeek").write_text(traffic.SLOW_SCRIPT)
+    limits = {"cpu_limit": 0.1, "memory_limit_mb": 1024}
+    shared, _ = serve("zeek", "passive", zeek_scripts=[script], **limits)
     sender, recipient = cloud.tenants[0].guests
     burst = [bytes(frames.udp(sender, recipient, sport=1024 + n)) for n in range(500)]
 

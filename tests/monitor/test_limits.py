@@ -14,14 +14,11 @@ from tests.monitor import traffic
 from tests.monitor.traffic import BOTH
 
 LIMIT = 0.2
-# Each makes an engine work long on a frame, so that a modest rate overloads it.
+# They make Suricata work long on a frame, so that a modest rate overloads it.
 SLOW_RULES = "\n".join(
     f'alert udp any any -> any any (pcre:"/[a-x]*[a-y]{{{n}}}[^a][^b]$/"; sid:{n};)'
     for n in range(20, 120)
 )
-SLOW_SCRIPT = """
-event new_packet(c: connection, p: pkt_hdr) { local i = 0; while ( i < 300 ) ++i; }
-"""
 
 
 def flood(wire, rate, seconds):
@@ -51,7 +48,7 @@ def flood(wire, rate, seconds):
 )
 def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
     (rules := tmp_path / "slow.rules").write_text(SLOW_RULES)
-    (script := tmp_path / "slow.zeek").write_text(SLOW_SCRIPT)
+    (script := tmp_path / "slow.zeek").write_text(traffic.SLOW_SCRIPT)
     daemon = bench.start(
         *(engine, mode, BOTH),
         cpu_limit=LIMIT,
@@ -166,3 +163,10 @@ def test_a_broken_script_or_rule_is_named(bench, tmp_path, engine, option, text,
         daemon.start()
     assert not bench.neutron.members
     assert "flowtap" not in bench.vm.check(["nft", "list", "tables"])
+
+
+def test_it_ends_if_a_firewall_removes_its_rules(bench):
+    daemon = bench.start("suricata")
+    bench.vm.check(["nft", "flush", "ruleset"])
+    assert holds(lambda: not daemon.pid)
+    assert "nftables table was removed" in daemon.output.read_text()

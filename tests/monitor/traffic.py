@@ -13,6 +13,10 @@ from tests.harness.daemon import assignment, mac_of
 CLIENT, SERVER, PEER_MAC = "10.0.0.1", "10.0.0.2", "fa:16:3e:00:00:02"
 TAGS = {"red": 5, "blue": 6}
 BOTH = [assignment(tag, project) for project, tag in TAGS.items()]
+# It makes Zeek work long on a frame, so that a modest rate overloads it.
+SLOW_SCRIPT = """
+event new_packet(c: connection, p: pkt_hdr) { local i = 0; while ( i < 300 ) ++i; }
+"""
 NOTHING_ALLOWED = {"version": 1, "service": "shop"}
 
 
