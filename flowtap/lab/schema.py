@@ -50,7 +50,7 @@ def _key(files: layout.Layout) -> str:
     inputs = [
         *(importlib.metadata.version(name) for name in _DISTRIBUTIONS),
         check(["mariadbd", "--version"]),
-        *(word for word in mariadb_settings(files) if str(files.root) not in word),
+        *(word for word in mariadb_settings(files.database) if str(files.root) not in word),
         layout.KEYSTONE_URL,
         layout.PASSWORD,
         layout.REGION,
@@ -64,7 +64,7 @@ def _create(mariadb: Service) -> None:
     control.check(
         [
             "mariadb-install-db",
-            *mariadb_settings(files),
+            *mariadb_settings(files.database),
             "--auth-root-authentication-method=normal",
             "--skip-test-db",
             "--skip-name-resolve",
