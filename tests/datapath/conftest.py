@@ -3,6 +3,7 @@ import types
 import pytest
 
 from tests.harness import switch
+from tests.harness.monitors import Monitors
 from tests.harness.tenant import Tenant
 
 SECURED = {"secured": True}
@@ -50,6 +51,12 @@ def tenant(lab):
     own = Tenant(lab)
     yield own
     own.close()
+
+
+@pytest.fixture
+def make_monitor(town):
+    with Monitors() as make:
+        yield make
 
 
 @pytest.fixture

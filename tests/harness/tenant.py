@@ -155,7 +155,7 @@ class Tenant:
 
     def taps(self, specs, wait=True):
         contracts = self.client.create_flowtaps(
-            {"src_port_id": _id(source), "dst_port_id": _id(monitor), **attrs}
+            {"src_port_id": _id(source), **_destination(monitor), **attrs}
             for source, monitor, attrs in specs
         )
         self._contracts += contracts
@@ -197,6 +197,12 @@ class Tenant:
         for guest in self.guests:
             guest.on_tagged = None
             guest.forget()
+
+
+def _destination(monitor):
+    if hasattr(monitor, "monitor_id"):
+        return {"monitor_id": monitor.monitor_id}
+    return {"dst_port_id": _id(monitor)}
 
 
 def _id(port):
