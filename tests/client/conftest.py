@@ -38,15 +38,28 @@ def ports(lab, client):
 
 @pytest.fixture
 def openstack(lab):
-    """Returns the JSON printed, or with ``fails`` the error text."""
+    """Returns the JSON printed, or with ``fails`` or ``warns`` the error text."""
 
-    def run(command, *words, user="demo", fails=False):
+    def run(command, *words, user="demo", fails=False, warns=False):
         argv = [SCRIPTS / "openstack", *command.split(), *words]
         done = lab.run(argv, user=user)
         assert bool(done.returncode) == fails, done.stdout + done.stderr
         assert "Traceback" not in done.stderr
-        if fails:
+        if fails or warns:
             return done.stderr
         return json.loads(done.stdout) if "-f json" in command else done.stdout
 
     return run
+
+
+@pytest.fixture
+def plug(lab, ports):
+    """Gives these ports VMs, until the end of the test."""
+
+    def create(*plugged):
+        vms = lab.create_vms((port.name, port.id) for port in plugged)
+        for vm in vms:
+            ports.undo.callback(vm.delete)
+        return vms
+
+    return create

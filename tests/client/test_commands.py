@@ -80,12 +80,8 @@ def test_a_provider_contract_is_the_admins_alone(openstack, lab, client, ports):
     assert not list(client.flowtaps(src_port_id=ports.web.id))
 
 
-def test_trace_and_stats_agree_with_the_packets(openstack, lab, client, ports):
-    web, *_ = vms = lab.create_vms(
-        (port.name, port.id) for port in (ports.web, ports.ids, ports.waf)
-    )
-    for vm in vms:
-        ports.undo.callback(vm.delete)
+def test_trace_and_stats_agree_with_the_packets(openstack, plug, client, ports):
+    web, *_ = plug(ports.web, ports.ids, ports.waf)
     peer = ports.ids.fixed_ips[0]["ip_address"]
     common = {
         "src_port_id": ports.web.id,

@@ -40,7 +40,7 @@ def _add_attributes(parser: argparse.ArgumentParser, creating: bool) -> None:
         parser,
         "--mode",
         _MODES,
-        "With audit, nothing is blocked, and what would be raises an alert"
+        "With audit, redirects become forwards and rules only raise alerts"
         + " (default: enforce)" * creating,
     )
     options.add_description(parser, "policy")
