@@ -168,7 +168,12 @@ def _remote_switch(files: Layout, node: int) -> Config:
     return {
         # An internal port would be in the QEMU guest, out of the agents' reach.
         "DEFAULT": {"ovs_use_veth": True},
-        "ovs": {"of_listen_address": remote.outer_address(node)},
+        "ovs": {
+            "of_listen_address": remote.outer_address(node),
+            # An emulated switch can stall for seconds.
+            "of_inactivity_probe": 300,
+        },
+        "flowtap": {"probe_misses": 8},
     }
 
 

@@ -51,14 +51,6 @@ class Node(Host):
             "ovsdb-tool create",
         )
 
-    def database_command(self) -> Argv:
-        return [
-            "ovsdb-server",
-            "--remote=punix:db.sock",
-            "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
-            "--pidfile",
-        ]
-
     def switch_command(self) -> Argv:
         return ["ovs-vswitchd", "--pidfile"]
 

@@ -1,5 +1,6 @@
 """A node whose ovs-vswitchd and datapath are in the lab's QEMU guest."""
 
+import json
 import sys
 from collections.abc import Sequence
 
@@ -15,6 +16,7 @@ class RemoteNode(Node):
 
     def build(self) -> None:
         super().build()
+        self._prepare_database()
         link, end = remote.SEGMENT, self._end(remote.SEGMENT)
         self._fabric.cable(end, self, link, remote.MTU)
         self._fabric.attach(end, link)
@@ -41,10 +43,19 @@ class RemoteNode(Node):
     def _program(self, module: str) -> Argv:
         return [sys.executable, "-m", f"flowtap.lab.{module}", str(self.number)]
 
-    def database_command(self) -> Argv:
+    def _prepare_database(self) -> None:
         address = remote.outer_address(self.number)
-        listen = f"--remote=ptcp:{remote_switch.OVSDB_PORT}:{address}"
-        return [*super().database_command(), listen]
+        target = f"ptcp:{remote_switch.OVSDB_PORT}:{address}"
+        # An emulated switch can be slow to answer, and its chores cost dearly.
+        manager = {"target": target, "inactivity_probe": 0}
+        pauses = [["stats-update-interval", "60000"], ["max-revalidator", "2000"]]
+        root = {"manager_options": ["named-uuid", "m"], "other_config": ["map", pauses]}
+        transaction = [
+            "Open_vSwitch",
+            {"op": "insert", "table": "Manager", "row": manager, "uuid-name": "m"},
+            {"op": "insert", "table": "Open_vSwitch", "row": root},
+        ]
+        self.check(["ovsdb-tool", "transact", json.dumps(transaction)])
 
     def switch_command(self) -> Argv:
         return self._program("remote_switch")

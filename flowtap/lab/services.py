@@ -294,7 +294,12 @@ KINDS = {
         nodes=lambda options: [] if "plugin" in options.without else [None],
     ),
     "ovsdb-server": Kind(
-        lambda service: _node(service).database_command(),
+        lambda service: [
+            "ovsdb-server",
+            "--remote=punix:db.sock",
+            "--remote=db:Open_vSwitch,Open_vSwitch,manager_options",
+            "--pidfile",
+        ],
         _answers("ovs-vsctl", "--no-wait", "--timeout=10", "init"),
         nodes=_every_node,
     ),
