@@ -98,8 +98,9 @@ class Ovsdb:
             "remote_ip": "flow",
             "key": "flow",
             "dst_port": str(udp_port),
-            # Where the datapath can, it fragments what the underlay cannot carry.
-            "df_default": "false",
+            # The kernel would fragment a large probe, which would then cross, yet drop
+            # a frame as large that holds IPv6 or has the DF bit.
+            "df_default": "true",
         }
         with self._api.transaction(check_error=True) as txn:
             txn.add(self._api.add_port(self.name, TUNNEL_PORT, may_exist=True))

@@ -24,7 +24,7 @@ def test_network_types(tenant, town, kind):
     scenarios.both_actions_work(tenant, bare, [web, far], town.local)
 
 
-def test_an_mtu_that_cannot_cross_is_never_silent(lab, tenant, town):
+def test_an_mtu_that_cannot_cross_is_never_silent(tenant, town):
     network = tenant.network("vlan")
     source, peer, local, remote = tenant.vms(
         source=(network, 1), peer=(network, 1), local=(network, 1), remote=(network, 3)
@@ -38,12 +38,8 @@ def test_an_mtu_that_cannot_cross_is_never_silent(lab, tenant, town):
     forward = tenant.tap(source, remote)
     frame = frames.full_size(source, peer)
     check(source, frame, [peer])
-    # The kernel's datapath fragments the tunnel's packets; the userspace one cannot.
-    if lab.options.datapath == "system":
-        assert remote.copies(frame) and not forward.status_detail
-    else:
-        assert not remote.copies(frame) and "MTU of 1500" in forward.status_detail
-        tenant.edit(forward, "ERROR", action="redirect")
+    assert not remote.copies(frame) and "MTU of 1500" in forward.status_detail
+    tenant.edit(forward, "ERROR", action="redirect")
     tenant.withdraw()
 
     # A destination whose own MTU is too small.
@@ -53,8 +49,6 @@ def test_an_mtu_that_cannot_cross_is_never_silent(lab, tenant, town):
 
 
 def test_an_underlay_that_shrinks_is_noticed(lab, demo, town):
-    if lab.options.datapath == "system":
-        pytest.skip("the kernel's datapath fragments what does not fit")
     contract = demo.redirect(town.web, town.remote)
     lab.node(1).set_underlay_mtu(1400)
     try:
