@@ -104,6 +104,7 @@ def settings(conf: cfg.ConfigOpts) -> Settings:
         conf.AGENT.explicitly_egress_direct,
         conf.AGENT.enable_distributed_routing,
         _uplinks(conf),
+        kernel=conf.OVS.datapath_type == ovs_constants.OVS_DATAPATH_SYSTEM,
     )
 
 

@@ -4,7 +4,8 @@ from collections.abc import Collection
 
 from neutron_lib import constants as neutron
 
-from flowtap.model.contract import Action, Direction, FailureMode, Status
+from flowtap.model.contract import Action, Direction, FailureMode, Status, Terms
+from flowtap.model.flow import parse
 from flowtap.model.selection import select
 from flowtap.model.sync import Contract, Finding, Source, SourceReport
 from flowtap_agent.members import UNANSWERED
@@ -29,6 +30,12 @@ FLAT_DVR = (
     "Frames from VMs on the source's node may be missed: on a flat network, DVR "
     "needs the openvswitch firewall driver for ingress contracts."
 )
+REASSEMBLED = (
+    "Fragments from secured ports on the source's node count as ip_frag = no: the "
+    "firewall there reassembles them first."
+)
+UNCUT_BY_KERNEL = "Copies are whole: the kernel's datapath loses large frames if cut."
+UNCUT_FOR_TRUNK = "Copies are whole: a trunk's port cannot take cut frames."
 
 
 def report(
@@ -105,11 +112,28 @@ def _judge(
     ):
         if applies and select(terms, Direction.INGRESS).take:
             return Status.ERROR, gap
-    if route.warning and not (terms.snaplen and terms.snaplen <= _ALWAYS_FITS):
+    snaplen = placement.snaplen(terms)
+    if route.warning and not (snaplen and snaplen <= _ALWAYS_FITS):
         return Status.ERROR if redirect else Status.ACTIVE, route.warning
-    if terms.snaplen and route.port and route.port.patch:
-        return Status.ACTIVE, "Copies are whole: a trunk's port cannot take cut frames."
-    return Status.ACTIVE, ""
+    warnings = (
+        (_misses_fragments(placement, terms), REASSEMBLED),
+        (terms.snaplen and not snaplen, UNCUT_BY_KERNEL),
+        (snaplen and route.port and route.port.patch, UNCUT_FOR_TRUNK),
+    )
+    return Status.ACTIVE, " ".join(text for applies, text in warnings if applies)
+
+
+def _misses_fragments(placement: Placement, terms: Terms) -> bool:
+    settings = placement.settings
+    return (
+        settings.kernel
+        and settings.firewall is Firewall.NATIVE
+        and bool(select(terms, Direction.INGRESS).take)
+        and any(
+            "ip_frag" in dict(parse(text).terms)
+            for text in (terms.flow, *terms.exclude)
+        )
+    )
 
 
 def failure(source: Source, host: str, status: Status, detail: str) -> SourceReport:

@@ -23,6 +23,8 @@ class Settings:
     dvr: bool = False
     uplinks: Mapping[str | None, str] = field(default_factory=dict)
     """The name of br-int's patch to each physical network, and for None to br-tun."""
+    kernel: bool = False
+    """Whether the switch uses the kernel's datapath."""
 
 
 @dataclass(frozen=True)

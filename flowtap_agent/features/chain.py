@@ -11,6 +11,7 @@ from flowtap.model.contract import Direction, FailureMode
 from flowtap.model.match import Match
 from flowtap.model.monitor import MemberSelection
 from flowtap.model.sync import Contract, Outcome
+from flowtap_agent import misread
 from flowtap_agent import pipeline as p
 from flowtap_agent.features import channels, guard, spread, vitals
 from flowtap_agent.flows import (
@@ -116,6 +117,16 @@ def _step(
     ]
     yield flow(Table.STEP, 10, here, actions)
 
+    if placement.settings.kernel:
+        # In the last look-up, which overrules the others, and over its exclusions.
+        _, strongest = max(lookups[-1].take.values(), key=lambda taker: taker[0])
+        found = p.CONTRACT.load(strongest.number)
+        for terms in misread.to_take(matches):
+            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, [found])
+        for terms, change in misread.to_judge_singly(matches):
+            uncached = clone(change, clone(*_REAL_COPY))
+            yield flow(Table.STEP, 20, here + terms, [uncached, *actions])
+
 
 def _terms(match: Match) -> list[Term]:
     return [
@@ -161,7 +172,7 @@ def _send(
         return (sends[0] if sends else []), []
     matched = _matched(contract, direction)
     by_connection = stage.monitor.selection is MemberSelection.CONNECTIONS
-    real_copy = _REAL_COPY if contract.terms.snaplen else ()
+    real_copy = _REAL_COPY if placement.snaplen(contract.terms) else ()
     return [*real_copy, *spread.divide(choice.pool, by_connection)], [
         flow(Table.MEMBER, 10, [*matched, p.MEMBER.equals(index)], send)
         for index, send in enumerate(sends)

@@ -42,6 +42,7 @@ def send(
     """From the source's node. These actions change the frame."""
     route = placement.routes[channel.number]
     with_tag = terms.delivery is Delivery.VLAN
+    snaplen = placement.snaplen(terms)
     # A frame cannot leave by the port that it came in on, and this one may have
     # come from the monitor or through the tunnel.
     actions: list[Action] = [p.WRITABLE_IN_PORT.load(0)]
@@ -49,13 +50,11 @@ def send(
         actions.append(p.ETH_DST.load(p.mac_number(channel.mac)))
     if route.port is not None:
         tag = direction if with_tag else None
-        return actions + _hand_over(placement, channel, route.port, tag, terms.snaplen)
+        return actions + _hand_over(placement, channel, route.port, tag, snaplen)
     if route.address is not None and placement.tunnel is not None:
         kind = tunnel.Kind.TAGGED if with_tag else tunnel.Kind.UNTAGGED
         vni = tunnel.vni(kind, p.bit(direction), channel.number)
-        return actions + tunnel.send(
-            placement.tunnel, route.address, vni, terms.snaplen
-        )
+        return actions + tunnel.send(placement.tunnel, route.address, vni, snaplen)
     return []
 
 

@@ -28,18 +28,20 @@ def test_an_exclusion_belongs_to_its_own_contract(demo, town):
 
 
 @pytest.mark.parametrize("delivery", ["plain", "vlan"])
-def test_snaplen_cuts_the_copy_alone(demo, town, monitor, delivery):
+def test_snaplen_cuts_the_copy_alone(lab, demo, town, monitor, delivery):
     web, far = town.web, town.far
-    vlan = demo.tap(web, monitor, flow="udp", snaplen=96, delivery=delivery).vlan_id
+    contract = demo.tap(web, monitor, flow="udp", snaplen=96, delivery=delivery)
+    vlan, whole = contract.vlan_id, lab.options.datapath == "system"
+    assert ("Copies are whole" in (contract.status_detail or "")) == whole
     for sender, recipient, way in ((web, far, FROM_VM), (far, web, TO_VM)):
         monitor.forget()
         frame = frames.full_size(sender, recipient)
         check(sender, frame, [recipient])
-        cut = frame[:96]
+        cut = frame if whole else frame[:96]
         assert monitor.received == [tagged(cut, vlan, way) if vlan else cut]
 
 
-def test_the_contract_that_gives_more_applies(demo, town):
+def test_the_contract_that_gives_more_applies(lab, demo, town):
     web, far, monitor = town.web, town.far, town.local
     demo.taps(
         [
@@ -51,7 +53,8 @@ def test_the_contract_that_gives_more_applies(demo, town):
     with Trial() as trial:
         trial.send(web, whole, [far])
         trial.send(web, cut, [far])
-    assert sorted(monitor.received, key=len) == [cut[:64], whole]
+    kept = None if lab.options.datapath == "system" else 64
+    assert sorted(monitor.received) == sorted([cut[:kept], whole])
 
 
 def test_max_kbps_limits_the_copies_and_never_the_original(demo, town, monitor):

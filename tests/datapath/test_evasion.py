@@ -1,8 +1,10 @@
 """A hostile VM, or its accomplice, tries to get a frame past a matching contract."""
 
 import pytest
-from scapy.layers.inet import IP, UDP, fragment
+from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import (
+    ICMPv6EchoRequest,
+    ICMPv6ND_NS,
     IPv6ExtHdrDestOpt,
     IPv6ExtHdrFragment,
     IPv6ExtHdrHopByHop,
@@ -116,6 +118,55 @@ def test_fragments_pass_the_firewall_and_the_monitor(demo, town, monitor):
     monitor.on_tagged = None
     for peer, address in paths[::2]:
         assert not traffic.pings(peer, address, size=3600, seconds=1)
+
+
+def test_fragments_that_a_firewall_reassembled_are_not_missed_silently(lab, demo, town):
+    if lab.options.datapath != "system":
+        pytest.skip("only the kernel's datapath goes on with the reassembled packet")
+    web, near = town.web, town.near
+    by_port = demo.tap(web, town.local, flow=FLOW)
+    by_fragment = demo.tap(web, town.spare, flow="ip_frag = later", replies=False)
+    pieces = fragment(ip(near, web, id=int.from_bytes(token(2))) / datagram(2500), 1200)
+    with Trial() as trial:
+        for piece in pieces:
+            trial.send(near, ether(near, web) / piece, [web, town.local])
+    assert not by_port.status_detail
+    assert "reassembles" in by_fragment.status_detail and not town.spare.received
+
+
+TARGET = "2001:db8::9"
+# A contract's terms, a packet that it takes, and the IP lengths that hide its headers.
+LIES = {
+    "udp": ({"flow": FLOW}, 4, UDP(dport=PORT), [0, 22, 900]),
+    "tcp flags": ({"flow": "tcp_flags = +syn"}, 4, TCP(flags="S"), [0, 30]),
+    "icmp": ({"flow": "icmp; icmp_type = 8"}, 4, ICMP(type=8), [0, 22]),
+    "excluded": ({"exclude": ["tp_dst = 0-1023"]}, 4, UDP(dport=PORT), [22]),
+    "udp6": ({"flow": f"{FLOW}; ipv6_dst = fd00::/8"}, 6, UDP(dport=PORT), [4, 900]),
+    "chain": ({"flow": FLOW}, 6, IPv6ExtHdrDestOpt() / UDP(dport=PORT), [4, 12]),
+    "icmp6": ({"flow": "icmp6; icmp_type = 128"}, 6, ICMPv6EchoRequest(), [2]),
+    "nd": ({"flow": f"nd_target = {TARGET}"}, 6, ICMPv6ND_NS(tgt=TARGET), [8]),
+}
+
+
+@pytest.mark.parametrize("name", LIES)
+def test_a_false_length_opens_no_way_for_sound_packets(lab, demo, town, name):
+    terms, version, payload, lengths = LIES[name]
+    bare, peer, monitor = town.bare, town.rogue_near, town.local
+    demo.redirect(bare, monitor, direction="egress", replies=False, **terms)
+    # With no flow of its own in the datapath, a packet is judged by ovs-vswitchd.
+    purge = ["ovs-appctl", "revalidator/purge"]
+
+    def frame(**length):
+        packet = ip(bare, peer, version, **length) / payload
+        return bytes(ether(bare, peer) / packet) + token()
+
+    for length in lengths:
+        lab.node(1).check(purge)
+        bare.send(frame(**{"len" if version == 4 else "plen": length}))
+        quiet()
+        sound = frame()
+        check(bare, sound, misses=[peer])
+        assert holds(lambda sound=sound: monitor.copies(sound), seconds=10), length
 
 
 @pytest.mark.parametrize("action", ["forward", "redirect"])

@@ -20,11 +20,15 @@ from tests.harness import frames
 from tests.harness.guest import Trial
 
 A, B = "02:00:00:00:0a:01", "02:00:00:00:0b:02"
+EXPERIMENTAL = 253
 ETH = Ether(src="02:00:00:00:cc:01", dst="02:00:00:00:cc:02")
 
 
 def v4(**attrs):
-    return ETH / IP(**{"src": "192.0.2.1", "dst": "192.0.2.2", **attrs})
+    packet = IP(**{"src": "192.0.2.1", "dst": "192.0.2.2", **attrs})
+    # Left at 0, which malformed packets read as, the protocol would meet any filter.
+    packet.default_fields = {**packet.default_fields, "proto": EXPERIMENTAL}
+    return ETH / packet
 
 
 def v6(**attrs):
