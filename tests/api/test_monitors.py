@@ -330,7 +330,11 @@ def test_a_report_is_checked_and_shown(demo):
     sensor.report(ports={NOBODY: 2.5}, newer="ignored")
     load = sensor.show()["load"]
     assert load.pop("reported_at").endswith("Z")
+    learnt = {name: load.pop(name) for name in ("capacity", "capacity_at")}
     assert {**load, "loaded": []} == report(ports={NOBODY: 2.5})["report"]
+    assert learnt["capacity"] == 20  # 10 packets a second on half of its processor.
+    sensor.report(cpu=0, packets_per_second=0)
+    assert sensor.show()["load"].items() >= learnt.items()
 
 
 @pytest.mark.parametrize("arm", ["port_id", "return_port_id"])

@@ -1,5 +1,6 @@
 """Read and write the members of a monitor, each call in one transaction."""
 
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from neutron_lib.db import model_query
 from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
+from flowtap.model import capacity
 from flowtap.model.monitor import Health
 from flowtap.server import errors
 from flowtap.server.core import admission, monitor_admission
@@ -125,13 +127,14 @@ def take_load(context: Any, member: View, report: Request) -> News:
     this = State.member_id == member["id"]
     news = News()
     with db_api.CONTEXT_WRITER.using(context) as session:
-        before = session.scalar(sa.select(State.capabilities).where(this))
+        before = session.scalar(sa.select(State.load).where(this))
+        load |= capacity.learn(before, report, time.time())
         session.execute(
             sa.update(State)
             .where(this)
             .values(load=load, capabilities=load["capabilities"])
         )
-    if before != load["capabilities"]:
+    if before is None or before["capabilities"] != load["capabilities"]:
         news.members[member["monitor_id"]].add(member["port_id"])
     return news
 
