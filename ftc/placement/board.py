@@ -36,6 +36,8 @@ class Traffic:
     measured: bool = False
     # Why it is no longer as its contracts have it.
     reason: str = ""
+    # How much of it has been taken off overloaded members.
+    shed: float = 0
 
     @property
     def layout(self) -> Layout:

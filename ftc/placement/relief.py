@@ -57,6 +57,7 @@ class Relief:
         # A large piece that went last may have made the small ones' moves needless.
         for piece in reversed(self._moved):
             if self._wanted + piece.rate <= 0:
+                piece.traffic.shed -= piece.rate
                 self._board.move(piece, self._id)
 
     def _pieces(self) -> list[Piece]:
@@ -81,7 +82,8 @@ class Relief:
         moved = self._board.move(piece, target)
         if not merges:
             self._moved.append(moved)
-        traffic.reason = f"{self._reason}; this takes off {piece.rate:,.0f} packets/s"
+        traffic.shed += piece.rate
+        traffic.reason = f"{self._reason}; this takes off {traffic.shed:,.0f} packets/s"
         return True
 
     def _move_smallest_enough(self) -> None:
@@ -94,7 +96,7 @@ class Relief:
         hash_ = traffic.hash or next(iter(traffic.port.hashes), None)
         if hash_ not in traffic.port.hashes or is_undivided(piece):
             return
-        each, before = piece.rate / len(piece.buckets), board.load[self._id]
+        each = piece.rate / len(piece.buckets)
         # Rather than creep up on the buckets that carry the traffic.
         fewest = _ENOUGH_BUCKETS - _others(piece) if _is_lumpy(piece) else 1
         while self._excess > 0 and self._id in traffic.pieces:
@@ -107,14 +109,14 @@ class Relief:
                 break
             if target not in traffic.pieces and len(traffic.pieces) >= MOST_PIECES:
                 break
-            board.move(
-                piece, target, min(count, max(int(board.room(target) / each), 1))
-            )
+            count = min(count, max(int(board.room(target) / each), 1))
+            board.move(piece, target, count)
+            traffic.shed += count * each
             traffic.hash, traffic.measured = hash_, False
             traffic.reason = (
                 f"{self._reason}; no whole port suffices and fits elsewhere, and "
                 f"slicing this one by {hash_} takes off about "
-                f"{before - board.load[self._id]:,.0f} packets/s"
+                f"{traffic.shed:,.0f} packets/s"
             )
 
 
