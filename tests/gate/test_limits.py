@@ -90,7 +90,7 @@ def test_connections_and_buffers_have_shares(own_gate):
             ask(client, OK)
 
 
-def test_frames_over_the_members_mtu_are_counted_and_explained(own_gate):
+def test_trouble_with_the_interface_is_explained(own_gate):
     gate = own_gate("--return-interface", "eth1")
     gate.network.member.run("ip link set eth1 mtu 1000")
     gate.assign({})
@@ -98,3 +98,6 @@ def test_frames_over_the_members_mtu_are_counted_and_explained(own_gate):
         sender.sendto(bytes(1400), (SERVER, 9))
     assert holds(lambda: gate.status()["drops"] == 1, PATIENCE)
     assert "raise its MTU" in gate.errors
+    gate.network.member.run("ip link delete eth0")
+    assert gate.process.wait(PATIENCE) == 1
+    assert "eth0 is gone" in gate.errors

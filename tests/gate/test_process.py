@@ -64,6 +64,7 @@ def test_logs_tell_tenants_with_the_same_addresses_apart(gate, red, blue):
     gate.find("http", uri="/ok/red", status_code=200, **{"id.ctx.vlan": 10})
     gate.find("http", uri="/blue", status_code=200, **{"id.ctx.vlan": 20})
     gate.find("flowtap_requests", vlan=10, port_id="port-10", target="/ok/red")
+    assert all("uid" in record for record in gate.log("weird"))
     for record in gate.log("http"):
         assert record["uri"] != ("/blue", "/ok/red")[record["id.ctx.vlan"] >= 20]
 

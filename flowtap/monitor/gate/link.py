@@ -94,6 +94,7 @@ class Inlet:
     """One queue of received frames. It takes none until it is told which."""
 
     def __init__(self, interface: str) -> None:
+        self._interface = interface
         self._socket = _open(interface)
         self._filter([_LEAVE])
         _enlarge(self._socket, _SO_RCVBUFFORCE, socket.SO_RCVBUF)
@@ -138,6 +139,11 @@ class Inlet:
         flags, segmenting, _, size, start, offset = OFFLOAD.unpack_from(buffer)
         flags &= NEEDS_CHECKSUM
         return frame, OFFLOAD.pack(flags, segmenting, 0, size, start + 4, offset)
+
+    def check(self) -> None:
+        """A socket does not follow the name to a new interface."""
+        if not self._socket.getsockname()[0]:
+            raise GateError(f"the interface {self._interface} is gone")
 
     def overflowed(self) -> int:
         """How many frames were lost since the last call."""

@@ -162,6 +162,7 @@ class Gate:
     def _tick(self) -> None:
         batch = Batch(time.time())
         self._zeek.check()
+        self._probes.check()
         # Ticks, and not seconds: Zeek is not to blame if the whole machine stood still.
         self._silent_ticks += 1
         if self._silent_ticks > self._stall_ticks:

@@ -21,7 +21,7 @@ from flowtap.monitor.zeek import SCRIPTS
 
 _PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)
 _record = struct.Struct("=IIII").pack
-_MARK = bytes(12) + b"\x88\xb6" + bytes(2)
+_MARK = bytes(12) + b"\x88\xb6" + bytes(3)
 _PIPE_BYTES = 1 << 20
 _EXIT_SECONDS = 10
 

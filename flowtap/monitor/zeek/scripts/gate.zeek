@@ -61,7 +61,7 @@ hook dropping(c: connection, reason: string)
 # The mark that ends a batch is shorter than any frame with a tag.
 event packet_not_processed(pkt: pcap_packet)
 	{
-	if ( pkt$caplen != 16 )
+	if ( pkt$caplen != 17 )
 		return;
 
 	write_file(answers, fmt("done %.6f %s\n", current_time(), hold_everything));
