@@ -70,7 +70,7 @@ class Daemon:
             self._engine, confinement, lock, wiring.delivered, self._sorter.engine_ended
         )
         self._assigned: Answer | None = None
-        self._meter = Meter(self._totals())
+        self._meter = Meter(self._totals(), self._engine.buffer_frames)
         self._measured_at = time.monotonic()
         self._figures = {"cpu": 0.0, **self._meter.rates(self._totals(), ())}
         self._report: dict[str, Any] | None = None

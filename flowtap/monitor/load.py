@@ -5,6 +5,9 @@ from typing import Any, NamedTuple
 
 from flowtap.monitor.steering import Counts
 
+# An engine that keeps up counts its frames more often than this.
+_COUNT_SECONDS = 1.8
+
 
 class Usage(NamedTuple):
     """The processor seconds of each of the engine's threads, at one time."""
@@ -34,8 +37,9 @@ class Totals(NamedTuple):
 
 
 class Meter:
-    def __init__(self, first: Totals) -> None:
-        self._last = first
+    def __init__(self, first: Totals, buffer_frames: int | None = None) -> None:
+        self._last = self._last_counted = first
+        self._buffer_frames = buffer_frames
         self._dropping = 0.0
 
     def rates(
@@ -71,10 +75,16 @@ class Meter:
     def _share(self, old: Totals, new: Totals) -> float:
         """A busy engine's counts come late and in lumps, but their ratio holds."""
         if new.engine is None:
-            self._dropping = 0.0
+            self._dropping, self._last_counted = 0.0, new
             return 1.0
         before = old.engine if old.engine and old.run == new.run else (0, 0)
         packets, drops = (n - b for n, b in zip(new.engine, before, strict=True))
+        uncounted = new.offered.packets - self._last_counted.offered.packets
         if packets > 0:
-            self._dropping = min(max(drops / packets, 0), 1)
+            self._dropping, self._last_counted = min(max(drops / packets, 0), 1), new
+        elif not uncounted:
+            self._last_counted = new
+        elif self._buffer_frames and new.at - self._last_counted.at > _COUNT_SECONDS:
+            # It has not got through one buffer since, so the rest found no room.
+            self._dropping = max(self._dropping, 1 - self._buffer_frames / uncounted)
         return self._dropping

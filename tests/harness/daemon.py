@@ -7,6 +7,7 @@ import contextlib
 import http.server
 import json
 import shutil
+import signal
 import socket
 import struct
 import threading
@@ -128,6 +129,8 @@ class Wire:
 
 class Bench:
     def __init__(self):
+        # A run that is told to end must still clean up.
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
         self.files = layout.Layout(layout.ROOT / f"bench-{uuid.uuid4().hex[:8]}")
         (self.files.root / "pids").mkdir(parents=True)
         host.pin_membership(self.files)

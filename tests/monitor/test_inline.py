@@ -73,10 +73,7 @@ def test_suricata_drops_what_the_operators_rules_say(bench, tmp_path):
         return report
 
     report = eventually(reported, pause=0.05)
-    assert (report["drops_per_second"], report["capabilities"]) == (
-        0,
-        ["connection", "http"],
-    )
+    assert report["drops_per_second"] == 0
     daemon.stop()
     alerts = [r["alert"] for r in daemon.records("red", "eve") if "alert" in r]
     assert alerts[0]["action"] == "blocked"

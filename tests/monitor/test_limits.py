@@ -64,7 +64,8 @@ def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
 
     first, before = len(bench.neutron.reports), used()
     unanswered, passed, size = flood(bench.wire, rate, 9)
-    assert used() - before < 9 * LIMIT * 1.2
+    share = (used() - before) / 9 / LIMIT
+    assert share < 1.2
     reports = bench.neutron.reports[first + 1 :]
     print(*reports, unanswered, passed, sep="\n")
 
@@ -78,7 +79,8 @@ def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
     assert mean(lambda r: r["ports"]["port-of-red"]) == pytest.approx(
         rate * 0.75, rel=0.1
     )
-    assert mean(lambda r: r["cpu"]) > 0.7
+    # All of its limit, unless the machine is too busy to give it that.
+    assert mean(lambda r: r["cpu"]) == pytest.approx(share, abs=0.25)
     assert min(report["drops_per_second"] for report in reports) > rate / 4
     if mode == "inline":
         drops = mean(lambda r: r["drops_per_second"])

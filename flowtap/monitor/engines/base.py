@@ -48,6 +48,8 @@ class Engine(abc.ABC):
     environment: dict[str, str] = {}
     #: If so, it has hung when its count stands still while frames arrive.
     counts_every_frame = True
+    #: The most frames that it reads between two counts, when it is overloaded.
+    buffer_frames: int | None = None
     #: The logs that it opens anew after `reopen`. It rotates the others itself.
     reopens: Sequence[str] = ()
     lanes = Lanes()

@@ -23,14 +23,13 @@ _FTP_SESSIONS = 10_000
 
 
 class Suricata(Engine):
-    """It enforces none of the projects' rules, so it has no `capabilities`."""
-
     name = "suricata"
     reopens = (suricata_config.LOG,)
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self.lanes = suricata_config.lanes(site)
+        self.buffer_frames = suricata_config.buffer_frames(site)
         self._ftp_tags: dict[int, int | None] = {}
         require_file(self.options.suricata_config, "suricata_config")
         for name in self.options.suricata_rules:

@@ -93,9 +93,14 @@ def overlay(site: Site) -> dict[str, Any]:
     return settings
 
 
+def buffer_frames(site: Site) -> int:
+    wanted = site.options.buffer_mb * MEGABYTE // (site.mtu + 128)
+    return int(max(wanted, _LEAST_FRAMES * site.options.suricata_threads))
+
+
 def _captures(site: Site) -> list[dict[str, Any]]:
     threads = site.options.suricata_threads
-    frames = site.options.buffer_mb * MEGABYTE // (site.mtu + 128) // threads
+    frames = buffer_frames(site) // threads
     peers = {"data": "out", "out": "data", TUNNELS: "tout", "tout": TUNNELS}
     captures = []
     for number, lane in enumerate(lanes(site).names, 1):
@@ -108,7 +113,7 @@ def _captures(site: Site) -> list[dict[str, Any]]:
             "defrag": "no",
             "use-mmap": "yes",
             "tpacket-v3": "no",
-            "ring-size": max(frames if lane in ("data", TUNNELS) else 0, _LEAST_FRAMES),
+            "ring-size": frames if lane in ("data", TUNNELS) else _LEAST_FRAMES,
             "checksum-checks": "yes" if site.inline else "no",
         }
         if site.inline:

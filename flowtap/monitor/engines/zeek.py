@@ -14,6 +14,8 @@ from flowtap.monitor.steering import Lanes
 from flowtap.monitor.tenures import Clue
 
 _SCRIPTS = Path(__file__).with_name("scripts")
+# With the header that it has in the capture buffer.
+_LEAST_FRAME_BYTES = 128
 _GATE_LOGS = (ALERTS, "flowtap_requests")
 
 
@@ -74,6 +76,7 @@ class _Zeek(Engine):
 class PassiveZeek(_Zeek):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
+        self.buffer_frames = self.options.buffer_mb * MEGABYTE // _LEAST_FRAME_BYTES
         if site.tagged:
             self.lanes = Lanes(detour.ROUTES, own=[detour.LANE])
 

@@ -60,6 +60,15 @@ def test_drops_stay_steady_though_the_engine_counts_in_lumps():
     assert [each["drops_per_second"] for each in rates] == [750, 750, 750, 1000, 0]
 
 
+def test_an_engine_too_busy_to_count_is_known_to_drop():
+    def totals(second):
+        return Totals(second, Counts(1000 * second, 0, {}), 0, 0, (0, 0), 1)
+
+    meter = Meter(totals(0), buffer_frames=400)
+    drops = [meter.rates(totals(n), ())["drops_per_second"] for n in (1, 2, 4)]
+    assert drops == [0, 800, 900]
+
+
 def fragment(tag, id, guest_tag=b""):
     ip = struct.pack("!BxHHHBBH8s", 0x45, 28, id, 0x2000, 64, 17, 0, bytes(range(8)))
     checksum = 0xFFFF - sum(struct.unpack("!10H", ip)) % 0xFFFF
