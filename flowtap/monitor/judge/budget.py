@@ -14,6 +14,9 @@ ALL_BYTES = 1024 * MIB
 # must end well before the member's missed probes would count as its death.
 PORT_RATE, PORT_BURST = 0.25, 0.5
 ALL_RATE, PROJECT_BURST = 0.5, 0.8
+# No more than a frame costs anyway. So a client that uses up a service's share
+# does not stop its small requests.
+FREE_SECONDS = 1e-4
 
 
 class Budget:
@@ -67,4 +70,5 @@ class Meter:
         self.now = 0.0
 
     def work(self, seconds: float) -> None:
-        self.budget.work(seconds, self.now)
+        if seconds >= FREE_SECONDS:
+            self.budget.work(seconds, self.now)

@@ -12,6 +12,7 @@ from flowtap.monitor.judge.verdicts import OverLimit, Unreadable
 
 MAX_BODY = 2**20
 MAX_PARAMETERS = 4096
+MAX_ITEMS = 100_000
 # A body up to this size stays with its request, for rules that are loaded later.
 KEPT_BODY = 4096
 _SECONDS_PER_BYTE = 1e-8
@@ -51,6 +52,8 @@ _DECODER = json.JSONDecoder(
 
 def parse_json(body: bytes, meter: Meter) -> Any:
     items = body.count(b",") + body.count(b"{") + body.count(b"[")
+    if items > MAX_ITEMS:
+        raise OverLimit(f"the JSON body has over {MAX_ITEMS} commas and brackets")
     meter.work(len(body) * _SECONDS_PER_BYTE + items * _SECONDS_PER_ITEM)
     try:
         return _DECODER.decode(body.decode())
@@ -65,7 +68,9 @@ def json_value(document: Any, path: str, meter: Meter) -> Value:
     for step in path.split("."):
         if isinstance(node, dict) and step in node:
             meter.work(len(node) * _SECONDS_PER_ITEM)
-            if any(other != node[step] for other in json_members(node, step)):
+            # Two objects may be too deep to compare.
+            like = [scalar(one) or id(one) for one in json_members(node, step)]
+            if len(set(like)) > 1:
                 raise Unreadable(f"the JSON body has another key much like {step!r}")
             node = node[step]
         elif isinstance(node, list) and step.isdecimal() and int(step) < len(node):

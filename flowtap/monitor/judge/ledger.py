@@ -26,7 +26,7 @@ REMEMBERED_REQUEUES = 1024
 LINGERING = 12288
 T = TypeVar("T")
 _BYTES = 640
-_SECONDS_PER_STEP = 2e-7
+_SECONDS_PER_STEP = 2e-6
 
 
 class Claim(NamedTuple):
@@ -174,16 +174,18 @@ class Ledger:
 
     def _free_for(self, claims: Sequence[Claim]) -> Iterator[_Token]:
         for claim in claims:
-            for token in self._free.get(claim.key, ()):
+            tokens = self._free.get(claim.key, ())
+            for index, token in enumerate(tokens):
+                if index == 1:
+                    self._meter.work(len(tokens) * _SECONDS_PER_STEP)
                 if token.claim.agrees(claim):
                     yield token
-                self._meter.work(8 * _SECONDS_PER_STEP)
 
     def _make_room(self, claims: Sequence[Claim]) -> _Token | None:
         """Move a spending that has an alternative off a token that is needed."""
         for claim in claims:
             spendings = self._spendings.get(claim.key, ())
-            self._meter.work(len(spendings) * 8 * _SECONDS_PER_STEP)
+            self._meter.work(len(spendings) * _SECONDS_PER_STEP)
             for spending in spendings:
                 token = spending.token
                 if not token.claim.agrees(claim):

@@ -186,5 +186,17 @@ def test_an_incoming_request_may_be_malformed_but_not_ambiguous():
     assert "twice" in why(court.http(court.connect("in", "http"), "POST /rent", twice))
 
 
+def test_large_bodies_use_up_a_share_that_small_ones_do_not_need():
+    court, large = billing("json:user"), {"user": "a", "x": "," * 99_000}
+    causes = [
+        why(court.http(court.connect("in", "http"), "POST /rent", large))
+        for _ in range(5)
+    ]
+    assert causes[0] is None
+    assert "faster than its share" in causes[-1]
+    court.serve({"user": "alice"})
+    assert court.call("POST /bill", {"user": "alice"}) is None
+
+
 def test_a_large_body_passes_where_no_rule_reads_it():
     assert Court(PATHS).call("POST /public", b"1" * 2 * MAX_BODY) is None

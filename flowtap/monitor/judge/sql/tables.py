@@ -30,7 +30,19 @@ _LOOSE = ("XOR", "||", ":=")
 _Use = tuple[str, exp.Table, Columns, Columns]
 
 
-def accesses(tokens: Sequence[Token], meter: Meter) -> Iterator[Access]:
+def accesses(tokens: Sequence[Token], meter: Meter) -> list[Access]:
+    try:
+        return list(_accesses(tokens, meter))
+    except Unreadable:
+        raise
+    except RecursionError:
+        raise OverLimit("the SQL is nested too deeply") from None
+    except Exception:
+        # On odd text, sqlglot raises more than its own errors, and builds odd trees.
+        raise Unreadable("the SQL does not parse") from None
+
+
+def _accesses(tokens: Sequence[Token], meter: Meter) -> Iterator[Access]:
     replaces = tokens[0].key == "REPLACE"
     tokens = _plain(tokens)
     text, starts = words.rewrite(tokens)
@@ -68,13 +80,7 @@ def _parse(text: str, tokens: int, meter: Meter) -> exp.Expression:
     meter.work((tokens + 10) * _SECONDS_PER_TOKEN)
     # sqlglot backtracks, exponentially on some texts.
     parser = _DIALECT.parser(max_nodes=4 * tokens + 64)
-    try:
-        (tree,) = parser.parse(_DIALECT.tokenize(text), text)
-    except RecursionError:
-        raise OverLimit("the SQL is nested too deeply") from None
-    except Exception:
-        # Odd text makes it raise more than its own errors.
-        tree = None
+    (tree,) = parser.parse(_DIALECT.tokenize(text), text)
     if not isinstance(
         tree,
         exp.Select

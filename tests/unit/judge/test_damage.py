@@ -1,0 +1,94 @@
+"""Damaged streams get a verdict, never an exception, and leave nothing held."""
+
+import random
+import struct
+
+import pytest
+from pika.spec import Basic, Channel, Queue
+
+from flowtap.monitor.judge import HttpHead
+from tests.harness.court import RENT, Court, Mysql, document, integrity, packet, request
+from tests.unit.judge.test_amqp import content, method, publish
+
+RULES = document(
+    [
+        RENT,
+        request("amqp", "deliver", "*", "in", kind="rent"),
+        request("amqp", "*", "q"),
+        request("amqp", "publish", "e", kind="message"),
+        request("mysql", "*", "*", kind="row"),
+        request("http", "*", "/{a}/**", kind="call"),
+    ],
+    [
+        integrity("message", "json:user"),
+        integrity("row", "sql:name"),
+        *(integrity("call", value) for value in ("json:user", "query:user", "path:a")),
+    ],
+)
+OK = packet(b"\0\0\0\2\0\0\0", 1)
+MYSQL = [
+    (True, packet(b"\x03SET NAMES 'utf8'; USE store; SELECT 1 FROM t WHERE name='a'")),
+    (False, b"".join(packet(p, 1) for p in (b"\1", b"\3def", b"\1x", b"\xfe\0\0\2\0"))),
+    (True, packet(b"\x16UPDATE t SET n = -1.5, m = ? WHERE name = ?")),
+    (False, packet(struct.pack("<BIHHBH", 0, 1, 0, 2, 0, 0), 1) + packet(b"\3d") * 2),
+    (True, packet(b"\x18\1\0\0\0\0\0data")),
+    (True, packet(b"\x17\1\0\0\0\0\1\0\0\0\0\1\xfd\0\xfd\0\1a")),
+    (False, OK),
+    (True, packet(b"\x19\1\0\0\0") + packet(b"\x11me\0\0store\0\x2d\0")),
+    (False, OK),
+]
+AMQP = [
+    (True, b"AMQP\0\0\x09\x01" + method(Channel.Open())),
+    (True, method(Queue.Declare(queue="q", arguments={"a": [1, "b"]}))),
+    (True, method(Basic.Consume(queue="q"))),
+    (False, method(Queue.DeclareOk("q", 0, 0)) + method(Basic.ConsumeOk("t"))),
+    (False, method(Basic.Deliver("t", 1, False, "", "q"))),
+    (False, b"".join(content({"user": "a"}, headers={"a": 1}))),
+    (True, b"".join(publish("e", body={"user": "a"}, headers={"CC": ["q"]}))),
+    (True, method(Basic.Nack(1))),
+]
+HTTP = [
+    (None, b"/a/%41?user=a&b=%20"),
+    (None, b"application/json; charset=utf-8"),
+    (None, b'{"user": "a", "b": [1.50, {"c": "\\ud800"}]}'),
+]
+
+
+def damaged(rng, turns):
+    turns = [(way, bytearray(data)) for way, data in turns]
+    for _ in range(rng.randint(1, 3)):
+        data = rng.choice(turns)[1]
+        data[rng.randrange(len(data))] = rng.choice([*data, 0, 255, rng.randrange(256)])
+    return [(way, bytes(data)) for way, data in turns]
+
+
+def play(court, protocol, turns):
+    served = [court.serve({"user": "a"}) for _ in range(2)]
+    if protocol == "mysql":
+        connection = Mysql(court).connection
+    else:
+        connection = court.connect("out", protocol)
+    if protocol == "http":
+        target, media, body = (data for _, data in turns)
+        headers = [(b"Content-Type", media), (b"Content-Length", b"1")]
+        connection.http_head(HttpHead(b"POST", target, headers), court.now)
+        verdicts = [connection.http_end(body, court.now)]
+    else:
+        verdicts = [connection.stream(*turn, court.now) for turn in turns]
+    for one in (connection, *served):
+        one.close(court.now)
+    court.now += 100
+    return verdicts[-1].allowed
+
+
+@pytest.mark.parametrize("mode", ["enforce", "audit"])
+@pytest.mark.parametrize(
+    ("protocol", "turns"), [("mysql", MYSQL), ("amqp", AMQP), ("http", HTTP)]
+)
+def test_damage(protocol, turns, mode):
+    court, rng = Court(RULES | {"mode": mode}), random.Random(0)
+    assert play(court, protocol, turns)
+    outcomes = {play(court, protocol, damaged(rng, turns)) for _ in range(200)}
+    assert outcomes == {True, mode == "audit"}
+    court.judge.tick(court.now)
+    assert court.judge._projects["project"].budget.held == 0
