@@ -41,9 +41,11 @@ class Table:
     long: Mapping[str, str]
     only_shown: Sequence[str] = ()
     in_words: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)
+    last: Mapping[str, str] = field(default_factory=dict)
+    """New short columns. Scripts read ``-f value`` by position, so none may move."""
 
     def headings(self, long: bool) -> dict[str, str]:
-        return {**self.short, **self.long} if long else dict(self.short)
+        return {**self.short, **(self.long if long else {}), **self.last}
 
     def many(self, resources: Iterable[Resource], long: bool) -> Shown:
         headings = self.headings(long)

@@ -21,7 +21,6 @@ _COLUMNS = {
     "name": "Name",
     "src_port_id": "Source Port",
     "dst_port_id": "Destination Port",
-    "monitor_id": "Monitor",
     "flow": "Flow",
     "action": "Action",
     "direction": "Direction",
@@ -38,15 +37,16 @@ _LONG_COLUMNS = {
     "failure_mode": "Failure Mode",
     "snaplen": "Snaplen",
     "max_kbps": "Max Kbps",
-    "member_id": "Member",
     "provider": "Provider",
     "owner": "Owner",
     "project_id": "Project",
     "tags": "Tags",
+    "member_id": "Member",
 }
 _TABLE = base.Table(
     _COLUMNS,
     _LONG_COLUMNS,
+    last={"monitor_id": "Monitor"},
     only_shown=["rules", *base.STANDARD],
     in_words={
         # One a line, since a filter has commas of its own.
