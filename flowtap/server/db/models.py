@@ -83,7 +83,7 @@ class FlowTapProgress(model_base.BASEV2):
     monitor_id: Mapped[str | None] = mapped_column(UUID)
     former_monitor_id: Mapped[str | None] = mapped_column(UUID)
     member_id: Mapped[str | None] = mapped_column(UUID)
-    established: Mapped[bool] = mapped_column(server_default=sa.false())
+    established: Mapped[bool] = mapped_column(server_default="0")
 
 
 class FlowTap(
@@ -171,8 +171,8 @@ class FlowTapChannel(model_base.BASEV2):
     # No foreign key: a channel outlasts its member for as long as frames may come.
     member_id: Mapped[str | None] = mapped_column(UUID, index=True)
     return_port_id: Mapped[str | None] = mapped_column(UUID)
-    inline: Mapped[bool] = mapped_column(server_default=sa.false())
-    gated: Mapped[bool] = mapped_column(server_default=sa.false())
+    inline: Mapped[bool] = mapped_column(server_default="0")
+    gated: Mapped[bool] = mapped_column(server_default="0")
     assignment: Mapped[Any] = mapped_column(Json, nullable=True)
     digest: Mapped[str | None] = mapped_column(_DIGEST)
     loaded: Mapped[str | None] = mapped_column(_DIGEST)

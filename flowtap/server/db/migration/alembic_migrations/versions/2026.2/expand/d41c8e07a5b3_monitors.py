@@ -24,7 +24,7 @@ def required(name: str, *args: Any, **kwargs: Any) -> sa.Column[Any]:
 
 
 def flag(name: str) -> sa.Column[Any]:
-    return required(name, sa.Boolean, server_default=sa.false())
+    return required(name, sa.Boolean, server_default="0")
 
 
 def parent(column: str) -> sa.ForeignKey:
