@@ -29,7 +29,7 @@ def read(
         return None
     number, mode, violation, detail = found.groups()
     # The rules may have changed since; then the services go unnamed.
-    rules = next(iter(assignment["rules"][int(number) :]), {})
+    rules: Mapping[str, Any] = next(iter(assignment["rules"][int(number) :]), {})
     flow = _flow(record, assignment)
     http = record.get("http", {})
     request = f"{http.get('http_method', '')} {http.get('url', '').partition('?')[0]}"

@@ -60,7 +60,7 @@ def compile_port(addresses: Sequence[str], all_rules: Sequence[Rules]) -> str:
         _housekeeping(own),
         *(_Writer(own, one, n).signatures() for n, one in enumerate(all_rules)),
     )
-    lines = []
+    lines: list[str] = []
     for sid, body in enumerate(bodies, FIRST_SID):
         if len(body) > MAX_LENGTH:
             raise Unenforceable("one method has more paths than a signature can hold")
