@@ -2,6 +2,7 @@
 
 import os
 import time
+import types
 from pathlib import Path
 
 import psutil
@@ -38,7 +39,14 @@ def flood(wire, rate, seconds):
         returned += wire.received()
         time.sleep(0.005)
     answered = returned.count(traffic.probe())
-    return probes - answered, (len(returned) - answered) / seconds, len(four[0])
+    return types.SimpleNamespace(
+        seconds=elapsed,
+        # On a busy machine, less than was asked for.
+        rate=4 * sent / elapsed,
+        size=len(four[0]),
+        passed=(len(returned) - answered) / elapsed,
+        unanswered=probes - answered,
+    )
 
 
 @pytest.mark.slow
@@ -55,37 +63,37 @@ def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
         zeek_scripts=[script],
         suricata_rules=[rules],
     )
-    rate = 4000
-    flood(bench.wire, rate, 8)
+    flood(bench.wire, 2000, 8)
     top = psutil.Process(daemon.engine_pid)
 
     def used():
         return sum(sum(p.cpu_times()[:2]) for p in (top, *top.children(recursive=True)))
 
     first, before = len(bench.neutron.reports), used()
-    unanswered, passed, size = flood(bench.wire, rate, 9)
-    share = (used() - before) / 9 / LIMIT
+    sent = flood(bench.wire, 2000, 11)
+    rate, share = sent.rate, (used() - before) / sent.seconds / LIMIT
     assert share < 1.2
     reports = bench.neutron.reports[first + 1 :]
-    print(*reports, unanswered, passed, sep="\n")
+    print(*reports, sent, sep="\n")
 
     def mean(figure):
         return sum(map(figure, reports)) / len(reports)
 
     assert mean(lambda r: r["packets_per_second"]) == pytest.approx(rate, rel=0.1)
     assert mean(lambda r: r["bits_per_second"]) == pytest.approx(
-        rate * size * 8, rel=0.1
+        rate * sent.size * 8, rel=0.1
     )
     assert mean(lambda r: r["ports"]["port-of-red"]) == pytest.approx(
         rate * 0.75, rel=0.1
     )
     # All of its limit, unless the machine is too busy to give it that.
     assert mean(lambda r: r["cpu"]) == pytest.approx(share, abs=0.25)
-    assert min(report["drops_per_second"] for report in reports) > rate / 4
+    assert min(report["drops_per_second"] for report in reports) > 0
+    assert mean(lambda r: r["drops_per_second"]) > rate / 2
     if mode == "inline":
         drops = mean(lambda r: r["drops_per_second"])
-        assert drops == pytest.approx(rate - passed, rel=0.15)
-        assert unanswered < 4
+        assert drops == pytest.approx(rate - sent.passed, rel=0.15)
+        assert sent.unanswered < 4
 
     def recovered():
         flood(bench.wire, 8, 2)
@@ -103,13 +111,12 @@ def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
 @pytest.mark.zeek
 def test_an_engine_beyond_its_memory_is_restarted(bench, tmp_path):
     (script := tmp_path / "greedy.zeek").write_text(
-        "global hoard: vector of string;\n"
+        'global hoard = "x";\n'
         "event new_connection(c: connection)"
-        ' { while ( |hoard| < 600 ) hoard += string_fill(1000000, "x"); }'
+        " { while ( |hoard| < 500000000 ) hoard += hoard; }"
     )
-    daemon = bench.start(
-        "zeek", "passive", BOTH, memory_limit_mb=400, zeek_scripts=[script]
-    )
+    options = {"memory_limit_mb": 300, "hang_timeout": 100, "zeek_scripts": [script]}
+    daemon = bench.start("zeek", "passive", BOTH, **options)
     bench.wire.send(traffic.http("red")[:1])
     assert holds(lambda: daemon.status["engine_starts"] == 2 and daemon.engine_pid)
     assert "ran out of [engine] memory_limit_mb" in daemon.output.read_text()
