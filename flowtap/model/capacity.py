@@ -1,7 +1,8 @@
 """How many packets a second a member can handle, learnt from its reports.
 
 Only a busy member shows its capacity, and placement needs it most once the member
-is idle again, so the estimate is carried from one report to the next.
+is idle again. So the server keeps the estimate with the member's load, where it
+outlives any ``ftc`` and is the same for all of them.
 """
 
 from collections.abc import Mapping

@@ -4,7 +4,6 @@ import contextlib
 import hashlib
 import os
 import socket
-import urllib.parse
 import uuid
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,19 +14,12 @@ _GROUP = b"ftc-serve"
 
 
 def default_url() -> str:
-    return f"file://{state_directory()}"
-
-
-def state_directory(url: str = "") -> Path:
-    """Where the back end keeps its files, if it has any, so that workers share it."""
-    if url.startswith("file://"):
-        return Path(urllib.parse.urlsplit(url).path)
-    return Path(os.environ.get("STATE_DIRECTORY") or Path.home() / ".local/state/ftc")
+    directory = os.environ.get("STATE_DIRECTORY") or Path.home() / ".local/state/ftc"
+    return f"file://{directory}"
 
 
 class Peers:
     def __init__(self, url: str) -> None:
-        self.directory = state_directory(url)
         self._name = f"{socket.gethostname()}-{uuid.uuid4().hex[:8]}"
         self._coordinator = coordination.get_coordinator(url, self._name.encode())
         self._coordinator.start(start_heart=True)

@@ -1,7 +1,7 @@
 """Place each monitor's traffic by load, for the policies of every project at once.
 
-The hash ring gives a monitor to one worker. The placement itself is in the contracts,
-so another worker can take over at any time.
+The hash ring gives a monitor to one worker. The placement itself is in the contracts
+and each member's capacity in its load, so another worker can take over at any time.
 """
 
 import dataclasses
@@ -20,7 +20,6 @@ from ftc.placement.decide import decide
 from ftc.placement.history import History
 from ftc.placement.model import Decision, Member, Move, Port
 from ftc.placement.pool import Pool, members_of
-from ftc.serve.capacities import Capacities
 from ftc.serve.peers import Peers
 
 LOG = logging.getLogger(__name__)
@@ -57,16 +56,12 @@ class Placer:
     def _start_passes(self) -> None:
         self._passes = {id: p for id, p in self._passes.items() if not p.done()}
         self._monitors = {
-            id: self._monitors.get(id) or self._take_on(id)
+            id: self._monitors.get(id) or _Monitor(self._client, id, self._timing)
             for id in pools.placed_monitors(self._client.connection)
             if self._peers.is_mine(id)
         }
         for id in self._monitors.keys() - self._passes.keys():
             self._passes[id] = self._threads.submit(self._pass, id, self._monitors[id])
-
-    def _take_on(self, id: str) -> "_Monitor":
-        capacities = Capacities(self._peers.directory / "capacities" / f"{id}.json")
-        return _Monitor(self._client, id, self._timing, capacities)
 
     def _pass(self, id: str, monitor: "_Monitor") -> None:
         try:
@@ -81,13 +76,10 @@ class Placer:
 
 
 class _Monitor:
-    def __init__(
-        self, client: Client, id: str, timing: Timing, capacities: Capacities
-    ) -> None:
+    def __init__(self, client: Client, id: str, timing: Timing) -> None:
         self._client = client
         self._id = id
         self._timing = timing
-        self._capacities = capacities
         self._history = History(timing.calm)
         self._ports: list[Port] = []
         self._read_at = -math.inf
@@ -116,7 +108,6 @@ class _Monitor:
             for port, (move, at) in self._failures.items()
             if now < at + self._timing.calm
         }
-        members = self._capacities.fill_in(members)
         members = self._history.observe(members, self._ports, now)
         ports = [port for each in self._ports if (port := self._after_failure(each))]
         decision = decide(members, ports, now, self._timing.settle)
