@@ -1,6 +1,6 @@
 """No contract changes a verdict, and no project reaches another's ports."""
 
-import socket
+import sys
 
 import openstack.exceptions
 import pytest
@@ -13,6 +13,12 @@ from tests.harness.frames import FROM_VM, TO_VM, tagged, udp
 from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
 from tests.harness.waiting import quiet
+
+SEND = """
+import socket, sys
+udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+udp.sendto(bytes.fromhex(sys.argv[1]), (sys.argv[2], 4790))
+"""
 
 
 @pytest.fixture
@@ -98,8 +104,8 @@ def test_a_channel_is_taken_only_from_its_own_node(lab, demo, town):
     def inject(sender, recipient, kind):
         frame = udp(town.far, town.bare)
         header = VXLAN(flags=8, vni=tunnel.vni(kind, TO_VM, channel))
-        with lab.node(sender).socket(socket.AF_INET, socket.SOCK_DGRAM) as sock:
-            sock.sendto(bytes(header) + frame, (lab.node(recipient).address, 4790))
+        words = [(bytes(header) + frame).hex(), lab.node(recipient).address]
+        lab.node(sender).check_at_datapath([sys.executable, "-IS", "-c", SEND, *words])
         quiet()
         quiet()
         return frame
