@@ -12,8 +12,8 @@ import socket
 import sys
 from typing import NamedTuple
 
-import ovs.db.idl  # type: ignore[import-untyped]
-import ovs.poller  # type: ignore[import-untyped]
+import ovs.db.idl
+import ovs.poller
 
 from flowtap.lab import remote
 from flowtap.lab.errors import LabError
