@@ -80,7 +80,7 @@ class View:
     bound: tuple[_Entry, ...]
 
 
-def _covers(scope: Scope, peers: tuple[str, ...], port: int) -> bool:
+def _covers(scope: Scope, peers: frozenset[str], port: int) -> bool:
     return (scope.port is None or port in scope.port) and (
         scope.peer is None or scope.peer in peers
     )
@@ -107,7 +107,7 @@ class Guard:
             )
             for rule in rules.requests
         ]
-        self._views: dict[tuple[Direction, tuple[str, ...], int], View] = {}
+        self._views: dict[tuple[Direction, frozenset[str], int], View] = {}
         self._needed: dict[str, list[_Binding]] = {}
         self._given: dict[str, list[_Binding]] = {}
         for binding in _bindings(rules):
@@ -135,7 +135,7 @@ class Guard:
             return None
         direction, peers, port = key = (
             flow.direction,
-            self.peers(flow.peer_ip),
+            frozenset(self.peers(flow.peer_ip)),
             flow.dst_port,
         )
         if key in self._views:

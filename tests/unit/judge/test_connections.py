@@ -199,3 +199,21 @@ def test_parsing_is_rationed_but_known_statements_are_not():
     assert Mysql(neighbour).query("SELECT a FROM new") is None
     court.now += 2
     assert mysql.query("SELECT a FROM new") is None
+
+
+def test_a_syn_costs_names_plus_rules_and_not_their_product():
+    compared = []
+
+    class Name(str):
+        __hash__ = str.__hash__
+
+        def __eq__(self, other):
+            compared.append(other)
+            return super().__eq__(other)
+
+    services = {Name(n): ["0.0.0.0/0"] for n in range(100)} | {"far": ["::1"]}
+    requests = [request("http", "GET", f"/{n}", peer="far") for n in range(100)]
+    court = Court(document(requests, services=services))
+    compared.clear()
+    court.connect("out", "http")
+    assert len(compared) <= 200
