@@ -14,6 +14,7 @@ from flowtap.monitor.judge.requests import Missing, NeedsBody, Operation, Value
 from flowtap.monitor.judge.verdicts import OverLimit, Unreadable
 
 MAX_TARGET = 16384
+MAX_CONTENT_TYPE = 256
 # With these, a framework serves another method or path than the request line's.
 OVERRIDES = (
     "x-http-method-override",
@@ -155,6 +156,8 @@ class HttpRequest(Operation):
         return self._media in _MAYBE_JSON or self._media.endswith(b"+json")
 
     def _text(self) -> bytes:
+        if len(self._content_type) > MAX_CONTENT_TYPE:
+            raise OverLimit(f"the Content-Type is over {MAX_CONTENT_TYPE} bytes")
         body = self._body or b""
         for charset in _CHARSET.findall(self._content_type):
             if charset not in (b"utf-8", b"utf8") and not (
@@ -165,7 +168,12 @@ class HttpRequest(Operation):
 
     def _parsed_json(self) -> Any:
         if self._json is _UNPARSED:
-            self._json = documents.parse_json(self._text(), self._meter)
+            try:
+                self._json = documents.parse_json(self._text(), self._meter)
+            except Missing as missing:
+                self._json = Missing(*missing.args)
+        if isinstance(self._json, Missing):
+            raise Missing(*self._json.args)
         return self._json
 
     def _parsed_form(self) -> Parameters:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowtap.monitor.judge import MAX_BODY, HttpHead
+from flowtap.monitor.judge import MAX_BODY, HttpHead, documents
 from tests.harness.court import RENT, Court, document, integrity, request, why
 
 FORM = [("Content-Type", "application/x-www-form-urlencoded")]
@@ -200,3 +200,21 @@ def test_large_bodies_use_up_a_share_that_small_ones_do_not_need():
 
 def test_a_large_body_passes_where_no_rule_reads_it():
     assert Court(PATHS).call("POST /public", b"1" * 2 * MAX_BODY) is None
+
+
+def test_a_long_content_type_is_not_searched():
+    court = billing("json:user")
+    kind = [("Content-Type", "application/json;" + "charset" * 40)]
+    verdict = court.http(court.connect("in", "http"), "POST /rent", b"{}", kind)
+    assert why(verdict) == "limit: the Content-Type is over 256 bytes"
+
+
+def test_a_body_that_is_not_json_is_parsed_once(monkeypatch):
+    calls, parse = [], documents.parse_json
+    monkeypatch.setattr(
+        documents, "parse_json", lambda *args: calls.append(1) or parse(*args)
+    )
+    kinds = [request("http", "POST", f"/{kind}", kind=kind) for kind in "abc"]
+    court = Court(document([RENT, *kinds], [integrity(k, "json:u") for k in "abc"]))
+    court.serve(b"{oops")
+    assert len(calls) == 1
