@@ -31,6 +31,19 @@ def folded(name: str) -> str:
     return _PUNCTUATION.sub("", name.casefold())
 
 
+def _foldings(name: str) -> set[str]:
+    """A parameter's name, folded as each kind of server would first rewrite it."""
+    if name.isalnum():
+        return {name.casefold()}
+    # PHP drops leading spaces, and has _ for a dot and for a [ that is not closed.
+    php = name.partition("\0")[0].lstrip(" ").replace(".", "_")
+    if "]" not in php.partition("[")[2]:
+        php = php.replace("[", "_")
+    # Rack and qs skip leading brackets, and Rack ends the name at the next.
+    rack = name.lstrip("[]").partition("]")[0]
+    return {folded(one) for one in {name, php, rack}}
+
+
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     members = dict(pairs)
     if len(members) != len(pairs):
@@ -117,7 +130,8 @@ class Parameters:
                 if len(raw) > 256:
                     meter.work(len(raw) * _SECONDS_PER_ITEM / 8)
                 name = _unquote(raw).decode(errors="replace")
-                self._by_name.setdefault(folded(name), []).append((name, value))
+                for key in _foldings(name):
+                    self._by_name.setdefault(key, []).append((name, value))
 
     def __contains__(self, name: str) -> bool:
         return folded(name) in self._by_name

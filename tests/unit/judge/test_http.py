@@ -218,3 +218,23 @@ def test_a_body_that_is_not_json_is_parsed_once(monkeypatch):
     court = Court(document([RENT, *kinds], [integrity(k, "json:u") for k in "abc"]))
     court.serve(b"{oops")
     assert len(calls) == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "allowed"),
+    [
+        *((name, False) for name in ("user[id", "user%5Bid", "user[id%00]")),
+        *((name, False) for name in ("[user_id]", "]user_id]x", "+user.id")),
+        *((name, True) for name in ("filter[user_id]", "user[id]", "user_ids[]")),
+    ],
+)
+def test_names_that_servers_rewrite(name, allowed):
+    court = billing("query:user_id")
+    court.serve({"user": "alice"})
+    assert (court.call(f"POST /bill?user_id=alice&{name}=bob") is None) is allowed
+
+
+@pytest.mark.parametrize("name", [".method", "+%2Emethod", "[_method]", "_method[]"])
+def test_names_that_become_an_override(name):
+    assert "overrides" in Court(PATHS).call(f"POST /public?{name}=DELETE")
+    assert "overrides" in Court(PATHS).call("POST /public", f"{name}=x".encode(), FORM)
