@@ -40,6 +40,7 @@ class _Incoming:
 
     operation: Operation
     redelivered: bool = False
+    fingerprint: int | None = None
     entries: dict[Ledger, Served] = field(default_factory=dict)
     size: int = 0
 
@@ -264,7 +265,8 @@ class Connection:
 
     def _deliver(self, delivery: Delivery) -> None:
         self._observe(Request([delivery.message]), ALLOW)
-        incoming = _Incoming(delivery.message, delivery.redelivered)
+        fingerprint = delivery.message.content.fingerprint()
+        incoming = _Incoming(delivery.message, delivery.redelivered, fingerprint)
         self._incoming[delivery.receipt] = incoming
         # It justifies nothing then. To deny it would only bring it back.
         with contextlib.suppress(Unreadable):
@@ -314,7 +316,8 @@ class Connection:
         self, incoming: _Incoming, views: list[tuple[Guard, View]] | None = None
     ) -> None:
         for guard, view in views or self._views:
-            served = incoming.entries.setdefault(guard.ledger, Served())
+            fresh = Served(incoming.fingerprint)
+            served = incoming.entries.setdefault(guard.ledger, fresh)
             guard.serve(view, incoming.operation, served, incoming.redelivered)
 
     def _keep(self, incoming: _Incoming) -> None:

@@ -15,13 +15,13 @@ from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 from flowtap.monitor.judge.budget import Meter
+from flowtap.monitor.judge.redeliveries import Redeliveries
 from flowtap.monitor.judge.requests import Type, Value
 from flowtap.monitor.judge.verdicts import OverLimit
 
 # AMQP is sent without waiting for an answer, so TCP can deliver a service's message
 # after the response that the service wrote next.
 GRACE = 2.0
-REMEMBERED_REQUEUES = 1024
 # Requests that have ended and still count. Beyond that, the oldest stop early.
 LINGERING = 12288
 T = TypeVar("T")
@@ -74,10 +74,11 @@ class _Token:
 class Served:
     """One incoming request."""
 
+    # Of a message, which could be delivered again.
+    fingerprint: int | None = None
     kinds: set[str] = field(default_factory=set)
-    # By rule. None: it was spent when the message was delivered before.
+    # By rule. None: an earlier delivery of the message had it.
     tokens: dict[Hashable, _Token | None] = field(default_factory=dict)
-    spent_before: list[Claim] = field(default_factory=list)
     in_grace: bool = False
     held: int = 0
 
@@ -92,7 +93,7 @@ class Ledger:
         self._free: dict[Hashable, dict[_Token, None]] = {}
         self._spendings: dict[Hashable, dict[_Spending, None]] = {}
         self._endings: list[tuple[float, int, Served]] = []
-        self._requeued: dict[Hashable, int] = {}
+        self._redeliveries = Redeliveries(meter)
 
     def admit(
         self,
@@ -112,9 +113,10 @@ class Ledger:
             if rule in served.tokens:
                 continue
             self._hold(served)
-            if redelivered and self._was_spent(claim):
+            if served.fingerprint is not None and not self._redeliveries.grants(
+                (claim.key, served.fingerprint), redelivered
+            ):
                 served.tokens[rule] = None
-                served.spent_before.append(claim)
             else:
                 served.tokens[rule] = token = _Token(claim, next(self._order))
                 self._release(token)
@@ -166,12 +168,6 @@ class Ledger:
                 served.held += _BYTES
                 return
 
-    def _was_spent(self, claim: Claim) -> bool:
-        count = self._requeued.pop(claim.key, 0)
-        if count > 1:
-            self._requeued[claim.key] = count - 1
-        return count > 0
-
     def _free_for(self, claims: Sequence[Claim]) -> Iterator[_Token]:
         for claim in claims:
             tokens = self._free.get(claim.key, ())
@@ -219,15 +215,13 @@ class Ledger:
             elif not self._serving[kind, True] + self._serving[kind, False]:
                 del self._serving[kind, True], self._serving[kind, False]
         for token in served.tokens.values():
-            if token and token.claim.graced is served.in_grace and self._retire(token):
-                served.spent_before.append(token.claim)
+            if token is None or token.claim.graced is not served.in_grace:
+                continue
+            if not self._retire(token) and requeued:
+                self._redeliveries.return_unspent((token.claim.key, served.fingerprint))
         if not served.in_grace:
             served.in_grace = True
             return
-        for claim in served.spent_before if requeued else ():
-            self._requeued[claim.key] = self._requeued.pop(claim.key, 0) + 1
-            if len(self._requeued) > REMEMBERED_REQUEUES:
-                del self._requeued[next(iter(self._requeued))]
         self._meter.budget.hold(-served.held)
         served.held = 0
 

@@ -194,3 +194,30 @@ def test_a_message_justifies_once_however_often_it_is_delivered(worker, give_bac
             outcomes.append(ships(worker, "a"))
         amqp.send(method(give_back)) if give_back else amqp.connection.close(worker.now)
     assert outcomes == [True, False, False]
+
+
+@pytest.mark.parametrize("pause", [0, 5])
+@pytest.mark.parametrize("claim", [[Basic.Ack(999), Basic.Ack(1)], []])
+def test_so_it_does_if_the_broker_requeues_it_unasked(worker, claim, pause):
+    outcomes = []
+    for turn in range(3):
+        amqp = Amqp(worker).consume()
+        amqp.deliver(1, "a", redelivered=turn > 0)
+        outcomes.append(ships(worker, "a"))
+        amqp.send(*map(method, claim))
+        worker.now += pause
+    assert outcomes == [True, False, False]
+
+
+def test_like_messages_and_those_of_a_failed_consumer_still_justify(worker):
+    amqp = Amqp(worker).consume()
+    for tag in (1, 2):
+        amqp.deliver(tag, "a")
+        assert ships(worker, "a")
+        amqp.send(method(Basic.Ack(tag)))
+    amqp.deliver(3, "a")
+    amqp.send(method(Basic.Nack(3)))
+    amqp.deliver(4, "a", redelivered=True)
+    first = method(Basic.Deliver("tag", 5, True, "", "orders"))
+    amqp.send(first, *content({"user": "a", "order": 2}), from_client=False)
+    assert [ships(worker, "a") for _ in "123"] == [True, True, False]

@@ -1,5 +1,6 @@
 """AMQP's names, tables and messages."""
 
+import zlib
 from typing import Any
 
 from flowtap.model.rules import Selector, Source
@@ -120,6 +121,11 @@ class Content:
         self.remaining -= len(piece)
         if self.body is not None:
             self.body += piece
+
+    def fingerprint(self) -> int:
+        """Without the headers, in which a broker counts the deliveries."""
+        named = self.properties.get("message_id", b"")
+        return zlib.crc32(self.body or b"", zlib.crc32(named))
 
     def shrink(self) -> None:
         self._json.clear()
