@@ -116,18 +116,20 @@ class Connection:
     def submit(self, packet: Packet, step: Step, now: float) -> Sequence[bytes]:
         """Raise unless its bytes may pass. Return the request lines among them."""
         from_client = packet.inbound == self.first.inbound
+        lines: list[bytes] = []
         try:
             if self._http:
                 self._http.feed(from_client, step.data, step.ended, now)
                 lines, self._http.lines = self._http.lines, []
                 self._awaited += len(lines)
                 self._used = self._used or bool(lines)
-                return lines
-            if step.data:
+            elif step.data:
                 self._heed(self.judged.stream(from_client, step.data, now))
         except _Excused:
             self.unfollow()
-        return ()
+        if step.ended:
+            self.judged.hang_up(from_client, now)
+        return lines
 
     def _heed(self, verdict: judge.Verdict) -> None:
         if not self._log(verdict):

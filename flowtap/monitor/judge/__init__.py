@@ -12,6 +12,7 @@ Pure: no I/O, no threads, and the time (seconds since the epoch) is passed in::
     verdict = connection.http_end(body, now)
     verdict = connection.http_response(status, now)
     verdict = connection.refuse("a gap in the stream", now)   # the caller's findings
+    connection.hang_up(from_client, now)                      # one end's FIN
     connection.close(now)
     for observation in judge.tick(now):    # about once a second
         ...

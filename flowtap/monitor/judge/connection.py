@@ -43,6 +43,7 @@ class _Incoming:
     fingerprint: int | None = None
     entries: dict[Ledger, Served] = field(default_factory=dict)
     size: int = 0
+    is_abandoned: bool = False
 
 
 class Connection:
@@ -93,6 +94,19 @@ class Connection:
     def http_response(self, status: int, now: float) -> Verdict:
         """A response begins, 1xx included. A final one ends the oldest request."""
         return self._answer(now, lambda: self._response(status))
+
+    def hang_up(self, from_client: bool, now: float) -> None:
+        """One end has sent its last byte. The other may never close."""
+        if from_client != (self.flow.direction is Direction.IN):
+            return
+        self._port.advance(now)
+        for key, incoming in list(self._incoming.items()):
+            if self.speaks is Protocol.AMQP:
+                self._finish(key, 0, may_return=True)
+            else:
+                # It is kept, since a response may end it sooner.
+                incoming.is_abandoned = True
+                self._end_serving(incoming, ABANDONED_SECONDS)
 
     def refuse(self, reason: str, now: float) -> Verdict:
         """The caller cannot analyse this connection any further.
@@ -315,6 +329,8 @@ class Connection:
     def _serve(
         self, incoming: _Incoming, views: list[tuple[Guard, View]] | None = None
     ) -> None:
+        if incoming.is_abandoned:
+            return
         for guard, view in views or self._views:
             fresh = Served(incoming.fingerprint)
             served = incoming.entries.setdefault(guard.ledger, fresh)
@@ -331,6 +347,11 @@ class Connection:
         if incoming is None:
             return
         self._incoming_size -= incoming.size
+        self._end_serving(incoming, seconds, may_return)
+
+    def _end_serving(
+        self, incoming: _Incoming, seconds: float, may_return: bool = False
+    ) -> None:
         lingers = {guard.ledger: guard.rules.linger for guard in self._port.guards}
         for ledger, served in incoming.entries.items():
             if may_return or ledger not in lingers:

@@ -92,7 +92,7 @@ class Ledger:
         # By key, oldest first.
         self._free: dict[Hashable, dict[_Token, None]] = {}
         self._spendings: dict[Hashable, dict[_Spending, None]] = {}
-        self._endings: list[tuple[float, int, Served]] = []
+        self._endings: list[tuple[float, int, Served, bool]] = []
         self._redeliveries = Redeliveries(meter)
 
     def admit(
@@ -122,13 +122,14 @@ class Ledger:
                 self._release(token)
 
     def end(self, served: Served, when: float) -> None:
-        if served.held:
-            heapq.heappush(self._endings, (when, next(self._order), served))
+        """Of several times that are given for one request, the earliest counts."""
+        if not served.in_grace:
+            self._schedule(served, when)
 
     def requeue(self, served: Served) -> None:
         """End a delivery that may come again, and must not justify more then."""
-        self._close(served, requeued=True)
-        self._close(served, requeued=True)
+        while served.held:
+            self._close(served, requeued=True)
 
     def expire(self, now: float) -> None:
         while self._endings and (
@@ -201,10 +202,16 @@ class Ledger:
         token.spending = None
         self._free.setdefault(token.claim.key, {})[token] = None
 
+    def _schedule(self, served: Served, when: float) -> None:
+        if served.held:
+            ending = (when, next(self._order), served, served.in_grace)
+            heapq.heappush(self._endings, ending)
+
     def _close_next(self) -> None:
-        when, _, served = heapq.heappop(self._endings)
-        self._close(served)
-        self.end(served, when + GRACE)
+        when, _, served, in_grace = heapq.heappop(self._endings)
+        if served.held and served.in_grace is in_grace:
+            self._close(served)
+            self._schedule(served, when + GRACE)
 
     def _close(self, served: Served, requeued: bool = False) -> None:
         """The first call starts the grace, and the second ends it."""

@@ -292,3 +292,25 @@ def test_alerts_are_bounded_counted_and_have_the_standard_community_id():
     records = alerts.take()
     assert (len(records), sum(record["count"] for record in records)) == (101, 1000)
     assert records[0]["community_id"] == "1:LQU9qZlK+B5F3KDmev6m5PMibrg="
+
+
+@pytest.mark.parametrize(("pause", "allowed"), [(9, True), (11, False)])
+def test_a_fin_from_the_client_alone_ends_its_request(pause, allowed):
+    get = {"protocol": "http", "action": "GET", "target": "/"}
+    ways = [{"direction": "in"}, {"direction": "out"}]
+    bench = Bench(
+        connections=ways,
+        speaks=[way | {"protocol": "http"} for way in ways],
+        requests=[get | ways[0] | {"kind": "k"}, get | ways[1] | {"serving": "k"}],
+    )
+    good, port, batch = b"GET / HTTP/1.1\r\n\r\n", bench.ports.by_tag[1], Batch(0)
+    for frame in (
+        tcp(100, SYN, inbound=True, port=81),
+        tcp(500, SYN | ACK, ack=101, port=81),
+        tcp(101, ACK | FIN, good, inbound=True, port=81),
+    ):
+        port.take(Packet(frame), batch)
+    bench.wait(pause)
+    assert bench.open()
+    port.take(Packet(tcp(101, ACK, good)), Batch(bench.now))
+    assert [a["rule"] for a in bench.ports.alerts.take()] == ["request"] * (not allowed)

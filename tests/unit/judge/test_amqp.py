@@ -221,3 +221,10 @@ def test_like_messages_and_those_of_a_failed_consumer_still_justify(worker):
     first = method(Basic.Deliver("tag", 5, True, "", "orders"))
     amqp.send(first, *content({"user": "a", "order": 2}), from_client=False)
     assert [ships(worker, "a") for _ in "123"] == [True, True, False]
+
+
+def test_a_delivery_ends_when_the_broker_hangs_up(worker):
+    amqp = Amqp(worker).consume()
+    amqp.deliver(1, "a")
+    amqp.connection.hang_up(False, worker.now)
+    assert not ships(worker, "a")

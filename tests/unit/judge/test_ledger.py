@@ -124,3 +124,24 @@ def test_concurrent_users_on_pooled_connections_are_never_blocked():
         else:
             users.remove(one)
     assert court.call("POST /bill", {"user": "u0"}) is not None
+
+
+@pytest.mark.parametrize(
+    ("from_client", "answered", "served"),
+    [(True, False, [1, 0, 0]), (True, True, [0, 0, 0]), (False, False, [1, 1, 1])],
+)
+def test_a_client_that_hangs_up_is_not_served_for_good(from_client, answered, served):
+    rules = [RENT, {**BILL, "serving": "rent"}]
+    court, seen = Court(document(rules)), []
+    rent = court.serve()
+    rent.hang_up(from_client, court.now)
+    if answered:
+        court.answer(rent)
+    for pause in (9, 1, 60):
+        court.now += pause
+        court.load(document([*rules, request("http", "GET", f"/{pause}")]))
+        seen.append(court.call("POST /bill") is None)
+    assert seen == served
+    rent.close(court.now)
+    court.serve()
+    assert court.call("POST /bill") is None
