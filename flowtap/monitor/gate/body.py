@@ -11,6 +11,8 @@ MAX_RATIO = 100
 
 _CODINGS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _INFLATER_SIZE = 48 << 10
+# Compressed bytes that are inflated at a time.
+_STEP = 1024
 _OPENING = 64
 _REQUEST = re.compile(
     rb"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT)\s+(/|\*|https?://)"
@@ -36,6 +38,7 @@ class Body:
         self.kept = bytearray() if wanted else None
         self._opening = b""
         self._received = self._decoded = 0
+        self._credit = MAX_BODY
         self._scanned = self._depth = 0
         self._in_string = self._is_json = self._not_json = self._sealed = False
 
@@ -49,9 +52,13 @@ class Body:
             if _REQUEST.match(self._opening):
                 # A server that leaves a body unread takes it for the next request.
                 raise Unanalysable("an HTTP body that begins like a request")
-        self._received += len(data)
-        if self._inflater:
-            data = self._inflate(data)
+        if self._inflater is None:
+            self._take(data)
+            return
+        for at in range(0, len(data), _STEP):
+            self._take(self._inflate(data[at : at + _STEP]))
+
+    def _take(self, data: bytes) -> None:
         if self._sealed and _NOT_BLANK.search(data):
             raise Unanalysable("more in an HTTP body after its JSON value")
         if self.kept is not None:
@@ -61,8 +68,11 @@ class Body:
 
     def _inflate(self, data: bytes) -> bytes:
         assert self._inflater
+        self._received += len(data)
+        # What shrank little earlier cannot be saved up for a bomb.
+        self._credit = min(self._credit, MAX_BODY) + len(data) * MAX_RATIO
         room = max(MAX_BODY, self._received * MAX_RATIO) - self._decoded
-        room = min(room, MAX_BODY + len(data) * MAX_RATIO)
+        room = min(room, self._credit)
         try:
             data = self._inflater.decompress(data, room + 1)
         except zlib.error:
@@ -72,6 +82,7 @@ class Body:
         if self._inflater.unused_data:
             raise Unanalysable("more in an HTTP body after its compressed data")
         self._decoded += len(data)
+        self._credit -= len(data)
         return data
 
     def end(self) -> None:

@@ -33,7 +33,9 @@ class Lane:
 
     @property
     def full(self) -> bool:
-        return self.batch_frames >= BATCH_FRAMES or self.batch_bytes >= BATCH_BYTES
+        # A frame that fills a hole shows Zeek all that was behind it.
+        size = max(self.batch_bytes, sum(map(len, self.batch.shown)))
+        return self.batch_frames >= BATCH_FRAMES or size >= BATCH_BYTES
 
 
 _used = operator.attrgetter("used")

@@ -8,7 +8,7 @@ from flowtap.monitor import judge
 from flowtap.monitor.gate import craft
 from flowtap.monitor.gate.batch import Batch, Held, sendable
 from flowtap.monitor.gate.connection import DENIED, Connection, Denied
-from flowtap.monitor.gate.errors import Stray, Unanalysable
+from flowtap.monitor.gate.errors import Premature, Stray, Unanalysable
 from flowtap.monitor.gate.packet import (
     ACK,
     ARP,
@@ -291,6 +291,8 @@ class Port:
                     lines = connection.submit(packet, step, now)
                 if step.onward is not None and self.enforcing:
                     frames = sendable(step.onward)
+            except Premature:
+                return
             except Stray as error:
                 if self._tolerates(packet, str(error), batch):
                     batch.send(frames, True)

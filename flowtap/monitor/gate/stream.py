@@ -7,6 +7,8 @@ from flowtap.monitor.gate.errors import Unanalysable
 #: Beyond this the sender must wait, whatever window it is offered. Zeek gives up on
 #: a connection at 10 MiB.
 MAX_IN_FLIGHT = 8 << 20
+#: So much may wait behind a hole. All of it is judged at once when that is filled.
+MAX_AHEAD = 256 << 10
 MAX_PIECES = 8192
 _PIECE_OVERHEAD = 128
 
@@ -59,6 +61,9 @@ class Stream:
         if start > self.next and end > start and len(self._pieces) >= MAX_PIECES:
             return False
         return end <= min(self.edge + 1, self.acked + MAX_IN_FLIGHT)
+
+    def is_premature(self, start: int, end: int) -> bool:
+        return self.next < start < end and end > self.next + MAX_AHEAD
 
     def add(self, start: int, data: bytes, fin: bool = False) -> bytes:
         """Take a segment from `acked` or later. Return what is now in order."""

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from flowtap.monitor.gate import craft
-from flowtap.monitor.gate.errors import Stray, Unanalysable
+from flowtap.monitor.gate.errors import Premature, Stray, Unanalysable
 from flowtap.monitor.gate.packet import ACK, FIN, OFFLOAD, RST, SYN, URG, Packet
 from flowtap.monitor.gate.stream import MAX_IN_FLIGHT, Stream
 
@@ -81,6 +81,8 @@ class Conversation:
             return _IGNORED
         if flags & (URG | ACK) != ACK:
             raise Unanalysable("urgent data" if flags & URG else "data without an ACK")
+        if own.is_premature(start, end):
+            raise Premature
         other.acknowledge(packet.ack, packet.window << self._scales[from_client])
         self._confirmed |= from_client
         if start == end and not flags & FIN:

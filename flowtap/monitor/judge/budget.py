@@ -17,6 +17,10 @@ ALL_RATE, PROJECT_BURST = 0.5, 0.8
 # No more than a frame costs anyway. So a client that uses up a service's share
 # does not stop its small requests.
 FREE_SECONDS = 1e-4
+# Such small pieces are charged after all when one call has so much of them.
+FREE_CALL_SECONDS = 0.05
+# To cut one MySQL message or AMQP frame from its stream.
+MESSAGE_SECONDS = 5e-6
 
 
 class Budget:
@@ -68,7 +72,16 @@ class Meter:
     def __init__(self, budget: Budget) -> None:
         self.budget = budget
         self.now = 0.0
+        self._small = 0.0
+
+    def begin_call(self, now: float) -> None:
+        self.now, self._small = now, 0.0
 
     def work(self, seconds: float) -> None:
         if seconds >= FREE_SECONDS:
             self.budget.work(seconds, self.now)
+            return
+        self._small += seconds
+        if self._small >= FREE_CALL_SECONDS:
+            self.budget.work(self._small, self.now)
+            self._small = 0.0

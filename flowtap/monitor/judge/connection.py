@@ -32,6 +32,7 @@ ABANDONED_SECONDS = 10.0
 _BYTES, _DECODER_BYTES = 512, 2048
 # So many alerts of one call are given, in audit mode.
 _ALERTS = 16
+_SECONDS_PER_EVENT = 4e-5
 
 
 @dataclass(eq=False, slots=True)
@@ -270,6 +271,7 @@ class Connection:
         if self._session is None:
             raise Unreadable("a stream's bytes are given for a port that speaks HTTP")
         for event in self._session.feed(from_client, data):
+            self._port.meter.work(_SECONDS_PER_EVENT)
             if isinstance(event, Request):
                 yield self._observe(event, self._judge(event))
             elif isinstance(event, Settlement):

@@ -225,8 +225,7 @@ class Guard:
     def _matching(
         self, entries: Sequence[_Entry], operation: Operation, loosely: bool = False
     ) -> Iterator[RequestRule]:
-        if len(entries) > 32:
-            self._meter.work(len(entries) * _SECONDS_PER_RULE)
+        self._meter.work(max(len(entries), 4) * _SECONDS_PER_RULE)
         actions, target = ("*", operation.action), operation.target
         if loosely:
             target = patterns.loosened(entries[0].rule.protocol, target)

@@ -59,7 +59,7 @@ class Protected:
         return True
 
     def advance(self, now: float) -> None:
-        self.meter.now = now
+        self.meter.begin_call(now)
         for guard in self.guards:
             guard.ledger.expire(now)
 

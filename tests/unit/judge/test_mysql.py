@@ -157,3 +157,20 @@ def test_query_attributes_are_not_sql(court):
     attribute = b"\1\1" + b"\0\1\xfd\0\1k" + b"\3-- "
     assert mysql.query(b"\0\1SELECT 1 FROM dvds") is None
     assert "store.users" in mysql.query(attribute + b"SELECT 1 FROM users")
+
+
+def test_unanswered_commands_are_bounded(court, monkeypatch):
+    monkeypatch.setattr("flowtap.monitor.judge.mysql.session.MAX_UNANSWERED", 50)
+    mysql = Mysql(court)
+    assert mysql.send(packet(b"\x0e") * 50) is None
+    assert "await their answers" in mysql.command(b"\x0e")
+
+
+def test_many_messages_at_once_are_charged_and_a_few_at_a_time_are_not(
+    court, monkeypatch
+):
+    monkeypatch.setattr("flowtap.monitor.judge.budget.FREE_CALL_SECONDS", 1e-3)
+    mysql, closes = Mysql(court), packet(b"\x19\1\0\0\0") * 100
+    mysql.connection._port.meter.work(1)
+    assert {mysql.send(closes) for _ in range(5)} == {None}
+    assert "faster than its share" in mysql.send(closes * 5)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from flowtap.monitor.judge.amqp import messages
 from flowtap.monitor.judge.amqp.messages import Content, Message, name
-from flowtap.monitor.judge.budget import Meter
+from flowtap.monitor.judge.budget import MESSAGE_SECONDS, Meter
 from flowtap.monitor.judge.documents import MAX_BODY
 from flowtap.monitor.judge.requests import Operation, Request, Value
 from flowtap.monitor.judge.verdicts import OverLimit, Unreadable
@@ -122,6 +122,7 @@ class AmqpSession:
                 return
             if buffer[end] != 0xCE:
                 raise Unreadable("an AMQP frame does not end where its length says")
+            self._meter.work(MESSAGE_SECONDS)
             payload = bytes(buffer[_FRAME.size : end])
             del buffer[: end + 1]
             if kind != HEARTBEAT:

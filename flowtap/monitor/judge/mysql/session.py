@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from flowtap.monitor.judge.budget import Meter
+from flowtap.monitor.judge.budget import MESSAGE_SECONDS, Meter
 from flowtap.monitor.judge.mysql import answers, context, parameters
 from flowtap.monitor.judge.mysql.answers import Answer, Outcome
 from flowtap.monitor.judge.mysql.context import Contexts, Statement
@@ -18,6 +18,7 @@ from flowtap.monitor.judge.verdicts import OverLimit, Unreadable
 from flowtap.monitor.judge.wire import Fields
 
 MAX_STATEMENT = 2**20
+MAX_UNANSWERED = 16384
 # Longer long data passes, but is no value for an integrity rule.
 MAX_LONG_VALUE = 4096
 # In MariaDB, the statement that was prepared last.
@@ -85,9 +86,11 @@ class MysqlSession:
     def feed(self, from_client: bool, data: bytes) -> Iterator[Request]:
         if not from_client:
             for message in self._from_server.feed(data):
+                self._meter.work(MESSAGE_SECONDS)
                 self._server(message)
             return
         for message in self._from_client.feed(data):
+            self._meter.work(MESSAGE_SECONDS)
             if not self._login.is_done:
                 self._login.client(message)
             elif request := self._command(message):
@@ -147,6 +150,8 @@ class MysqlSession:
     def _command(self, message: Message) -> Request | None:
         if message.sequence:
             raise Unreadable("the client sends data where a command belongs")
+        if len(self._awaited) >= MAX_UNANSWERED:
+            raise OverLimit(f"over {MAX_UNANSWERED} commands await their answers")
         fields = Fields(message.start, "little")
         command = fields.integer(1)
         if command in (Command.QUERY, Command.PREPARE):
