@@ -84,8 +84,9 @@ class Court:
                 headers.append((b"Content-Type", b"application/json"))
         method, target = line.encode().split(b" ", 1)
         verdict = connection.http_head(HttpHead(method, target, headers), self.now)
+        piece = connection.http_body(body, self.now)
         end = connection.http_end(body if connection.wants_body else None, self.now)
-        return verdict if verdict.alerts else end
+        return next((one for one in (verdict, piece) if one.alerts), end)
 
     def call(self, line, body=b"", headers=()):
         return why(self.http(self.connect("out", "http"), line, body, headers))

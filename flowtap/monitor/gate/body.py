@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Callable
 
 from flowtap.monitor.gate.errors import Unanalysable
 from flowtap.monitor.judge import MAX_BODY
@@ -26,7 +27,17 @@ _NOT_BLANK = re.compile(rb"[^ \t\r\n]")
 
 
 class Body:
-    def __init__(self, coding: bytes, kind: bytes, wanted: bool) -> None:
+    def __init__(
+        self,
+        coding: bytes,
+        kind: bytes,
+        wanted: bool,
+        as_json: bool = True,
+        on_piece: Callable[[bytes], None] | None = None,
+    ) -> None:
+        """Without `as_json`, a wanted body is sealed only if it opens an object."""
+        self._as_json = as_json
+        self._on_piece = on_piece
         self._is_form = kind.partition(b";")[0].strip().lower() in _FORMS
         coding = coding.lower()
         bits = _CODINGS.get(coding)
@@ -59,6 +70,8 @@ class Body:
             self._take(self._inflate(data[at : at + _STEP]))
 
     def _take(self, data: bytes) -> None:
+        if self._on_piece:
+            self._on_piece(data)
         if self._sealed and _NOT_BLANK.search(data):
             raise Unanalysable("more in an HTTP body after its JSON value")
         if self.kept is not None:
@@ -108,6 +121,9 @@ class Body:
             first = _NOT_BLANK.search(text, self._scanned)
             if first is None:
                 self._scanned = len(text)
+                return False
+            if not self._as_json and first[0] != b"{":
+                self._not_json = True
                 return False
             if first[0] not in b"{[":
                 self._not_json = self._is_form and first[0] not in _LENIENT

@@ -95,13 +95,20 @@ class _Requests(Framer):
         exchange.heed(exchange.judged.http_head(head, exchange.now))
         coding = found.get(b"content-encoding", b"")
         kind = found.get(b"content-type", b"")
-        self._content = Body(coding, kind, exchange.judged.wants_body)
+        judged = exchange.judged
+        self._content = Body(
+            coding, kind, judged.wants_body, judged.wants_json, self._decoded
+        )
         self._judged = False
         return length
 
     def _body(self, data: bytes) -> None:
         assert self._content
         self._content.add(data)
+
+    def _decoded(self, data: bytes) -> None:
+        exchange = self._exchange
+        exchange.heed(exchange.judged.http_body(data, exchange.now))
 
     def _trailer(self) -> None:
         raise Unanalysable("HTTP headers behind a request's body")
@@ -111,6 +118,7 @@ class _Requests(Framer):
         content, self._content = self._content, None
         content.end()
         self._judge(None if content.kept is None else bytes(content.kept))
+        self._exchange.judged.http_whole()
 
     def pause(self) -> None:
         """No more has come for now, so judge what a server could already act on."""
@@ -124,7 +132,8 @@ class _Requests(Framer):
     def _judge(self, body: bytes | None) -> None:
         if not self._judged:
             self._judged, exchange = True, self._exchange
-            exchange.heed(exchange.judged.http_end(body, exchange.now))
+            is_whole = self._content is None
+            exchange.heed(exchange.judged.http_end(body, exchange.now, is_whole))
 
 
 class _Responses(Framer):

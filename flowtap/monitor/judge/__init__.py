@@ -9,6 +9,7 @@ Pure: no I/O, no threads, and the time (seconds since the epoch) is passed in::
         connection, verdict = judge.connect(port_id, flow, now)
     verdict = connection.stream(from_client, data, now)       # MySQL and AMQP
     verdict = connection.http_head(head, now)                 # HTTP, for each request
+    verdict = connection.http_body(piece, now)
     verdict = connection.http_end(body, now)
     verdict = connection.http_response(status, now)
     verdict = connection.refuse("a gap in the stream", now)   # the caller's findings

@@ -12,6 +12,7 @@ from flowtap.monitor.judge.guard import Guard, View
 from flowtap.monitor.judge.http import HttpHead, HttpRequest
 from flowtap.monitor.judge.ledger import Ledger, Served
 from flowtap.monitor.judge.mysql.session import MysqlSession
+from flowtap.monitor.judge.override import OverrideSearch
 from flowtap.monitor.judge.protected import Protected
 from flowtap.monitor.judge.requests import Operation, Request
 from flowtap.monitor.judge.verdicts import (
@@ -64,6 +65,7 @@ class Connection:
         self._session: MysqlSession | AmqpSession | None = None
         self._http: HttpRequest | None = None
         self._request = Request(())
+        self._search: OverrideSearch | None = None
         # HTTP requests without an answer, by their number; deliveries by receipt.
         self._unanswered: deque[int] = deque()
         self._count = 0
@@ -76,6 +78,11 @@ class Connection:
         """After ``http_head``: whether this request's body is needed."""
         return self._http is not None and self._http.wants_body
 
+    @property
+    def wants_json(self) -> bool:
+        """Whether a wanted body must be JSON, and is not merely checked if it is."""
+        return self._http is not None and self._http.wants_json
+
     def stream(self, from_client: bool, data: bytes, now: float) -> Verdict:
         """The next bytes of a MySQL or AMQP connection, in order, cut anywhere."""
         return self._answer(now, lambda: self._stream(from_client, data))
@@ -84,13 +91,26 @@ class Connection:
         """A request's line and headers are complete."""
         return self._answer(now, lambda: self._head(head))
 
-    def http_end(self, body: bytes | None, now: float) -> Verdict:
+    def http_body(self, data: bytes, now: float) -> Verdict:
+        """Each decoded piece of a request's body, also after ``http_end``."""
+        if self._search is None or not self._search.finds(data):
+            return ALLOW
+        self._search = None
+        return self._answer(now, self._overridden)
+
+    def http_end(
+        self, body: bytes | None, now: float, is_whole: bool = True
+    ) -> Verdict:
         """The server has enough to act on; called once after each ``http_head``.
 
         ``body`` is without its chunking and Content-Encoding. It is None if it was
-        not kept: because it was not wanted, or was over ``MAX_BODY``.
+        not kept: because it was not wanted, or was over ``MAX_BODY``. If more
+        of the request is to come, ``http_whole`` follows when it has.
         """
-        return self._answer(now, lambda: self._end(body))
+        return self._answer(now, lambda: self._end(body, is_whole))
+
+    def http_whole(self) -> None:
+        self._request = Request(())
 
     def http_response(self, status: int, now: float) -> Verdict:
         """A response begins, 1xx included. A final one ends the oldest request."""
@@ -204,7 +224,8 @@ class Connection:
         size = 0 if self._is_closed else _BYTES
         if self.speaks:
             size += _DECODER_BYTES + self._incoming_size + 64 * len(self._unanswered)
-            size += sum(part.size() for part in (self._session, self._http) if part)
+            size += self._session.size() if self._session else 0
+            size += sum(one.size() for one in self._request.operations)
         if size != self._held:
             self._port.meter.budget.hold(size - self._held)
             self._held = size
@@ -293,9 +314,10 @@ class Connection:
 
     def _head(self, head: HttpHead) -> Iterator[Verdict]:
         self._count += 1
-        self._http, self._request = None, Request(())
+        self._http, self._request, self._search = None, Request(()), None
         try:
             self._http = HttpRequest(head, self._port.meter)
+            self._search = self._http.search
             self._request.operations = [self._http]
         except Unreadable as problem:
             line = b"%b %b" % (head.method[:32], head.target[:200].partition(b"?")[0])
@@ -307,9 +329,15 @@ class Connection:
         verdict = self._judge(self._request)
         yield self._observe(self._request, verdict) if verdict.alerts else verdict
 
-    def _end(self, body: bytes | None) -> Iterator[Verdict]:
+    def _overridden(self) -> Iterator[Verdict]:
+        request = self._request
+        request.problem = Unreadable("the parameter _method overrides the request line")
+        verdict = self._judge(request, is_first=False)
+        yield self._observe(request, verdict) if verdict.alerts else verdict
+
+    def _end(self, body: bytes | None, is_whole: bool) -> Iterator[Verdict]:
         request, http = self._request, self._http
-        self._http, self._request = None, Request(())
+        self._http = None
         try:
             has_more = http is not None and http.finish(body)
         except Unreadable as problem:
@@ -319,6 +347,8 @@ class Connection:
             self._observe(request, verdict)
         if incoming := self._incoming.get(self._count):
             self._keep(incoming)
+        if is_whole:
+            self._request = Request(())
         yield verdict
 
     def _response(self, status: int) -> Iterator[Verdict]:

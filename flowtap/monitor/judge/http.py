@@ -10,6 +10,7 @@ from flowtap.model.rules import Selector, Source
 from flowtap.monitor.judge import documents
 from flowtap.monitor.judge.budget import Meter
 from flowtap.monitor.judge.documents import KEPT_BODY, MAX_BODY, Parameters
+from flowtap.monitor.judge.override import OverrideSearch
 from flowtap.monitor.judge.requests import Missing, NeedsBody, Operation, Value
 from flowtap.monitor.judge.verdicts import OverLimit, Unreadable
 
@@ -89,7 +90,11 @@ class HttpRequest(Operation):
         )
         # Some servers take a POST without a type for a form.
         self._is_form = self._media in (_FORM, b"")
-        self.wants_body = self._has_body and self._is_form and self.action == "POST"
+        self.wants_body = self.wants_json = False
+        self.search: OverrideSearch | None = None
+        if self._has_body and self._is_form and self.action == "POST":
+            self._check_coding()
+            self.search = OverrideSearch()
         self._is_whole = not self._has_body
         self._body: bytes | None = None if self._has_body else b""
         self._json: Any = _UNPARSED
@@ -102,12 +107,8 @@ class HttpRequest(Operation):
             return False
         if body is None or len(body) > MAX_BODY:
             raise OverLimit(f"the body is over {MAX_BODY} bytes")
-        coding = (self._header("content-encoding") or b"identity").lower()
-        if coding not in (b"identity", b"gzip", b"x-gzip", b"deflate"):
-            raise Unreadable("the Content-Encoding is not gzip or deflate")
+        self._check_coding()
         self._body = body
-        if self._is_form and self._overrides_method():
-            raise Unreadable("the parameter _method overrides the request line")
         return True
 
     def value(self, selector: Selector, pattern: str) -> Value:
@@ -120,17 +121,19 @@ class HttpRequest(Operation):
             if raw is None:
                 raise Missing(f"it has no {selector}")
             return Value(raw.decode(errors="surrogateescape"))
-        self.wants_body = self._has_body
+        if self._could_hold(source):
+            self.wants_body = self._has_body
+            self.wants_json |= source is Source.JSON or self._media.endswith(b"json")
+        elif source is not Source.QUERY:
+            raise Missing(f"its Content-Type does not go with {selector}")
         if source is Source.QUERY:
             value = self._query.value(name, "query")
         elif self._body is None:
             raise Missing("its body was not kept") if self._is_whole else NeedsBody
-        elif source is Source.FORM and self._media == _FORM:
+        elif source is Source.FORM:
             value = self._parsed_form().value(name, "form")
-        elif source is Source.JSON and self._may_be_json():
-            value = documents.json_value(self._parsed_json(), name, self._meter)
         else:
-            raise Missing(f"its Content-Type does not go with {selector}")
+            value = documents.json_value(self._parsed_json(), name, self._meter)
         # Rails, PHP and others merge the query and the body into one set.
         top, dot, _ = name.partition(".") if source is Source.JSON else (name, "", "")
         for other in self._elsewhere(source, top):
@@ -151,6 +154,17 @@ class HttpRequest(Operation):
         if len(values) > 1:
             raise Unreadable(f"the header {name} is there twice")
         return values[0] if values else None
+
+    def _check_coding(self) -> None:
+        coding = (self._header("content-encoding") or b"identity").lower()
+        if coding not in (b"identity", b"gzip", b"x-gzip", b"deflate"):
+            raise Unreadable("the Content-Encoding is not gzip or deflate")
+
+    def _could_hold(self, source: Source) -> bool:
+        """Whether the body could have such a value, or override the query's."""
+        if source is Source.FORM:
+            return self._media == _FORM
+        return self._may_be_json()
 
     def _may_be_json(self) -> bool:
         return self._media in _MAYBE_JSON or self._media.endswith(b"+json")
@@ -181,26 +195,21 @@ class HttpRequest(Operation):
             self._form = Parameters(self._text(), self._meter)
         return self._form
 
-    def _overrides_method(self) -> bool:
-        body = self._body or b""
-        if b"%" not in body and b"method" not in body.lower():
-            return False
-        return "_method" in Parameters(body, self._meter)
-
     def _elsewhere(self, source: Source, name: str) -> Iterator[Value | None]:
         if source is not Source.QUERY:
             yield from self._query.like(name)
+        if self._has_body and self._media.startswith(b"multipart/"):
+            raise Unreadable(f"a multipart body could override the query's {name!r}")
         if not self._body:
             return
-        if self._media.startswith(b"multipart/"):
-            raise Unreadable(f"a multipart body could override the query's {name!r}")
         if source is not Source.FORM and self._is_form:
             yield from self._parsed_form().like(name)
         if source is not Source.JSON and self._may_be_json():
             try:
                 document = self._parsed_json()
             except Missing:
-                if self._media.endswith(b"json"):
+                # A decoder may take the first object, and ignore what follows.
+                if self._media.endswith(b"json") or self._body.lstrip()[:1] == b"{":
                     raise
             else:
                 yield from map(documents.scalar, documents.json_members(document, name))

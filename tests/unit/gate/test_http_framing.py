@@ -11,7 +11,7 @@ from tests.gate.servers import chunked, request
 
 
 class Listener:
-    wants_body = True
+    wants_body = wants_json = True
 
     def __init__(self):
         self.heard = []
@@ -19,7 +19,13 @@ class Listener:
     def http_head(self, head, now):
         self.heard.append(head.target)
 
-    def http_end(self, body, now):
+    def http_body(self, data, now):
+        pass
+
+    def http_whole(self):
+        pass
+
+    def http_end(self, body, now, is_whole):
         self.heard.append(body)
 
     def http_response(self, status, now):
