@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from flowtap.model.rules import Direction, Protocol, Unseen
+from flowtap.monitor.judge import standing
 from flowtap.monitor.judge.amqp.session import AmqpSession, Delivery, Settlement
 from flowtap.monitor.judge.flows import TCP, Flow
 from flowtap.monitor.judge.guard import Guard, View
@@ -60,6 +61,8 @@ class Connection:
         self._port = port
         self._seen_start = seen_start or flow.protocol != TCP
         self._is_denied = self._is_closed = False
+        # An audit let a statement pass that could have changed how SQL is read.
+        self._may_misread = False
         self._views: list[tuple[Guard, View]] = []
         self._reported: set[Finding] = set()
         self._session: MysqlSession | AmqpSession | None = None
@@ -196,13 +199,23 @@ class Connection:
             way = "to" if flow.direction is Direction.OUT else "from"
             text = f"no rule allows {flow.transport}{port} {way} {flow.peer_ip}"
             return Finding(Violation.CONNECTION, text)
-        if view is None or view.speaks == {self.speaks} or not self._seen_start:
+        if view is None or not self._seen_start:
             return None
+        if view.speaks == {self.speaks}:
+            return None if is_new else self._under_way(guard, view)
         if is_new:
             return Finding(Violation.PROTOCOL, "rules disagree on what the port speaks")
         if resets:
             return Finding(Violation.UNSEEN, "the connection is older than its rules")
         return None
+
+    def _under_way(self, guard: Guard, view: View) -> Finding | None:
+        if self._may_misread and guard.enforces:
+            return standing.MISREAD
+        request = self._request
+        if isinstance(self._session, AmqpSession):
+            request = self._session.subscriptions()
+        return standing.objection(guard, view, request, self.wants_body)
 
     def _start_reading(self, protocol: Protocol) -> None:
         self.speaks = protocol
@@ -294,6 +307,7 @@ class Connection:
         for event in self._session.feed(from_client, data):
             self._port.meter.work(_SECONDS_PER_EVENT)
             if isinstance(event, Request):
+                self._may_misread |= event.problem is not None
                 yield self._observe(event, self._judge(event))
             elif isinstance(event, Settlement):
                 self._finish(event.receipt, 0, event.may_return)

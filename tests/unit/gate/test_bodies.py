@@ -76,3 +76,38 @@ def test_so_does_one_to_a_path_whose_json_would_be_read():
 )
 def test_an_override_is_found(data, size):
     assert not passes(data, size)
+
+
+UP = request("http", "POST", "/up", kind="up")
+
+
+@pytest.mark.parametrize("is_whole", [True, False])
+@pytest.mark.parametrize(
+    ("before", "after", "rule"),
+    [
+        (document([UP]), document([UP], linger=1), None),
+        (document([UP]), document(), "request"),
+        (document(mode="audit"), document(), "request"),
+        (
+            document([UP]),
+            document([RENT, UP], [integrity("up", "json:a")]),
+            "integrity",
+        ),
+    ],
+)
+def test_new_rules_judge_an_unfinished_request(before, after, rule, is_whole):
+    court, data = Court(before), message("POST", "/up", b'{"a": 1}')
+    exchange = Exchange(court.connect("out", "http"), heed)
+    exchange.feed(True, data[:-3], False, court.now)
+    exchange.feed(True, data[-3:] * is_whole, False, court.now)
+    found = [verdict.alerts[0].rule for _, verdict in court.load(after)]
+    assert found == ([rule] if rule and not is_whole else [])
+
+
+def test_and_do_not_charge_for_it_twice():
+    bound = [integrity("bill", "query:user")]
+    court = Court(document(RULES, bound))
+    court.serve({"user": "alice"})
+    data = message("POST", BILL, b"a,b", "Content-Type: text/csv")
+    Exchange(court.connect("out", "http"), heed).feed(True, data[:-1], False, court.now)
+    assert court.load(document(RULES, bound, linger=1)) == []

@@ -228,3 +228,24 @@ def test_a_delivery_ends_when_the_broker_hangs_up(worker):
     amqp.deliver(1, "a")
     amqp.connection.hang_up(False, worker.now)
     assert not ships(worker, "a")
+
+
+@pytest.mark.parametrize("answered", [True, False])
+@pytest.mark.parametrize("before", [document(ORDERS), document(mode="audit")])
+def test_new_rules_end_a_consumer_that_they_forbid(before, answered):
+    court = Court(before)
+    amqp = Amqp(court)
+    amqp.consume() if answered else amqp.send(method(Basic.Consume(queue="orders")))
+    ((_, verdict),) = court.load(document())
+    assert why(verdict) == "request: no rule allows consume orders"
+
+
+@pytest.mark.parametrize("again", [True, False])
+def test_and_keep_one_that_they_allow_or_that_was_cancelled(worker, again):
+    amqp = Amqp(worker).consume()
+    assert worker.load(document(ORDERS)) == []
+    amqp.send(method(Basic.Cancel("tag")))
+    if again:
+        amqp.send(method(Basic.Consume(0, "orders", "tag", nowait=True)))
+    amqp.send(method(Basic.CancelOk("tag")), from_client=False)
+    assert len(worker.load(document())) == again

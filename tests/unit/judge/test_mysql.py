@@ -174,3 +174,20 @@ def test_many_messages_at_once_are_charged_and_a_few_at_a_time_are_not(
     mysql.connection._port.meter.work(1)
     assert {mysql.send(closes) for _ in range(5)} == {None}
     assert "faster than its share" in mysql.send(closes * 5)
+
+
+@pytest.mark.parametrize(
+    ("sql", "kept"),
+    [
+        ("SET sql_mode='NO_BACKSLASH_ESCAPES'", False),
+        ("SET NAMES gbk", False),
+        ("SELECT * FROM users", True),
+    ],
+)
+def test_enforcement_ends_a_session_that_an_audit_may_misread(sql, kept):
+    court = Court(document(mode="audit"))
+    mysql = Mysql(court)
+    assert mysql.query(sql) is None
+    assert court.load(document(mode="audit", linger=1)) == []
+    court.load(document())
+    assert (mysql.query("SELECT 1") is None) is kept

@@ -36,7 +36,7 @@ TX_SELECT = (90, 10)
 _HARMLESS = {
     *((10, method) for method in (11, 21, 31, 40, 50, 51, 70)),
     *((20, 20), (20, 21), (30, 10), (60, 10), (85, 10), (90, 20), (90, 30)),
-    *(CANCEL, CANCEL_OK, CHANNEL_CLOSE_OK),
+    *(CANCEL_OK, CHANNEL_CLOSE_OK),
 }
 
 
@@ -65,6 +65,8 @@ class _Channel:
     # What an empty name stands for. None while the broker is still to name it.
     last_queue: str | None = None
     consumers: dict[bytes, _Source] = field(default_factory=dict)
+    # Tags that the client has cancelled, and not used again since.
+    cancelled: set[bytes] = field(default_factory=set)
     # Those that await the broker's answer.
     declares: deque[bool] = field(default_factory=deque)
     consumes: deque[_Source] = field(default_factory=deque)
@@ -81,7 +83,7 @@ class _Channel:
         waiting = len(self.declares) + len(self.consumes) + len(self.gets)
         return (
             3072
-            + 768 * (len(self.consumers) + waiting)
+            + 768 * (len(self.consumers) + len(self.cancelled) + waiting)
             + 128 * len(self.unacknowledged)
             + (self.outgoing[1].size() if self.outgoing else 0)
             + (self.incoming[1].size() if self.incoming else 0)
@@ -100,6 +102,15 @@ class AmqpSession:
 
     def size(self) -> int:
         return self._size + sum(map(len, self._buffers.values()))
+
+    def subscriptions(self) -> Request:
+        """What brings messages without the client's asking again."""
+        queues = dict.fromkeys(
+            source.queue
+            for channel in self._channels.values()
+            for source in (*channel.consumers.values(), *channel.consumes)
+        )
+        return Request([Operation("consume", one) for one in queues], tentative=True)
 
     def feed(self, from_client: bool, data: bytes) -> Iterator[Event]:
         buffer = self._buffers[from_client]
@@ -189,6 +200,8 @@ class AmqpSession:
             yield from _settle(channel, number, tag, multiple, may_return)
         elif method in RECOVERS:
             yield from _settle(channel, number, 0, True, may_return=True)
+        elif method == CANCEL:
+            channel.cancelled.add(fields.counted(1))
         elif method == CHANNEL_OPEN:
             if channel.is_open:
                 raise Unreadable("an AMQP channel is opened before it has closed")
@@ -239,6 +252,7 @@ class AmqpSession:
         elif method == CONSUME:
             tag, bits = fields.counted(1), fields.integer(1)
             source = _Source(_queue(channel, first), bool(bits & 2))
+            channel.cancelled.discard(tag)
             if not bits & 8:
                 channel.consumes.append(source)
             # Else one queue's messages could be passed off as another's.
@@ -276,7 +290,11 @@ class AmqpSession:
         elif method == CONSUME_OK and channel.consumes:
             channel.consumers[fields.counted(1)] = channel.consumes.popleft()
         elif method in (CANCEL, CANCEL_OK):
-            channel.consumers.pop(fields.counted(1), None)
+            tag = fields.counted(1)
+            # A late answer must not hide a new consumer with the same tag.
+            if method == CANCEL or tag in channel.cancelled:
+                channel.cancelled.discard(tag)
+                channel.consumers.pop(tag, None)
         elif method == QUEUE_DECLARE_OK and channel.declares:
             was_unnamed = channel.declares.popleft()
             if was_unnamed and not channel.declares and channel.last_queue is None:
