@@ -176,7 +176,9 @@ class Gate:
             self._count()
             self._ports.load(assignments, batch)
             self._lanes.assign(assignments)
-            self._dispatch(batch)
+        else:
+            self._ports.review(batch)
+        self._dispatch(batch)
         self._sweep(batch.now)
         if assignments is not None or self._ticks % 4 == 0:
             self._write()

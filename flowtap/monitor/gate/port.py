@@ -119,6 +119,9 @@ class Port:
         if packet.oddity and not self._tolerates(packet, packet.oddity, batch):
             return
         connection = self.table.connections.get(packet.key)
+        if connection and connection.judged.is_stale:
+            self.review(connection, batch)
+            connection = self.table.connections.get(packet.key)
         if packet.protocol == TCP:
             if packet.flags & SYN:
                 self._take_syn(connection, packet, frames, batch)
@@ -320,6 +323,19 @@ class Port:
         if connection.size and self.table.overdrawn:
             reason = "more buffered bytes than the port's share of the monitor"
             self.refuse(self.table.largest(), reason, batch)
+
+    def review(self, connection: Connection, batch: Batch) -> None:
+        """Apply new rules to a connection that has not met them yet."""
+        if not connection.judged.is_stale:
+            return
+        if not self.log(connection.judged.refresh(batch.now)):
+            self.end(connection, batch)
+            if not connection.is_tcp:
+                # Later rules may allow it again, and it has no new start.
+                self.table.remove(connection, batch.now)
+        elif connection.tcp and connection.judged.speaks is None:
+            connection.unfollow()
+            self.table.charge(connection.measure())
 
     def refuse(
         self,

@@ -20,6 +20,8 @@ from flowtap.monitor.gate.zeek import Report
 
 LOG = logging.getLogger(__name__)
 
+#: Connections that meet new rules in one turn, besides those that send.
+REVIEWS = 256
 _MAX_TRACEBACKS = 20
 _MAX_REASON = 500
 
@@ -35,6 +37,7 @@ class Ports:
         self._judge = judge.Judge()
         self._projects: dict[str, Quota] = {}
         self._faults = 0
+        self._stale: dict[Port, list[Connection]] = {}
         self.assignments: Mapping[int, Assignment] = {}
         self.by_tag: dict[int, Port] = {}
         self.alerts = Alerts()
@@ -71,21 +74,25 @@ class Ports:
         ports = {
             a.name: judge.Port(a.project_id, a.rules) for a in self.assignments.values()
         }
-        verdicts = dict(self._judge.load(ports, batch.now))
+        changed = self._judge.assign(ports, batch.now)
         for port in self.by_tag.values():
-            for connection in list(port.table.connections.values()):
-                if connection.tcp and connection.closed:
-                    # The judge is done with it, but its bytes must still not pass.
-                    continue
-                verdict = verdicts.get(connection.judged)
-                if verdict and not port.log(verdict):
-                    port.end(connection, batch)
-                    if not connection.is_tcp:
-                        # Later rules may allow it again, and it has no new start.
-                        port.table.remove(connection, batch.now)
-                elif connection.tcp and connection.judged.speaks is None:
-                    connection.unfollow()
-                    port.table.charge(connection.measure())
+            if port.name in changed and port.table.connections:
+                # Taken from the end. Requests being served justify those of others.
+                self._stale[port] = sorted(
+                    port.table.connections.values(), key=lambda c: c.judged.is_serving
+                )
+        self.review(batch)
+
+    def review(self, batch: Batch) -> None:
+        """Apply new rules to a few more connections, of each port in turn."""
+        for _ in range(REVIEWS):
+            if not self._stale:
+                return
+            port = next(iter(self._stale))
+            waiting = self._stale.pop(port)
+            port.review(waiting.pop(), batch)
+            if waiting:
+                self._stale[port] = waiting
 
     def take(self, port: Port, packet: Packet, batch: Batch) -> None:
         try:

@@ -63,6 +63,7 @@ class Connection:
         self._is_denied = self._is_closed = False
         # An audit let a statement pass that could have changed how SQL is read.
         self._may_misread = False
+        self._reviewed_by = port.guards
         self._views: list[tuple[Guard, View]] = []
         self._reported: set[Finding] = set()
         self._session: MysqlSession | AmqpSession | None = None
@@ -75,6 +76,15 @@ class Connection:
         self._incoming: dict[object, _Incoming] = {}
         self._incoming_size = 0
         self._held = 0
+
+    @property
+    def is_stale(self) -> bool:
+        """Whether ``refresh`` must be called before any more of it is judged."""
+        return self._reviewed_by is not self._port.guards and not self._is_closed
+
+    @property
+    def is_serving(self) -> bool:
+        return bool(self._incoming)
 
     @property
     def wants_body(self) -> bool:
@@ -155,9 +165,15 @@ class Connection:
         self._port.advance(now)
         return self._stick(DENY)
 
+    def refresh(self, now: float) -> Verdict:
+        """Apply the rules that ``Judge.assign`` has given its port."""
+        self._port.advance(now)
+        return self.review(is_new=False)
+
     def review(self, is_new: bool) -> Verdict:
         """For the judge alone: apply the port's present rules to the connection."""
         port, flow = self._port, self.flow
+        self._reviewed_by = port.guards
         views = [(guard, view) for guard in port.guards if (view := guard.view(flow))]
         if is_new and self._seen_start and views:
             self._start_reading(min(max(views, key=lambda p: p[0].enforces)[1].speaks))

@@ -31,12 +31,30 @@ class Judge:
         Gives the open connections that the new rules deny or report. Those of a
         port that is gone, or has another project, are denied without an alert.
         """
-        verdicts = []
-        for port_id, port in list(self._ports.items()):
-            if port_id not in ports or ports[port_id].project_id != port.project.id:
-                verdicts += [(one, one.deny(now)) for one in list(port.connections)]
-                port.load(())
-                del self._ports[port_id]
+        known = [one for port in self._ports.values() for one in port.connections]
+        gone = {one for port in self._gone(ports) for one in port.connections}
+        self.assign(ports, now)
+        reviews = [(one, one.refresh(now)) for one in known if one.is_stale]
+        return [(one, DENY) for one in gone] + [r for r in reviews if r[1].alerts]
+
+    def _gone(self, ports: Mapping[str, Port]) -> list[Protected]:
+        return [
+            port
+            for port_id, port in self._ports.items()
+            if port_id not in ports or ports[port_id].project_id != port.project.id
+        ]
+
+    def assign(self, ports: Mapping[str, Port], now: float) -> set[str]:
+        """Like ``load``, but leave it to the caller to refresh each connection.
+
+        Gives the ports whose rules have changed.
+        """
+        changed = set()
+        for port in self._gone(ports):
+            for connection in list(port.connections):
+                connection.deny(now)
+            port.load(())
+            del self._ports[port.id]
         self._projects = {
             name: self._projects.get(name) or Project(name)
             for name in {port.project_id for port in ports.values()}
@@ -51,9 +69,8 @@ class Judge:
             port = self._ports[port_id]
             port.advance(now)
             if port.load(wanted.rules):
-                reviews = [(c, c.review(is_new=False)) for c in list(port.connections)]
-                verdicts += [pair for pair in reviews if pair[1].alerts]
-        return verdicts
+                changed.add(port_id)
+        return changed
 
     def connect(
         self, port_id: str, flow: Flow, now: float, *, seen_start: bool = True

@@ -1,17 +1,19 @@
 """No single frame or change of rules makes much work."""
 
 import gzip
+import json
 import random
 
 import pytest
 
-from flowtap.monitor.gate import lanes
+from flowtap.monitor.gate import assignments, lanes, ports
+from flowtap.monitor.gate.batch import Batch
 from flowtap.monitor.gate.body import Body
 from flowtap.monitor.gate.errors import Unanalysable
 from flowtap.monitor.gate.packet import ACK, SYN
 from flowtap.monitor.gate.stream import MAX_AHEAD
 from flowtap.monitor.judge import MAX_BODY
-from tests.unit.gate.test_ports import Bench, tcp
+from tests.unit.gate.test_ports import Bench, document, tcp
 
 
 @pytest.mark.parametrize("mode", ["enforce", "audit"])
@@ -43,3 +45,43 @@ def test_a_bomb_is_given_up_early(noise):
     with pytest.raises(Unanalysable, match="bomb"):
         body.add(gzip.compress(random.Random(0).randbytes(noise) + bytes(8 << 20)))
     assert sum(pieces) < noise + 2 * MAX_BODY
+
+
+def test_connections_meet_new_rules_a_few_at_a_time_or_when_they_send(monkeypatch):
+    monkeypatch.setattr(ports, "REVIEWS", 4)
+    bench = Bench()
+    assert all(bench.open(port=n) for n in range(1, 11))
+    assert bench.open(tag=2)
+    connections = list(bench.table.connections.values())
+    bench.load(connections=[])
+    assert sum(one.denied for one in connections) == 3
+    assert all(one.denied for one in bench.ports.by_tag[2].table.connections.values())
+    assert not connections[0].denied
+    assert not bench.passes(tcp(101, ACK, b"G", port=1))
+    for denied in (8, 10):
+        bench.ports.review(Batch(0))
+        assert sum(one.denied for one in connections) == denied
+
+
+def test_ports_are_read_a_few_at_a_time_and_keep_their_rules(monkeypatch, tmp_path):
+    monkeypatch.setattr(assignments, "ITEMS", 20)
+    path = tmp_path / "assignments.json"
+    file = assignments.AssignmentsFile(path)
+
+    def turns(digest, *names, **more):
+        entries = [
+            {"vlan_id": tag, "port_id": name, "project_id": "p", "digest": digest}
+            | {"rules": [document(resolvers=["10.0.0.9"] * 15 * (tag == 1), **more)]}
+            for tag, name in enumerate(names, 1)
+        ]
+        path.write_text(json.dumps({"assignments": entries}))
+        return [
+            {one.port_id: one.digest for one in found.values()}
+            for found in iter(file.changed, None)
+        ]
+
+    assert turns("1", "a", "b") == [{"b": "1"}, {"a": "1", "b": "1"}]
+    assert turns("22", "a", "b") == [{"a": "1", "b": "22"}, {"a": "22", "b": "22"}]
+    assert turns("333", "c", "b") == [{"b": "333"}, {"b": "333", "c": "333"}]
+    monkeypatch.undo()
+    assert turns("4444", "c", "d", mode="wrong") == [{"c": "333"}]
