@@ -3,6 +3,7 @@
 import socket
 from collections.abc import Callable, Sequence
 
+from flowtap.model.alert import Severity, Verdict
 from flowtap.model.rules import Direction
 from flowtap.monitor import judge
 from flowtap.monitor.gate import craft
@@ -72,15 +73,39 @@ class Port:
     def take(self, packet: Packet, batch: Batch) -> None:
         frames = [packet.offload + packet.frame]
         try:
-            packet.parse().verify()
+            self._verify(packet.parse())
             if packet.fragment:
                 self._take_fragment(packet, frames, batch)
                 return
         except Unanalysable as error:
-            if self._tolerates(packet, str(error), batch):
+            if not self.has_rules:
+                self._report_unshown(packet, str(error), batch)
+            elif self._tolerates(packet, str(error), batch):
                 batch.send(frames, self.holds)
             return
         self._take_whole(packet, frames, batch)
+
+    def _verify(self, packet: Packet) -> None:
+        # Zeek ignores checksums, so scripts see the frame whatever they are.
+        if self.has_rules:
+            packet.verify()
+
+    def _report_unshown(self, packet: Packet, reason: str, batch: Batch) -> None:
+        """The judge has no word on a port without rules, but scripts have."""
+        flow = flow_of(packet) if packet.src else None
+        self.alert(
+            judge.Alert(
+                ts=batch.now,
+                port_id=self.name,
+                rule="protocol",
+                severity=Severity.MEDIUM,
+                verdict=Verdict.BLOCKED,
+                detail=reason,
+                protocol=flow.transport if flow else None,
+                src_ip=flow.src_ip if flow else None,
+                dst_ip=flow.dst_ip if flow else None,
+            )
+        )
 
     def _tolerates(self, packet: Packet, reason: str, batch: Batch) -> bool:
         flow = flow_of(packet) if packet.src else None
@@ -91,14 +116,15 @@ class Port:
             joined = self.table.fragments.add(piece, batch.now)
         finally:
             self.table.charge_fragments()
+        audits = self.has_rules and not self.enforcing
         if joined is None:
-            # Without its last piece the receiver can do nothing with this one.
-            if not self.enforcing:
+            # The receiver could join it with pieces that the gate never joins it with.
+            if audits:
                 batch.send(frames, self.holds)
             return
         whole, pieces = joined
-        whole.verify()
-        if self.enforcing:
+        self._verify(whole)
+        if not audits:
             connection = self.table.connections.get(whole.key)
             if connection and connection.tcp:
                 # The receiver could join fragments with ones that it was sent earlier.

@@ -226,9 +226,10 @@ def test_without_rules_the_odd_frames_of_a_partial_redirect_pass():
     bench = Bench()
     bench.ports.load({1: Assignment(1, "port-1", "project-1", "", ())}, Batch(0))
     data = tcp(7000, ACK, b"x" * 100)[38:]
+    first, last = ip(6, data[:64], offset=0x2000), ip(6, data[64:], offset=8)
+    assert (bench.send(last), bench.send(first)) == ([], [first, last])
     for frame in (
-        ip(6, data[64:], offset=8),
-        ip(6, data[:64], offset=0x2000),
+        tcp(7100, ACK, b"a bad checksum")[:-1] + b"?",
         tcp(90_000, ACK, b"after what went by"),
         tcp(5, SYN | ACK, inbound=True, port=4001),
     ):
@@ -314,3 +315,18 @@ def test_a_fin_from_the_client_alone_ends_its_request(pause, allowed):
     assert bench.open()
     port.take(Packet(tcp(101, ACK, good)), Batch(bench.now))
     assert [a["rule"] for a in bench.ports.alerts.take()] == ["request"] * (not allowed)
+
+
+def test_without_rules_what_zeek_cannot_be_shown_is_dropped():
+    bench = Bench()
+    bench.ports.load({1: Assignment(1, "port-1", "project-1", "", ())}, Batch(0))
+    assert bench.open()
+    data = tcp(101, ACK, EVIL)[38:]
+    last = ip(6, data[8:], offset=1)
+    nested = last[:16] + b"\x86\xdd\x60\0\0\0\0\x28\0\x40" + bytes(32 + 40)
+    for frame in (ip(6, data[:8], offset=0x2000), last, last, nested):
+        assert not bench.send(frame)
+    assert {(a["verdict"], a["detail"]) for a in bench.ports.alerts.take()} == {
+        ("blocked", "a first fragment without all of the headers"),
+        ("blocked", "too many IPv6 extension headers"),
+    }
