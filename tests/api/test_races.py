@@ -110,13 +110,13 @@ def test_no_contract_is_left_with_a_monitor_that_it_may_not_use(demo, admin):
 
 
 @pytest.mark.slow
-def test_sources_that_arrive_as_members_change_get_distinct_tags(demo, nodes):
+def test_sources_that_arrive_as_members_change_get_distinct_tags(demo, admin, nodes):
     monitor = demo.monitor(delivery="vlan", selection="addresses")
     kept, drained, lost = (monitor.add(node) for node in nodes)
     late, *sources = demo.ports(7)
     statuses = race(
-        demo,
-        *(post(src, None, **monitor.aim) for src in sources),
+        admin,
+        *(post(src, None, project_id=demo.project_id, **monitor.aim) for src in sources),
         join(monitor, late),
         ("PUT", drained.path, {"member": {"admin_state_up": False}}),
         ("PUT", f"{kept.path}/report", report()),
