@@ -1,22 +1,28 @@
 """The command that tools/demo runs."""
 
 import argparse
+import contextlib
 import shlex
 import shutil
 import signal
 import sys
 from pathlib import Path
 
-from flowtap.lab.demo.story import ATTACK, ENGINES, Story, default_engine, heading, say
+from flowtap.lab.demo.rentals import Rentals
+from flowtap.lab.demo.taps import ATTACK, ENGINES, Story
+from flowtap.lab.demo.telling import default_engine, heading, say, show
 from flowtap.lab.errors import LabError
 from flowtap.lab.lab import Lab
+from flowtap.lab.store.deployment import Store
+
+_AS_DEMO = "run --as demo --"
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="tools/demo",
-        description="Start a three-node cloud, apply two policies, and watch and "
-        "block real requests.",
+        description="Start a three-node cloud, run an application in it, and stop "
+        "attacks on it with a policy.",
     )
     parser.add_argument(
         "--keep", action="store_true", help="leave the lab up, to try things on"
@@ -25,27 +31,69 @@ def _parser() -> argparse.ArgumentParser:
         "--engine",
         choices=ENGINES,
         default=default_engine(),
-        help="of the passive monitors (default: zeek if it is installed)",
+        help="of the monitors (default: zeek if it is installed)",
+    )
+    parser.add_argument(
+        "--story",
+        choices=_STORIES,
+        default="store",
+        help="store confines the services of a DVD rental store; taps copies a web "
+        "shop's requests to an IDS and passes them through a WAF (default: store)",
     )
     return parser
 
 
-def _suggest(lab: Lab, story: Story) -> None:
+def _store(
+    lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack
+) -> list[str]:
+    heading("Starting the DVD store: six services, MariaDB and RabbitMQ, each in a VM")
+    store = Store(lab)
+    story = Rentals(store, policies, engine)
+    story.unprotected()
+    heading(f"Starting a shared monitor, with {engine.title()} on each node")
+    undo.enter_context(store.guarded(engine))
+    story.protected()
+    heading("The alerts")
+    show(lab, "demo", Path(), "openstack", "flowtap", "alert", "list")
+    heading(f"Done. Engine: {engine}.")
+    rental = """--json '{"user": "bob", "dvd": 3}'"""
+    front, database = (store.addresses[n] for n in ("contract-update", "database"))
+    return [
+        f"vm exec customers -- curl -i {rental} http://{front}/rentals",
+        f"vm exec shipping -- curl http://{database}:3306",
+        f"{_AS_DEMO} openstack flowtap alert list",
+        f"{_AS_DEMO} ftc explain {story.policy} --port shipping",
+        "run -- openstack flowtap monitor member list guard",
+    ]
+
+
+def _taps(
+    lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack
+) -> list[str]:
+    story = Story(lab, policies, engine)
+    story.watch()
+    story.protect()
+    heading(f"Done. Passive engine: {engine}. Inline engine: suricata.")
+    return [
+        f"{_AS_DEMO} openstack flowtap list",
+        f"{_AS_DEMO} openstack flowtap trace shop --packet tcp,tp_dst=80",
+        f"vm exec client -- curl -m3 {shlex.quote(story.shop.url(ATTACK))}",
+        f"{_AS_DEMO} openstack flowtap create --src client --dst ids-1 --wait",
+        "vm exec ids-1 -- tcpdump -ni eth0",
+        "vm migrate shop --node 2",
+        f"{_AS_DEMO} ftc destroy policies/public-waf.dl",
+    ]
+
+
+_STORIES = {"store": _store, "taps": _taps}
+
+
+def _suggest(lab: Lab, commands: list[str]) -> None:
     chosen = "" if lab.name == "default" else f"FLOWTAP_LAB={lab.name} "
-    command = f"sudo {chosen}.venv/bin/flowtap-lab"
-    as_demo = f"{command} run --as demo --"
     heading("The lab is still up. Things to try:")
-    say(
-        f"{as_demo} openstack flowtap list\n"
-        f"{as_demo} openstack flowtap trace shop --packet tcp,tp_dst=80\n"
-        f"{command} vm exec client -- curl -m3 {shlex.quote(story.shop.url(ATTACK))}\n"
-        f"{as_demo} openstack flowtap create --src client --dst ids-1 --wait\n"
-        f"{command} vm exec ids-1 -- tcpdump -ni eth0\n"
-        f"{command} vm migrate shop --node 2\n"
-        f"{as_demo} ftc destroy policies/public-waf.dl\n"
-        f"{command} down\n"
-        f"\nThe monitors' logs are in {story.directory}."
-    )
+    for command in (*commands, "down"):
+        say(f"sudo {chosen}.venv/bin/flowtap-lab {command}")
+    say(f"\nAll logs are under {lab.files.root}.")
 
 
 def main() -> int:
@@ -58,16 +106,16 @@ def main() -> int:
         lab = Lab()
         heading("Starting Keystone, Neutron and three Open vSwitch nodes")
         lab.up(progress=say)
-        try:
-            story = Story(lab, Path("policies").absolute(), args.engine)
-            story.watch()
-            story.protect()
-            heading(f"Done. Passive engine: {args.engine}. Inline engine: suricata.")
-            if args.keep:
-                _suggest(lab, story)
-        finally:
-            if not args.keep:
-                lab.down()
+        with contextlib.ExitStack() as undo:
+            undo.callback(lab.down)
+            try:
+                tell = _STORIES[args.story]
+                commands = tell(lab, Path("policies").absolute(), args.engine, undo)
+            finally:
+                if args.keep:
+                    undo.pop_all()
+        if args.keep:
+            _suggest(lab, commands)
     except LabError as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1

@@ -1,13 +1,11 @@
-"""What the demo does and says. Each claim is checked before it is printed."""
+"""The story of a web shop: its requests are copied to an IDS, and pass a WAF."""
 
-import shutil
-import textwrap
 from pathlib import Path
 
 from flowtap.lab import processes
 from flowtap.lab.demo.engines import Engine, InlineSuricata, Suricata, Zeek
 from flowtap.lab.demo.shop import SENSORS, Shop
-from flowtap.lab.errors import LabError
+from flowtap.lab.demo.telling import heading, require, say, show
 from flowtap.lab.lab import Lab
 
 ENGINES: dict[str, type[Engine]] = {"zeek": Zeek, "suricata": Suricata}
@@ -19,23 +17,6 @@ _VISITS = {
     "/catalog?id=7": ["shop", "catalog"],
     "/orders/42": ["shop", "orders"],
 }
-
-
-def default_engine() -> str:
-    return "zeek" if shutil.which("zeek") else "suricata"
-
-
-def heading(text: str) -> None:
-    print(f"\n== {text}", flush=True)
-
-
-def say(text: str) -> None:
-    print(textwrap.indent(text.rstrip(), "   "), flush=True)
-
-
-def _require(holds: object, claim: str) -> None:
-    if not holds:
-        raise LabError(f"the demo failed: it expected that {claim}")
 
 
 class Story:
@@ -57,10 +38,7 @@ class Story:
             say(f"{vm.name:<8} node {vm.node}  {' '.join(vm.ips) or 'no address'}")
 
     def _run(self, user: str, *argv: str) -> None:
-        say(f"$ {' '.join(argv)}")
-        result = self._lab.run(argv, user=user, cwd=self._policies.parent)
-        say(result.stdout + result.stderr)
-        _require(result.returncode == 0, f"{argv[0]} would succeed")
+        show(self._lab, user, self._policies.parent, *argv)
 
     def _apply(self, user: str, policy: str, *options: str) -> None:
         path = f"{self._policies.name}/{policy}"
@@ -71,7 +49,7 @@ class Story:
         self._apply("admin", "ids-per-node.dl", "--project", "demo")
         for path, servers in _VISITS.items():
             answer = self.shop.get(path)
-            _require(answer == f"this is {servers[-1]}", f"{path} would be answered")
+            require(answer == f"this is {servers[-1]}", f"{path} would be answered")
 
         def logged() -> list[tuple[str, str]]:
             requests = (r for sensor in self._sensors for r in sensor.requests())
@@ -87,23 +65,23 @@ class Story:
                     f"{sensor.vm.name}  {client:<6} -> {server:<7}  "
                     f"{request.method} {request.uri}  {request.status}"
                 )
-        _require(logged() == wanted, "the monitors would log each request once")
+        require(logged() == wanted, "the monitors would log each request once")
 
     def protect(self) -> None:
         shop = self.shop
         heading("An attack, with no redirect")
-        _require(shop.get(ATTACK), "the attack would be answered")
+        require(shop.get(ATTACK), "the attack would be answered")
         say(f"GET {ATTACK}\n  -> answered")
 
         heading("Redirect: the public server's HTTP passes through an inline Suricata")
         self._apply("demo", "public-waf.dl")
         normal = "/catalog?id=8"
-        _require(shop.get(normal) == "this is catalog", "a normal request would pass")
+        require(shop.get(normal) == "this is catalog", "a normal request would pass")
         say(f"\nGET {normal}\n  -> answered")
-        _require(shop.get(ATTACK, seconds=3) is None, "the attack would get no answer")
+        require(shop.get(ATTACK, seconds=3) is None, "the attack would get no answer")
         processes.holds_within(processes.patience(), lambda: bool(self._waf.blocked()))
-        _require(self._waf.blocked(), "Suricata would log the attack")
-        _require(shop.served(ATTACK) == 1, "the attack would not reach the server")
+        require(self._waf.blocked(), "Suricata would log the attack")
+        require(shop.served(ATTACK) == 1, "the attack would not reach the server")
         say(f"GET {ATTACK}\n  -> blocked; the server's log does not have it")
         say(f"Suricata's alert: {self._waf.blocked()[0]}")
 

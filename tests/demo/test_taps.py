@@ -1,4 +1,4 @@
-"""The demo's story, with each engine, on the shared lab."""
+"""The story of the web shop, with each engine, on the shared lab."""
 
 import contextlib
 import pathlib
@@ -6,7 +6,9 @@ import shutil
 
 import pytest
 
-from flowtap.lab.demo.story import ATTACK, Story
+from flowtap.lab.demo.taps import ATTACK, Story
+
+pytestmark = pytest.mark.slow
 
 POLICIES = pathlib.Path(__file__).parents[2] / "policies"
 

@@ -1,0 +1,114 @@
+"""The story of the DVD store: each attack without the policy, and then with it."""
+
+import re
+from pathlib import Path
+
+import prettytable
+
+from flowtap.lab import processes
+from flowtap.lab.demo.telling import heading, require, say, show
+from flowtap.lab.store.attacks import ATTACKS, USERS, Attack
+from flowtap.lab.store.deployment import NODES, Store
+from flowtap.lab.store.services import DEPOSIT, PRICE
+
+POLICY = "dvd-store.dl"
+NOT_RUN = "not run: needs Zeek"
+
+
+def for_suricata(policy: str) -> str:
+    """The policy's connection and HTTP request rules, with the rest left out."""
+    beyond = r'(only_while|must_match)\(|may_request\(.*"(database|queue)",'
+    kept = (line for line in policy.splitlines() if not re.match(beyond, line))
+    return re.sub(r'"(mysql|amqp)"', '"tcp"', "\n".join(kept)) + "\n"
+
+
+def _in_words(changes: dict[str, int]) -> str:
+    return ", ".join(f"{k} {v:+}" for k, v in changes.items()) or "nothing changed"
+
+
+def rent_and_return(store: Store) -> None:
+    before = store.state()
+    store.rent("alice", 7)
+    changes = store.changes(before)
+    say(f"Alice rents DVD 7:  {_in_words(changes)}")
+    rented = {"alice's balance": -PRICE, "stock of DVD 7": -1, "shipments": 1}
+    require(changes == rented, "Alice would be billed once and get her DVD")
+    before = store.state()
+    store.ask("dvd-return", user="alice", dvd=7)
+    changes = store.changes(before)
+    say(f"She returns it:     {_in_words(changes)}")
+    returned = {"alice's balance": DEPOSIT, "stock of DVD 7": 1}
+    require(changes == returned, "Alice would get her deposit back")
+
+
+def attempt(store: Store, attack: Attack) -> tuple[dict[str, int], str]:
+    """Run an attack under a policy. Return what it changed, and its alert."""
+    seq = max((alert.seq for alert in store.client.alerts()), default=0)
+    changes = attack.run(store)
+
+    def alerts() -> list[str]:
+        return [
+            f"{alert.verdict}: {alert.request or alert.rule} to {alert.dst_service}"
+            for alert in store.client.alerts(since_seq=seq)
+            # Connections from before the policy are reset, with alerts of their own.
+            if alert.src_service == attack.service and alert.severity != "low"
+        ]
+
+    processes.holds_within(60, lambda: bool(alerts()))
+    return changes, next(iter(alerts()), "")
+
+
+class Rentals:
+    def __init__(self, store: Store, policies: Path, engine: str) -> None:
+        self._store = store
+        self.policy = policies / POLICY
+        self._attacks = [a for a in ATTACKS if engine == "zeek" or not a.needs_zeek]
+        self._before: dict[Attack, str] = {}
+        if engine != "zeek":
+            whole, self.policy = self.policy, store.directory / "policies" / POLICY
+            self.policy.parent.mkdir(exist_ok=True)
+            self.policy.write_text(for_suricata(whole.read_text()))
+        self._engine = engine
+
+    def unprotected(self) -> None:
+        store = self._store
+        for name, node in NODES.items():
+            say(f"{name:<16} node {node}  {store.addresses[name]}")
+        heading("Business as usual")
+        for user in USERS:
+            if f"{user}'s balance" not in store.state():
+                store.ask("user-create", user=user)
+        rent_and_return(store)
+        heading("Attacks from inside each service, with no policy")
+        for attack in self._attacks:
+            changes = attack.run(store)
+            require(changes, f"this would succeed: {attack}")
+            self._before[attack] = _in_words(changes)
+            say(f"{attack}: {self._before[attack]}")
+
+    def protected(self) -> None:
+        store = self._store
+        heading(f"The policy, enforced inline by {self._engine.title()}")
+        if self._engine != "zeek":
+            say("Suricata reads no SQL or AMQP, so this policy has only the rules")
+            say("for connections and for HTTP methods and paths.")
+        root = self.policy.parents[1]
+        apply = ("ftc", "apply", "--wait", str(self.policy.relative_to(root)))
+        show(store.lab, "demo", root, *apply)
+        heading("Business as usual, under the policy")
+        rent_and_return(store)
+
+        heading("The same attacks, judged by the victims' own state")
+        table = prettytable.PrettyTable(["Attack", "No policy", "Policy", "Alert"])
+        table.align, table.max_width = "l", 30
+        for attack in ATTACKS:
+            if attack not in self._attacks:
+                table.add_row([attack, NOT_RUN, NOT_RUN, ""])
+                continue
+            changes, alert = attempt(store, attack)
+            require(not changes, f"this would change nothing: {attack} ({changes})")
+            require(alert, f"this would raise an alert: {attack}")
+            table.add_row([attack, self._before[attack], _in_words(changes), alert])
+        say(table.get_string())
+        heading("The store still works")
+        rent_and_return(store)

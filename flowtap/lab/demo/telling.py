@@ -1,0 +1,33 @@
+"""How the demo speaks. Each claim is checked before it is printed."""
+
+import shutil
+import textwrap
+from pathlib import Path
+
+from flowtap.lab.errors import LabError
+from flowtap.lab.lab import Lab
+
+
+def default_engine() -> str:
+    return "zeek" if shutil.which("zeek") else "suricata"
+
+
+def heading(text: str) -> None:
+    print(f"\n== {text}", flush=True)
+
+
+def say(text: str) -> None:
+    print(textwrap.indent(text.rstrip(), "   "), flush=True)
+
+
+def require(holds: object, claim: str) -> None:
+    if not holds:
+        raise LabError(f"the demo failed: it expected that {claim}")
+
+
+def show(lab: Lab, user: str, directory: Path, *argv: str) -> None:
+    """Run a command that must succeed."""
+    say(f"$ {' '.join(argv)}")
+    result = lab.run(argv, user=user, cwd=directory)
+    say(result.stdout + result.stderr)
+    require(result.returncode == 0, f"{argv[0]} would succeed")

@@ -1,0 +1,1 @@
+"""The DVD rental store of the FlowTap paper, as a sample application."""
