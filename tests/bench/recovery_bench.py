@@ -1,19 +1,14 @@
-"""How soon contracts hold again after a fault, against Neutron's own recovery.
+"""How soon contracts hold again after a fault, against Neutron's own recovery."""
 
-Uses the lab that FLOWTAP_LAB names if it is up, and else one of its own.
-"""
-
-import argparse
 import concurrent.futures
 import contextlib
-import statistics
 import time
 import types
 
 import openstack.exceptions
 from keystoneauth1.exceptions import ClientException
 
-from flowtap.lab.lab import Lab
+from tests.bench.running import run, show
 from tests.harness import scenarios, switch, traffic
 from tests.harness.tenant import Tenant
 from tests.harness.waiting import holds
@@ -78,10 +73,17 @@ def window(scene, damage):
     return max(unseen) / rate
 
 
-def show(name, samples):
-    print(
-        f"  {name:<24} {statistics.median(samples):6.2f}  {max(samples):6.2f}",
-        flush=True,
+def lost_in_agent_restart(scene):
+    """Frames between two nodes that are lost with a redirect, and without any."""
+    with (
+        traffic.stream(scene.far, scene.source, 100) as watched,
+        traffic.stream(scene.far, scene.peer, 100) as unwatched,
+    ):
+        scene.tenant.lab.service("agent", 1).kill()
+        scene.tenant.lab.service("agent", 1).start()
+        time.sleep(10)
+    return traffic.missing(watched, scene.source), traffic.missing(
+        unwatched, scene.peer
     )
 
 
@@ -89,14 +91,15 @@ def measure(lab, rounds):
     tenant = Tenant(lab)
     with contextlib.closing(tenant):
         net = tenant.network(ipv6=False)
-        specs = {"source": 1, "peer": 1, "canary": 1, "monitor": 3}
+        specs = {"source": 1, "peer": 1, "canary": 1, "far": 2, "monitor": 3}
         guests = tenant.vms(**{name: (net, node) for name, node in specs.items()})
         scene = types.SimpleNamespace(
             tenant=tenant, **dict(zip(specs, guests, strict=True))
         )
         scene.monitor.hand_back()
         scene.contract = tenant.redirect(scene.source, scene.monitor)
-        scenarios.introduce(scene.source, [scene.peer])
+        scenarios.introduce(scene.source, [scene.peer, scene.far])
+        scenarios.introduce(scene.peer, [scene.far])
 
         def restart_switch():
             lab.service("vswitchd", 1).kill()
@@ -115,6 +118,12 @@ def measure(lab, rounds):
             "flows deleted by hand",
             [window(scene, delete_hooks) for _ in range(rounds)],
         )
+        print("Frames lost, agent killed    median   worst")
+        watched, unwatched = zip(
+            *(lost_in_agent_restart(scene) for _ in range(rounds)), strict=True
+        )
+        show("with a redirect", watched)
+        show("without a contract", unwatched)
         print("Seconds later than Neutron   median   worst")
         for name in ("agent", "vswitchd", "ovsdb-server"):
             show(name, [lag(scene, name, 1) for _ in range(rounds)])
@@ -122,17 +131,5 @@ def measure(lab, rounds):
             show(name, [lag(scene, name) for _ in range(rounds)])
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=3)
-    rounds = parser.parse_args().rounds
-    lab = Lab()
-    with contextlib.ExitStack() as stack:
-        if not lab.is_up():
-            lab.up()
-            stack.callback(lab.down)
-        measure(lab, rounds)
-
-
 if __name__ == "__main__":
-    main()
+    run(measure, __doc__)

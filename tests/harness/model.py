@@ -1,6 +1,7 @@
 """Random operations on a lab, judged after each by a plain reference model."""
 
 import dataclasses
+import json
 import random
 import subprocess
 import sys
@@ -9,8 +10,9 @@ import tempfile
 from tests.harness import frames, recompile, switch
 from tests.harness.frames import BROADCAST, FROM_VM, TO_VM
 from tests.harness.guest import Trial
+from tests.harness.monitors import Monitor
 from tests.harness.tenant import CLOSED, Tenant
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, holds
 
 PORTS = (5001, 5002, 5003, CLOSED)
 
@@ -53,8 +55,35 @@ class Wish:
         return reply and sport not in self.spared
 
 
+class Fleet(Monitor):
+    """An inline monitor that the model sees as one guest: its members in service."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.drained = set()
+
+    def __repr__(self):
+        return "fleet"
+
+    @property
+    def serving(self):
+        return [g for g in self.members if g.on_tagged and g not in self.drained]
+
+    def copies(self, frame):
+        """With the VLAN id taken out, since each member may have its own."""
+        return [
+            frames.tagged(frames.untagged(copy), 0, copy[14] >> 5)
+            for guest in self.serving
+            for copy in guest.copies(frame)
+        ]
+
+
+def _name(destination):
+    return getattr(destination, "monitor_id", None) or destination.port_id
+
+
 class Project:
-    def __init__(self, lab, user, rng):
+    def __init__(self, lab, user, selection, rng):
         self.tenant = Tenant(lab, user)
         net, quarters = (self.tenant.network(ipv6=False) for _ in range(2))
         specs = {
@@ -62,18 +91,26 @@ class Project:
         }
         specs |= {
             f"mon{n}": (quarters, rng.randint(1, 3), {"fixed_ips": []})
-            for n in range(2)
+            for n in range(4)
         }
         self.guests = self.tenant.vms(**specs)
-        self.vms, self.monitors = self.guests[:3], self.guests[3:]
+        self.vms, self.monitors = self.guests[:3], self.guests[3:5]
         self.wishes = []
         for monitor in self.monitors:
             monitor.hand_back()
+        self.fleet = Fleet(self.tenant, *self.guests[5:], selection=selection)
+        self.tenant.undo.callback(self.fleet.close)
+        self.destinations = [*self.monitors, self.fleet]
+
+    @property
+    def witnesses(self):
+        """Each guest, those in the fleet's service as one."""
+        return [self.fleet, *(g for g in self.guests if g not in self.fleet.serving)]
 
     def _chain(self, vm, direction, frame, sport, dport, seen):
         """Add what the monitors see. Return whether the frame goes on."""
         stages = {
-            (w.order, w.action == "redirect", w.monitor.port_id): w
+            (w.order, w.action == "redirect", _name(w.monitor)): w
             for w in self.wishes
             if w.source is vm and w.takes(direction, sport, dport)
         }
@@ -83,8 +120,9 @@ class Project:
                 seen.append((wish.monitor, frame))
                 continue
             way = TO_VM if direction == "ingress" else FROM_VM
-            seen.append((wish.monitor, frames.tagged(frame, wish.vlan, way)))
-            if wish.monitor.on_tagged is None:
+            bare = wish.monitor is not self.fleet
+            seen.append((wish.monitor, frames.tagged(frame, bare and wish.vlan, way)))
+            if bare and wish.monitor.on_tagged is None:
                 return False
         return True
 
@@ -112,7 +150,10 @@ class Model:
     def __init__(self, lab, seed, faults):
         self.lab, self.rng = lab, random.Random(seed)
         self.compilers = {node.number: self._compiler(node) for node in lab.nodes()}
-        self.projects = [Project(lab, user, self.rng) for user in ("demo", "alt-demo")]
+        self.projects = [
+            Project(lab, user, selection, self.rng)
+            for user, selection in (("demo", "local"), ("alt-demo", "connections"))
+        ]
         self.faults = faults
         self.history = []
         self.probes = 0
@@ -144,6 +185,7 @@ class Model:
             self.move: 2,
             self.delete: 3,
             self.silence: 2,
+            self.shift: 2,
             self.replug: 1,
             self.migrate: 1,
             self.damage: 1,
@@ -153,10 +195,11 @@ class Model:
         (operation,) = self.rng.choices(list(operations), list(operations.values()))
         if not project.wishes:
             operation = self.create
-        self.history.append((operation.__name__, operation(project)))
         try:
+            self.history.append((operation.__name__, operation(project)))
+            print(len(self.history), *self.history[-1], flush=True)
             self.verify()
-        except AssertionError as error:
+        except Exception as error:
             error.add_note("\n".join(map(str, self.history)))
             raise
 
@@ -174,12 +217,13 @@ class Model:
             if (wish.source, wish.monitor) == (source, monitor):
                 return {"action": wish.action, "order": wish.order}
         action = self.rng.choice(["forward", "redirect"])
+        action = "redirect" if monitor is project.fleet else action
         return {"action": action, "order": self.rng.choice([10, 20])}
 
     def create(self, project):
         source, monitor = (
             self.rng.choice(project.vms),
-            self.rng.choice(project.monitors),
+            self.rng.choice(project.destinations),
         )
         stage = self._stage(project, source, monitor)
         wish = Wish(None, source, monitor, **stage, **self._terms())
@@ -196,12 +240,16 @@ class Model:
 
     def move(self, project):
         wish = self.rng.choice(project.wishes)
-        (other,) = (m for m in project.monitors if m is not wish.monitor)
+        other = self.rng.choice(
+            [d for d in project.destinations if d is not wish.monitor]
+        )
         stage = self._stage(project, wish.source, other)
         vars(wish).update(stage, monitor=other)
-        project.tenant.client.update_flowtap(
-            wish.id, dst_port_id=other.port_id, **stage
-        )
+        if other is project.fleet:
+            where = {"monitor_id": other.monitor_id, "dst_port_id": None}
+        else:
+            where = {"monitor_id": None, "dst_port_id": other.port_id}
+        project.tenant.client.update_flowtap(wish.id, **where, **stage)
         return dataclasses.replace(wish)
 
     def delete(self, project):
@@ -213,6 +261,22 @@ class Model:
         monitor = self.rng.choice(project.monitors)
         monitor.on_tagged = None if monitor.on_tagged else monitor.send
         return monitor, bool(monitor.on_tagged)
+
+    def shift(self, project):
+        """Drain or hang one of the fleet's two members, or bring it back."""
+        fleet = project.fleet
+        guest = self.rng.choice(list(fleet.members))
+        if resting := [g for g in fleet.members if g not in fleet.serving]:
+            (guest,) = resting
+            guest.hand_back()
+            fleet.drained.clear()
+            fleet.set(guest, admin_state_up=True)
+        elif self.rng.random() < 0.5:
+            fleet.drained.add(guest)
+            fleet.drain(guest)
+        else:
+            guest.on_tagged = None
+        return guest, fleet.serving
 
     def replug(self, project):
         guest = self.rng.choice(project.guests)
@@ -233,9 +297,14 @@ class Model:
     def restart(self, project):
         name = self.rng.choice(self.faults)
         on_nodes = name in ("agent", "vswitchd", "ovsdb-server")
-        service = self.lab.service(name, self.rng.randint(1, 3) if on_nodes else None)
+        number = self.rng.randint(1, 3) if on_nodes else None
+        service = self.lab.service(name, number)
+        node = self.lab.node(number) if name == "ovsdb-server" else None
+        listeners = node and switch.ovsdb_monitors(node)
         self.rng.choice([service.stop, service.kill])()
         service.start()
+        # Neutron's agent never learns of a port that goes while it is not listening.
+        assert not node or holds(lambda: switch.ovsdb_monitors(node) >= listeners)
         # Neutron's own recovery, which a raw frame on a fresh port shows.
         for each in self.projects:
             eventually(lambda each=each: self._wired(each))
@@ -258,18 +327,21 @@ class Model:
                 wish.vlan = project.tenant.wait(wish.id, status).vlan_id
         for node in self.lab.nodes():
             eventually(lambda node=node: self._equals_a_fresh_compile(node))
-        everyone = [guest for project in self.projects for guest in project.guests]
+        everyone = [each for project in self.projects for each in project.witnesses]
         with Trial() as trial:
             for project in self.projects * 12:
                 project.probe(trial, self.rng, everyone)
                 self.probes += 1
-        for guest in everyone:
-            guest.forget()
+        for project in self.projects:
+            for guest in project.guests:
+                guest.forget()
 
     def _equals_a_fresh_compile(self, node):
         compiler = self.compilers[node.number]
         with tempfile.NamedTemporaryFile(dir=self.lab.files.root / "tmp") as file:
-            print(file.name, file=compiler.stdin, flush=True)
+            members = [g for project in self.projects for g in project.fleet.members]
+            alive = {guest.port_id: bool(guest.on_tagged) for guest in members}
+            print(json.dumps([file.name, alive]), file=compiler.stdin, flush=True)
             shielded = compiler.stdout.readline().split()
             text = node.check(["ovs-ofctl", "--no-names", "ofp-parse", file.name])
         fresh = switch.normalised(

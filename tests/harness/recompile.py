@@ -1,9 +1,12 @@
-"""Run on a node: for each path read, write there the flows of a fresh compile.
+"""Run on a node: write the flows of a fresh compile, for each line that is read.
+
+A line has, as JSON, the path to write to and which members are alive.
 
 It shares nothing with the running agent: it pulls the state from the server and
 reads OVSDB for itself. The file has OpenFlow messages, for ``ovs-ofctl ofp-parse``.
 """
 
+import json
 import sys
 
 import oslo_messaging
@@ -34,6 +37,7 @@ def main():
     encoder = wire.Encoder(cfg.CONF.flowtap.first_table)
     protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
     for line in sys.stdin:
+        path, alive = json.loads(line)
         bridge = ovsdb.read()
         pulled = client.prepare().call(
             context.get_admin_context_without_session(),
@@ -42,8 +46,8 @@ def main():
             port_ids=list(bridge.by_id),
         )
         sources = {s["port_id"]: sync.decode(sync.Source, s) for s in pulled}
-        program = Compiler().compile(sources, Topology(settings, bridge))
-        with open(line.strip(), "wb") as file:
+        program = Compiler().compile(sources, Topology(settings, bridge, alive=alive))
+        with open(path, "wb") as file:
             for flow in program.flows:
                 message = encoder.add(protocol, flow, None, False)
                 message.set_xid(0)

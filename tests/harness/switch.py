@@ -31,6 +31,12 @@ def meters(node):
     return re.findall(r"meter=\d+", listing)
 
 
+def ovsdb_monitors(node):
+    """How many subscriptions ovsdb-server has."""
+    usage = node.check(["ovs-appctl", "-t", "ovsdb-server", "memory/show"])
+    return sum(map(int, re.findall(r"monitors:(\d+)", usage)))
+
+
 def assert_idle(*nodes):
     """Wait until nothing of any contract is left."""
 
@@ -67,6 +73,7 @@ def normalised(lines):
         # A dump cannot mask a part of the priority.
         head = re.sub(r"vlan_tci=(\w+)/0x3fff", _as_dumped, head)
         terms = sorted(filter(None, re.split("[, ]", head.replace("table:", "table="))))
+        actions = re.sub(r"meter:\d+,", "", actions)
         spelled.add(f"{','.join(terms)} {actions}")
     return spelled
 
