@@ -50,7 +50,11 @@ def _key(files: layout.Layout) -> str:
     inputs = [
         *(importlib.metadata.version(name) for name in _DISTRIBUTIONS),
         check(["mariadbd", "--version"]),
-        *(word for word in mariadb_settings(files.database) if str(files.root) not in word),
+        *(
+            word
+            for word in mariadb_settings(files.database)
+            if str(files.root) not in word
+        ),
         layout.KEYSTONE_URL,
         layout.PASSWORD,
         layout.REGION,

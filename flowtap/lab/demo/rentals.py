@@ -94,7 +94,7 @@ class Rentals:
             say("for connections and for HTTP methods and paths.")
         root = self.policy.parents[1]
         apply = ("ftc", "apply", "--wait", str(self.policy.relative_to(root)))
-        show(store.lab, "demo", root, *apply)
+        show(store.lab, "demo", root, *apply, brief=True)
         heading("Business as usual, under the policy")
         rent_and_return(store)
 

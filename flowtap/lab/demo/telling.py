@@ -1,5 +1,6 @@
 """How the demo speaks. Each claim is checked before it is printed."""
 
+import re
 import shutil
 import textwrap
 from pathlib import Path
@@ -25,9 +26,10 @@ def require(holds: object, claim: str) -> None:
         raise LabError(f"the demo failed: it expected that {claim}")
 
 
-def show(lab: Lab, user: str, directory: Path, *argv: str) -> None:
-    """Run a command that must succeed."""
+def show(lab: Lab, user: str, directory: Path, *argv: str, brief: bool = False) -> None:
+    """Run a command that must succeed. `brief` leaves out its indented lines."""
     say(f"$ {' '.join(argv)}")
     result = lab.run(argv, user=user, cwd=directory)
-    say(result.stdout + result.stderr)
+    said = result.stdout + result.stderr
+    say(re.sub(r"(?m)^ .*\n", "", said) if brief else said)
     require(result.returncode == 0, f"{argv[0]} would succeed")

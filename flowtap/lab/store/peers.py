@@ -3,6 +3,8 @@
 import contextlib
 import http.client
 import json
+import select
+import socket
 from collections.abc import Callable, Mapping
 from typing import Any, Generic, TypeVar
 
@@ -41,22 +43,33 @@ def broker(address: str, patience: float = PATIENCE) -> Any:
 
 
 class Pool(Generic[_C]):
-    def __init__(self, connect: Callable[[], _C], close: Callable[[_C], None]) -> None:
-        self._connect, self._close = connect, close
+    def __init__(
+        self, connect: Callable[[], _C], socket_of: Callable[[_C], socket.socket | None]
+    ) -> None:
+        self._connect, self._socket_of = connect, socket_of
         self._idle: list[_C] = []
 
     def run(self, work: Callable[[_C], _T]) -> _T:
-        """A connection that broke while it was idle costs one more try."""
+        """An idle connection may have broken unnoticed, and then costs a second try."""
         with contextlib.suppress(IndexError, *FAILURES):
-            return self._use(self._idle.pop(), work)
+            while not self._is_open(connection := self._idle.pop()):
+                self._close(connection)
+            return self._use(connection, work)
         return self._use(self._connect(), work)
+
+    def _is_open(self, connection: _C) -> bool:
+        link = self._socket_of(connection)
+        return link is not None and not select.select([link], [], [], 0)[0]
+
+    def _close(self, connection: _C) -> None:
+        if link := self._socket_of(connection):
+            link.close()
 
     def _use(self, connection: _C, work: Callable[[_C], _T]) -> _T:
         try:
             result = work(connection)
         except FAILURES:
-            with contextlib.suppress(*FAILURES):
-                self._close(connection)
+            self._close(connection)
             raise
         self._idle.append(connection)
         return result
@@ -71,18 +84,18 @@ class Peers:
         self.addresses = addresses
         self._web = {name: self._web_pool(ip) for name, ip in addresses.items()}
         self._database = Pool(
-            lambda: database(addresses["database"]), lambda db: db.close()
+            lambda: database(addresses["database"]), lambda db: db._sock
         )
         self._queue = Pool(
             lambda: broker(addresses["queue"]).channel(),
-            lambda channel: channel.connection.collect(),
+            lambda channel: channel.connection and channel.connection.sock,
         )
 
     @staticmethod
     def _web_pool(address: str) -> Pool[http.client.HTTPConnection]:
         return Pool(
             lambda: http.client.HTTPConnection(address, timeout=PATIENCE),
-            http.client.HTTPConnection.close,
+            lambda connection: connection.sock,
         )
 
     def post(self, service: str, path: str, **document: object) -> None:
