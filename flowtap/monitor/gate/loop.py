@@ -205,7 +205,7 @@ class Gate:
         records.append("flowtap_requests", ports.observations(time.time()))
         loaded = [
             {"vlan_id": a.vlan_id, "port_id": a.port_id, "digest": a.digest}
-            for a in ports.assignments.values()
+            for _, a in sorted(ports.assignments.items())
         ]
         records.status(
             {
