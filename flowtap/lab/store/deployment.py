@@ -110,6 +110,12 @@ class Store:
     @contextlib.contextmanager
     def stopped(self, service: str) -> Iterator[None]:
         self._record(service).end(0)
+        # Or a client would send into a dead connection, and then again.
+        unheard = ["ss", "--no-header", "--tcp", "state", "fin-wait-1"]
+        processes.wait_for(
+            f"the peers of {service} to notice",
+            lambda: not self.vms[service].check(unheard),
+        )
         try:
             yield
         finally:
