@@ -94,10 +94,11 @@ def routed_connections_are_whole(tenant, source, monitor, callers):
     for caller, address in callers:
         traffic.transfer(caller, source, address)
     monitor.on_tagged = None
-    source.forget()
+    # The connections' last frames may still be on their way back from the monitor.
+    start_captures(source, monitor)
     for caller, address in callers:
         assert not traffic.pings(caller, address, seconds=1)
-    assert not source.received
+    assert not source.received, [Ether(frame).summary() for frame in source.received]
     tenant.withdraw()
 
 
