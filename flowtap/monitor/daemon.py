@@ -204,13 +204,16 @@ class Daemon:
                     )
                 raise
             self._figures = {"cpu": round(self._supervisor.cpu(), 3), **rates}
-        loaded = list(pulse.loaded) if pulse else []
+        held = {
+            "loaded": list(pulse.loaded) if pulse else [],
+            "refused": list(pulse.refused) if pulse else [],
+        }
         # A contract waits for this, so a change does not wait for the next report.
-        if due or self._report is None or loaded != self._report["loaded"]:
+        if due or self._report is None or self._report | held != self._report:
             self._report = {
                 "engine": self._engine.name,
                 "capabilities": sorted(map(str, self._engine.capabilities)),
-                "loaded": loaded,
+                **held,
                 **self._figures,
             }
 

@@ -7,6 +7,7 @@ from neutron import policy as access
 from flowtap.server import convergence, errors
 from flowtap.server.api import monitor_definition, values
 from flowtap.server.api.monitor_definition import MEMBER, RESOURCE_NAME
+from flowtap.server.core.watch import refusal
 from flowtap.server.db import assignments, members, monitors
 from flowtap.server.db.monitors import View
 
@@ -108,7 +109,11 @@ class MonitorCalls:
         # First, or a daemon's first report would make what it has loaded pending.
         convergence.take_loaded(
             member["id"],
-            {(a["vlan_id"], a["port_id"]): a["digest"] for a in report["loaded"]},
+            {
+                (a["vlan_id"], a["port_id"]): mark(a["digest"])
+                for name, mark in (("loaded", str), ("refused", refusal))
+                for a in report[name]
+            },
         )
         convergence.announce(members.take_load(context, member, report))
         # Not the report itself, which may be long and is sent every few seconds.

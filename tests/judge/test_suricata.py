@@ -407,6 +407,8 @@ def test_rules_that_it_cannot_enforce_close_the_port_and_no_other(cloud):
     cloud.bench.assign(red | {"rules": [mysql], "digest": "more"}, *others)
     assert holds(lambda: "they need mysql" in cloud.daemon.output.read_text())
     assert holds(lambda: len(cloud.daemon.status["report"]["loaded"]) == 2)
+    (refused,) = holds(lambda: cloud.daemon.status["report"]["refused"])
+    assert (refused["port_id"], refused["digest"]) == (red["port_id"], "more")
     assert ask(cloud.vms["blue"].connect(PEER, 82), b"\r\n\r\n")
 
     def is_closed():

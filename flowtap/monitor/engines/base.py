@@ -37,6 +37,8 @@ class Pulse(NamedTuple):
     drops: int
     #: As in a report: the assignments that the engine now enforces.
     loaded: Sequence[Mapping[str, Any]]
+    #: And those whose rules are more than it can hold.
+    refused: Sequence[Mapping[str, Any]] = ()
 
 
 class Engine(abc.ABC):

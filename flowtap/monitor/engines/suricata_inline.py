@@ -67,6 +67,7 @@ class InlineSuricata(Suricata):
         # In this order, so that what is said to be loaded has been let through.
         has_work = self._tenants.note(self.assignments)
         loaded = self._tenants.loaded(self.assignments)
+        refused = self._tenants.loaded(self.assignments, succeeded=False)
         self._screen()
         if has_work and self.counts_every_frame and time.monotonic() >= self._retry_at:
             arguments = (self._tenants, self.assignments)
@@ -74,7 +75,7 @@ class InlineSuricata(Suricata):
                 target=self._load, args=arguments, daemon=True
             )
             self._loader.start()
-        return Pulse(time.monotonic(), *self._counts, loaded)
+        return Pulse(time.monotonic(), *self._counts, loaded, refused)
 
     def alert(self, log: str, record: Record) -> Record | None:
         assignment = self._by_tag.get(record["vlan"][0])

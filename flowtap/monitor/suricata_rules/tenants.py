@@ -64,12 +64,14 @@ class Tenants:
         for path in directory.iterdir():
             path.unlink()
 
-    def loaded(self, assignments: Sequence[Assignment]) -> list[Assignment]:
+    def loaded(
+        self, assignments: Sequence[Assignment], succeeded: bool = True
+    ) -> list[Assignment]:
         return [
             {key: one[key] for key in ("vlan_id", "port_id", "digest")}
             for one in assignments
             if (held := self._state(one))
-            and held.is_loaded
+            and held.is_loaded == succeeded
             and held.digest == one["digest"]
         ]
 

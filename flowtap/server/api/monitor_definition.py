@@ -68,12 +68,16 @@ MEMBER_ATTRIBUTES = {
 }
 
 
+# The keys of a report that list assignments.
+HELD = ("loaded", "refused")
+
+
 def report(body: Any) -> dict[str, Any]:
     given = values.record("the body", body, ("report",))["report"]
     if isinstance(given, dict):
-        given = {"ports": {}, "loaded": [], **given}
+        given = {"ports": {}, "loaded": [], "refused": [], **given}
     given = values.record(
-        "report", given, ("engine", "capabilities", *_RATES, "ports", "loaded")
+        "report", given, ("engine", "capabilities", *_RATES, "ports", *HELD)
     )
     ports = given["ports"]
     if not isinstance(ports, dict) or len(ports) > _PORTS:
@@ -81,13 +85,13 @@ def report(body: Any) -> dict[str, Any]:
     port_id = values.identifier("a key of ports")
     # Any word, since a newer daemon may know more engines and capabilities.
     words = values.items("capabilities", given["capabilities"], _CAPABILITIES)
-    loaded = values.items("loaded", given["loaded"], _PORTS, "objects")
+    held = {name: values.items(name, given[name], _PORTS, "objects") for name in HELD}
     return {
         "engine": _word("engine", given["engine"]),
         "capabilities": sorted({_word(*item) for item in words}),
         **{name: _rate(name, given[name]) for name in _RATES},
         "ports": {port_id(id): _rate(f"ports[{id}]", n) for id, n in ports.items()},
-        "loaded": [_loaded(*item) for item in loaded],
+        **{name: [_loaded(*item) for item in held[name]] for name in HELD},
     }
 
 

@@ -104,7 +104,7 @@ def _judged_with_monitor(
         now.port,
         progress,
         plan.shortage,
-        all(now.channels[number].is_loaded for number in used),
+        [now.channels[number] for number in used],
         now.world,
         answer,
     )

@@ -1,11 +1,11 @@
 """A contract's status, and its cause in words that name no host."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flowtap.model.contract import Action, FailureMode, Status
 from flowtap.model.sync import Finding, SourceReport
-from flowtap.server.core.watch import Contract, Progress
+from flowtap.server.core.watch import Channel, Contract, Progress
 from flowtap.server.core.world import Port, World, mismatch
 
 Verdict = tuple[Status, str]
@@ -68,7 +68,7 @@ def judge_with_monitor(
     source: Port,
     progress: Progress,
     shortage: str,
-    loaded: bool,
+    used: Sequence[Channel],
     world: World,
     answer: Answer,
 ) -> Verdict:
@@ -98,9 +98,14 @@ def judge_with_monitor(
             "must be upgraded."
         )
     if finding.status is Status.ACTIVE:
+        if contract.rules and any(channel.is_refused for channel in used):
+            return Status.ERROR, (
+                "This port's rules are too many for the monitor's engine. Frames are "
+                "dropped, or in audit mode pass unread. Use fewer rules, or Zeek."
+            )
         if finding.settling and not progress.established:
             return Status.BUILD, "Waiting for the monitor to be ready for the port."
-        if contract.rules and not loaded:
+        if contract.rules and not all(channel.is_loaded for channel in used):
             return Status.BUILD, "Waiting for the monitor to load the rules."
     return finding.status, finding.detail
 

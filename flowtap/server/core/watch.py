@@ -100,6 +100,15 @@ class Channel:
     def is_loaded(self) -> bool:
         return self.assignment is not None and self.loaded == self.assignment.digest
 
+    @property
+    def is_refused(self) -> bool:
+        return bool(self.assignment and self.loaded == refusal(self.assignment.digest))
+
+
+def refusal(digest: str) -> str:
+    """`Channel.loaded` for an assignment that the member's engine cannot hold."""
+    return fingerprint("refused", digest)
+
 
 @dataclass(frozen=True)
 class Demand:

@@ -13,6 +13,7 @@ from sqlalchemy.orm import Session
 from flowtap.model import capacity
 from flowtap.model.monitor import Health
 from flowtap.server import errors
+from flowtap.server.api.monitor_definition import HELD
 from flowtap.server.core import admission, monitor_admission
 from flowtap.server.db import monitors
 from flowtap.server.db.models import FlowTap
@@ -122,7 +123,7 @@ def delete(context: Any, monitor_id: str, id: str) -> News:
 
 @db_api.retry_if_session_inactive()
 def take_load(context: Any, member: View, report: Request) -> News:
-    load = {name: value for name, value in report.items() if name != "loaded"}
+    load = {name: value for name, value in report.items() if name not in HELD}
     load["reported_at"] = timeutils.utcnow().strftime("%Y-%m-%dT%H:%M:%SZ")
     this = State.member_id == member["id"]
     news = News()

@@ -13,7 +13,7 @@ from flowtap.model.sync import Finding, Readiness, SourceReport
 from flowtap.server.core import offers
 from flowtap.server.core.health import health
 from flowtap.server.core.settle import hear, settle
-from flowtap.server.core.watch import Channel, Contract, Rules, Watch
+from flowtap.server.core.watch import Channel, Contract, Rules, Watch, refusal
 from flowtap.server.core.world import Host, Member, Port, Roster, World
 
 REDIRECT = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
@@ -173,6 +173,16 @@ def test_new_rules_and_a_restart_are_no_news_to_nodes(ruled):
     ruled.settle(**vars(offers.take_loaded(ruled.watch, "Xa", {})))
     assert "load the rules" in ruled.status()
     assert ruled.watch.source == before
+
+
+def test_rules_that_the_engine_cannot_hold_are_an_error_until_they_change(ruled):
+    (channel,) = (c for c in ruled.watch.channels if c.member_id == "Xa")
+    said = {(channel.vlan_id, "src"): refusal(channel.assignment.digest)}
+    ruled.settle(**vars(offers.take_loaded(ruled.watch, "Xa", said)))
+    assert ruled.status().startswith("ERROR: This port's rules are too many")
+    ruled.put(rules=NEWER)
+    ruled.load("Xa")
+    assert ruled.status() == "ACTIVE: "
 
 
 def test_rules_that_no_member_can_enforce_are_an_error_and_reach_none(ruled):
