@@ -34,9 +34,15 @@ def database(address: str, **options: Any) -> Any:
     )
 
 
-def broker(address: str, patience: float = PATIENCE) -> Any:
+def broker(address: str) -> Any:
     connection = amqp.Connection(
-        address, ACCOUNT, PASSWORD, connect_timeout=patience, confirm_publish=True
+        address,
+        ACCOUNT,
+        PASSWORD,
+        connect_timeout=PATIENCE,
+        confirm_publish=True,
+        # The library gives up after a second without an acknowledgement.
+        socket_settings={socket.TCP_USER_TIMEOUT: PATIENCE * 1000},
     )
     connection.connect()
     return connection
