@@ -120,10 +120,16 @@ class Enforcer:
 
     def probe_members(self) -> None:
         """In a thread of its own, so that no long chore stretches a round."""
+        alive: dict[str, bool] = {}
         while True:
             time.sleep(self._options.member_probe_interval)
             self._send_checks(self.health.next_round())
-            if self.health.alive != self._topology.alive:
+            before, alive = alive, self.health.alive
+            for port_id, answers in alive.items():
+                if answers != before.get(port_id, True):
+                    verdict = "answers again" if answers else "has stopped answering"
+                    LOG.warning("The member at port %s %s", port_id, verdict)
+            if alive != self._topology.alive:
                 self.wake()
 
     def _send_checks(self, probes: Outgoing) -> None:
