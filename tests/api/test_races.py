@@ -116,7 +116,10 @@ def test_sources_that_arrive_as_members_change_get_distinct_tags(demo, admin, no
     late, *sources = demo.ports(7)
     statuses = race(
         admin,
-        *(post(src, None, project_id=demo.project_id, **monitor.aim) for src in sources),
+        *(
+            post(src, None, project_id=demo.project_id, **monitor.aim)
+            for src in sources
+        ),
         join(monitor, late),
         ("PUT", drained.path, {"member": {"admin_state_up": False}}),
         ("PUT", f"{kept.path}/report", report()),
