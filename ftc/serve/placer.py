@@ -85,7 +85,7 @@ class _Monitor:
         self._read_at = -math.inf
         # The moves that failed, and when. Another way is sought meanwhile.
         self._failures: dict[str, tuple[Move, float]] = {}
-        self._noted: set[str] = set()
+        self._noted: set[tuple[str, str]] = set()
 
     def place(self) -> None:
         # The contracts are many, so they are read only now and then, and to act.
@@ -111,9 +111,11 @@ class _Monitor:
         members = self._history.observe(members, self._ports, now)
         ports = [port for each in self._ports if (port := self._after_failure(each))]
         decision = decide(members, ports, now, self._timing.settle)
-        for id in decision.notes.keys() - self._noted:
+        # By cause, since the figures before it change with every report.
+        noted = {(id, note.rpartition(": ")[2]) for id, note in decision.notes.items()}
+        for id, _ in noted - self._noted:
             LOG.warning("Monitor %s: %s", self._id, printable(decision.notes[id]))
-        self._noted = set(decision.notes)
+        self._noted = noted
         return decision
 
     def _after_failure(self, port: Port) -> Port | None:
