@@ -9,6 +9,8 @@ import pytest
 from flowtap.model import limits
 from tests.api.cloud import body, eventually, path, report
 
+pytestmark = pytest.mark.slow
+
 
 def race(user, *calls):
     """The status of each (method, path, body)."""
@@ -109,7 +111,6 @@ def test_no_contract_is_left_with_a_monitor_that_it_may_not_use(demo, admin):
         assert statuses in ([201, 409], [404, done])
 
 
-@pytest.mark.slow
 def test_sources_that_arrive_as_members_change_get_distinct_tags(demo, admin, nodes):
     monitor = demo.monitor(delivery="vlan", selection="addresses")
     kept, drained, lost = (monitor.add(node) for node in nodes)
@@ -141,7 +142,6 @@ def test_sources_that_arrive_as_members_change_get_distinct_tags(demo, admin, no
     eventually(lambda: counts() == {kept.port_id: 6, late: 6, drained.port_id: 0})
 
 
-@pytest.mark.slow
 def test_a_member_can_go_in_three_ways_at_once(lab, demo, admin):
     dice, [src] = random.Random(1), demo.ports(1)
     for _ in range(5):

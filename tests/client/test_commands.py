@@ -1,6 +1,10 @@
 """The ``openstack flowtap`` commands against Neutron. Each run costs seconds."""
 
+import pytest
+
 from flowtap.lab.processes import patience, wait_for
+
+pytestmark = pytest.mark.slow
 
 
 def test_a_contract_from_creation_to_deletion(openstack, client, ports):

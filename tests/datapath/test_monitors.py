@@ -50,6 +50,9 @@ def test_the_member_changes_when_the_vm_migrates(tenant, town, make_monitor):
     # A node without a member uses another's.
     vm.vm.migrate(3)
     tenant.wait(contract)
+    # Neutron has yet to bring the network to that node.
+    traffic.until_it_passes(vm, peer)
+    traffic.until_it_passes(peer, vm)
     assert taker(monitor, peer, vm) is taker(monitor, vm, peer)
 
 

@@ -17,6 +17,8 @@ from ftc.cloud import inventory
 from ftc.errors import CloudError, FtcError
 from ftc.scope import Scope
 
+pytestmark = pytest.mark.slow
+
 MEMBER, ADMIN = Scope("shop"), Scope("shop", admin=True)
 
 

@@ -16,6 +16,8 @@ from ftc.language.program import Atom, needs, variables
 from ftc.language.syntax import ANYTHING, Variable
 from tests.unit.ftc.samples import POLICIES, SHOP
 
+pytestmark = pytest.mark.slow
+
 CONSTANTS = ["0", "1", "2", "3", "-1"]
 TESTS = {"lt": "<", "lteq": "<=", "gt": ">", "gteq": ">=", "equal": "="}
 SUMS = {"plus": "+", "minus": "-", "mul": "*"}

@@ -1,8 +1,12 @@
 """A policy sees and changes one project, whoever's token fetches it."""
 
+import pytest
+
 from ftc.cloud import inventory, listing
 from ftc.language import schema
 from ftc.scope import Scope
+
+pytestmark = pytest.mark.slow
 
 RULE = """
 execute[flowtap:tap(p, m, "", "forward", options)] :-

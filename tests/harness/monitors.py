@@ -69,8 +69,8 @@ def taker(monitor, sender, recipient, **fields):
     """The one member that gets a frame, which must reach its recipient."""
     frame = udp(sender, recipient, **fields)
     check(sender, frame, [recipient])
-    (member,) = monitor.takers(frame)
-    return member
+    assert len(takers := monitor.takers(frame)) == 1
+    return takers[0]
 
 
 def until_taken_by(member, monitor, sender, recipient):

@@ -9,7 +9,10 @@ import pytest
 from tests.harness.court import RENT, Court, document, integrity, request
 from tests.harness.waiting import holds
 
-pytestmark = pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:BlockingConnection is deprecated"),
+]
 
 SHOP = document(
     [RENT, request("amqp", "publish", "orders", kind="order")],

@@ -7,6 +7,8 @@ import pytest
 
 from tests.lab.cloud import cli
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("place", ["run", "node", "vm"])
 def test_streams_and_status_pass_through(lab, pair, tmp_path, place):

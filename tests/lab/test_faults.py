@@ -7,6 +7,8 @@ from flowtap.lab import config, layout
 from flowtap.lab.processes import wait_for
 from tests.lab.cloud import pings, reach
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("what", "control", "underlay"),

@@ -15,7 +15,7 @@ from flowtap.lab.lab import Lab
 from flowtap.lab.options import Options
 from tests.lab.cloud import cli, command
 
-pytestmark = pytest.mark.lab
+pytestmark = [pytest.mark.slow, pytest.mark.lab]
 
 
 @pytest.fixture

@@ -10,6 +10,8 @@ from flowtap.lab.lab import Lab
 from flowtap.lab.processes import patience
 from tests.lab.cloud import connection, exchange, pings, reach, talk
 
+pytestmark = pytest.mark.slow
+
 ETH_P_ALL = 3
 
 

@@ -14,6 +14,8 @@ from tests.harness.waiting import eventually, holds
 from tests.monitor import traffic
 from tests.monitor.traffic import BOTH
 
+pytestmark = pytest.mark.slow
+
 LIMIT = 0.2
 # They make Suricata work long on a frame, so that a modest rate overloads it.
 SLOW_RULES = "\n".join(
@@ -49,7 +51,6 @@ def flood(wire, rate, seconds):
     )
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["passive", "inline"])
 @pytest.mark.parametrize(
     "engine", ["suricata", pytest.param("zeek", marks=pytest.mark.zeek)]
@@ -107,7 +108,6 @@ def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
     assert groups and not any(map(os.path.exists, groups))
 
 
-@pytest.mark.slow
 @pytest.mark.zeek
 def test_an_engine_beyond_its_memory_is_restarted(bench, tmp_path):
     (script := tmp_path / "greedy.zeek").write_text(

@@ -15,6 +15,8 @@ from tests.harness.waiting import eventually, holds
 from tests.monitor import traffic
 from tests.monitor.traffic import BOTH, TAGS
 
+pytestmark = pytest.mark.slow
+
 ENGINES = ["suricata", pytest.param("zeek", marks=pytest.mark.zeek)]
 RSYSLOG = Path(__file__).parents[2] / "etc/rsyslog.d/flowtap-monitor.conf"
 
@@ -35,7 +37,6 @@ def await_path(daemon, project, path):
     assert holds(lambda: path in paths(daemon, project))
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_a_tag_changes_hands(bench, engine):
     daemon = bench.start(engine, "passive", [assignment(5, "red")])
@@ -57,7 +58,6 @@ def test_a_tag_changes_hands(bench, engine):
     assert connections(daemon, None) == []
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_nothing_is_lost_by_restarts_while_neutron_is_down(bench, engine):
     daemon = bench.start(engine, "passive", BOTH, hang_timeout=4)
@@ -120,7 +120,6 @@ class Siem:
                 self.messages.append(stream.read(int(length)).decode())
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 def test_rotation_loses_nothing_on_disk_or_on_the_way_to_a_siem(
     bench, engine, tmp_path
