@@ -69,7 +69,8 @@ def taker(monitor, sender, recipient, **fields):
     """The one member that gets a frame, which must reach its recipient."""
     frame = udp(sender, recipient, **fields)
     check(sender, frame, [recipient])
-    assert len(takers := monitor.takers(frame)) == 1
+    takers = monitor.takers(frame)
+    assert len(takers) == 1
     return takers[0]
 
 
