@@ -21,6 +21,7 @@ from flowtap_agent.shield import Shield
 from flowtap_agent.state import State
 from flowtap_agent.switch import Refused, Switch, SwitchError
 from flowtap_agent.topology import Bridge, Probe, Settings, Topology
+from flowtap_agent.waking import take
 
 LOG = logging.getLogger(__name__)
 
@@ -36,13 +37,6 @@ _FAILED = (
     Status.ERROR,
     "The port's node could not install the contract. Its agent's log has the cause.",
 )
-
-
-def take(event: threading.Event, seconds: float) -> bool:
-    """Wait for an event and clear it. One set just as the time ends is not lost."""
-    if happened := event.wait(seconds):
-        event.clear()
-    return happened
 
 
 class Enforcer:
