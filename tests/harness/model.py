@@ -2,17 +2,21 @@
 
 import dataclasses
 import json
+import pathlib
 import random
 import subprocess
 import sys
 import tempfile
 
-from tests.harness import frames, recompile, switch
+from tests.harness import frames, switch
 from tests.harness.frames import BROADCAST, FROM_VM, TO_VM
 from tests.harness.guest import Trial
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import CLOSED, Tenant
 from tests.harness.waiting import eventually, holds
+
+# Never imported: Neutron's agent would turn this process's threads into eventlet's.
+RECOMPILE = pathlib.Path(__file__).with_name("recompile.py")
 
 PORTS = (5001, 5002, 5003, CLOSED)
 
@@ -163,7 +167,7 @@ class Model:
         argv = [
             sys.executable,
             "-PWignore",
-            recompile.__file__,
+            str(RECOMPILE),
             "--config-file",
             str(config),
         ]
