@@ -119,7 +119,10 @@ def test_a_honeypot_answers_in_the_servers_place(demo, town, make_monitor, monit
         client.settimeout(20 * SLOWNESS)
         client.connect((server.ip, port))
         assert client.recv(100) == BANNER
+        own = client.getsockname()[1]
         real.setblocking(False)
         with pytest.raises(BlockingIOError):
             real.accept()
-    assert not [frame for frame in server.received if TCP in Ether(frame)]
+    # An earlier connection's last segments may have come before the contract.
+    segments = filter(None, (Ether(frame).getlayer(TCP) for frame in server.received))
+    assert own not in {segment.sport for segment in segments}
