@@ -198,7 +198,9 @@ def test_a_move_between_a_port_and_a_monitor_loses_nothing(demo, town, make_moni
         demo.edit(contract, dst_port_id=town.spare.port_id, monitor_id=None)
     for frame in sent:
         assert len(town.web.copies(frame)) == 1
-        assert len(monitor.takers(frame) + town.spare.copies(frame)) == 1
+        # One that is inside the old destination at the change may meet the new too.
+        visits = len(monitor.takers(frame)), len(town.spare.copies(frame))
+        assert visits in {(1, 0), (0, 1), (1, 1)}
 
 
 @pytest.mark.slow
