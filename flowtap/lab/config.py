@@ -7,7 +7,7 @@ import sysconfig
 from pathlib import Path
 from typing import Any
 
-from flowtap.lab import layout, remote, users
+from flowtap.lab import layout, neighbours, remote, users
 from flowtap.lab.layout import Layout
 from flowtap.lab.options import Config, Options
 
@@ -33,7 +33,9 @@ def write_all(files: Layout, options: Options) -> None:
     _write_keystone(files)
     _write_rabbitmq(files)
     common = _common(options)
-    _write(files.config("neutron"), common, _server(files, options), options.config)
+    beside = [neighbour.server for neighbour in neighbours.among(options.features)]
+    server = _server(files, options)
+    _write(files.config("neutron"), common, server, *beside, options.config)
     _write(files.config("ftc"), _policy_service(files))
     for n in options.numbers:
         ours = common, _node(files, options, n), _remote_switch(files, n)
@@ -88,6 +90,8 @@ def _server(files: Layout, options: Options) -> Config:
     plugins = ["trunk", "qos"]
     if options.routed:
         plugins.append("router")
+    for neighbour in neighbours.among(options.features):
+        plugins += neighbour.plugins
     if "plugin" not in options.without:
         plugins.append("flowtap")
     paste = Path(sysconfig.get_path("data"), "etc/neutron/api-paste.ini")
@@ -179,9 +183,12 @@ def _remote_switch(files: Layout, node: int) -> Config:
 
 def _switch_agent(options: Options, node: int) -> Config:
     tunnels = node not in options.no_tunnels
+    extensions = ["qos", *(n.extension for n in neighbours.among(options.features))]
+    if "agent" not in options.without:
+        extensions.append("flowtap")
     return {
         "agent": {
-            "extensions": "qos" if "agent" in options.without else "qos,flowtap",
+            "extensions": extensions,
             "tunnel_types": "vxlan,gre" if tunnels else "",
             "l2_population": tunnels,
             "enable_distributed_routing": "dvr" in options.features,

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import importlib.metadata
 import importlib.util
 import os
 import shutil
@@ -17,6 +18,7 @@ from flowtap.lab import (
     guest,
     host,
     layout,
+    neighbours,
     processes,
     remote,
     schema,
@@ -70,7 +72,9 @@ class Lab:
         progress: Callable[[str], None] = lambda message: None,
     ) -> None:
         """Bring the lab up, or else leave nothing behind."""
+        options = options or Options()
         _check_machine()
+        _check_neighbours(options)
         try:
             self.files.root.mkdir(parents=True)
         except FileExistsError:
@@ -80,7 +84,7 @@ class Lab:
                 "or choose another name with FLOWTAP_LAB"
             ) from None
         try:
-            self._build(options or Options(), progress)
+            self._build(options, progress)
         except BaseException:
             self.down()
             raise
@@ -114,6 +118,9 @@ class Lab:
         mariadb.start()
         if "plugin" not in options.without:
             schema.migrate(mariadb, "networking-flowtap")
+        for neighbour in neighbours.among(options.features):
+            if neighbour.project:
+                schema.migrate(mariadb, neighbour.project)
         services.start_all(self.services(), when_ready)
         agents = sum(s.name in ("agent", "dhcp", "l3") for s in self.services())
         processes.wait_for(
@@ -290,3 +297,16 @@ def _check_machine() -> None:
     missing += [name for name in _MODULES if not importlib.util.find_spec(name)]
     if missing:
         raise LabError(f"missing {', '.join(missing)}; run 'sudo tools/bootstrap'")
+
+
+def _check_neighbours(options: Options) -> None:
+    for project in filter(
+        None, (n.project for n in neighbours.among(options.features))
+    ):
+        try:
+            importlib.metadata.distribution(project)
+        except importlib.metadata.PackageNotFoundError:
+            raise LabError(
+                f"{project} is not installed; in the checkout, run "
+                f"'{layout.SCRIPTS}/pip install -c constraints.txt {project}'"
+            ) from None

@@ -6,15 +6,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from flowtap.lab.errors import LabError
+from flowtap.lab.neighbours import NEIGHBOURS
 
 Config = Mapping[str, Mapping[str, Any]]
 
 FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
-FEATURES = ("dhcp", "l3", "dvr")
+FEATURES = ("dhcp", "l3", "dvr", *NEIGHBOURS)
 PARTS = ("plugin", "agent")
 DATAPATHS = ("netdev", "system")
 MAX_NODES = 50
-_NOT_BUILT = ("horizon", "taas")
+_NOT_BUILT = ("horizon",)
 
 
 @dataclasses.dataclass(frozen=True)

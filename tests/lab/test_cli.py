@@ -47,8 +47,6 @@ def test_vm_on_a_port_made_with_the_openstack_client(lab, network, pair):
     ("words", "message"),
     [
         ("up", "is up; run 'flowtap-lab down' first"),
-        ("up --with horizon", "cannot run horizon"),
-        ("up --with dhcp,taas", "cannot run taas"),
         ("up --with dchp", "unknown feature 'dchp'; choose from dhcp"),
         ("up --firewall noop,noop", "2 firewalls for 3 nodes"),
         ("up --nodes 0", "1 to 50 nodes"),

@@ -1,0 +1,1 @@
+"""FlowTap's tests for Tempest."""
