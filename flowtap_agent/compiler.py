@@ -207,7 +207,7 @@ def _chains(settings: Settings) -> frozenset[Flow]:
     flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
     flows.update(spread.node_flows())
     if settings.firewall is Firewall.HYBRID:
-        flows.update(guard.node_flows())
+        flows.update(guard.node_flows(settings))
     return frozenset(flows)
 
 

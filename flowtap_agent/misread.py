@@ -12,7 +12,7 @@ from flowtap.model import fields
 from flowtap.model.match import Match
 from flowtap.model.notation import NOT_FRAGMENT
 from flowtap_agent import pipeline as p
-from flowtap_agent.flows import Bits, Load, Term
+from flowtap_agent.flows import Action, Bits, Term, clone
 
 _ETHERNET = fields.openflow_fields(2)
 _TRANSPORT = fields.openflow_fields(4) | {"conn_hash"}
@@ -57,7 +57,7 @@ def to_take(matches: set[Match]) -> Iterator[list[Term]]:
             yield [*_whole(family, protocol), _PORTS[protocol].equals(0)]
 
 
-def to_judge_singly(matches: set[Match]) -> Iterator[tuple[list[Term], Load]]:
+def to_judge_singly(matches: set[Match]) -> Iterator[tuple[list[Term], Action]]:
     """The readings that sound packets have too, such as that of an echo reply.
 
     Each comes with a change that the kernel cannot make. Made to a copy, it has the
@@ -67,4 +67,5 @@ def to_judge_singly(matches: set[Match]) -> Iterator[tuple[list[Term], Load]]:
         name, types = _ICMP[key]
         kind, code = Bits(f"{name}_type", 8), Bits(f"{name}_code", 8)
         for number in types:
-            yield [*_whole(*key), kind.equals(number), code.equals(0)], code.load(1)
+            reading = [*_whole(*key), kind.equals(number), code.equals(0)]
+            yield reading, clone(code.load(1), clone(*p.REAL_COPY))

@@ -6,7 +6,7 @@ docs/pipeline.rst follows a frame through them.
 import enum
 
 from flowtap.model.contract import Direction
-from flowtap_agent.flows import Bits, Term
+from flowtap_agent.flows import Bits, Output, Term
 
 # Fixed, so that flows outlive a restart of the agent: Neutron deletes those whose
 # cookie nobody reserved.
@@ -109,6 +109,11 @@ TUNNEL_ID = Bits("tunnel_id", 64)
 # What the switch reads as the type of a frame with a second tag.
 TAG_TYPES = (0x8100, 0x88A8)
 IP_TYPES = (0x0800, 0x86DD)
+
+# Open vSwitch makes a real copy of a frame only if it finds an action that it cannot
+# undo in the clone itself, and it does not look into resubmits. A truncation that
+# goes nowhere is one; without it a meter in a later table drops the original.
+REAL_COPY = (WRITABLE_IN_PORT.load(0), Output(0, 64))
 
 DIRECTIONS = (Direction.EGRESS, Direction.INGRESS)
 

@@ -18,7 +18,6 @@ from flowtap_agent.flows import (
     Action,
     Flow,
     Hash,
-    Output,
     PopVlan,
     Resubmit,
     Tally,
@@ -34,10 +33,6 @@ from flowtap_agent.topology import Port
 _HASHES = {"addr_hash": p.ADDR_HASH, "conn_hash": p.CONN_HASH}
 _LEAVE_PRIORITY = 60000
 _GO_ON = Resubmit(Table.STEP)
-# Open vSwitch makes a real copy of a frame only if it finds an action that it cannot
-# undo in the clone itself, and it does not look into resubmits. A truncation that
-# goes nowhere is one; without it a meter in a later table drops the original.
-_REAL_COPY = (p.WRITABLE_IN_PORT.load(0), Output(0, 64))
 
 
 def node_flows() -> Iterator[Flow]:
@@ -123,8 +118,7 @@ def _step(
         found = p.CONTRACT.load(strongest.number)
         for terms in misread.to_take(matches):
             yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, [found])
-        for terms, change in misread.to_judge_singly(matches):
-            uncached = clone(change, clone(*_REAL_COPY))
+        for terms, uncached in misread.to_judge_singly(matches):
             yield flow(Table.STEP, 20, here + terms, [uncached, *actions])
 
 
@@ -172,7 +166,7 @@ def _send(
         return (sends[0] if sends else []), []
     matched = _matched(contract, direction)
     by_connection = stage.monitor.selection is MemberSelection.CONNECTIONS
-    real_copy = _REAL_COPY if placement.snaplen(contract.terms) else ()
+    real_copy = p.REAL_COPY if placement.snaplen(contract.terms) else ()
     return [*real_copy, *spread.divide(choice.pool, by_connection)], [
         flow(Table.MEMBER, 10, [*matched, p.MEMBER.equals(index)], send)
         for index, send in enumerate(sends)
@@ -188,7 +182,7 @@ def _forward(
     if contract.terms.max_kbps is None:
         yield _counted(contract, direction, outcome, [clone(*send), _GO_ON])
         return
-    copy = clone(*_REAL_COPY, Resubmit(Table.METER))
+    copy = clone(*p.REAL_COPY, Resubmit(Table.METER))
     matched = _matched(contract, direction)
     yield flow(Table.DELIVER, 10, matched, [copy, _GO_ON])
     tally = Tally(contract.id, direction, outcome)

@@ -8,11 +8,13 @@ Neutron's own flows check the MAC and ARP.
 
 from collections.abc import Iterator
 
+from flowtap.model.match import Match
+from flowtap_agent import misread
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Bits, Flow, Learn, Load, Resubmit, flow
 from flowtap_agent.pipeline import Table
 from flowtap_agent.placement import Placement
-from flowtap_agent.topology import Firewall, Port
+from flowtap_agent.topology import Firewall, Port, Settings
 
 CHECK = (Resubmit(Table.PASSED), Resubmit(Table.GUARD))
 
@@ -36,11 +38,26 @@ def needed(placement: Placement) -> bool:
     return placement.filtered_by(Firewall.HYBRID)
 
 
-def node_flows() -> Iterator[Flow]:
+def node_flows(settings: Settings) -> Iterator[Flow]:
     for family in _FAMILIES:
         unknown = [p.ETH_TYPE.equals(family), p.VOUCHED.equals(0)]
         yield flow(Table.GUARD, 10, unknown, [])
-    yield flow(Table.GUARD, 0, [], [Resubmit(Table.STEP)])
+    go_on = Resubmit(Table.STEP)
+    yield flow(Table.GUARD, 0, [], [go_on])
+    if settings.kernel:
+        # Or a cut packet, read as one of a known connection, would vouch for another.
+        headers = set(_remembered_headers())
+        for terms in misread.to_take(headers):
+            yield flow(Table.GUARD, 20, terms, [])
+        for terms, uncached in misread.to_judge_singly(headers):
+            yield flow(Table.GUARD, 5, terms, [uncached, go_on])
+
+
+def _remembered_headers() -> Iterator[Match]:
+    for family, (icmp, icmp_type) in _ICMP.items():
+        for number, fields in {**_PORTS, icmp: (icmp_type,)}.items():
+            kind = (p.ETH_TYPE.equals(family), _IP_PROTO.equals(number))
+            yield (*kind, *(field.equals(0) for field in fields))
 
 
 def flows(port: Port) -> Iterator[Flow]:

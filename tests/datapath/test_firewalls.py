@@ -4,13 +4,15 @@ import types
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from scapy.layers.inet import ICMP, TCP
+from scapy.layers.l2 import Ether
 
 from flowtap.lab.options import Options
 from tests.harness import scenarios, switch, traffic
-from tests.harness.frames import FROM_VM, TO_VM, tagged, udp
+from tests.harness.frames import FROM_VM, TO_VM, ether, ip, tagged, token, udp
 from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
-from tests.harness.waiting import eventually
+from tests.harness.waiting import eventually, holds, quiet
 
 pytestmark = pytest.mark.slow
 
@@ -86,6 +88,30 @@ def test_fragments_return_past_the_iptables_guard(cloud):
     cloud.tenant.redirect(web, local)
     for address in (far.ip, far.ip6):
         assert traffic.pings(web, address, size=3600)
+
+
+@pytest.mark.parametrize("protocol", ["tcp", "icmp"])
+def test_a_false_length_opens_no_way_past_the_iptables_guard(cloud, protocol):
+    web, bare, local, *_ = cast(cloud, HYBRID)
+    scenarios.introduce(web, [bare])
+    vlan = cloud.tenant.redirect(web, local, direction="egress").vlan_id
+
+    def frame(payload, sender=web, recipient=bare, **length):
+        packet = ip(sender, recipient, **length) / payload
+        return bytes(ether(sender, recipient) / packet) + (token() if length else b"")
+
+    # The VM itself sends what a cut packet reads as: port 0, or an echo reply.
+    if protocol == "tcp":
+        web.send(frame(TCP(sport=0, dport=0)))
+        unused = TCP(sport=40000, dport=CLOSED)
+    else:
+        bare.send(frame(ICMP(), sender=bare, recipient=web))
+        unused = ICMP()
+    assert holds(lambda: any(Ether(f).haslayer(type(unused)) for f in local.received))
+    cloud.lab.node(HYBRID).check(["ovs-appctl", "revalidator/purge"])
+    local.send(tagged(frame(unused, len=22), vlan, FROM_VM))
+    quiet()
+    check(local, tagged(frame(unused / token()), vlan, FROM_VM), misses=[bare])
 
 
 def test_a_guests_tag_does_not_cross_networks_without_a_firewall(cloud):
