@@ -5,6 +5,7 @@ from typing import Any
 
 import oslo_messaging
 from neutron_lib.agent import l2_extension
+from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.plugins.ml2 import ovs_constants
 from neutron_lib.utils import net
 from oslo_config import cfg
@@ -62,6 +63,14 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         self._ovsdb.watch(self._enforcer.ports_changed)
         app.register_packet_in_handler(self._enforcer.packet_in)
         connection.create_consumer(sync.AGENT_TOPIC, [_Endpoint(self._link)])
+        if not hasattr(l2_extension.L2AgentExtension, "handle_switch_restart"):
+            # Neutron 28 only publishes an event. Go first, as in later releases.
+            registry.subscribe(
+                lambda *_, **__: self.handle_switch_restart(),
+                resources.AGENT,
+                events.OVS_RESTARTED,
+                priority_group.PRIORITY_DEFAULT - 1,
+            )
         if options.metrics_port:
             address, port = options.metrics_address, options.metrics_port
             metrics.serve(address, port, self._enforcer, self._link)

@@ -1,7 +1,11 @@
 """The default rules for who may call what."""
 
-from neutron_lib.policy import rules
 from oslo_policy import policy
+
+try:
+    from neutron_lib.policy import rules
+except ImportError:  # Neutron 28 has not yet moved them to neutron-lib.
+    from neutron.conf.policies import base as rules
 
 _READER = rules.ADMIN_OR_PROJECT_READER
 _MEMBER = rules.ADMIN_OR_PROJECT_MEMBER
