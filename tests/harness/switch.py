@@ -92,6 +92,11 @@ def local_vlan(node, port_id):
 
 
 def settle(*nodes):
-    """Wait until the datapath's cached flows follow the OpenFlow tables."""
+    """Wait until the datapath's cached flows follow the OpenFlow tables.
+
+    That takes three rounds: the one under way, one that learns from the frames which
+    hit a cached flow, and one that applies what it learned.
+    """
     for node in nodes:
-        node.check(["ovs-appctl", "revalidator/wait"])
+        for _ in range(3):
+            node.check(["ovs-appctl", "revalidator/wait"])
