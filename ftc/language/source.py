@@ -1,11 +1,11 @@
 """Policy text, and places in it."""
 
-import json
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from flowtap.model import encoding
 from ftc.errors import FtcError
 
 
@@ -69,14 +69,8 @@ class Span(NamedTuple):
 def read_text(path: str | Path) -> str:
     """Read a file in UTF-8, UTF-16 or UTF-32, with or without a byte order mark."""
     try:
-        data = Path(path).read_bytes()
-        return data.decode(json.detect_encoding(data))
+        return encoding.decode(Path(path).read_bytes())
     except OSError as error:
         raise FtcError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, "replace")
-        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
-        raise FtcError(
-            f"{path}:{line}:{column}: byte {error.object[error.start]:#04x} is not "
-            f"valid {error.encoding.upper()}; save the file as UTF-8"
-        ) from None
+    except encoding.Undecodable as error:
+        raise FtcError(f"{path}:{error.line}:{error.column}: {error}") from None

@@ -7,23 +7,18 @@ from typing import Any
 
 from osc_lib.exceptions import CommandError
 
-from flowtap.model import rules
+from flowtap.model import encoding, rules
 
 
 def read_text(path: str, what: str) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte order mark, as ftc reads."""
     try:
         data = sys.stdin.buffer.read() if path == "-" else Path(path).read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        text = encoding.decode(data)
     except OSError as error:
         raise CommandError(f"Cannot read {_name(path)}: {error.strerror}") from None
-    except UnicodeDecodeError as error:
-        before = error.object[: error.start].decode(error.encoding, "replace")
-        line, column = before.count("\n") + 1, len(before) - before.rfind("\n")
+    except encoding.Undecodable as error:
         raise CommandError(
-            f"{_name(path)}, line {line}, column {column}: byte "
-            f"{error.object[error.start]:#04x} is not valid {error.encoding.upper()}; "
-            "save the file as UTF-8"
+            f"{_name(path)}, line {error.line}, column {error.column}: {error}"
         ) from None
     if not text.strip():
         raise CommandError(f"There is no {what} in {_name(path)}: it is empty")
