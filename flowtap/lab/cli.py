@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from flowtap.lab import layout
+from flowtap.lab import horizon, layout
 from flowtap.lab.errors import LabError
 from flowtap.lab.host import Host
 from flowtap.lab.lab import Lab
@@ -72,6 +72,12 @@ def _up(lab: Lab, args: argparse.Namespace) -> None:
 
     lab.up(options, progress)
     progress(f"lab {lab.name} is up; its logs are in {lab.files.root / 'log'}")
+    _tell_of_horizon(lab)
+
+
+def _tell_of_horizon(lab: Lab) -> None:
+    if lab.service("horizon").is_running():
+        print(horizon.describe(lab.files))
 
 
 def _down(lab: Lab, args: argparse.Namespace) -> None:
@@ -93,6 +99,7 @@ def _status(lab: Lab, args: argparse.Namespace) -> int:
         print(f"  {service.label:<22} {state}")
     for vm in lab.vms():
         print(f"  vm {vm.name:<19} node {vm.node}  {vm.port_id}  {' '.join(vm.ips)}")
+    _tell_of_horizon(lab)
     return 0
 
 
@@ -112,6 +119,8 @@ def _create_vm(lab: Lab, args: argparse.Namespace) -> None:
 
 def _control_service(lab: Lab, args: argparse.Namespace) -> None:
     getattr(lab.service(args.name, args.node), args.verb)()
+    if args.name == "horizon":
+        _tell_of_horizon(lab)
 
 
 def _names(text: str) -> list[str]:

@@ -157,19 +157,24 @@ class Host:
             "env": self.environment(kwargs.get("env")),
         }
 
-    def check(self, argv: Argv, env: Mapping[str, str] | None = None) -> str:
+    def check(
+        self, argv: Argv, env: Mapping[str, str] | None = None, fds: Sequence[int] = ()
+    ) -> str:
         """Run a command that must succeed, and return its output."""
         what = f"on {self._name}, {shlex.join(map(str, argv))}"
-        return check(self.command(argv, "/"), what, env=self.environment(env))
+        command = self.command(argv, "/")
+        return check(command, what, env=self.environment(env), pass_fds=fds)
 
     def configure(self, *commands: str) -> None:
         """Run shell commands, made of the lab's own words, until one fails."""
         self.check(["sh", "-ec", "\n".join(commands)])
 
-    def spawn(self, argv: Argv, log: Path, env: Mapping[str, str]) -> int:
+    def spawn(
+        self, argv: Argv, log: Path, env: Mapping[str, str], fds: Sequence[int] = ()
+    ) -> int:
         """Start a daemon that is no child of the caller, and return its pid."""
         script = 'setsid "$@" </dev/null >>"$0" 2>&1 & echo $!'
-        return int(self.check(["sh", "-c", script, log, *argv], env))
+        return int(self.check(["sh", "-c", script, log, *argv], env, fds))
 
     def socket(
         self,

@@ -16,6 +16,7 @@ import pymysql
 from flowtap.lab import (
     config,
     guest,
+    horizon,
     host,
     layout,
     neighbours,
@@ -214,8 +215,18 @@ class Lab:
         return [
             self.service(name, node)
             for name, kind in KINDS.items()
+            if not kind.on_request
+            or name in self.options.features
+            or self.files.record(name).exists()
             for node in kind.nodes(self.options)
         ]
+
+    def horizon_url(self) -> str:
+        """Where Horizon is, on the machine's own loopback. Starts it unless it runs."""
+        service = self.service("horizon")
+        if not service.is_running():
+            service.start()
+        return horizon.url(self.files)
 
     def log_path(self, service: str, node: int | Node | None = None) -> Path:
         return self.service(service, node).log_path

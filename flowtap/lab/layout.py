@@ -19,7 +19,7 @@ NEUTRON_PORT = 9696
 KEYSTONE_URL = f"http://{CONTROL_ADDRESS}:{KEYSTONE_PORT}/v3"
 NEUTRON_URL = f"http://{CONTROL_ADDRESS}:{NEUTRON_PORT}"
 REGION = "RegionOne"
-# No secret: nothing listens outside the lab's namespaces.
+# No secret: only Horizon listens outside the lab's namespaces, and only on loopback.
 PASSWORD = "flowtap-lab"
 
 VLAN_PHYSNET = "physnet1"
@@ -81,6 +81,10 @@ class Layout:
     @property
     def keystone(self) -> Path:
         return self.root / "keystone"
+
+    @property
+    def horizon(self) -> Path:
+        return self.root / "horizon"
 
     @property
     def rabbitmq(self) -> Path:

@@ -11,11 +11,10 @@ from flowtap.lab.neighbours import NEIGHBOURS
 Config = Mapping[str, Mapping[str, Any]]
 
 FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
-FEATURES = ("dhcp", "l3", "dvr", *NEIGHBOURS)
+FEATURES = ("dhcp", "l3", "dvr", "horizon", *NEIGHBOURS)
 PARTS = ("plugin", "agent")
 DATAPATHS = ("netdev", "system")
 MAX_NODES = 50
-_NOT_BUILT = ("horizon",)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,12 +44,6 @@ class Options:
             raise LabError(f"a lab has 1 to {MAX_NODES} nodes, not {self.nodes}")
         if not 1280 <= self.mtu <= 9000:
             raise LabError(f"the MTU must be from 1280 to 9000, not {self.mtu}")
-        for feature in _NOT_BUILT:
-            if feature in self.features:
-                raise LabError(
-                    f"the lab cannot run {feature} yet; "
-                    f"choose from {', '.join(FEATURES)}"
-                )
         _choose("feature", self.features, FEATURES)
         _choose("part of FlowTap", self.without, PARTS)
         _choose("datapath", [self.datapath], DATAPATHS)

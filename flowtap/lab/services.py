@@ -3,12 +3,14 @@
 import dataclasses
 import http.client
 import os
+import socket
+import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 
 import pymysql
 
-from flowtap.lab import layout, processes
+from flowtap.lab import horizon, layout, processes
 from flowtap.lab.errors import LabError
 from flowtap.lab.host import Argv, Host
 from flowtap.lab.node import Node
@@ -18,6 +20,7 @@ from flowtap.lab.options import Options
 RABBITMQ_SERVER = "/usr/lib/rabbitmq/bin/rabbitmq-server"
 
 _GRACE = 30
+_WSGI_READY = "WSGI app 0 (mountpoint='') ready"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,6 +35,10 @@ class Kind:
     nodes: Callable[[Options], Iterable[int | None]] = lambda options: [None]
     env: Callable[["Service"], Mapping[str, str]] = lambda service: {}
     when_ready: Callable[["Service"], None] = lambda service: None
+    #: Opens a socket for it to inherit, whose number becomes its last argument.
+    listen: Callable[[layout.Layout], socket.socket] | None = None
+    #: Runs only as a feature of that name, or once somebody starts it.
+    on_request: bool = False
 
 
 class Service:
@@ -66,10 +73,17 @@ class Service:
                 "PYTHONDONTWRITEBYTECODE": "",
                 **self.kind.env(self),
             }
-            argv = self.kind.argv(self)
-            self._record.write(self.host.spawn(argv, self.log_path, env))
+            self._record.write(self._spawn(env))
         if wait:
             processes.wait_for(f"{self.label}; see {self.log_path}", self.poll)
+
+    def _spawn(self, env: Mapping[str, str]) -> int:
+        argv = self.kind.argv(self)
+        if self.kind.listen is None:
+            return self.host.spawn(argv, self.log_path, env)
+        with self.kind.listen(self.files) as listener:
+            fd = listener.fileno()
+            return self.host.spawn([*argv, str(fd)], self.log_path, env, [fd])
 
     def poll(self) -> bool:
         """Whether it has finished starting. Raises if it died instead."""
@@ -178,7 +192,7 @@ def _uwsgi(module: str, port: int, workers: int) -> Callable[[Service], Argv]:
 
 def _serves(port: int, workers: int) -> Callable[[Service], bool]:
     def is_ready(service: Service) -> bool:
-        if service.output().count("WSGI app 0 (mountpoint='') ready") < workers:
+        if service.output().count(_WSGI_READY) < workers:
             return False
         connection = http.client.HTTPConnection(layout.CONTROL_ADDRESS, port, 30)
         try:
@@ -192,6 +206,16 @@ def _serves(port: int, workers: int) -> Callable[[Service], bool]:
             connection.close()
 
     return is_ready
+
+
+def _horizon(service: Service) -> Argv:
+    options = Options.from_json(service.files.options.read_text())
+    home = "/project/networks/" if "plugin" in options.without else "/project/flowtap/"
+    return [sys.executable, "-m", horizon.__name__, service.files.root, home]
+
+
+def _horizon_serves(service: Service) -> bool:
+    return _WSGI_READY in service.output() and horizon.shows_login(service.files)
 
 
 def _rpc_is_consumed(service: Service) -> bool:
@@ -293,6 +317,7 @@ KINDS = {
         needs=("keystone", "neutron-api", "rabbitmq"),
         nodes=lambda options: [] if "plugin" in options.without else [None],
     ),
+    "horizon": Kind(_horizon, _horizon_serves, listen=horizon.listen, on_request=True),
     "ovsdb-server": Kind(
         lambda service: [
             "ovsdb-server",

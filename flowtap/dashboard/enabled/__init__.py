@@ -1,0 +1,1 @@
+"""The files to copy to openstack_dashboard/local/enabled."""

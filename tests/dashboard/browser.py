@@ -1,0 +1,158 @@
+"""Headless Chromium, used as a person uses Horizon."""
+
+import json
+import os
+import shutil
+import urllib.parse
+
+from selenium import webdriver
+from selenium.common.exceptions import (
+    ElementClickInterceptedException,
+    NoSuchElementException,
+    StaleElementReferenceException,
+)
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+from flowtap.lab import layout
+from tests.harness.waiting import PATIENCE
+
+PANEL = "/project/flowtap/"
+
+_FLAGS = (
+    "--headless",
+    "--window-size=1440,1000",
+    "--disable-gpu",
+    "--disable-quic",
+    "--disable-dev-shm-usage",
+    "--no-first-run",
+    "--no-proxy-server",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    # A page that names another host is noticed, and reaches nobody.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+)
+_PASSING = (
+    ElementClickInterceptedException,
+    NoSuchElementException,
+    StaleElementReferenceException,
+)
+
+
+def programs():
+    """Chromium and its driver, each None if it is not on PATH."""
+    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
+    return chromium, shutil.which("chromedriver")
+
+
+class Browser:
+    def __init__(self, url):
+        self.origin = url.rstrip("/")
+        self.user = None
+        self._cookies = {}
+        options = webdriver.ChromeOptions()
+        options.binary_location, driver = programs()
+        for flag in _FLAGS:
+            options.add_argument(flag)
+        if os.geteuid() == 0:
+            options.add_argument("--no-sandbox")
+        options.ignore_local_proxy_environment_variables()
+        options.set_capability(
+            "goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"}
+        )
+        self.driver = webdriver.Chrome(options, webdriver.ChromeService(driver))
+
+    def close(self):
+        self.driver.quit()
+
+    def log_in(self, user):
+        """Only the first time through the form; later by that login's cookies."""
+        if user == self.user:
+            return
+        self.driver.get("about:blank")
+        self.driver.execute_cdp_cmd("Network.clearBrowserCookies", {})
+        if user in self._cookies:
+            self.driver.execute_cdp_cmd("Network.setCookies", self._cookies[user])
+        else:
+            self.open("/auth/login/")
+            self.fill(username=user, password=layout.PASSWORD)
+            self.follow("#loginBtn")
+            self.find("#content_body")
+            self._cookies[user] = self.driver.execute_cdp_cmd("Network.getCookies", {})
+        self.user = user
+
+    def open(self, path):
+        self.driver.get(self.origin + path)
+
+    def until(self, condition, what=""):
+        wait = WebDriverWait(self.driver, PATIENCE, 0.1, _PASSING)
+        return wait.until(lambda driver: condition(), what)
+
+    def all(self, selector):
+        return self.driver.find_elements(By.CSS_SELECTOR, selector)
+
+    def find(self, selector):
+        """The first visible match, once there is one."""
+        return self.until(
+            lambda: next((e for e in self.all(selector) if e.is_displayed()), None),
+            f"nothing matches {selector}",
+        )
+
+    def text(self, selector="#content_body"):
+        return self.until(lambda: [self.find(selector).text])[0]
+
+    def texts(self, selector):
+        script = (
+            "return [...document.querySelectorAll(arguments[0])]"
+            ".map(each => each.innerText.trim())"
+        )
+        return self.driver.execute_script(script, selector)
+
+    def click(self, selector):
+        self.until(lambda: self.find(selector).click() or True, f"click {selector}")
+
+    def follow(self, selector):
+        """Click, and wait until another page has loaded."""
+        self.driver.execute_script("window.left = true")
+        self.click(selector)
+        loaded = "return !window.left && document.readyState == 'complete'"
+        self.until(lambda: self.driver.execute_script(loaded), f"leave by {selector}")
+
+    def fill(self, **values):
+        """By the fields' names. An option is chosen by how its text begins."""
+        for name, value in values.items():
+            if isinstance(value, bool):
+                box = self.all(f"#id_{name}")[-1]
+                if box.is_selected() != value:
+                    self.click(f"label[for=id_{name}]")
+                continue
+            field = self.find(f"#id_{name}")
+            if field.tag_name == "select":
+                texts = [o.startswith(value) for o in self.texts(f"#id_{name} option")]
+                assert any(texts), f"{name} offers no {value!r}"
+                Select(field).select_by_index(texts.index(True))
+            else:
+                field.clear()
+                field.send_keys(str(value))
+
+    def screenshot(self, name):
+        """Saved only if FLOWTAP_SCREENSHOTS names a directory."""
+        if directory := os.environ.get("FLOWTAP_SCREENSHOTS"):
+            self.driver.save_screenshot(f"{directory}/{name}.png")
+
+    def complaints(self):
+        """Since the last call: the console's errors, and requests to other origins."""
+        found = [
+            entry["message"]
+            for entry in self.driver.get_log("browser")
+            if entry["level"] == "SEVERE"
+        ]
+        for entry in self.driver.get_log("performance"):
+            event = json.loads(entry["message"])["message"]
+            if event["method"] == "Network.requestWillBeSent":
+                url = urllib.parse.urlsplit(event["params"]["request"]["url"])
+                ours = f"{url.scheme}://{url.netloc}" == self.origin
+                if not ours and url.scheme not in ("about", "blob", "chrome", "data"):
+                    found.append(f"a request to {url.geturl()}")
+        return found
