@@ -1,0 +1,168 @@
+"""The wheel, the sdist and a git URL each install, and do the main job."""
+
+import json
+import tarfile
+import uuid
+
+import pytest
+
+from flowtap.lab.lab import Lab
+from tests.harness import scenarios
+from tests.harness.frames import syn, udp
+from tests.harness.guest import Trial
+from tests.harness.tenant import Tenant
+from tests.packaging.installing import Venv, build, copy, run
+
+# A test's time includes that of the installations that it is the first to need.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
+
+KINDS = ("wheel", "sdist", "git")
+PLAIN = ("flowtap.client", "flowtap.model", "ftc.cli", "ftc.cloud", "ftc.suggest")
+EXTRAS = {
+    "server": "flowtap.server",
+    "agent": "flowtap_agent",
+    "serve": "ftc",
+    "monitor": "flowtap.monitor",
+    "dashboard": "flowtap.dashboard",
+    "tempest": "flowtap_tempest_plugin",
+}
+# What Neutron, Horizon or Tempest has done by the time that it loads ours.
+PRELUDES = {
+    "dashboard": """
+import os, django
+os.environ["DJANGO_SETTINGS_MODULE"] = "openstack_dashboard.test.settings"
+django.setup()
+""",
+}
+IMPORT_ALL = """
+import importlib, pkgutil, sys
+for top in sys.argv[1:]:
+    path = importlib.import_module(top).__path__
+    for module in pkgutil.walk_packages(path, f"{top}."):
+        # These two run when they are imported.
+        if not module.name.endswith((".__main__", ".alembic_migrations.env")):
+            print(importlib.import_module(module.name).__name__)
+"""
+
+
+@pytest.fixture(scope="module")
+def sdist(tracked, tmp_path_factory):
+    return build(copy(tracked, tmp_path_factory.mktemp("source")), "sdist")
+
+
+@pytest.fixture(scope="module")
+def installs(tracked, wheel, sdist, tmp_path_factory):
+    """The plain install of each kind."""
+    repository = copy(tracked, tmp_path_factory.mktemp("repository"))
+    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
+    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
+        run(*git, *words, cwd=repository)
+    home = tmp_path_factory.mktemp("plain")
+    return {
+        "wheel": Venv(home / "wheel", wheel),
+        # One goes through pip itself, which is what most users have.
+        "sdist": Venv(home / "sdist", sdist, pip=True),
+        "git": Venv(home / "git", f"git+{repository.as_uri()}"),
+    }
+
+
+@pytest.fixture(params=KINDS)
+def plain(request, installs):
+    return installs[request.param]
+
+
+def test_the_three_install_the_same_files(installs):
+    first, *others = (venv.files() for venv in installs.values())
+    assert any(name.endswith("/EXPAND_HEAD") for name in first)
+    for other in others:
+        assert not {name for name, _ in first.items() ^ other.items()}
+
+
+def test_the_sdist_has_the_whole_project(tracked, sdist):
+    with tarfile.open(sdist) as archive:
+        names = {name.partition("/")[2] for name in archive.getnames()}
+    assert not {name for name in tracked if not name.startswith(".")} - names
+
+
+def test_the_plain_install_has_no_server(plain):
+    assert plain.has("openstack")
+    assert not [m for m in ("neutron", "neutron_lib", "horizon") if plain.has(m)]
+
+
+def test_the_plain_install_plans_offline(plain, tmp_path):
+    facts = tmp_path / "facts.json"
+    web, waf = str(uuid.uuid4()), str(uuid.uuid4())
+    facts.write_text(json.dumps({"flowtap:port_tags": [[web, "public"], [waf, "waf"]]}))
+    policy = plain.share / "policies/public-waf.dl"
+    plan = plain.run("ftc", "plan", policy, "--facts", facts, status=2)
+    assert all(word in plan for word in ("redirect", web, waf)), plan
+
+
+def test_the_plain_install_has_all_that_it_imports(installs):
+    assert "ftc.cloud.apply" in installs["wheel"].run(
+        "python", "-c", IMPORT_ALL, *PLAIN
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "extra"),
+    [("ftc serve", "serve"), ("flowtap-monitor", "monitor"), ("flowtap-lab up", "lab")],
+)
+def test_a_command_names_its_missing_extra(installs, command, extra):
+    said = installs["wheel"].run(*command.split(), status=1)
+    assert f"install networking-flowtap[{extra}]" in said and "Traceback" not in said
+
+
+@pytest.mark.parametrize("extra", EXTRAS)
+def test_an_extra_has_all_that_it_imports(wheel, tmp_path, extra):
+    venv = Venv(tmp_path / "venv", f"{wheel}[{extra}]")
+    script = PRELUDES.get(extra, "") + IMPORT_ALL
+    assert f"{EXTRAS[extra]}." in venv.run("python", "-c", script, EXTRAS[extra])
+    assert venv.has("neutron") == (extra in ("server", "agent"))
+    if extra == "monitor":
+        assert "--config-file" in venv.run("flowtap-monitor", "--help")
+    if extra == "serve":
+        assert "--config-file" in venv.run("ftc", "serve", "--help")
+
+
+@pytest.fixture(scope="module")
+def cloud(wheel, tmp_path_factory):
+    """A lab whose migrations, plugin and agent are the wheel's.
+
+    One serves all three kinds, since they install the same files.
+    """
+    venv = Venv(tmp_path_factory.mktemp("lab"), f"{wheel}[lab]")
+    lab = Lab(f"test-{uuid.uuid4().hex[:8]}")
+    try:
+        venv.run("flowtap-lab", "up", "--nodes=1", FLOWTAP_LAB=lab.name)
+        with open(f"/proc/{lab.service('agent', 1).pid}/environ") as environment:
+            assert f"PATH={venv.bin}:" in environment.read()
+        tenant = Tenant(lab)
+        net = tenant.network()
+        guests = tenant.vms(web=(net, 1), client=(net, 1), ids=(net, 1))
+        for guest in guests:
+            tenant.api.set_tags(tenant.api.get_port(guest.port_id), [guest.name])
+        yield lab, guests
+        tenant.close()
+    finally:
+        lab.down()
+
+
+@pytest.mark.lab
+def test_a_sample_policy_is_applied_and_packets_are_copied(plain, cloud):
+    lab, (web, client, ids) = cloud
+    scenarios.introduce(web, [client])
+
+    def admin(command, *arguments):
+        return lab.shell("admin").check([plain.bin / command, *arguments])
+
+    policy = plain.share / "policies/ids-per-node.dl"
+    admin("ftc", "apply", "--wait", "--project", "demo", policy)
+    try:
+        listed = admin("openstack", "flowtap", "list", "-f", "value", "-c", "Status")
+        assert listed.split() == ["ACTIVE"]
+        with Trial() as trial:
+            trial.send(client, syn(client, web, 80), reaches=[web, ids])
+            trial.send(client, udp(client, web), reaches=[web], misses=[ids])
+    finally:
+        admin("ftc", "destroy", "--project", "demo", policy)
