@@ -14,6 +14,7 @@ from flowtap_agent.compiler import Compiler, Program
 from flowtap_agent.counters import Ledger
 from flowtap_agent.features import hold
 from flowtap_agent.health import Health, Outgoing
+from flowtap_agent.mute import Mute
 from flowtap_agent.ovsdb import Ovsdb
 from flowtap_agent.probes import Prober
 from flowtap_agent.reconciler import Reconciler
@@ -56,6 +57,7 @@ class Enforcer:
         self._encoder = wire.Encoder(options.first_table)
         self._compiler = Compiler()
         self._shield = Shield(ovsdb)
+        self._mute = Mute()
         self._lock = threading.Lock()
         self._woken = threading.Event()
         self._ports_changed = True
@@ -72,6 +74,15 @@ class Enforcer:
     def ports_changed(self) -> None:
         self._ports_changed = True
         self.wake()
+
+    def port_plugged(self, port_id: str, ofport: int) -> None:
+        """Neutron's OVSDB connection waits for this, so it must not take our lock."""
+        if (switch := self._switch) and self._state.is_redirected(port_id):
+            try:
+                self._mute.silence(switch, ofport)
+            except SwitchError as error:
+                LOG.warning("FlowTap cannot silence new port %s: %s", port_id, error)
+            self.ports_changed()
 
     def packet_in(self, event: Any) -> None:
         frame = bytes(event.msg.data)
@@ -171,7 +182,11 @@ class Enforcer:
 
     def _apply(self, switch: Switch) -> None:
         bridge = self._topology.bridge
-        if self._ports_changed:
+        if not self.reconciler.is_current(switch):
+            self._mute.adopt(switch, self._ovsdb.read())
+        # Taken first, so that the bridge which we read has them all.
+        muted = self._mute.ofports
+        if self._ports_changed or muted:
             self._ports_changed = False
             bridge = self._state.annotate(self._ovsdb.read())
         sources, earlier = self._state.sources()
@@ -207,6 +222,7 @@ class Enforcer:
         if rewriting and program.shielded:
             # What we had learned may be gone, while NORMAL remembers.
             self._ovsdb.forget_macs([port.name for port in program.shielded])
+        self._mute.release(switch, muted)
         self._program = program
         self._send_probes(switch, self.prober.watch(program.probes))
         self._send_checks(self.health.watch(program.checks))

@@ -61,6 +61,7 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         self._link = Link(node, options, self._state, self._enforcer)
         self._enforcer.on_change = self._link.wake
         self._ovsdb.watch(self._enforcer.ports_changed)
+        self._ovsdb.before_wiring(self._enforcer.port_plugged)
         app.register_packet_in_handler(self._enforcer.packet_in)
         connection.create_consumer(sync.AGENT_TOPIC, [_Endpoint(self._link)])
         if not hasattr(l2_extension.L2AgentExtension, "handle_switch_restart"):

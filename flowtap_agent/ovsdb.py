@@ -29,6 +29,29 @@ class _Change(event.RowEvent):
         self._callback()
 
 
+class _Plug(event.RowEvent):
+    """Calls back as it matches, which is in the connection's own thread."""
+
+    def __init__(self, idl: Any, callback: Callable[[str, int], None]) -> None:
+        super().__init__((self.ROW_CREATE, self.ROW_UPDATE), "Interface", None)
+        self._idl = idl
+        self._callback = callback
+
+    def match_fn(self, kind: str, row: Any, old: Any) -> bool:
+        if old is None or hasattr(old, "ofport") or hasattr(old, "external_ids"):
+            port_id, ofport = row.external_ids.get("iface-id"), _optional(row.ofport)
+            if port_id and ofport and ofport > 0 and not self._is_wired(row.name):
+                self._callback(port_id, ofport)
+        return False
+
+    def run(self, kind: str, row: Any, old: Any) -> None:
+        raise AssertionError("this event never matches")
+
+    def _is_wired(self, name: str) -> bool:
+        port = idlutils.row_by_value(self._idl, "Port", "name", name, None)
+        return port is not None and _optional(port.tag) not in (None, DEAD_VLAN)
+
+
 def _optional(column: list[Any]) -> Any:
     return column[0] if column else None
 
@@ -43,6 +66,11 @@ class Ovsdb:
     def watch(self, callback: Callable[[], None]) -> None:
         changes = [_Change(table, callback) for table in _COLUMNS]
         self._api.idl_monitor.notify_handler.watch_events(changes)
+
+    def before_wiring(self, callback: Callable[[str, int], None]) -> None:
+        """Call with a new port's id and ofport, ahead of any write of Neutron's."""
+        plug = _Plug(self._api.idl, callback)
+        self._api.idl_monitor.notify_handler.watch_event(plug)
 
     def _row(self) -> Any:
         return idlutils.row_by_value(self._api.idl, "Bridge", "name", self.name, None)

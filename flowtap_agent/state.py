@@ -78,6 +78,12 @@ class State:
                 self._held.discard(port_id)
             self._lock.notify_all()
 
+    def is_redirected(self, port_id: str) -> bool:
+        with self._lock:
+            source = self._sources.get(port_id)
+        contracts = source.all_contracts if source else ()
+        return any(c.terms.action is Action.REDIRECT for c in contracts)
+
     def is_idle(self) -> bool:
         with self._lock:
             return not (self._sources or self._held)

@@ -20,6 +20,7 @@ from flowtap_agent.flows import Action, Flow, Learn, flow
 _STREAM_LENGTH = 500
 _ANCHOR_COOKIE = p.COOKIE | 1
 _BUNDLE_IDS = itertools.count(0xF107_0000)
+_SILENT = ofp.OFPPC_NO_RECV | ofp.OFPPC_NO_FWD
 
 
 def _anchors(flows: Iterable[Flow]) -> list[Flow]:
@@ -164,6 +165,24 @@ class Switch:
 
     def delete_meter(self, number: int) -> None:
         self._request(ofpp.OFPMeterMod(self.datapath, ofp.OFPMC_DELETE, 0, number))
+
+    def _ports(self) -> Iterator[Any]:
+        request = ofpp.OFPPortDescStatsRequest(self.datapath, 0)
+        return self._bodies(request, ofpp.OFPPortDescStatsReply)
+
+    def silent_ports(self) -> set[int]:
+        return {p.port_no for p in self._ports() if p.config & _SILENT == _SILENT}
+
+    def set_silent(self, ofports: Collection[int], silent: bool) -> None:
+        """A silent port neither sends nor receives. One that is gone is skipped."""
+        config = _SILENT if silent else 0
+        for port in self._ports():
+            if port.port_no in ofports:
+                self._request(
+                    ofpp.OFPPortMod(
+                        self.datapath, port.port_no, port.hw_addr, config, _SILENT
+                    )
+                )
 
     def send_frame(self, frame: bytes, actions: Iterable[Action]) -> None:
         self.datapath.send_msg(

@@ -93,6 +93,20 @@ def test_a_redirect_is_in_place_before_a_new_port_forwards(lab, demo, tenant, to
     assert town.remote.copies(inward[-1]) and town.remote.copies(outward[-1])
 
 
+def test_a_port_that_a_killed_agent_left_silent_is_released(lab, demo, town):
+    node, bare, peer = lab.node(1), town.bare, town.rogue_near
+    town.local.hand_back()
+    contract = demo.redirect(bare, town.local)
+    lab.service("agent", 1).kill()
+    ofport = str(switch.ofport(node, bare.port_id))
+    for flag in ("no-receive", "no-forward"):
+        node.check(["ovs-ofctl", "mod-port", "br-int", ofport, flag])
+    switch.settle(node)
+    check(peer, udp(peer, bare), misses=[bare])
+    lab.service("agent", 1).start()
+    assert_enforced(demo, contract, bare, peer, town.local)
+
+
 def test_returned_frames_follow_a_change_of_port_security(demo, tenant, town):
     far, monitor = town.rogue_far, town.local
     (vm,) = tenant.vms(changeling=(town.net, 1))
