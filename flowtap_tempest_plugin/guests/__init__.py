@@ -1,0 +1,1 @@
+"""The machines of the traffic scenario, and the drivers that make them."""

@@ -1,0 +1,1 @@
+"""Tests that send traffic between guests."""
