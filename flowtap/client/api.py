@@ -5,6 +5,7 @@ from openstack.connection import Connection
 from flowtap.client.calls.alerts import AlertCalls
 from flowtap.client.calls.collection import EXTENSION, ExtensionMissing
 from flowtap.client.calls.contracts import ContractCalls
+from flowtap.client.calls.links import LinkCalls
 from flowtap.client.calls.monitors import MonitorCalls
 from flowtap.client.calls.policies import PolicyCalls
 from flowtap.client.resources import FlowTap, FlowTapPolicy
@@ -12,7 +13,7 @@ from flowtap.client.resources import FlowTap, FlowTapPolicy
 __all__ = ["EXTENSION", "Client", "ExtensionMissing", "FlowTap", "FlowTapPolicy"]
 
 
-class Client(ContractCalls, MonitorCalls, PolicyCalls, AlertCalls):
+class Client(ContractCalls, MonitorCalls, PolicyCalls, AlertCalls, LinkCalls):
     """Methods take a resource or its id, and raise openstacksdk's exceptions."""
 
     def __init__(self, connection: Connection) -> None:

@@ -228,3 +228,40 @@ class FlowTapAlert(Resource):
         # Only the server's links, which go by seq. After the last of them the SDK
         # would try an alert's id, and a repeat moves that alert past unread ones.
         return super()._get_next_link(uri, response, data, marker, None, total)
+
+
+class FlowTapLink(Resource):
+    """The connections from one address to one server's port, at a watched port."""
+
+    noun, plural = "link", "links"
+    resource_key = "flowtap_link"
+    resources_key = "flowtap_links"
+    base_path = "/flowtap-links"
+
+    allow_create = False
+    allow_commit = False
+    allow_delete = False
+
+    _query_mapping = resource.QueryParameters(
+        *_LISTING,
+        "project_id",
+        "seen_since",
+        "port_id",
+        "provider",
+        "src_ip",
+        "dst_ip",
+        "protocol",
+        "dst_port",
+        "answered",
+    )
+
+    port_id = Body("port_id")
+    provider = Body("provider")
+    src_ip = Body("src_ip")
+    dst_ip = Body("dst_ip")
+    protocol = Body("protocol")
+    dst_port = Body("dst_port")
+    answered = Body("answered")
+    count = Body("count")
+    first_seen = Body("first_seen")
+    last_seen = Body("last_seen")

@@ -121,7 +121,11 @@ class Daemon:
         self._record = processes.Record(directory / "pid")
         self._cgroups: list[str] = []
         self._sections: dict[str, dict[str, object]] = {
-            "member": {"state_directory": self.state_directory, "report_interval": 2},
+            "member": {
+                "state_directory": self.state_directory,
+                "report_interval": 2,
+                "link_interval": 2,
+            },
             # A short buffer shows overload soon; and the machine may be very busy.
             "engine": {"name": engine, "buffer_mb": 1, "hang_timeout": 20},
             "logs": {"directory": self.log_directory},

@@ -29,6 +29,7 @@ CHANNEL_NUMBERS = range(1, 2**19)
 POLICY_BYTES = 2**20
 
 ALERTS_IN_A_REQUEST = 1000
+LINKS_IN_A_REQUEST = 1000
 
 # The rules of one protected port.
 RULES_BYTES = 2**20

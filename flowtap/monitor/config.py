@@ -47,6 +47,14 @@ MEMBER_OPTIONS: list[cfg.Opt] = [
         max=30,
         help="Seconds between reports of load, each of which covers that time.",
     ),
+    cfg.FloatOpt(
+        "link_interval",
+        default=10.0,
+        min=0,
+        max=3600,
+        help="Seconds between reports of who talked to whom, from which the service "
+        "graph is drawn. 0 turns them off.",
+    ),
     cfg.StrOpt(
         "state_directory",
         default="/var/lib/flowtap-monitor",

@@ -22,6 +22,7 @@ from flowtap.monitor.engines.suricata import Suricata
 from flowtap.monitor.engines.suricata_inline import InlineSuricata
 from flowtap.monitor.engines.zeek import GatedZeek, PassiveZeek
 from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.links import Links
 from flowtap.monitor.load import Meter, Totals
 from flowtap.monitor.logs.archive import Archive, Bounds
 from flowtap.monitor.logs.sorter import Sorter
@@ -56,6 +57,7 @@ class Daemon:
         self._state = Path(conf.member.state_directory).absolute()
         self._engine = self._choose_engine()
         self._outbox = Outbox(self._state / "alerts.json")
+        self._links = Links()
         lock = self._state / "engine.lock"
         process.end_leftovers(lock, conf.engine.stop_timeout)
         self._sorter = self._make_sorter()
@@ -100,6 +102,7 @@ class Daemon:
             self._outbox,
             lambda: self._membership.tenures,
             logs.max_backlog_mb * MEGABYTE,
+            self._links if self._conf.member.link_interval else None,
         )
 
     def _confine(self, undo: contextlib.ExitStack) -> Confinement:
@@ -125,6 +128,8 @@ class Daemon:
             Chore("report", self._send_report, _TICK_SECONDS),
             Chore("post alerts", self._send_alerts, 0.5),
         ]
+        if interval := self._conf.member.link_interval:
+            calls.append(Chore("report links", self._send_links, max(interval, 1)))
         duties = [
             (Complaints("give the engine its assignments"), self._assign),
             (Complaints("supervise the engine"), self._supervise),
@@ -141,6 +146,14 @@ class Daemon:
             self._supervisor.stop(self._conf.engine.stop_timeout)
             sorting.stop(self._conf.engine.stop_timeout)
             Complaints("sort the last records").attempt(self._finish_logs)
+            # In a thread of its own, so that a silent Neutron does not hold up the end.
+            last = threading.Thread(
+                target=Complaints("report the last links").attempt,
+                args=(self._send_links,),
+                daemon=True,
+            )
+            last.start()
+            last.join(_PARTING_SECONDS)
             for chore in calls:
                 chore.stop(_PARTING_SECONDS)
             (self._state / "status.json").unlink(missing_ok=True)
@@ -276,3 +289,16 @@ class Daemon:
             self._client.create_alerts([alert | ids for alert in alerts])
 
         return self._membership.registered and self._outbox.send(post)
+
+    def _send_links(self) -> None:
+        membership = self._membership
+        if membership.registered and (member_id := membership.member_id):
+            self._links.send(
+                lambda some: self._client.report_links(
+                    self._monitor.id, member_id, some
+                ),
+                {
+                    (each["vlan_id"], each["port_id"], each["project_id"])
+                    for each in membership.answer["assignments"]
+                },
+            )

@@ -1,4 +1,4 @@
-"""Delete the alerts that have grown old, and those of deleted projects."""
+"""Delete the alerts and links that have grown old, and those of deleted projects."""
 
 import datetime
 import threading
@@ -9,7 +9,7 @@ from neutron import worker
 from oslo_config import cfg
 
 from flowtap.server import convergence
-from flowtap.server.db import alerts
+from flowtap.server.db import alerts, links
 
 _SWEEP_SECONDS = 3600
 _FIRST_SWEEP_SECONDS = 10
@@ -36,6 +36,8 @@ def sweep() -> None:
     if days := cfg.CONF.flowtap.alert_days:
         with convergence.left_to_sweep():
             alerts.delete_unchanged_for(datetime.timedelta(days=days))
+    with convergence.left_to_sweep():
+        links.delete_unseen_for(datetime.timedelta(days=cfg.CONF.flowtap.link_days))
 
 
 class _Keystone:
@@ -46,7 +48,8 @@ class _Keystone:
     def info(
         self, context: Any, publisher: str, event: str, payload: Any, metadata: Any
     ) -> None:
-        alerts.delete_project(str(payload["resource_info"]))
+        for table in (alerts, links):
+            table.delete_project(str(payload["resource_info"]))
 
 
 def _listen() -> None:

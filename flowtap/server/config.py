@@ -32,6 +32,20 @@ OPTIONS: list[cfg.Opt] = [
         help="Days after which an alert that has not been repeated is deleted. 0 "
         "means never.",
     ),
+    cfg.IntOpt(
+        "links_per_project",
+        default=5000,
+        min=1,
+        help="Number of links kept for a project. Beyond it, the project's port "
+        "with the most links loses those that look like a scan or a crowd.",
+    ),
+    cfg.IntOpt(
+        "link_days",
+        default=30,
+        min=1,
+        max=36500,
+        help="Days after which a link that has not been seen again is deleted.",
+    ),
     cfg.StrOpt(
         "keystone_exchange",
         default="keystone",
@@ -40,8 +54,8 @@ OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
         "keystone_topic",
         default="notifications",
-        help="The topic of Keystone's notifications, by which the alerts of a "
-        "deleted project are deleted. If empty, they stay until they expire.",
+        help="The topic of Keystone's notifications, by which the alerts and links "
+        "of a deleted project are deleted. If empty, they stay until they expire.",
     ),
 ]
 

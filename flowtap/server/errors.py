@@ -35,6 +35,10 @@ class FlowTapAlertNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap alert %(id)s could not be found."
 
 
+class FlowTapLinkNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap link %(id)s could not be found."
+
+
 class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 

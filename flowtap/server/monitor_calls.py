@@ -104,7 +104,7 @@ class MonitorCalls:
         return [_only(fields, _seen_by(context, view)) for view in views]
 
     def report_member(self, context: Any, monitor_id: str, id: str, body: Any) -> View:
-        member = _member(context, monitor_id, id, "report_flowtap_monitor_member")
+        member = permitted(context, monitor_id, id, "report_flowtap_monitor_member")
         report = monitor_definition.report(body)
         # First, or a daemon's first report would make what it has loaded pending.
         convergence.take_loaded(
@@ -123,7 +123,7 @@ class MonitorCalls:
         self, context: Any, monitor_id: str, id: str, version: str | None
     ) -> View:
         rule = "get_flowtap_monitor_member_assignments"
-        member = _member(context, monitor_id, id, rule)
+        member = permitted(context, monitor_id, id, rule)
         answer: View = convergence.read(assignments.since, member["id"], version)
         return answer
 
@@ -146,7 +146,8 @@ def _seen_by(context: Any, member: View) -> View:
     return member
 
 
-def _member(context: Any, monitor_id: str, id: str, rule: str) -> View:
+def permitted(context: Any, monitor_id: str, id: str, rule: str) -> View:
+    """The member, if the caller may see it and passes the policy rule."""
     member: View = members.identify(context, monitor_id, id)
     if not access.check(context, "get_flowtap_monitor_member", member):
         raise errors.FlowTapMemberNotFound(id=id, monitor=monitor_id)

@@ -29,6 +29,7 @@ from flowtap.server.db import contracts, counters
 from flowtap.server.db.contracts import View
 from flowtap.server.db.news import News
 from flowtap.server.db.objects import FlowTap
+from flowtap.server.link_calls import LinkCalls
 from flowtap.server.monitor_calls import MonitorCalls
 from flowtap.server.policy_calls import PolicyCalls
 
@@ -36,7 +37,9 @@ _T = TypeVar("_T")
 
 
 @registry.has_registry_receivers
-class FlowTapPlugin(AlertCalls, MonitorCalls, PolicyCalls, base.ServicePluginBase):
+class FlowTapPlugin(
+    AlertCalls, LinkCalls, MonitorCalls, PolicyCalls, base.ServicePluginBase
+):
     supported_extension_aliases = [definition.ALIAS]
 
     __native_bulk_support = True

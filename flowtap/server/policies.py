@@ -5,7 +5,7 @@ from oslo_policy import policy
 try:
     from neutron_lib.policy import rules
 except ImportError:  # Neutron 28 has not yet moved them to neutron-lib.
-    from neutron.conf.policies import base as rules
+    from neutron.conf.policies import base as rules  # type: ignore[no-redef]
 
 _READER = rules.ADMIN_OR_PROJECT_READER
 _MEMBER = rules.ADMIN_OR_PROJECT_MEMBER
@@ -22,6 +22,8 @@ _MEMBERS = "/flowtap-monitors/{monitor_id}/members"
 _ONE_MEMBER = "/flowtap-monitors/{monitor_id}/members/{id}"
 _ALERTS = "/flowtap-alerts"
 _ALERT = "/flowtap-alerts/{id}"
+_LINKS = "/flowtap-links"
+_LINK = "/flowtap-links/{id}"
 
 _OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
 _OR_SHARED = " or (role:reader and 'True':%(shared)s)"
@@ -120,6 +122,14 @@ _RULES = [
         [_ALERTS, _ALERT],
     ),
     ("delete_flowtap_alert", _MEMBER, "Delete an alert", "DELETE", [_ALERT]),
+    ("get_flowtap_link", _READER, "Get who talked to whom", "GET", [_LINKS, _LINK]),
+    (
+        "report_flowtap_links",
+        _MEMBER + _OR_DAEMON,
+        "Report the links that a member has seen",
+        "POST",
+        [_ONE_MEMBER + "/links"],
+    ),
     ("create_flowtap_policy", _AUTHOR, "Store a policy", "POST", [_POLICIES]),
     ("get_flowtap_policy", _READER, "Get policies", "GET", [_POLICIES, _POLICY]),
     ("update_flowtap_policy", _AUTHOR, "Update a policy", "PUT", [_POLICY]),

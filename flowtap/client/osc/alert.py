@@ -9,6 +9,7 @@ from typing import Any
 from dateutil.parser import isoparse
 from osc_lib.exceptions import CommandError
 
+from flowtap.client.api import Client
 from flowtap.client.osc import base, options
 from flowtap.client.osc.lookup import find_port, project_attribute
 from flowtap.client.resources import FlowTapAlert
@@ -82,6 +83,26 @@ def _moment(text: str) -> str:
     return moment.isoformat()
 
 
+def add_since(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--since",
+        dest="seen_since",
+        metavar="<time>",
+        type=_moment,
+        help="Only those seen since: an age (15m, 2h, 7d) or an ISO time, in UTC "
+        "unless it has a zone",
+    )
+
+
+def port_filter(
+    client: Client, port: str | None, project_id: str | None
+) -> dict[str, str]:
+    """Alerts and links outlive their port, whose ID must still work."""
+    if port is None:
+        return {}
+    return {"port_id": _uuid(port) or find_port(client, port, project_id).id}
+
+
 def _positive(text: str) -> int:
     if not re.fullmatch("[0-9]{1,9}", text) or not int(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
@@ -101,14 +122,7 @@ class ListAlert(base.Lister):
             parser.add_argument(
                 f"--{name}", metavar=f"<{name}>", help=f"Only those {text} (name or ID)"
             )
-        parser.add_argument(
-            "--since",
-            dest="seen_since",
-            metavar="<time>",
-            type=_moment,
-            help="Only those seen since: an age (15m, 2h, 7d) or an ISO time, in UTC "
-            "unless it has a zone",
-        )
+        add_since(parser)
         parser.add_argument(
             "--since-seq",
             metavar="<seq>",
@@ -123,12 +137,8 @@ class ListAlert(base.Lister):
         client = self.client
         names = (*_TEXT_FILTERS, "verdict", "severity", "seen_since", "since_seq")
         query = options.given(args, names) | project_attribute(client, args)
-        # Alerts outlive their port and their monitor, whose IDs must still work.
-        if args.port is not None:
-            query["port_id"] = (
-                _uuid(args.port)
-                or find_port(client, args.port, query.get("project_id")).id
-            )
+        query |= port_filter(client, args.port, query.get("project_id"))
+        # Alerts outlive their monitor too.
         if args.monitor is not None:
             query["monitor_id"] = (
                 _uuid(args.monitor) or client.find_monitor(args.monitor).id

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from flowtap.monitor import commands
+from flowtap.monitor.engines.connections import Connection
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.steering import Lanes
 from flowtap.monitor.tenures import Clue
@@ -42,7 +43,7 @@ class Pulse(NamedTuple):
 
 
 class Engine(abc.ABC):
-    """`clue` and `alert` run in the thread that sorts logs, the rest in another."""
+    """`clue`, `connection` and `alert` run in the thread that sorts logs."""
 
     name: str
     #: Values of `flowtap.model.rules.Capability`.
@@ -74,6 +75,10 @@ class Engine(abc.ABC):
     @abc.abstractmethod
     def clue(self, log: str, record: Record) -> Clue | None:
         """Where a record came from, if it says; and take out what is only for us."""
+
+    @abc.abstractmethod
+    def connection(self, log: str, record: Record) -> Connection | None:
+        """The connection that a record is about, if it is to make a link."""
 
     def assign(self, answer: Answer) -> None:
         """Called before the first start and on each change, running or not."""

@@ -13,7 +13,7 @@ from typing import Any
 import yaml
 
 from flowtap.monitor import stored
-from flowtap.monitor.engines import suricata_config
+from flowtap.monitor.engines import connections, suricata_config
 from flowtap.monitor.engines.base import Engine, Pulse, Record, Site, require_file
 from flowtap.monitor.tenures import Clue
 
@@ -107,6 +107,9 @@ class Suricata(Engine):
             ],
             addresses=[record[key] for key in ("src_ip", "dest_ip") if key in record],
         )
+
+    def connection(self, log: str, record: Record) -> connections.Connection | None:
+        return connections.of_suricata(record)
 
     def _keep_ftp_apart(self, record: Record, tag: int | None) -> None:
         """Suricata pairs a transfer with any FTP session between the same addresses."""

@@ -8,6 +8,7 @@ from typing import Any
 from flowtap.model.rules import Capability
 from flowtap.monitor import detour, stored
 from flowtap.monitor.config import MEGABYTE
+from flowtap.monitor.engines import connections
 from flowtap.monitor.engines.base import Answer, Engine, Pulse, Record, Site
 from flowtap.monitor.logs import ALERTS
 from flowtap.monitor.steering import Lanes
@@ -25,7 +26,11 @@ class _Zeek(Engine):
     environment = {"ZEEK_DNS_FAKE": "1"}
 
     def _scripts(self) -> list[str]:
-        last = ["apart.zeek", *(["tunnels.zeek"] if self.site.tagged else [])]
+        last = [
+            "open.zeek",
+            "apart.zeek",
+            *(["tunnels.zeek"] if self.site.tagged else []),
+        ]
         return [
             str(_SCRIPTS / "defaults.zeek"),
             *self.options.zeek_scripts,
@@ -68,6 +73,9 @@ class _Zeek(Engine):
             addresses=addresses,
             port_id=record.get("port_id") if log in _GATE_LOGS else None,
         )
+
+    def connection(self, log: str, record: Record) -> connections.Connection | None:
+        return connections.of_zeek(log, record)
 
     def alert(self, log: str, record: Record) -> Record | None:
         return record if log == ALERTS else None

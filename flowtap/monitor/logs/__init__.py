@@ -2,3 +2,5 @@
 
 #: The log whose records are also posted to the API.
 ALERTS = "flowtap_alerts"
+#: Zeek's word of connections that are still open. It makes links, and is not kept.
+OPEN = "flowtap_open"

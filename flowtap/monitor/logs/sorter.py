@@ -8,15 +8,17 @@ from collections.abc import Callable
 from pathlib import Path
 
 from flowtap.monitor.engines.base import Engine, Record
-from flowtap.monitor.logs import ALERTS
+from flowtap.monitor.links import Links, Sighting
+from flowtap.monitor.logs import ALERTS, OPEN
 from flowtap.monitor.logs.archive import Archive, append_all
 from flowtap.monitor.logs.spool import Batch, Spool
 from flowtap.monitor.outbox import Outbox
-from flowtap.monitor.tenures import Owner, Tenures
+from flowtap.monitor.tenures import Clue, Owner, Tenures
 
 LOG = logging.getLogger(__name__)
 
 _ROTATE_BYTES = 2**23
+_MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
 
 
 class Sorter:
@@ -28,10 +30,12 @@ class Sorter:
         outbox: Outbox,
         tenures: Callable[[], Tenures],
         backlog: float,
+        links: Links | None = None,
     ) -> None:
         self._engine = engine
         self._archive = archive
         self._outbox = outbox
+        self._links = links
         self._tenures = tenures
         self._backlog = backlog
         self._fresh = Spool(engine.directory, state / f"{engine.name}-read.json")
@@ -71,7 +75,7 @@ class Sorter:
 
     def _sort(self, batch: Batch, tenures: Tenures, may_wait: bool) -> None:
         sorted_: dict[Path, list[bytes]] = collections.defaultdict(list)
-        waiting, alerts = [], []
+        waiting, alerts, sightings = [], [], []
         for line in batch.lines:
             line = line.removesuffix(b"\n") + b"\n"
             try:
@@ -79,13 +83,22 @@ class Sorter:
                 clue = self._engine.clue(batch.log, record)
                 owners = tenures.owners(clue) if clue else []
                 alert = self._engine.alert(batch.log, record) if owners else None
-            except (ValueError, TypeError, LookupError, AttributeError, RecursionError):
+            except _MALFORMED:
                 # Cut short by a crash, or from a script that logs in its own way.
                 sorted_[self._archive.path(None, batch.log)].append(line)
                 continue
             if owners is None and may_wait:
                 waiting.append(line)
-            elif not owners:
+                continue
+            if (
+                owners
+                and clue
+                and (seen := self._sighting(batch, record, clue, owners))
+            ):
+                sightings.append(seen)
+            if batch.log == OPEN:
+                continue
+            if not owners:
                 sorted_[self._archive.path(None, batch.log)].append(_line(record))
             for owner in owners or ():
                 for log, each in {ALERTS: alert, batch.log: record}.items():
@@ -101,11 +114,29 @@ class Sorter:
         )
         append_all(sorted_ | held)
         # The records are written; a failure from here on must not write them again.
+        if self._links is not None:
+            self._links.add(sightings)
         try:
             self._outbox.add(alerts)
             self._archive.written(sorted_)
         except OSError as error:
             LOG.error("Cannot keep the logs in order: %s", error)
+
+    def _sighting(
+        self, batch: Batch, record: Record, clue: Clue, owners: list[Owner]
+    ) -> Sighting | None:
+        project_id, port_id = owners[0]
+        if self._links is None or port_id is None:
+            return None
+        try:
+            found = self._engine.connection(batch.log, record)
+        except _MALFORMED:  # A script may leave out fields, and still has its log.
+            return None
+        if found is None:
+            return None
+        ends, answered, ended = found
+        source = clue.vlan, port_id, project_id
+        return source, ends, int(ended), clue.first, clue.last, answered
 
 
 def _line(record: Record, owner: Owner | None = None) -> bytes:

@@ -1,4 +1,4 @@
-"""The ``report`` and ``assignments`` of a member.
+"""The ``report``, ``links`` and ``assignments`` of a member.
 
 Neutron's own member actions are told neither the parent's id nor the query, and it
 would rewrite an answer that has a key named like the action.
@@ -21,6 +21,15 @@ def _caller() -> tuple[Any, str, str]:
     return state["neutron_context"], ids[f"{RESOURCE_NAME}_id"], ids[f"{MEMBER}_id"]
 
 
+def _body(name: str) -> Any:
+    try:
+        return pecan.request.json
+    except (ValueError, RecursionError):
+        raise errors.FlowTapInvalid(
+            attribute=name, reason="the body is not JSON."
+        ) from None
+
+
 class _Report(utils.NeutronPecanController):
     @utils.expose(generic=True)
     def index(self, *args: Any, **kwargs: Any) -> None:
@@ -28,13 +37,19 @@ class _Report(utils.NeutronPecanController):
 
     @utils.when(index, method="PUT")
     def put(self, *args: Any, **kwargs: Any) -> Any:
-        try:
-            body = pecan.request.json
-        except (ValueError, RecursionError):
-            raise errors.FlowTapInvalid(
-                attribute="report", reason="the body is not JSON."
-            ) from None
-        return self.plugin.report_member(*_caller(), body)
+        return self.plugin.report_member(*_caller(), _body("report"))
+
+
+class _Links(utils.NeutronPecanController):
+    """Not a bulk create, for which Neutron would put each batch on the message bus."""
+
+    @utils.expose(generic=True)
+    def index(self, *args: Any, **kwargs: Any) -> None:
+        pecan.abort(405)
+
+    @utils.when(index, method="POST")
+    def post(self, *args: Any, **kwargs: Any) -> Any:
+        return self.plugin.report_links(*_caller(), _body("links"))
 
 
 class _Assignments(utils.NeutronPecanController):
@@ -53,5 +68,9 @@ def resources(plugin: Any) -> list[Any]:
             kind(name, None, plugin=plugin, resource_info={"version": FILTER_ONLY}),
             plugin,
         )
-        for name, kind in (("report", _Report), ("assignments", _Assignments))
+        for name, kind in (
+            ("report", _Report),
+            ("links", _Links),
+            ("assignments", _Assignments),
+        )
     ]

@@ -8,6 +8,7 @@ from flowtap.model import limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
 from flowtap.server.api import (
     alert_definition,
+    link_definition,
     monitor_definition,
     policy_definition,
     port_rules,
@@ -82,6 +83,7 @@ RESOURCE_ATTRIBUTE_MAP = {
     policy_definition.COLLECTION_NAME: policy_definition.ATTRIBUTES,
     monitor_definition.COLLECTION_NAME: monitor_definition.ATTRIBUTES,
     alert_definition.COLLECTION_NAME: alert_definition.ATTRIBUTES,
+    link_definition.COLLECTION_NAME: link_definition.ATTRIBUTES,
 }
 SUB_RESOURCE_ATTRIBUTE_MAP: dict[str, Any] = {}
 ACTION_MAP = {

@@ -2,13 +2,14 @@
 
 import datetime
 import hashlib
-import heapq
 import json
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from flowtap.model.alert import Severity
+from flowtap.model.shares import surplus
+
+__all__ = ["Alert", "dated", "fold", "key", "surplus"]
 
 Alert = Mapping[str, Any]
 
@@ -43,19 +44,3 @@ def fold(old: Alert, new: Alert) -> dict[str, Any]:
         "first_seen": min(old["first_seen"], new["first_seen"]),
         "severity": max(old["severity"], new["severity"], key=_SEVERITIES.index),
     }
-
-
-def surplus(held: Mapping[str, int], most: int) -> Counter[str]:
-    """How many alerts each port must lose, given how many each has.
-
-    The noisiest pays, so that one compromised service cannot flush out the alerts
-    about another. Of equals, the first in ``held`` does.
-    """
-    ports = [(-count, rank, port) for rank, (port, count) in enumerate(held.items())]
-    heapq.heapify(ports)
-    lost: Counter[str] = Counter()
-    for _ in range(sum(held.values()) - most):
-        count, rank, port = ports[0]
-        heapq.heapreplace(ports, (count + 1, rank, port))
-        lost[port] += 1
-    return lost

@@ -10,14 +10,13 @@ import sqlalchemy as sa
 from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
 from neutron_lib.db import model_query
-from oslo_db.sqlalchemy.utils import paginate_query
 from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
 from flowtap.server import errors
 from flowtap.server.api import alert_definition, values
 from flowtap.server.core import folding
-from flowtap.server.db import locks
+from flowtap.server.db import findings, locks
 from flowtap.server.db.alert_models import FlowTapAlert as Alert
 from flowtap.server.db.alert_models import FlowTapAlertClock as Clock
 
@@ -26,7 +25,6 @@ View = dict[str, Any]
 _SHOWN = [each.name for each in Alert.__table__.columns if each.name != "fold_key"]
 _REPORTED = [name for name in _SHOWN if name not in ("id", "seq")]
 _CLOCK = "alerts"
-_DELETED_AT_ONCE = 1000
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
 
@@ -46,21 +44,15 @@ def search(
     marker: str | None = None,
     page_reverse: bool = False,
 ) -> list[View]:
-    backwards = bool(limit and page_reverse)
     order = dict(sorts)
     order.setdefault("seq", True)
     with db_api.CONTEXT_READER.using(context):
-        query = model_query.get_collection_query(context, Alert, dict(filters))
-        rows = paginate_query(
-            query.order_by(None).filter(*_conditions(filters)),
-            Alert,
-            limit,
-            list(order),
-            marker=_place(context, marker, order) if marker else None,
-            sort_dirs=["asc" if up != backwards else "desc" for up in order.values()],
+        after = _place(context, marker, order) if marker else None
+        only = _conditions(filters)
+        rows = findings.page(
+            context, Alert, filters, only, order, limit, after, page_reverse
         )
-        views = [_view(row, fields) for row in rows]
-    return views[::-1] if backwards else views
+        return [_view(row, fields) for row in rows]
 
 
 @db_api.retry_if_session_inactive()
@@ -126,7 +118,7 @@ def _evict(session: Session, project_id: str, most: int) -> None:
 
 
 def _delete_all(condition: Any) -> None:
-    while _delete_some(condition) == _DELETED_AT_ONCE:
+    while _delete_some(condition) == findings.DELETED_AT_ONCE:
         pass
 
 
@@ -134,22 +126,18 @@ def _delete_all(condition: Any) -> None:
 def _delete_some(condition: Any) -> int:
     with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
         _lock(session).seq += 1
-        return _delete_oldest(session, condition, _DELETED_AT_ONCE)
+        return _delete_oldest(session, condition, findings.DELETED_AT_ONCE)
 
 
 def _delete_oldest(session: Session, condition: Any, count: int) -> int:
     oldest: Any = sa.select(Alert.id).where(condition).order_by(Alert.seq).limit(count)
-    if ids := session.scalars(oldest).all():
-        session.execute(sa.delete(Alert).where(Alert.id.in_(ids)))
-    return len(ids)
+    return findings.delete_selected(session, Alert, oldest)
 
 
 def _conditions(filters: Mapping[str, list[Any]]) -> Iterable[Any]:
     """Of the filters that are not columns. Any one of a filter's values will do."""
     if seqs := filters.get("since_seq"):
         yield Alert.seq > min(seqs)
-    if times := filters.get("seen_since"):
-        yield Alert.last_seen >= min(times)
     if services := filters.get("service"):
         yield Alert.src_service.in_(services) | Alert.dst_service.in_(services)
 
@@ -177,7 +165,4 @@ def _one(context: Any, condition: Any, name: str) -> Any:
 
 
 def _view(row: Any, fields: list[str] | None) -> View:
-    view = {name: getattr(row, name) for name in _SHOWN if name in (fields or _SHOWN)}
-    for name in view.keys() & {"first_seen", "last_seen"}:
-        view[name] = view[name].strftime("%Y-%m-%dT%H:%M:%SZ")
-    return view
+    return findings.view(row, _SHOWN, fields)

@@ -1,13 +1,33 @@
 """What a member is told of its sources. Each channel to it holds one assignment."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flowtap.server.core.offers import now_loaded
 from flowtap.server.db.models import FlowTapChannel as Channel
+
+
+class Holder(NamedTuple):
+    """Whose contracts bring a source's frames."""
+
+    project_id: str
+    provider: bool
+
+
+def holders(session: Session, member_id: str) -> dict[tuple[int | None, str], Holder]:
+    """Of all of a member's assignments, by tag and source port."""
+    query = sa.select(
+        Channel.vlan_id, Channel.src_port_id, Channel.assignment, Channel.provider
+    )
+    # Without tags two may be alike, and then it is the provider's that must not show.
+    rows = session.execute(query.where(_of(member_id)).order_by(Channel.provider))
+    return {
+        (vlan_id, port_id): Holder(assignment["project_id"], provider)
+        for vlan_id, port_id, assignment, provider in rows
+    }
 
 
 def project_of(

@@ -69,7 +69,7 @@ class FlowTap(base.NeutronDbObject):
         return {name: view[name] for name in wanted or view if name in view}
 
 
-def _hide_provider_contracts(context: Any, model: Any, condition: Any) -> Any:
+def hide_provider_rows(context: Any, model: Any, condition: Any) -> Any:
     if context.is_admin:
         return condition
     visible = model.provider == sa.false()
@@ -88,5 +88,5 @@ model_query.register_hook(
     models.FlowTap,
     "flowtap",
     query_hook=_join_tags,
-    filter_hook=_hide_provider_contracts,
+    filter_hook=hide_provider_rows,
 )

@@ -10,6 +10,7 @@ from flowtap.server.api import (
     alert_definition,
     daemon,
     definition,
+    link_definition,
     monitor_definition,
     policy_definition,
     tags,
@@ -33,6 +34,7 @@ class Flowtap(extensions.APIExtensionDescriptor):
             monitor_definition,
             policy_definition,
             alert_definition,
+            link_definition,
         ):
             collection = api.COLLECTION_NAME
             resources += resource_helper.build_resource_info(

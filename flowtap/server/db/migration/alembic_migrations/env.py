@@ -7,6 +7,7 @@ from neutron.db.migration.models import head
 
 from flowtap.server.db import (  # noqa: F401  (fill the metadata)
     alert_models,
+    link_models,
     models,
     monitor_models,
     policy_models,

@@ -1,0 +1,66 @@
+"""``openstack flowtap link list``."""
+
+import argparse
+
+from flowtap.client.osc import base, options
+from flowtap.client.osc.alert import add_since, inert, port_filter
+from flowtap.client.osc.lookup import project_attribute
+
+_TABLE = base.Table(
+    short={
+        "src_ip": "Client",
+        "dst_ip": "Server",
+        "protocol": "Protocol",
+        "dst_port": "Server Port",
+        "answered": "Answered",
+        "count": "Count",
+        "last_seen": "Last Seen",
+        "port_id": "Seen At",
+    },
+    long={
+        "first_seen": "First Seen",
+        "id": "ID",
+        "provider": "Provider",
+        "project_id": "Project",
+    },
+)
+_FILTERS = {
+    "src_ip": ("<address>", "from this client"),
+    "dst_ip": ("<address>", "to this server"),
+    "protocol": ("<protocol>", "of this protocol, such as tcp"),
+    "dst_port": ("<number>", "to this port of the server"),
+}
+
+
+class ListLink(base.Lister):
+    """List who has talked to whom at the watched ports, the latest last."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        options.add_filters(parser, named=False)
+        for name, (metavar, text) in _FILTERS.items():
+            parser.add_argument(
+                options.flag(name), metavar=metavar, help=f"Only those {text}"
+            )
+        parser.add_argument(
+            "--port", metavar="<port>", help="Only those seen at this port (name or ID)"
+        )
+        add_since(parser)
+        answers = parser.add_mutually_exclusive_group()
+        for name, value in ("answered", True), ("unanswered", False):
+            answers.add_argument(
+                f"--{name}",
+                dest="answered",
+                action="store_const",
+                const=value,
+                help=f"Only those that the server {'has' if value else 'never'} "
+                "answered",
+            )
+
+    def take_action(self, args: argparse.Namespace) -> base.Shown:
+        client = self.client
+        query = options.given(args, (*_FILTERS, "seen_since", "answered"))
+        query |= project_attribute(client, args)
+        query |= port_filter(client, args.port, query.get("project_id"))
+        links = sorted(client.links(**query), key=lambda link: link.last_seen)
+        headings, rows = _TABLE.many(links, args.long)
+        return headings, [inert(row, args.formatter) for row in rows]

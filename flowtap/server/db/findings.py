@@ -1,0 +1,58 @@
+"""How the tables of what monitors found, alerts and links, are listed and emptied."""
+
+import datetime
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+from neutron_lib.db import model_query
+from oslo_db.sqlalchemy.utils import paginate_query
+from sqlalchemy.orm import Session
+
+View = dict[str, Any]
+
+#: Rows that one transaction of a sweep deletes.
+DELETED_AT_ONCE = 1000
+
+
+def page(
+    context: Any,
+    model: Any,
+    filters: Mapping[str, list[Any]],
+    conditions: Iterable[Any],
+    order: Mapping[str, bool],
+    limit: int | None,
+    after: Any,
+    page_reverse: bool,
+) -> list[Any]:
+    """The rows that the caller may see. Any one of a filter's values will do."""
+    backwards = bool(limit and page_reverse)
+    query = model_query.get_collection_query(context, model, dict(filters))
+    if times := filters.get("seen_since"):
+        query = query.filter(model.last_seen >= min(times))
+    rows: list[Any] = paginate_query(
+        query.order_by(None).filter(*conditions),
+        model,
+        limit,
+        list(order),
+        marker=after,
+        sort_dirs=["asc" if up != backwards else "desc" for up in order.values()],
+    ).all()
+    return rows[::-1] if backwards else rows
+
+
+def view(row: Any, shown: Sequence[str], fields: list[str] | None) -> View:
+    values = ((name, getattr(row, name)) for name in shown if name in (fields or shown))
+    return {
+        name: f"{value:%Y-%m-%dT%H:%M:%SZ}"
+        if isinstance(value, datetime.datetime)
+        else value
+        for name, value in values
+    }
+
+
+def delete_selected(session: Session, model: Any, ids: Any) -> int:
+    """By primary key, which locks no gaps. ``ids`` is a query."""
+    if found := session.scalars(ids).all():
+        session.execute(sa.delete(model).where(model.id.in_(found)))
+    return len(found)

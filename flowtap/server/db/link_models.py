@@ -1,0 +1,31 @@
+"""The table of links. A link outlives the port that it was seen at."""
+
+import datetime
+from typing import Any
+
+import sqlalchemy as sa
+from neutron_lib.db import model_base
+from sqlalchemy.orm import Mapped, mapped_column
+
+from flowtap.server.db.models import UUID, WORD
+
+_ADDRESS = sa.String(64)
+
+
+class FlowTapLink(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoIndex):
+    __tablename__ = "flowtap_links"
+    __table_args__: Any = (
+        sa.Index("ix_flowtap_links_by_port", "project_id", "provider", "port_id"),
+        model_base.BASEV2.__table_args__,
+    )
+
+    provider: Mapped[bool]
+    port_id: Mapped[str] = mapped_column(UUID)
+    src_ip: Mapped[str] = mapped_column(_ADDRESS)
+    dst_ip: Mapped[str] = mapped_column(_ADDRESS)
+    protocol: Mapped[str] = mapped_column(WORD)
+    dst_port: Mapped[int | None]
+    answered: Mapped[bool]
+    count: Mapped[int] = mapped_column(sa.BigInteger)
+    first_seen: Mapped[datetime.datetime]
+    last_seen: Mapped[datetime.datetime] = mapped_column(index=True)
