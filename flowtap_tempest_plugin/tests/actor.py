@@ -76,6 +76,17 @@ class Actor:
         made: Body = self.members.create_member(monitor["id"], **attributes)["member"]
         return made
 
+    def report(self, monitor_id: str, member_id: str, **load: Any) -> None:
+        idle = {
+            "engine": "tempest",
+            "capabilities": [],
+            "cpu": 0.0,
+            "packets_per_second": 0,
+            "bits_per_second": 0,
+            "drops_per_second": 0,
+        }
+        self.members.report_load(monitor_id, member_id, **idle | load)
+
     def policy(self, text: str = 'part("web")', **attributes: Any) -> Body:
         attributes.setdefault("name", new_name("policy"))
         answer = self.policies.create_policy(text=text, **attributes)

@@ -1,5 +1,7 @@
 """A member's assignments, and the alerts that it raises for them."""
 
+from typing import Any
+
 from tempest.lib import decorators
 from tempest.lib.exceptions import BadRequest, Conflict, NotFound
 
@@ -29,7 +31,7 @@ class AlertsTest(watched.WatchedTest):
 
     @decorators.idempotent_id("9f7f289a-22b1-46c5-8270-7bfdda2200d1")
     def test_alert_goes_to_the_contracts_project(self) -> None:
-        connection = {
+        connection: dict[str, Any] = {
             "protocol": "tcp",
             "src_ip": "192.0.2.1",
             "dst_ip": "192.0.2.2",

@@ -36,7 +36,7 @@ class MonitorRoleTest(watched.WatchedTest):
         self.assertIn(joined["id"], daemon.member_ids(self.monitor))
         polled = daemon.members.show_assignments(*path)["assignments"]
         self.assertEqual([self.assignment], polled)
-        daemon.members.report_load(*path, cpu=0.5)
+        daemon.report(*path, cpu=0.5)
         self.assert_has(daemon.members.show_member(*path)["member"]["load"], cpu=0.5)
         self.assertIn(self.alert(daemon)["id"], self.user.alert_ids())
 
@@ -86,7 +86,7 @@ class MonitorRoleTest(watched.WatchedTest):
         for call in (
             partial(self.daemon.member, monitor, port_id=self.port_at_home()),
             partial(self.daemon.members.show_assignments, *path),
-            partial(self.daemon.members.report_load, *path, cpu=1.0),
+            partial(self.daemon.report, *path, cpu=1.0),
             partial(self.alert, self.daemon, monitor_id=path[0], member_id=path[1]),
         ):
             self.assertRaises((Forbidden, NotFound), call)

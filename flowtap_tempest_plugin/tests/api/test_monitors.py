@@ -1,5 +1,7 @@
 """Monitors and their members, as a project's member uses them."""
 
+from typing import Any
+
 from tempest.lib import decorators
 from tempest.lib.exceptions import BadRequest, Conflict, NotFound, PreconditionFailed
 
@@ -130,8 +132,12 @@ class MembersTest(base.FlowTapTest):
 
     @decorators.idempotent_id("40a2c65b-7193-444a-ae63-f6968c7d58b3")
     def test_report_is_shown_as_load(self) -> None:
-        load = {"engine": "tempest", "cpu": 0.25, "packets_per_second": 900}
-        self.user.members.report_load(*self.member_path, **load, unknown="ignored")
+        load: dict[str, Any] = {
+            "engine": "tempest",
+            "cpu": 0.25,
+            "packets_per_second": 900,
+        }
+        self.user.report(*self.member_path, **load, unknown="ignored")
         shown = self.user.members.show_member(*self.member_path)["member"]
         self.assert_has(shown["load"], **load)
 
@@ -144,7 +150,7 @@ class MembersTest(base.FlowTapTest):
         self.assert_refused(
             BadRequest, "port_id", client.update_member, *path, port_id=port
         )
-        self.assert_refused(BadRequest, "cpu", client.report_load, *path, cpu="busy")
+        self.assert_refused(BadRequest, "cpu", self.user.report, *path, cpu="busy")
         self.assertEqual(self.member, client.show_member(*path)["member"])
 
     @decorators.attr(type="negative")

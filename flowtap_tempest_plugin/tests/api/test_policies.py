@@ -95,11 +95,12 @@ class PolicyServiceTest(base.FlowTapTest):
         self.wait_for(f"the contracts {actions}", look, lambda seen: seen == actions)
 
     def wait_for_status(self, status: str) -> Body:
-        return self.wait_for(
+        shown: Body = self.wait_for(
             f"the policy to be {status}",
             lambda: self.user.policies.show_policy(self.policy["id"])["flowtap_policy"],
             lambda policy: policy["status"] == status,
         )
+        return shown
 
     @decorators.idempotent_id("75d622b0-cfa6-413b-b070-a556786d1a01")
     def test_contracts_follow_tags_and_go_with_the_policy(self) -> None:

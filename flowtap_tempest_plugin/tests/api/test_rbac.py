@@ -60,7 +60,7 @@ class ProjectResourcesRbacTest(base.FlowTapTest):
             partial(who.monitors.update_monitor, self.monitor["id"], name="mine"),
             partial(who.member, self.monitor, port_id=self.free_port),
             partial(who.members.update_member, *self.member_path, weight=2),
-            partial(who.members.report_load, *self.member_path, cpu=0.5),
+            partial(who.report, *self.member_path, cpu=0.5),
             partial(who.members.show_assignments, *self.member_path),
             partial(who.policies.update_policy, self.policy["id"], mode="audit"),
             partial(who.contracts.delete_contract, self.contract["id"]),
@@ -107,7 +107,7 @@ class ProjectResourcesRbacTest(base.FlowTapTest):
         self.assertEqual([False] * 3, self.listed(other))
         self.assert_all_fail(NotFound, self.reads(other) + self.changes(other))
         for call in self.creations(other):
-            self.assert_refused(BadRequest, "admin", call)
+            self.assert_refused(BadRequest, "project_id", call)
 
     @decorators.attr(type="negative")
     @decorators.idempotent_id("eabb32b6-128b-480d-97ba-b087ab2cde6c")
@@ -166,7 +166,7 @@ class SharedMonitorRbacTest(watched.WatchedTest):
         for call in (
             partial(members.show_member, *self.member_path),
             partial(members.show_assignments, *self.member_path),
-            partial(members.report_load, *self.member_path, cpu=1.0),
+            partial(self.user.report, *self.member_path, cpu=1.0),
             partial(self.user.member, self.monitor),
             partial(self.user.monitors.update_monitor, id, name=new_name("mine")),
             partial(self.user.monitors.delete_monitor, id),
