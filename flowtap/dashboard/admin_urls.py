@@ -1,8 +1,5 @@
 """The addresses of Admin > Network > FlowTap Monitors."""
 
-from django.urls import path
-from django.views import generic
+from flowtap.dashboard.monitors import urls as monitors
 
-urlpatterns = [
-    path("", generic.TemplateView.as_view(template_name="base.html"), name="index"),
-]
+urlpatterns = monitors.patterns()

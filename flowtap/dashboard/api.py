@@ -2,9 +2,6 @@
 
 import contextlib
 
-import keystoneauth1.exceptions
-import openstack.exceptions
-import requests
 from django.conf import settings
 from django.http import HttpRequest
 from horizon.exceptions import ServiceCatalogException
@@ -14,14 +11,9 @@ from openstack_dashboard import policy
 from openstack_dashboard.api import base
 
 from flowtap.client.api import Client
-from flowtap.dashboard.login import Login
+from flowtap.dashboard.login import FAILURES, Login
 
-#: What a call to the cloud raises when it is refused or goes unanswered.
-FAILURES = (
-    openstack.exceptions.SDKException,
-    keystoneauth1.exceptions.ClientException,
-    requests.RequestException,
-)
+__all__ = ["FAILURES", "allowed", "client", "connection", "login"]
 
 _SERVICES = ("network", "compute", "identity")
 

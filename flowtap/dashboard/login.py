@@ -4,9 +4,22 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import keystoneauth1.exceptions
+import openstack.exceptions
+import requests
 from keystoneauth1 import access, session
 from keystoneauth1.identity.access import AccessInfoPlugin
 from openstack.connection import Connection
+
+from ftc.errors import CloudError
+
+#: What a call to the cloud raises when it is refused or goes unanswered.
+FAILURES = (
+    openstack.exceptions.SDKException,
+    keystoneauth1.exceptions.ClientException,
+    requests.RequestException,
+    CloudError,
+)
 
 _TIMEOUT_SECONDS = 60
 

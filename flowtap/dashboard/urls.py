@@ -1,11 +1,15 @@
 """The addresses of Project > Network > FlowTap."""
 
 from django.urls import include, path
-from django.views import generic
 
-_page = generic.TemplateView.as_view(template_name="flowtap/base.html")
+from flowtap.dashboard.contracts import views as contracts
+from flowtap.dashboard.monitors import urls as monitors
 
 urlpatterns = [
-    path("", _page, name="index"),
+    path("", contracts.Index.as_view(), name="index"),
+    path("contracts/", include("flowtap.dashboard.contracts.urls")),
+    path("policies/", include("flowtap.dashboard.policies.urls")),
+    path("alerts/", include("flowtap.dashboard.alerts.urls")),
     path("graph/", include("flowtap.dashboard.graph.urls")),
+    path("monitors/", include((monitors.patterns(), "monitors"))),
 ]

@@ -223,9 +223,7 @@ class Lab:
 
     def horizon_url(self) -> str:
         """Where Horizon is, on the machine's own loopback. Starts it unless it runs."""
-        service = self.service("horizon")
-        if not service.is_running():
-            service.start()
+        self.service("horizon").start()
         return horizon.url(self.files)
 
     def log_path(self, service: str, node: int | Node | None = None) -> Path:

@@ -18,6 +18,8 @@ from flowtap.lab import layout
 from tests.harness.waiting import PATIENCE
 
 PANEL = "/project/flowtap/"
+# If this became markup, the console would tell; AngularJS would make 49 of the rest.
+HOSTILE = """<img src=x onerror="console.error('run')">{$ 7*7 $}&amp;</textarea>"""
 
 _FLAGS = (
     "--headless",
@@ -135,6 +137,34 @@ class Browser:
             else:
                 field.clear()
                 field.send_keys(str(value))
+
+    def submit(self):
+        """A dialog's form, which must be accepted."""
+        self.follow(".modal-footer .btn-primary")
+
+    def refusal(self, field):
+        """Submit a dialog's form, and return the error that comes back at a field."""
+        self.driver.execute_script("$('.modal .help-block').remove()")
+        self.click(".modal-footer .btn-primary")
+        return self.text(f".modal .has-error:has(#id_{field}) .help-block")
+
+    def act(self, table, id, action):
+        """Press a row's button, which may be in its menu. Confirms a dangerous one."""
+        button = f"#{table}__row_{id}__action_{action}"
+        if not self.all(button)[0].is_displayed():
+            self.click(f".btn-group:has({button}) .dropdown-toggle")
+        classes = self.all(button)[0].get_attribute("class")
+        if "ajax-modal" in classes:
+            return self.click(button)
+        if "btn-danger" not in classes:
+            return self.follow(button)
+        self.click(button)
+        question = self.text(".modal-body")
+        self.follow(".modal-footer .btn-danger")
+        return question
+
+    def wait_for(self, text, selector="#content_body"):
+        self.until(lambda: text in self.text(selector), f"{text!r} in {selector}")
 
     def screenshot(self, name):
         """Saved only if FLOWTAP_SCREENSHOTS names a directory."""

@@ -1,8 +1,13 @@
 """Horizon on the shared lab, and a browser that is logged in to it."""
 
+import contextlib
+import types
+
 import pytest
 
+from flowtap.client.api import Client
 from tests.dashboard.browser import Browser, programs
+from tests.harness.tenant import Tenant
 
 
 @pytest.fixture(scope="session")
@@ -35,3 +40,40 @@ def browser(chromium):
     # Or the page would go on polling through other tests.
     chromium.driver.get("about:blank")
     assert chromium.complaints() == []
+
+
+@pytest.fixture(scope="module")
+def tenant(has_chromium, lab):
+    with contextlib.closing(Tenant(lab)) as made:
+        yield made
+
+
+@pytest.fixture(scope="module")
+def site(tenant):
+    """Three VMs of demo's, whose names begin with ``site-``."""
+    network = tenant.network(ipv6=False)
+    web, client, ids = tenant.vms(
+        **{f"site-{name}": (network, 1) for name in ("web", "client", "ids")}
+    )
+    return types.SimpleNamespace(network=network, web=web, client=client, ids=ids)
+
+
+@pytest.fixture
+def client(tenant, site):
+    """Demo's. What a test makes for the site is deleted after it."""
+    client = tenant.client
+    before = {each.id for each in (*client.policies(), *client.monitors())}
+    yield client
+    for policy in client.policies():
+        if policy.id not in before:
+            client.delete_policy(policy)
+    for contract in client.flowtaps(
+        src_port_id=[site.web.port_id, site.client.port_id]
+    ):
+        client.delete_flowtap(contract)
+    for alert in list(client.alerts(port_id=site.web.port_id)):
+        client.delete_alert(alert)
+    operator = Client(tenant.lab.connect("admin"))
+    for monitor in client.monitors():
+        if monitor.id not in before:
+            operator.delete_monitor(monitor)

@@ -6,16 +6,28 @@ import shlex
 import shutil
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
+from flowtap.lab import horizon
 from flowtap.lab.demo.rentals import Rentals
 from flowtap.lab.demo.taps import ATTACK, ENGINES, Story
 from flowtap.lab.demo.telling import default_engine, heading, say, show
+from flowtap.lab.demo.tour import Tour, command
 from flowtap.lab.errors import LabError
 from flowtap.lab.lab import Lab
+from flowtap.lab.options import Options
 from flowtap.lab.store.deployment import Store
 
 _AS_DEMO = "run --as demo --"
+
+
+class _Next(NamedTuple):
+    """What to try in a lab that is kept."""
+
+    commands: list[str]
+    tour: Callable[[], str] | None = None
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -25,7 +37,9 @@ def _parser() -> argparse.ArgumentParser:
         "attacks on it with a policy.",
     )
     parser.add_argument(
-        "--keep", action="store_true", help="leave the lab up, to try things on"
+        "--keep",
+        action="store_true",
+        help="leave the lab up, with Horizon, to try things on",
     )
     parser.add_argument(
         "--engine",
@@ -43,57 +57,59 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _store(
-    lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack
-) -> list[str]:
+def _store(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _Next:
     heading("Starting the DVD store: six services, MariaDB and RabbitMQ, each in a VM")
     store = Store(lab)
     story = Rentals(store, policies, engine)
     story.unprotected()
     heading(f"Starting a shared monitor, with {engine.title()} on each node")
     undo.enter_context(store.guarded(engine))
-    story.protected()
+    story.protected(stored=True)
     heading("The alerts")
     show(lab, "demo", Path(), "openstack", "flowtap", "alert", "list")
     heading(f"Done. Engine: {engine}.")
     rental = """--json '{"user": "bob", "dvd": 3}'"""
     front, database = (store.addresses[n] for n in ("contract-update", "database"))
-    return [
+    owner = store.client.find_policy(story.policy.stem).id
+    commands = [
         f"vm exec customers -- curl -i {rental} http://{front}/rentals",
         f"vm exec shipping -- curl http://{database}:3306",
         f"{_AS_DEMO} openstack flowtap alert list",
-        f"{_AS_DEMO} ftc explain {story.policy} --port shipping",
+        f"{_AS_DEMO} ftc explain {story.policy} --name {owner} --port shipping",
         "run -- openstack flowtap monitor member list guard",
     ]
+    return _Next(commands, lambda: Tour(store).steps())
 
 
-def _taps(
-    lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack
-) -> list[str]:
+def _taps(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _Next:
     story = Story(lab, policies, engine)
     story.watch()
-    story.protect()
+    story.protect(stored=True)
     heading(f"Done. Passive engine: {engine}. Inline engine: suricata.")
-    return [
+    commands = [
         f"{_AS_DEMO} openstack flowtap list",
         f"{_AS_DEMO} openstack flowtap trace shop --packet tcp,tp_dst=80",
         f"vm exec client -- curl -m3 {shlex.quote(story.shop.url(ATTACK))}",
         f"{_AS_DEMO} openstack flowtap create --src client --dst ids-1 --wait",
         "vm exec ids-1 -- tcpdump -ni eth0",
         "vm migrate shop --node 2",
-        f"{_AS_DEMO} ftc destroy policies/public-waf.dl",
+        f"{_AS_DEMO} openstack flowtap policy delete public-waf",
     ]
+    return _Next(commands)
 
 
 _STORIES = {"store": _store, "taps": _taps}
 
 
-def _suggest(lab: Lab, commands: list[str]) -> None:
-    chosen = "" if lab.name == "default" else f"FLOWTAP_LAB={lab.name} "
+def _suggest(lab: Lab, ideas: _Next) -> None:
     heading("The lab is still up. Things to try:")
-    for command in (*commands, "down"):
-        say(f"sudo {chosen}.venv/bin/flowtap-lab {command}")
+    for words in (*ideas.commands, "down"):
+        say(command(lab, words))
     say(f"\nAll logs are under {lab.files.root}.")
+    heading("In a browser")
+    say(horizon.describe(lab.files))
+    if ideas.tour:
+        say(f"\n{ideas.tour()}")
 
 
 def main() -> int:
@@ -105,17 +121,17 @@ def main() -> int:
     try:
         lab = Lab()
         heading("Starting Keystone, Neutron and three Open vSwitch nodes")
-        lab.up(progress=say)
+        lab.up(Options(features=frozenset({"horizon"} if args.keep else ())), say)
         with contextlib.ExitStack() as undo:
             undo.callback(lab.down)
             try:
                 tell = _STORIES[args.story]
-                commands = tell(lab, Path("policies").absolute(), args.engine, undo)
+                ideas = tell(lab, Path("policies").absolute(), args.engine, undo)
             finally:
                 if args.keep:
                     undo.pop_all()
         if args.keep:
-            _suggest(lab, commands)
+            _suggest(lab, ideas)
     except LabError as error:
         print(f"demo: {error}", file=sys.stderr)
         return 1

@@ -6,7 +6,7 @@ from pathlib import Path
 import prettytable
 
 from flowtap.lab import processes
-from flowtap.lab.demo.telling import heading, require, say, show
+from flowtap.lab.demo.telling import heading, require, say, show, store_policy
 from flowtap.lab.store.attacks import ATTACKS, USERS, Attack
 from flowtap.lab.store.deployment import NODES, Store
 from flowtap.lab.store.services import DEPOSIT, PRICE
@@ -86,15 +86,19 @@ class Rentals:
             self._before[attack] = _in_words(changes)
             say(f"{attack}: {self._before[attack]}")
 
-    def protected(self) -> None:
+    def protected(self, stored: bool = False) -> None:
+        """With ``stored``, the policy stays in the cloud and restores its contracts."""
         store = self._store
         heading(f"The policy, enforced inline by {self._engine.title()}")
         if self._engine != "zeek":
             say("Suricata reads no SQL or AMQP, so this policy has only the rules")
             say("for connections and for HTTP methods and paths.")
-        root = self.policy.parents[1]
-        apply = ("ftc", "apply", "--wait", str(self.policy.relative_to(root)))
-        show(store.lab, "demo", root, *apply, brief=True)
+        if stored:
+            store_policy(store.lab, self.policy)
+        else:
+            root = self.policy.parents[1]
+            apply = ("ftc", "apply", "--wait", str(self.policy.relative_to(root)))
+            show(store.lab, "demo", root, *apply, brief=True)
         heading("Business as usual, under the policy")
         rent_and_return(store)
 

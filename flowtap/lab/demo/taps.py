@@ -5,7 +5,7 @@ from pathlib import Path
 from flowtap.lab import processes
 from flowtap.lab.demo.engines import Engine, InlineSuricata, Suricata, Zeek
 from flowtap.lab.demo.shop import SENSORS, Shop
-from flowtap.lab.demo.telling import heading, require, say, show
+from flowtap.lab.demo.telling import heading, require, say, show, store_policy
 from flowtap.lab.lab import Lab
 
 ENGINES: dict[str, type[Engine]] = {"zeek": Zeek, "suricata": Suricata}
@@ -67,14 +67,18 @@ class Story:
                 )
         require(logged() == wanted, "the monitors would log each request once")
 
-    def protect(self) -> None:
+    def protect(self, stored: bool = False) -> None:
+        """With ``stored``, the policy stays in the cloud and restores its contracts."""
         shop = self.shop
         heading("An attack, with no redirect")
         require(shop.get(ATTACK), "the attack would be answered")
         say(f"GET {ATTACK}\n  -> answered")
 
         heading("Redirect: the public server's HTTP passes through an inline Suricata")
-        self._apply("demo", "public-waf.dl")
+        if stored:
+            store_policy(self._lab, self._policies / "public-waf.dl")
+        else:
+            self._apply("demo", "public-waf.dl")
         normal = "/catalog?id=8"
         require(shop.get(normal) == "this is catalog", "a normal request would pass")
         say(f"\nGET {normal}\n  -> answered")

@@ -5,6 +5,7 @@ import shutil
 import textwrap
 from pathlib import Path
 
+from flowtap.lab import processes
 from flowtap.lab.errors import LabError
 from flowtap.lab.lab import Lab
 
@@ -33,3 +34,12 @@ def show(lab: Lab, user: str, directory: Path, *argv: str, brief: bool = False) 
     said = result.stdout + result.stderr
     say(re.sub(r"(?m)^ .*\n", "", said) if brief else said)
     require(result.returncode == 0, f"{argv[0]} would succeed")
+
+
+def store_policy(lab: Lab, path: Path) -> None:
+    """As demo, for the cloud to keep in force and for Horizon to show."""
+    root = path.parents[1]
+    create = ("openstack", "flowtap", "policy", "create")
+    file = ("--file", str(path.relative_to(root)))
+    wait = ("--wait", "--wait-timeout", str(processes.patience()))
+    show(lab, "demo", root, *create, *file, *wait, "-c", "name", "-c", "status_detail")

@@ -87,6 +87,13 @@ class Store:
             ports[port.name] = port.id
         return ports
 
+    def add_sensor(self, name: str) -> Vm:
+        """A VM without an address, which a contract can send copies to."""
+        port = self._ports(self.client.connection.network, {name: 1}, None)[name]
+        self.vms[name] = vm = self.lab.create_vm(name, port)
+        self._undo.callback(vm.delete)
+        return vm
+
     def _record(self, service: str) -> processes.Record:
         return processes.Record(self.directory / service / "pid")
 

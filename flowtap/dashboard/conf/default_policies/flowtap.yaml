@@ -149,6 +149,16 @@
   description: Delete an alert
   scope_types:
   - project
+- name: get_flowtap_link
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Get who talked to whom
+  scope_types:
+  - project
+- name: report_flowtap_links
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s) or (role:flowtap_monitor and project_id:%(project_id)s)
+  description: Report the links that a member has seen
+  scope_types:
+  - project
 - name: create_flowtap_policy
   check_str: rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap
   description: Store a policy

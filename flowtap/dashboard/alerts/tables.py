@@ -1,0 +1,138 @@
+"""The table of alerts, and its filters."""
+
+import datetime
+from typing import Any
+
+from django import forms as fields
+from django.core.validators import validate_ipv46_address
+from django.template.defaultfilters import truncatechars
+from django.utils.safestring import SafeString
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import ngettext, pgettext_lazy
+
+from flowtap.client.resources import FlowTapAlert
+from flowtap.dashboard import api, forms, markup, tables
+
+_VERDICTS = {"blocked": _("Blocked"), "logged": _("Logged")}
+_SEVERITIES = {
+    "high": pgettext_lazy("severity", "High"),
+    "medium": pgettext_lazy("severity", "Medium"),
+    "low": pgettext_lazy("severity", "Low"),
+}
+_AGES = {
+    "15m": (_("Last 15 minutes"), datetime.timedelta(minutes=15)),
+    "1h": (_("Last hour"), datetime.timedelta(hours=1)),
+    "24h": (_("Last 24 hours"), datetime.timedelta(hours=24)),
+    "7d": (_("Last 7 days"), datetime.timedelta(days=7)),
+    "30d": (_("Last 30 days"), datetime.timedelta(days=30)),
+}
+_CHARACTERS_IN_A_CELL = 120
+
+
+def _one_of(label: str, words: dict[str, Any]) -> fields.Field:
+    options = forms.choices({"": _("Any"), **words})
+    return fields.ChoiceField(label=label, required=False, choices=options)
+
+
+class Filters(forms.Filters):
+    service = forms.Line(_("Service"))
+    src_ip = forms.Line(_("Source IP"), validators=[validate_ipv46_address])
+    dst_ip = forms.Line(_("Destination IP"), validators=[validate_ipv46_address])
+    rule = forms.Line(_("Rule"))
+    verdict = _one_of(_("Verdict"), _VERDICTS)
+    severity = _one_of(_("Severity"), _SEVERITIES)
+    since = _one_of(_("Seen"), {name: age[0] for name, age in _AGES.items()})
+    src_service = forms.Line(_("Source Service"))
+    dst_service = forms.Line(_("Destination Service"))
+    dst_port = forms.Line(_("Destination Port"))
+    port_id = forms.Line(_("Port ID"))
+    monitor_id = forms.Line(_("Monitor ID"))
+    community_id = forms.Line(_("Community ID"))
+
+    linked = (
+        *("src_service", "dst_service", "dst_port"),
+        *("port_id", "monitor_id", "community_id"),
+    )
+
+    def query(self) -> dict[str, Any]:
+        query = super().query()
+        if age := query.pop("since", None):
+            since = datetime.datetime.now(datetime.UTC) - _AGES[age][1]
+            query["seen_since"] = since.strftime("%Y-%m-%dT%H:%M:%SZ")
+        return query
+
+
+class Delete(tables.Delete):
+    rule = "delete_flowtap_alert"
+
+    @staticmethod
+    def action_present(count: int) -> Any:
+        return ngettext("Delete Alert", "Delete Alerts", count)
+
+    @staticmethod
+    def action_past(count: int) -> Any:
+        return ngettext("Deleted alert", "Deleted alerts", count)
+
+    def act(self, table: tables.Table, id: str) -> None:
+        api.client(table.request).delete_alert(id)
+
+
+class Alerts(tables.Table):
+    seen = tables.Column(_("Last Seen"), classes=["text-nowrap"])
+    verdict = tables.Column(_("Verdict"))
+    severity = tables.Column(_("Severity"))
+    source = tables.Column(_("Source"))
+    destination = tables.Column(_("Destination"))
+    rule = tables.Column(_("Rule"))
+    what = tables.Column(_("Request"), classes=["flowtap-wide"])
+    count = tables.Column(_("Count"), classes=["flowtap-figures"])
+
+    class Meta:
+        name = "alerts"
+        verbose_name = _("Alerts")
+        css_classes = "flowtap-table"
+        no_data_message = _(
+            "No alerts. A monitor raises one when it blocks something, or in audit "
+            "mode would have."
+        )
+        table_actions = row_actions = (Delete,)
+
+    def marker_of(self, datum: FlowTapAlert) -> str:
+        # An id would be no place, as each repeat moves its alert to the top.
+        return str(datum.seq)
+
+    def get_object_display(self, datum: FlowTapAlert) -> str:
+        ends = {"source": datum.source or "?", "destination": datum.destination or "?"}
+        return str(_("%(source)s to %(destination)s") % ends)
+
+    def show_seen(self, alert: FlowTapAlert) -> SafeString:
+        url = self.url("alerts:detail", alert.id)
+        return markup.link(url, markup.moment(alert.last_seen))
+
+    def show_verdict(self, alert: FlowTapAlert) -> SafeString:
+        style = "danger" if alert.verdict == "blocked" else "warning"
+        return markup.badge(_VERDICTS.get(alert.verdict, alert.verdict), style)
+
+    def show_severity(self, alert: FlowTapAlert) -> Any:
+        return _SEVERITIES.get(alert.severity, alert.severity)
+
+    def show_source(self, alert: FlowTapAlert) -> SafeString:
+        address = alert.src_service and alert.src_ip
+        return markup.joined(markup.text(alert.source), markup.note(address))
+
+    def show_destination(self, alert: FlowTapAlert) -> SafeString:
+        address = alert.dst_service and alert.dst_ip
+        return markup.joined(markup.text(alert.destination), markup.note(address))
+
+    def show_rule(self, alert: FlowTapAlert) -> SafeString:
+        return markup.text(alert.rule)
+
+    def show_what(self, alert: FlowTapAlert) -> SafeString:
+        request, detail = (
+            truncatechars(text or "", _CHARACTERS_IN_A_CELL)
+            for text in (alert.request, alert.detail)
+        )
+        return markup.joined(markup.code(request), markup.note(detail))
+
+    def show_count(self, alert: FlowTapAlert) -> str:
+        return markup.number(alert.count)

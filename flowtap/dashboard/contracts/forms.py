@@ -1,0 +1,294 @@
+"""The form that creates or changes a contract, and the filters of their table."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from django import forms as fields
+from django.http import HttpRequest
+from django.utils.translation import gettext_lazy as _
+from horizon import messages
+
+from flowtap.client.resources import FlowTap, FlowTapMonitor
+from flowtap.dashboard import api, forms, markup
+from flowtap.dashboard.contracts import words
+from flowtap.dashboard.monitors import usable
+from flowtap.dashboard.ports import Ports
+from flowtap.model import limits
+from flowtap.model.contract import Action, Status, Terms
+
+_PORT, _MONITOR = "port:", "monitor:"
+_ONLY_FOR = {
+    "delivery": Action.FORWARD,
+    "snaplen": Action.FORWARD,
+    "max_kbps": Action.FORWARD,
+    "failure_mode": Action.REDIRECT,
+}
+_TAKES = {
+    "passive": _("%s (passive: takes forwards)"),
+    "inline": _("%s (inline: takes redirects)"),
+}
+
+
+def _number(label: str, allowed: range, **options: Any) -> fields.Field:
+    return fields.IntegerField(
+        label=label, min_value=allowed[0], max_value=allowed[-1], **options
+    )
+
+
+class _Json(forms.Text):
+    def prepare_value(self, value: Any) -> Any:
+        return json.dumps(value, indent=1) if isinstance(value, dict) else value
+
+    def clean(self, value: object) -> Any:
+        text = super().clean(value)
+        try:
+            return json.loads(text) if text else None
+        except (ValueError, RecursionError) as error:
+            raise fields.ValidationError(_("This is not JSON: %s") % error) from None
+
+
+class Filters(forms.Filters):
+    name = forms.Line(_("Name"))
+    action = fields.ChoiceField(
+        label=_("Action"),
+        required=False,
+        choices=forms.choices({"": _("Any"), **words.ACTIONS}),
+    )
+    status = fields.ChoiceField(
+        label=_("Status"),
+        required=False,
+        choices=[("", _("Any")), *((s.value, markup.STATES[s][0]) for s in Status)],
+    )
+    owner = forms.Line(_("Owner"))
+    src_port_id = forms.Line(_("Source Port ID"))
+    monitor_id = forms.Line(_("Monitor ID"))
+
+    linked = ("owner", "src_port_id", "monitor_id")
+
+
+class Contract(forms.Form):
+    revision_number = forms.revision()
+    name = forms.Line(_("Name"))
+    description = forms.Line(_("Description"))
+    src_port_id = fields.ChoiceField(
+        label=_("Source"), help_text=_("The port whose traffic is watched.")
+    )
+    destination = fields.ChoiceField(
+        label=_("Destination"), help_text=_("The monitor or port that inspects it.")
+    )
+    action = fields.ChoiceField(
+        label=_("Action"),
+        choices=[
+            ("forward", _("Forward: send a copy")),
+            ("redirect", _("Redirect: pass only what comes back")),
+        ],
+        widget=fields.Select({"class": "switchable", "data-slug": "action"}),
+    )
+    flow = forms.Text(
+        _("Filter"),
+        rows=2,
+        example="tcp; tp_dst = 80",
+        help_text=_(
+            "Terms joined by semicolons, all of which must hold. Leave it empty for "
+            "every frame."
+        ),
+    )
+    exclude = forms.Lines(
+        _("Excludes"),
+        rows=2,
+        help_text=_("Filters whose frames are left alone, one to a line."),
+    )
+    direction = fields.ChoiceField(
+        label=_("Direction"), choices=forms.choices(words.DIRECTIONS)
+    )
+    replies = fields.BooleanField(
+        label=_("Include Replies"),
+        required=False,
+        initial=Terms.replies,
+        help_text=_("Also take the mirror image of the filter, going the other way."),
+    )
+    admin_state_up = fields.BooleanField(
+        label=_("Enable Admin State"), required=False, initial=True
+    )
+    order = _number(
+        _("Order"),
+        limits.ORDERS,
+        initial=Terms.order,
+        help_text=_("Egress passes contracts in rising order, ingress in falling."),
+    )
+    delivery = fields.ChoiceField(
+        label=_("Delivery"),
+        required=False,
+        choices=forms.choices({"": _("Default"), **words.DELIVERIES}),
+        help_text=_("By default plain, or what the monitor takes."),
+    )
+    snaplen = _number(_("Cut Copies To (bytes)"), limits.SNAPLENS, required=False)
+    max_kbps = _number(_("Rate Limit (kbit/s)"), limits.KBPS, required=False)
+    failure_mode = fields.ChoiceField(
+        label=_("Failure Mode"),
+        required=False,
+        choices=forms.choices(words.FAILURE_MODES),
+        help_text=_("What happens while no destination is usable."),
+    )
+    rules = _Json(
+        _("Rules"),
+        rows=2,
+        help_text=_(
+            "What the monitor is to enforce, in JSON. Usually a policy writes these."
+        ),
+    )
+    tags = forms.Lines(_("Tags"), rows=2, help_text=_("One to a line."))
+    owner = forms.Line(
+        _("Owner"), help_text=_("The tool that manages the contract, if any.")
+    )
+    member_id = fields.ChoiceField(
+        label=_("Preferred Member"),
+        required=False,
+        help_text=_("The member of the monitor to use whenever it is usable."),
+    )
+    provider = fields.BooleanField(
+        label=_("Provider Contract"),
+        required=False,
+        help_text=_("An inspection by the operator, hidden from the project."),
+    )
+    other_source = fields.UUIDField(
+        label=_("Source in Another Project (port ID)"),
+        required=False,
+        help_text=_("For a provider contract, in place of the source."),
+    )
+
+    field_of = {"dst_port_id": "destination", "monitor_id": "destination"}
+    secondary = (
+        *("order", *_ONLY_FOR, "rules", "tags", "owner"),
+        *("member_id", "provider", "other_source"),
+    )
+
+    def __init__(self, request: HttpRequest, **kwargs: Any) -> None:
+        super().__init__(request, **kwargs)
+        old: FlowTap | None = self.subject
+        project_id = old.project_id if old else request.user.project_id
+        ports = Ports.of_project(request, project_id)
+        monitors = usable.by(self.client, project_id)
+        self.fields["src_port_id"].choices = [
+            ("", _("Select a port")),
+            *ports.choices(),
+        ]
+        offers = [
+            (_MONITOR + m.id, _TAKES.get(m.mode, "%s") % markup.name_of(m))
+            for m in monitors
+        ]
+        self.fields["destination"].choices = [
+            ("", _("Select a monitor or a port")),
+            *([(_("Monitors"), offers)] if offers else []),
+            *ports.choices(_PORT),
+        ]
+        for name, action in _ONLY_FOR.items():
+            self.fields[name].widget.attrs |= {
+                "class": "switched",
+                "data-switch-on": "action",
+                f"data-action-{action}": self.fields[name].label,
+            }
+        verb = "update" if old else "create"
+        if api.allowed(request, f"{verb}_flowtap:member_id"):
+            self._offer_members(monitors)
+        else:
+            self.without("member_id")
+        if old:
+            self._start_from(old, ports)
+        elif api.allowed(request, "create_flowtap:provider"):
+            self.fields["src_port_id"].required = False
+        else:
+            self.without("provider", "other_source")
+
+    def _offer_members(self, monitors: list[FlowTapMonitor]) -> None:
+        groups = [
+            (
+                markup.name_of(monitor),
+                [(m.id, markup.name_of(m)) for m in self.client.members(monitor)],
+            )
+            for monitor in monitors
+        ]
+        self.fields["member_id"].choices = [("", _("None")), *groups]
+
+    def _start_from(self, old: FlowTap, ports: Ports) -> None:
+        self.without("owner", "provider", "other_source")
+        source = self.fields["src_port_id"]
+        source.choices = [(old.src_port_id, ports.label(old.src_port_id))]
+        source.disabled = True
+        if old.monitor_id:
+            self.initial["destination"] = _MONITOR + old.monitor_id
+        elif old.dst_port_id:
+            self.initial["destination"] = _PORT + old.dst_port_id
+        if old.monitor_id or old.action != Action.FORWARD or old.delivery == "plain":
+            self.initial["delivery"] = ""
+        if old.owner:
+            self.set_warning(
+                _(
+                    "A policy or another tool manages this contract, and may undo "
+                    "your changes."
+                )
+            )
+
+    def shows(self, field: str) -> bool:
+        action = self.data.get("action")
+        return super().shows(field) and _ONLY_FOR.get(field, action) == action
+
+    def clean(self) -> dict[str, Any]:
+        data: dict[str, Any] = super().clean()
+        if other := data.pop("other_source", None):
+            if data.get("src_port_id"):
+                self.add_error("other_source", _("Give this or a source, not both."))
+            data["src_port_id"] = str(other)
+        elif data.get("src_port_id") == "" and "other_source" not in self.errors:
+            self.add_error("src_port_id", _("This field is required."))
+        return data
+
+    def save(self, data: dict[str, Any]) -> FlowTap:
+        wanted = _attributes(data)
+        if self.subject is None:
+            given = {name: v for name, v in wanted.items() if v not in (None, [])}
+            # Neutron asks for an admin's rights even to hear "no".
+            if not given.get("provider"):
+                given.pop("provider", None)
+            contract = self.client.create_flowtap(**given)
+            done = _("Created contract %s.")
+        else:
+            contract = self._update(self.subject, wanted)
+            done = _("Saved contract %s.")
+        messages.success(self.request, done % markup.name_of(contract))
+        return contract
+
+    def _update(self, old: FlowTap, wanted: dict[str, Any]) -> FlowTap:
+        revision, tags = wanted.pop("revision_number"), wanted.pop("tags")
+        changes = forms.changes(old, wanted)
+        # A new action resets the delivery, unless the request gives one.
+        if "action" in changes and "delivery" in wanted:
+            changes["delivery"] = wanted["delivery"]
+        contract = self.client.update_flowtap(old, if_revision=revision, **changes)
+        if set(tags) != set(old.tags):
+            # If the tags are refused, the rest is saved, and so is no conflict.
+            self.data = self.data.copy()
+            self.data["revision_number"] = contract.revision_number
+            self.client.set_tags(old, tags)
+        return contract
+
+
+def _attributes(data: Mapping[str, Any]) -> dict[str, Any]:
+    """What the form says, as the API takes it. Hidden fields say nothing."""
+    wanted = dict(data)
+    destination = wanted.pop("destination")
+    if wanted["action"] == Action.REDIRECT:
+        wanted |= {"delivery": "vlan", "snaplen": None, "max_kbps": None}
+    if wanted["action"] == Action.FORWARD or not wanted["failure_mode"]:
+        wanted["failure_mode"] = Terms.failure_mode.value
+    if destination.startswith(_MONITOR):
+        wanted["monitor_id"] = destination.removeprefix(_MONITOR)
+        if not data["delivery"] or wanted["action"] == Action.REDIRECT:
+            del wanted["delivery"]
+    else:
+        wanted["dst_port_id"] = destination.removeprefix(_PORT)
+        wanted["delivery"] = wanted["delivery"] or Terms.delivery.value
+    if "member_id" in wanted:
+        wanted["member_id"] = wanted["member_id"] or None
+    return wanted

@@ -1,0 +1,13 @@
+"""The addresses of a contract's pages. Their table is the panel's first page."""
+
+from django.urls import path
+
+from flowtap.dashboard.contracts import views
+
+app_name = "contracts"
+urlpatterns = [
+    path("create/", views.Create.as_view(), name="create"),
+    path("live/", views.Live.as_view(), name="live"),
+    path("<slug:id>/", views.Detail.as_view(), name="detail"),
+    path("<slug:id>/edit/", views.Edit.as_view(), name="edit"),
+]

@@ -1,0 +1,95 @@
+"""The page of the service graph."""
+
+import datetime
+from typing import Any
+from urllib.parse import urlencode
+
+from django.utils.translation import gettext_lazy as _
+from horizon.views import HorizonTemplateView
+from openstack_dashboard.api import base
+
+from flowtap.dashboard import api, failures, views
+from flowtap.dashboard.graph import model, page, rows, words
+from flowtap.dashboard.graph.directory import Grouping
+from flowtap.dashboard.graph.model import Arrow
+from ftc.errors import CloudError
+
+_WINDOWS = {
+    "15m": (_("Last 15 minutes"), datetime.timedelta(minutes=15)),
+    "1h": (_("Last hour"), datetime.timedelta(hours=1)),
+    "24h": (_("Last 24 hours"), datetime.timedelta(hours=24)),
+    "7d": (_("Last 7 days"), datetime.timedelta(days=7)),
+    "30d": (_("Last 30 days"), datetime.timedelta(days=30)),
+}
+_RULES = {"links": "get_flowtap_link", "alerts": "get_flowtap_alert"}
+
+
+class IndexView(views.Page, HorizonTemplateView):
+    template_name = "flowtap/graph/index.html"
+    page_title = _("Service graph")
+
+    def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
+        query = self.request.GET
+        window = query["since"] if query.get("since") in _WINDOWS else "24h"
+        by = query["group"] if query.get("group") in list(Grouping) else Grouping.NAME
+        options = {"since": window, "group": by}
+        context: dict[str, Any] = super().get_context_data(**kwargs) | {
+            "windows": {name: text for name, (text, _age) in _WINDOWS.items()},
+            "groupings": words.GROUPINGS,
+            "whole_url": f"?{urlencode(options)}",
+            **options,
+        }
+        try:
+            found = self._fetch(_WINDOWS[window][1])
+        except api.FAILURES as error:
+            return context | {"failure": failures.explain(error)}
+        except CloudError as error:
+            return context | {"failure": error}
+
+        graph = whole = model.build(found, Grouping(by))
+        names = words.names(whole)
+        context["warnings"] = [words.MISSING[name] for name in sorted(found.missing)]
+        context["choices"] = {str(key): name for key, name in names.items()}
+        if wanted := query.get("focus"):
+            if focus := next((key for key in names if str(key) == wanted), None):
+                graph = whole.around(focus)
+                context["focus"] = {"key": wanted, "name": names[focus]}
+            else:
+                context["warnings"].append(
+                    _("That service is not in the graph, so all are shown.")
+                )
+        context |= page.context(
+            graph,
+            names,
+            lambda key: "?" + urlencode(options | {"focus": str(key)}),
+            lambda arrow: self.url(
+                "alerts:index", since=window, **_alert_filters(arrow)
+            ),
+        )
+        context["undrawn"] = len(graph.undrawn)
+        context["alerts_url"] = self.url("alerts:index", since=window)
+        return context
+
+    def _fetch(self, age: datetime.timedelta) -> rows.Rows:
+        request = self.request
+        return rows.fetch(
+            api.connection(request),
+            request.user.project_id,
+            datetime.datetime.now(datetime.UTC) - age,
+            has_servers=base.is_service_enabled(request, "compute"),
+            withheld=[
+                n for n, rule in _RULES.items() if not api.allowed(request, rule)
+            ],
+        )
+
+
+def _alert_filters(arrow: Arrow) -> dict[str, str]:
+    """What all of the arrow's alerts have in common, so that none is left out."""
+    filters = {}
+    for choices in ("verdict",), ("src_service", "src_ip"), ("dst_service", "dst_ip"):
+        for name in choices:
+            first, *others = {alert[name] for alert in arrow.alerts}
+            if first and not others:
+                filters[name] = first
+                break
+    return filters

@@ -1,0 +1,1 @@
+"""The pages of monitors and their members, which both panels have."""

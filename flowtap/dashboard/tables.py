@@ -1,0 +1,118 @@
+"""What the panel's tables have in common, on top of Horizon's."""
+
+import copy
+from typing import Any
+
+from django import shortcuts
+from django.http import HttpRequest, HttpResponse
+from django.utils.translation import gettext as _
+from horizon import messages, tables
+
+from flowtap.dashboard import addresses, api, failures, markup, paging
+
+
+class Column(tables.Column):
+    """Filled by its table's method ``show_NAME``."""
+
+    def __init__(self, title: str, **options: Any) -> None:
+        # To sort in the browser would sort one page, and look like more.
+        super().__init__("", verbose_name=title, sortable=False, **options)
+
+    def get_raw_data(self, datum: Any) -> Any:
+        return getattr(self.table, f"show_{self.name}")(datum) or None
+
+
+class Table(tables.DataTable):
+    """One page of resources."""
+
+    page = paging.Page()
+    base_actions: dict[str, Any]
+
+    def __init__(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        # Horizon shares actions among threads, though each points to one table.
+        actions = type(self).base_actions
+        self.base_actions = {name: copy.copy(each) for name, each in actions.items()}
+        super().__init__(request, *args, **kwargs)
+
+    def prepare(self, items: list[Any]) -> None:
+        """Fetch, for all rows at once, what the cells need beside the items."""
+
+    def url(self, name: str, *ids: str, **query: str) -> str:
+        return addresses.of(self.request, name, *ids, **query)
+
+    def get_object_display(self, datum: Any) -> str:
+        return markup.name_of(datum)
+
+    def marker_of(self, datum: Any) -> str:
+        return str(datum.id)
+
+    def has_prev_data(self) -> bool:
+        return self.page.has_before
+
+    def has_more_data(self) -> bool:
+        return self.page.has_after
+
+    def get_prev_pagination_string(self) -> str:
+        return self._query("prev_marker", self.data[0])
+
+    def get_pagination_string(self) -> str:
+        return self._query("marker", self.data[-1])
+
+    def _query(self, name: str, datum: Any) -> str:
+        """Unlike Horizon's, it keeps the filters."""
+        query = self.request.GET.copy()
+        for old in ("marker", "prev_marker"):
+            query.pop(old, None)
+        query[name] = self.marker_of(datum)
+        return str(query.urlencode())
+
+
+class _Ruled:
+    """An action that is shown to those whom its ``rule`` allows it."""
+
+    rule: str
+    table: Table
+
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        owner = datum or self.table.kwargs.get("parent")
+        return api.allowed(request, self.rule, owner.project_id if owner else None)
+
+
+class Link(_Ruled, tables.LinkAction):
+    """Leads to the page that ``url`` names, for the table's parent and the row."""
+
+    def get_link_url(self, datum: Any = None) -> str:
+        subjects = filter(None, (self.table.kwargs.get("parent"), datum))
+        return self.table.url(self.url, *(subject.id for subject in subjects))
+
+
+class Batch(_Ruled, tables.BatchAction):
+    """Unlike Horizon's, it tells why it failed, and needs no row to be on the page."""
+
+    def act(self, table: Table, id: str) -> None:
+        raise NotImplementedError
+
+    def handle(
+        self, table: Table, request: HttpRequest, obj_ids: list[str]
+    ) -> HttpResponse:
+        names = {datum.id: table.get_object_display(datum) for datum in table.data}
+        done = []
+        for id in obj_ids:
+            name = names.get(id, id)
+            try:
+                self.act(table, id)
+            except api.FAILURES as error:
+                words = {"name": name, "cause": failures.explain(error)}
+                messages.error(request, _("%(name)s is unchanged: %(cause)s") % words)
+            else:
+                done.append(name)
+        if done:
+            words = {"done": self.action_past(len(done)), "names": ", ".join(done)}
+            messages.success(request, _("%(done)s: %(names)s") % words)
+        return shortcuts.redirect(request.get_full_path())
+
+
+class Delete(Batch):
+    name = "delete"
+    icon = "trash"
+    action_type = "danger"
