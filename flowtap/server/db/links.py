@@ -73,7 +73,9 @@ def store(context: Any, reports: Sequence[Mapping[str, Any]]) -> None:
         row = folding.dated(report, now) | {"id": str(uuid.uuid5(_IDS, key))}
         rows.append({name: row[name] for name in _SHOWN})
     insert = mysql.insert(cast(sa.Table, Link.__table__))
-    new, most = insert.inserted, alert_definition.WHOLE_NUMBERS[-1]
+    new = insert.inserted
+    # PyMySQL takes no parameter in this clause when it inserts many rows.
+    most: Any = sa.literal_column(str(alert_definition.WHOLE_NUMBERS[-1]))
     upsert = insert.on_duplicate_key_update(
         count=sa.func.least(Link.count + new["count"], most),
         first_seen=sa.func.least(Link.first_seen, new.first_seen),
