@@ -11,9 +11,9 @@ from flowtap.monitor.fragment_ids import FragmentIds
 LANE = "odd"
 # What plainly is no fragment stays in the kernel.
 ROUTES = (
-    ("meta protocol ip ip version 4 ip frag-off & 0x3fff == 0", "data"),
-    ("meta protocol ip6 ip6 version 6 ip6 nexthdr { 6, 17, 58 }", "data"),
-    ("meta protocol arp", "data"),
+    ("vlan type ip ip version 4 ip frag-off & 0x3fff == 0", "data"),
+    ("vlan type ip6 ip6 version 6 ip6 nexthdr { 6, 17, 58 }", "data"),
+    ("vlan type arp", "data"),
     ("", LANE),
 )
 

@@ -398,6 +398,19 @@ def test_housekeeping_passes_and_nothing_else(cloud):
     cloud.alert("green", rule="unseen", src_port=4009)
 
 
+@pytest.mark.parametrize("flags", ["R", "RA"])
+def test_a_forbidden_reset_is_not_answered(cloud, flags):
+    """Or the members at a connection's two ends would answer each other for ever."""
+    port = 4010 + len(flags)
+    resets = [
+        framed(IN / TCP(sport=port, dport=3306, flags=flags), to_vm=True),
+        framed(OUT / TCP(sport=3306, dport=port, flags=flags)),
+    ]
+    passes(cloud, *resets * 2)
+    back = map(Ether, cloud.returned)
+    assert [frame.summary() for frame in back if TCP in frame] == []
+
+
 def test_rules_that_it_cannot_enforce_close_the_port_and_no_other(cloud):
     mysql = RED | {
         "speaks": [{"direction": "out", "protocol": "mysql"}],

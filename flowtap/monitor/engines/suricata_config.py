@@ -37,8 +37,8 @@ _ROUTES = [
     *(
         (match, "data")
         for match in (
-            *_untunnelled(0, "meta protocol ip", "meta protocol ip6"),
-            "meta protocol arp",
+            *_untunnelled(0, "vlan type ip", "vlan type ip6"),
+            "vlan type arp",
             *_untunnelled(
                 32,
                 "vlan type 8021q @nh,16,16 0x0800",

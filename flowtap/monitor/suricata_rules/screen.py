@@ -19,7 +19,8 @@ def rules(admitted: Mapping[int, Admission]) -> Iterator[str]:
     if not enforced:
         return
     yield f"vlan id != {_set(enforced)} return"
-    yield "meta protocol != { ip, ip6, arp } drop"
+    # Not "meta protocol", which in newer kernels looks behind a second tag.
+    yield "vlan type != { ip, ip6, arp } drop"
     # Suricata would take such a frame for the other end's, so a VM could forge the
     # opening of a connection to itself, or acknowledge its own segments.
     for family, is_v6 in (("ip", False), ("ip6", True)):

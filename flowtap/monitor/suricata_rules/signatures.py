@@ -231,9 +231,14 @@ class _Writer:
             for there, back in self._headers(
                 direction, spans.merged(peers), None if is_icmp else ports
             ):
-                yield self._deny(transport, there, "flow:to_server;", *finding, True)
                 # A dropped packet has opened a flow all the same.
-                yield self._deny(transport, back, "flow:to_client;", *finding, True)
+                for header, way in ((there, "to_server"), (back, "to_client")):
+                    options = f"flow:{way};"
+                    if transport is Transport.TCP and self._enforces:
+                        # Or the two ends' members would answer each other's resets.
+                        yield f"drop tcp {header} ({options} flags:R+; noalert;"
+                        options += " flags:!R;"
+                    yield self._deny(transport, header, options, *finding, True)
                 if is_icmp and direction is Direction.OUT and self._enforces:
                     for protocol, types in _ICMP_ERRORS:
                         yield f"drop {protocol} {there} (itype:{types}; noalert;"
