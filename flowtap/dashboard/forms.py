@@ -138,6 +138,11 @@ class Filters(forms.Form):
     #: For other pages' links, and so only shown while they are set.
     linked: tuple[str, ...] = ()
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        # A dialog opens in the same page, and its labels must find its own fields.
+        super().__init__(*args, **kwargs)
+        self.auto_id = "filter_%s"
+
     def shown(self) -> Iterable[Any]:
         return [f for f in self if f.name not in self.linked or f.value()]
 

@@ -121,17 +121,22 @@ class Browser:
         loaded = "return !window.left && document.readyState == 'complete'"
         self.until(lambda: self.driver.execute_script(loaded), f"leave by {selector}")
 
-    def fill(self, **values):
+    def fill(self, form="id", /, **values):
         """By the fields' names. An option is chosen by how its text begins."""
         for name, value in values.items():
+            self.until(
+                lambda name=name: len(self.all(f"[id={form}_{name}]")) == 1, name
+            )
             if isinstance(value, bool):
-                box = self.all(f"#id_{name}")[-1]
+                box = self.all(f"#{form}_{name}")[-1]
                 if box.is_selected() != value:
-                    self.click(f"label[for=id_{name}]")
+                    self.click(f"label[for={form}_{name}]")
                 continue
-            field = self.find(f"#id_{name}")
+            field = self.find(f"#{form}_{name}")
             if field.tag_name == "select":
-                texts = [o.startswith(value) for o in self.texts(f"#id_{name} option")]
+                texts = [
+                    o.startswith(value) for o in self.texts(f"#{form}_{name} option")
+                ]
                 assert any(texts), f"{name} offers no {value!r}"
                 Select(field).select_by_index(texts.index(True))
             else:

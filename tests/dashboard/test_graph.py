@@ -145,8 +145,10 @@ def hundred(lab):
         )
     yield pairs
     lab.sql("DELETE FROM flowtap_links WHERE port_id IN %s", [ids])
+    # Only an admin or Nova may delete an instance's port.
+    admin = lab.connect("admin").network
     for port_id in ids:
-        api.delete_port(port_id)
+        admin.delete_port(port_id)
     api.delete_network(network)
 
 

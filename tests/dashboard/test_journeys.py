@@ -136,7 +136,7 @@ def test_alerts_are_filtered_paged_and_shown(browser, client, alerts):
         return browser.texts("#alerts td .flowtap-code")
 
     browser.open(f"{PANEL}alerts/")
-    browser.fill(service="site-web", verdict="Blocked", since="Last hour")
+    browser.fill("filter", service="site-web", verdict="Blocked", since="Last hour")
     browser.follow(".flowtap-filters button")
     newest_first = [alert.request for alert in alerts[:0:-1]]
     assert requests() == newest_first[:20] and requests()[0] == HOSTILE

@@ -52,3 +52,10 @@ def test_django_extracts_the_strings_without_a_warning(tmp_path):
     catalog = (copy / "locale/de/LC_MESSAGES/django.po").read_text()
     for string in ("Create Contract", "Draining members", "Why it is not served"):
         assert f' "{string}"' in catalog
+
+
+def test_each_form_names_its_action():
+    """AngularJS cancels the submission of one that does not."""
+    text = "".join(path.read_text() for path in TEMPLATES)
+    forms = re.findall(r"<form\b[^>]*>", text)
+    assert forms and [form for form in forms if ' action="' not in form] == []
