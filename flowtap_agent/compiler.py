@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar, cast
 
 from flowtap.model.contract import Direction
-from flowtap.model.sync import Contract, Source, SourceReport
+from flowtap.model.sync import Source, SourceReport
 from flowtap_agent import findings, members, routes, stages, tunnel
 from flowtap_agent.features import (
     broadcast,
@@ -42,12 +42,37 @@ class Program:
         return frozenset().union(*self.sections.values())
 
 
+class _Part:
+    """What one source adds to a program. It lasts while its placement is the same."""
+
+    def __init__(self, placement: Placement, snooping: bool) -> None:
+        self.placement, self.snooping = placement, snooping
+        port, source = placement.port, placement.source
+        self.destinations = [channel.port_id for channel in source.channels]
+        self.flows = _source(placement, [])
+        self.report = findings.report(placement, (), snooping)
+        self.checks = vitals.checks(placement)
+        self.arms = vitals.inline_arms(placement)
+        self.shielded = port if placement.shielded else None
+        self.listens_to = port.vlan if port and placement.listens else None
+        choices = placement.choices.values() if port else ()
+        self.pools = {choice.pool for choice in choices if choice.pool}
+        self.probes = {
+            probe
+            for route in placement.routes.values()
+            if port and route.address is not None
+            for probe in routes.probes(source, route.address)
+        }
+
+
 class Compiler:
     """Compiles, reusing from its last run each result whose inputs are the same."""
 
     def __init__(self) -> None:
         self._last: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
         self._next: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
+        self._topology: Topology | None = None
+        self._parts: dict[str, _Part] = {}
 
     def _reuse(self, key: Hashable, function: Callable[..., _T], *inputs: Any) -> _T:
         known = self._last.get((function, key))
@@ -66,122 +91,128 @@ class Compiler:
         self._next = {}
         program = Program()
         bridge, settings = topology.bridge, topology.settings
-        chains = {
-            port_id: self._reuse(port_id, stages.arrange, source)
-            for port_id, source in sources.items()
-        }
-        placements = {
-            port_id: self._place(source, chains[port_id], chains, topology)
-            for port_id, source in sources.items()
-        }
-        leftovers: dict[str, list[Placement]] = {}
-        for source in earlier:
-            old = self._reuse(
-                (source.port_id, source.generation), stages.arrange, source
-            )
-            placement = self._place(source, old, chains, topology)
-            leftovers.setdefault(source.port_id, []).append(placement)
+        chains = self._renew_parts(sources, topology)
+        parts = self._parts
 
         def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
             program.sections[key] = self._reuse(key, build, *by)
 
-        for port_id in placements.keys() | leftovers.keys():
-            add(port_id, _source, placements.get(port_id), leftovers.get(port_id, []))
+        networks: dict[int, list[Placement]] = {}
+        pools: set[members.Pool] = set()
+        for port_id, part in parts.items():
+            program.sections[port_id] = part.flows
+            program.reports[port_id] = part.report
+            program.checks.update(part.checks)
+            program.probes |= part.probes
+            pools |= part.pools
+            if part.shielded:
+                program.shielded.add(part.shielded)
+            if part.listens_to:
+                networks.setdefault(part.listens_to, []).append(part.placement)
+
+        leftovers: dict[str, list[Placement]] = {}
+        for source in earlier:
+            version = (source.port_id, source.generation)
+            old = self._reuse(version, stages.arrange, source)
+            placement = _place(source, old, chains, topology)
+            leftovers.setdefault(source.port_id, []).append(placement)
+        for port_id, versions in leftovers.items():
+            present = parts[port_id].placement if port_id in parts else None
+            add(port_id, _source, present, versions)
+
         if program.sections:
             add("chains", _chains, settings)
         if bridge.tunnel is not None and settings.address is not None:
             add("tunnel", _tunnel, bridge.tunnel, settings.address)
-
-        for pool in {
-            pool
-            for port_id, placement in placements.items()
-            for pool in self._reuse(port_id, _pools, placement)
-        }:
+        for pool in pools:
             add(pool, spread.pool_flows, pool)
-        arms = {k: v for k in placements if (v := vitals.inline_arms(placements[k]))}
-        if arms:
-            askers = vitals.askers(placements.values(), arms)
+        if arms := {port_id: part.arms for port_id, part in parts.items() if part.arms}:
+            askers = vitals.askers((part.placement for part in parts.values()), arms)
             add("vitals", vitals.flows, arms, askers, bridge.tunnel)
-
-        networks: dict[int, list[Placement]] = {}
-        for placement in placements.values():
-            if placement.listens and placement.port and placement.port.vlan:
-                networks.setdefault(placement.port.vlan, []).append(placement)
         if networks:
             add("switching", _switching, settings, bridge)
-        crowded: set[Contract] = set()
         for vlan, listeners in networks.items():
             fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
             program.sections[vlan] = fan_out.flows
-            crowded |= fan_out.left_out
+            for placement in listeners if fan_out.left_out else ():
+                port_id = placement.source.port_id
+                missed = fan_out.left_out.intersection(placement.source.all_contracts)
+                program.reports[port_id] = self._reuse(
+                    port_id, findings.report, placement, missed, bridge.snooping
+                )
         if held := [port for port in bridge.ports if port.held]:
             add("held", hold.flows, held)
             program.shielded.update(held)
-
-        for port_id, placement in placements.items():
-            missed = crowded and crowded.intersection(placement.source.all_contracts)
-            program.reports[port_id] = self._reuse(
-                port_id, findings.report, placement, missed, bridge.snooping
-            )
-            program.checks.update(self._reuse(port_id, vitals.checks, placement))
-            if placement.port is None:
-                continue
-            if placement.shielded:
-                program.shielded.add(placement.port)
-            for route in placement.routes.values():
-                if route.address is not None:
-                    program.probes.update(
-                        routes.probes(placement.source, route.address)
-                    )
         self._last = self._next
         return program
 
-    def _place(
-        self,
-        source: Source,
-        own: Chain,
-        chains: Mapping[str, Chain],
-        topology: Topology,
-    ) -> Placement:
-        bridge = topology.bridge
-        port = bridge.by_id.get(source.port_id)
-        watched = {
-            c.port_id: chains[c.port_id] for c in source.channels if c.port_id in chains
-        }
-        modes = {c.channel: m.mode for m in source.monitors for c in m.candidates}
-        ways = {
-            c.number: routes.find(
-                source,
-                c,
-                topology,
-                watched.get(c.port_id, Chain()),
-                modes.get(c.number),
-            )
-            for c in source.channels
-        }
-        version = (source.port_id, source.generation)
-        return Placement(
+    def _renew_parts(
+        self, sources: Mapping[str, Source], topology: Topology
+    ) -> dict[str, Chain]:
+        """Place only the sources that a change can affect. Return all chains."""
+        old, snooping = self._parts, topology.bridge.snooping
+        changed, chains = set(old.keys() - sources.keys()), {}
+        for port_id, source in sources.items():
+            known = old[port_id].placement if port_id in old else None
+            if known and (known.source is source or known.source == source):
+                chains[port_id] = known.chain
+            else:
+                chains[port_id] = stages.arrange(source)
+                changed.add(port_id)
+        if topology != self._topology:
+            changed.update(sources)
+        parts = {}
+        for port_id, source in sources.items():
+            part = old.get(port_id)
+            if (
+                not part
+                or port_id in changed
+                or changed.intersection(part.destinations)
+            ):
+                placement = _place(source, chains[port_id], chains, topology)
+                if not part or (part.placement, part.snooping) != (placement, snooping):
+                    part = _Part(placement, snooping)
+            parts[port_id] = part
+        self._parts, self._topology = parts, topology
+        return chains
+
+
+def _place(
+    source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
+) -> Placement:
+    bridge = topology.bridge
+    port = bridge.by_id.get(source.port_id)
+    watched = {
+        c.port_id: chains[c.port_id] for c in source.channels if c.port_id in chains
+    }
+    modes = {c.channel: m.mode for m in source.monitors for c in m.candidates}
+    ways = {
+        c.number: routes.find(
             source,
-            own,
-            port,
-            ways,
-            self._reuse(version, members.choose, source, ways),
-            routes.to_itself(source, topology, own),
-            {
-                port_id: theirs
-                for port_id, theirs in watched.items()
-                if theirs.operators.towards(Direction.INGRESS)
-            },
-            topology.settings,
-            bridge.tunnel,
-            port and topology.uplink(port),
-            bridge.mac_aging,
+            c,
+            topology,
+            watched.get(c.port_id, Chain()),
+            modes.get(c.number),
         )
-
-
-def _pools(placement: Placement) -> set[members.Pool]:
-    choices = placement.choices.values() if placement.port else ()
-    return {choice.pool for choice in choices if choice.pool}
+        for c in source.channels
+    }
+    return Placement(
+        source,
+        own,
+        port,
+        ways,
+        members.choose(source, ways),
+        routes.to_itself(source, topology, own),
+        {
+            port_id: theirs
+            for port_id, theirs in watched.items()
+            if theirs.operators.towards(Direction.INGRESS)
+        },
+        topology.settings,
+        bridge.tunnel,
+        port and topology.uplink(port),
+        bridge.mac_aging,
+    )
 
 
 def _source(placement: Placement | None, leftovers: list[Placement]) -> frozenset[Flow]:

@@ -1,5 +1,6 @@
 """Keep the switch true to the contracts, whether or not the server is there."""
 
+import dataclasses
 import threading
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from typing import Any
 from oslo_log import log as logging
 
 from flowtap.model.contract import Status
-from flowtap.model.sync import SourceReport
+from flowtap.model.sync import Source, SourceReport
 from flowtap_agent import findings, tunnel, wire
 from flowtap_agent.compiler import Compiler, Program
 from flowtap_agent.counters import Ledger
@@ -21,7 +22,7 @@ from flowtap_agent.reconciler import Reconciler
 from flowtap_agent.shield import Shield
 from flowtap_agent.state import State
 from flowtap_agent.switch import Refused, Switch, SwitchError
-from flowtap_agent.topology import Bridge, Probe, Settings, Topology
+from flowtap_agent.topology import Bridge, Firewall, Probe, Settings, Topology
 from flowtap_agent.waking import take
 
 LOG = logging.getLogger(__name__)
@@ -63,6 +64,7 @@ class Enforcer:
         self._ports_changed = True
         self._topology = Topology(settings, Bridge())
         self._program = Program()
+        self._applied: dict[str, Source] = {}
         self._switch: Switch | None = None
         self._trouble: tuple[Status, str] | None = None
         self._last_answer = time.monotonic()
@@ -105,6 +107,27 @@ class Enforcer:
         """Apply what is known now, before returning."""
         self._ports_changed = True
         self._attempt(self._apply if self._state.complete else self._hold)
+
+    def has_in_place(self, port_id: str) -> bool:
+        """Whether the switch's flows already suit this port as it is now.
+
+        Neutron handles every port when it starts, and to converge for each would take
+        time that grows with the square of their number.
+        """
+        with self._lock:
+            known = self._topology.bridge.by_id.get(port_id)
+            found = known and self._ovsdb.read_port(known.name)
+            source = self._state.source(port_id)
+            if not (known and found) or self._trouble or self._mute.ofports:
+                return False
+            (now,) = self._state.annotate_ports([found])
+            if now != known:
+                self._ports_changed = True
+            # Its port security can wait for the next change if no flow depends on it.
+            told = source is None or source.port_security
+            if told and self._settings.firewall is not Firewall.HYBRID:
+                known = dataclasses.replace(known, port_security=now.port_security)
+            return now == known and source == self._applied.get(port_id)
 
     def run(self) -> None:
         while True:
@@ -223,7 +246,7 @@ class Enforcer:
             # What we had learned may be gone, while NORMAL remembers.
             self._ovsdb.forget_macs([port.name for port in program.shielded])
         self._mute.release(switch, muted)
-        self._program = program
+        self._program, self._applied = program, sources
         self._send_probes(switch, self.prober.watch(program.probes))
         self._send_checks(self.health.watch(program.checks))
 

@@ -101,6 +101,8 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         if self._asked.get(port_id) != ofport:
             self._asked[port_id] = ofport
             self._state.ask(port_id, _PATIENCE_SECONDS, self._link.wake)
+        elif self._enforcer.has_in_place(port_id):
+            return
         self._ports_changed()
 
     def delete_port(self, context: Any, data: dict[str, Any]) -> None:

@@ -134,13 +134,17 @@ def flow(
     tally: Tally | None = None,
     max_kbps: int | None = None,
 ) -> Flow:
-    """Build a flow, joining the terms that share a field."""
-    fields: dict[str, tuple[int, int]] = {}
-    for field, value, mask in terms:
-        old_value, old_mask = fields.get(field, (0, 0))
-        fields[field] = (old_value | value, old_mask | mask)
-    match = tuple((field, *fields[field]) for field in sorted(fields))
-    return Flow(table, priority, match, tuple(actions), tally, max_kbps)
+    return Flow(table, priority, joined(terms), tuple(actions), tally, max_kbps)
+
+
+def joined(terms: Iterable[Term]) -> Match:
+    """One term for each field. The others are not copied, so flows share them."""
+    fields: dict[str, Term] = {}
+    for term in terms:
+        if old := fields.get(term[0]):
+            term = (term[0], old[1] | term[1], old[2] | term[2])
+        fields[term[0]] = term
+    return tuple(sorted(fields.values()))
 
 
 def clone(*actions: Action) -> Clone:

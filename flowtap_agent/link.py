@@ -94,7 +94,8 @@ class Link:
 
     def _report(self) -> None:
         reports = self._enforcer.reports()
-        news = [r for key, r in reports.items() if self._reported.get(key) != r]
+        pairs = ((self._reported.get(key), new) for key, new in reports.items())
+        news = [new for old, new in pairs if old is not new and old != new]
         for start in range(0, len(news), _BATCH):
             self._call("report", host=self._node.host, reports=news[start:][:_BATCH])
         self._reported = reports

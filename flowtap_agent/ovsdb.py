@@ -86,7 +86,7 @@ class Ovsdb:
             row = self._row()
             if row is None:
                 return Bridge()
-            ports = sorted(self._ports(row), key=lambda port: port.ofport)
+            ports = sorted(self._ports(row.ports), key=lambda port: port.ofport)
             aging = row.other_config.get("mac-aging-time", "")
             snooping = row.mcast_snooping_enable
         return Bridge(
@@ -96,8 +96,13 @@ class Ovsdb:
             snooping,
         )
 
-    def _ports(self, bridge: Any) -> Iterator[Port]:
-        for port in bridge.ports:
+    def read_port(self, name: str) -> Port | None:
+        with self._api.ovsdb_connection.lock:
+            row = idlutils.row_by_value(self._api.idl, "Port", "name", name, None)
+            return next(self._ports([row] if row else []), None)
+
+    def _ports(self, rows: list[Any]) -> Iterator[Port]:
+        for port in rows:
             config = port.other_config
             physical = config.get("physical_network")
             segment = config.get("segmentation_id", "")

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flowtap.model.contract import Action
 from flowtap.model.sync import Source
-from flowtap_agent.topology import DEAD_VLAN, Bridge
+from flowtap_agent.topology import DEAD_VLAN, Bridge, Port
 
 # How long a channel still takes frames after its last use, so that an edit loses
 # none of those that are in the tunnel or inside the monitor.
@@ -78,9 +78,12 @@ class State:
                 self._held.discard(port_id)
             self._lock.notify_all()
 
-    def is_redirected(self, port_id: str) -> bool:
+    def source(self, port_id: str) -> Source | None:
         with self._lock:
-            source = self._sources.get(port_id)
+            return self._sources.get(port_id)
+
+    def is_redirected(self, port_id: str) -> bool:
+        source = self.source(port_id)
         contracts = source.all_contracts if source else ()
         return any(c.terms.action is Action.REDIRECT for c in contracts)
 
@@ -105,16 +108,19 @@ class State:
         """Add what Neutron told us to what OVSDB says."""
         with self._lock:
             self._released &= bridge.by_id.keys()
-            ports = tuple(
+            return dataclasses.replace(bridge, ports=self.annotate_ports(bridge.ports))
+
+    def annotate_ports(self, ports: Iterable[Port]) -> tuple[Port, ...]:
+        with self._lock:
+            return tuple(
                 dataclasses.replace(
                     port,
                     vlan=DEAD_VLAN if port.port_id in self._released else port.vlan,
                     port_security=port.port_id in self._secured,
                     held=port.port_id in self._held,
                 )
-                for port in bridge.ports
+                for port in ports
             )
-        return dataclasses.replace(bridge, ports=ports)
 
 
 def _ways(source: Source | None) -> set[object]:

@@ -84,25 +84,21 @@ class Switch:
         reset_counts: bool = True,
     ) -> None:
         """Make all the changes at one instant, or none. None deletes all our flows."""
-        datapath, encoder = self.datapath, self._encoder
+        encoder = self._encoder
         additions = (
-            encoder.add(datapath, new, new.max_kbps and meters[new], reset_counts)
-            for new in add
+            encoder.add(new, new.max_kbps and meters[new], reset_counts) for new in add
         )
-        messages: Iterator[Any]
+        messages: Iterator[bytes]
         if delete is None:
             anchors = _anchors(add)
             messages = itertools.chain(
-                (
-                    encoder.add(datapath, a, None, False, _ANCHOR_COOKIE)
-                    for a in anchors
-                ),
-                [encoder.delete(datapath)],
+                (encoder.add(a, None, False, _ANCHOR_COOKIE) for a in anchors),
+                [encoder.delete()],
                 additions,
-                [encoder.delete(datapath, cookie=_ANCHOR_COOKIE)],
+                [encoder.delete(cookie=_ANCHOR_COOKIE)],
             )
         else:
-            deletions = (encoder.delete(datapath, old) for old in delete)
+            deletions = (encoder.delete(old) for old in delete)
             messages = itertools.chain(deletions, additions)
         self._bundle(messages, ofp.ONF_BCT_COMMIT_REQUEST)
 
@@ -110,10 +106,10 @@ class Switch:
         """Raise `Refused` if the switch would not take these flows."""
         if any(each.max_kbps for each in flows) and not self.max_meter():
             raise Refused("the switch has no meters, which max_kbps needs")
-        messages = (self._encoder.add(self.datapath, f, None, False) for f in flows)
+        messages = (self._encoder.add(f, None, False) for f in flows)
         self._bundle(messages, ofp.ONF_BCT_DISCARD_REQUEST)
 
-    def _bundle(self, messages: Iterator[Any], ending: int) -> None:
+    def _bundle(self, messages: Iterator[bytes], ending: int) -> None:
         bundle = next(_BUNDLE_IDS)
         self._control(bundle, ofp.ONF_BCT_OPEN_REQUEST)
         try:

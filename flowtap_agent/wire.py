@@ -1,17 +1,18 @@
-"""Turn flows into os-ken's OpenFlow 1.3 messages."""
+"""Turn flows into OpenFlow 1.3 messages."""
 
 import functools
+import operator
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, assert_never
 
-from os_ken.ofproto import nicira_ext, ofproto_parser
+from os_ken.ofproto import nicira_ext, ofproto_common, ofproto_parser
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.match import Match
 from flowtap_agent import flows
-from flowtap_agent.flows import Action, Bits, Flow
+from flowtap_agent.flows import Action, Bits, Flow, Term
 from flowtap_agent.pipeline import COOKIE, FIRST_TABLE
 
 BUNDLE_FLAGS = ofp.ONF_BF_ATOMIC | ofp.ONF_BF_ORDERED
@@ -24,6 +25,13 @@ _LEARN_DELETE_LEARNED = 2
 _LEARN_WRITE_RESULT = 4
 _HASH_SYMMETRIC_L3L4_UDP = 3
 _HASH_SYMMETRIC_L3 = 6
+
+# A node may have 100,000 flows, and os-ken's own flow-mod takes five times as long.
+_header = struct.Struct("!BBHI").pack
+_head = struct.Struct("!HH").pack
+# The cookie and its mask, table, command, priority, buffer, port, group and flags.
+_flow_mod = struct.Struct("!QQBB4xHIIIHxx").pack
+_first = operator.itemgetter(0)
 
 # The switch checks each field's prerequisites against the fields before it.
 _PREREQUISITES = {"eth_type": 0, "ip_proto": 1, "icmpv6_type": 2, "icmpv6_code": 3}
@@ -44,6 +52,30 @@ def _field(name: str) -> tuple[Any, int, int]:
     return number, kind.size, (1 << _WIDTHS.get(name, kind.size * 8)) - 1
 
 
+@functools.lru_cache(maxsize=8192)
+def _term(term: Term) -> tuple[int, bytes]:
+    name, value, mask = term
+    number, size, exact = _field(name)
+    data, mask_bytes = bytearray(), None if mask == exact else mask.to_bytes(size)
+    ofp.oxm_serialize(number, value.to_bytes(size), mask_bytes, data, 0)
+    return _PREREQUISITES.get(name, 9), bytes(data)
+
+
+def _oxm(match: Match) -> bytes:
+    body = b"".join([data for _, data in sorted(map(_term, match), key=_first)])
+    length = 4 + len(body)
+    return _head(ofp.OFPMT_OXM, length) + body + bytes(-length % 8)
+
+
+def flow_mod(body: bytes, xid: int = 0) -> bytes:
+    """The whole message, for what `Encoder.add` or `Encoder.delete` returned."""
+    return _message(ofp.OFPT_FLOW_MOD, xid, body)
+
+
+def _message(kind: int, xid: int, body: bytes) -> bytes:
+    return _header(ofp.OFP_VERSION, kind, ofp.OFP_HEADER_SIZE + len(body), xid) + body
+
+
 class _Match(ofpp.OFPMatch):
     """A match given in integers, which OFPMatch would have us spell as text."""
 
@@ -54,15 +86,7 @@ class _Match(ofpp.OFPMatch):
         yield "oxm_fields", self._match
 
     def serialize(self, buf: bytearray, offset: int) -> int:
-        body = bytearray()
-        for name, value, mask in sorted(
-            self._match, key=lambda term: _PREREQUISITES.get(term[0], 9)
-        ):
-            number, size, exact = _field(name)
-            mask_bytes = None if mask == exact else mask.to_bytes(size)
-            ofp.oxm_serialize(number, value.to_bytes(size), mask_bytes, body, len(body))
-        data = struct.pack("!HH", ofp.OFPMT_OXM, 4 + len(body)) + body
-        data += bytes(-len(data) % 8)
+        data = _oxm(self._match)
         buf[len(buf) :] = bytes(max(0, offset - len(buf)))
         buf[offset:] = data
         return len(data)
@@ -87,20 +111,21 @@ class Stream(ofproto_parser.MsgBase):
     still reports an error in any of them.
     """
 
-    def __init__(self, datapath: Any, bundle: int, messages: Sequence[Any]) -> None:
+    def __init__(self, datapath: Any, bundle: int, messages: Sequence[bytes]) -> None:
         super().__init__(datapath)
         self._bundle = bundle
         self._messages = messages
 
     def serialize(self) -> None:
-        self.buf = bytearray()
-        for message in self._messages:
-            add = ofpp.ONFBundleAddMsg(
-                self.datapath, self._bundle, BUNDLE_FLAGS, message, []
-            )
-            add.set_xid(self.xid)
-            add.serialize()
-            self.buf += add.buf
+        add = struct.pack(
+            "!IIIxxH",
+            *(ofproto_common.ONF_EXPERIMENTER_ID, ofp.ONF_ET_BUNDLE_ADD_MESSAGE),
+            *(self._bundle, BUNDLE_FLAGS),
+        )
+        self.buf = bytearray().join(
+            _message(ofp.OFPT_EXPERIMENTER, self.xid, add + flow_mod(body, self.xid))
+            for body in self._messages
+        )
 
 
 class Encoder:
@@ -115,44 +140,28 @@ class Encoder:
         return [_Encoded(self._join(actions))]
 
     def add(
-        self,
-        datapath: Any,
-        flow: Flow,
-        meter: int | None,
-        reset: bool,
-        cookie: int = COOKIE,
-    ) -> Any:
-        instructions = [ofpp.OFPInstructionMeter(meter)] if meter else []
-        if flow.actions:
-            instructions.append(
-                ofpp.OFPInstructionActions(
-                    ofp.OFPIT_APPLY_ACTIONS, self.actions(flow.actions)
-                )
-            )
-        return ofpp.OFPFlowMod(
-            datapath,
-            cookie=cookie,
-            table_id=self.table(flow.table),
-            priority=flow.priority,
-            flags=ofp.OFPFF_RESET_COUNTS if reset else 0,
-            match=_Match(flow.match),
-            instructions=instructions,
+        self, flow: Flow, meter: int | None, reset: bool, cookie: int = COOKIE
+    ) -> bytes:
+        flags = ofp.OFPFF_RESET_COUNTS if reset else 0
+        body = _flow_mod(
+            *(cookie, 0, self.table(flow.table), ofp.OFPFC_ADD, flow.priority),
+            *(ofp.OFP_NO_BUFFER, 0, 0, flags),
         )
+        body += _oxm(flow.match)
+        if meter:
+            body += _head(ofp.OFPIT_METER, 8) + meter.to_bytes(4)
+        if actions := self._join(flow.actions):
+            body += _head(ofp.OFPIT_APPLY_ACTIONS, 8 + len(actions)) + bytes(4)
+        return body + actions
 
-    def delete(
-        self, datapath: Any, flow: Flow | None = None, cookie: int = COOKIE
-    ) -> Any:
+    def delete(self, flow: Flow | None = None, cookie: int = COOKIE) -> bytes:
         """Delete one flow, or all that have the cookie."""
-        return ofpp.OFPFlowMod(
-            datapath,
-            command=ofp.OFPFC_DELETE_STRICT if flow else ofp.OFPFC_DELETE,
-            table_id=self.table(flow.table) if flow else ofp.OFPTT_ALL,
-            priority=flow.priority if flow else 0,
-            match=_Match(flow.match if flow else ()),
-            out_port=ofp.OFPP_ANY,
-            out_group=ofp.OFPG_ANY,
-            **EXACT_COOKIE | {"cookie": cookie},
-        )
+        which, match = (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0), flow.match if flow else ()
+        if flow:
+            which = (self.table(flow.table), ofp.OFPFC_DELETE_STRICT, flow.priority)
+        anywhere = (ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY)
+        body = _flow_mod(cookie, EXACT_COOKIE["cookie_mask"], *which, *anywhere, 0)
+        return body + _oxm(match)
 
     def dump(self, datapath: Any, table: int, match: Match) -> Any:
         return ofpp.OFPFlowStatsRequest(

@@ -4,6 +4,7 @@ At each stage STEP has CLASSIFY look for a contract that takes the frame, and
 DELIVER acts on it and, unless the frame was redirected, comes back to STEP.
 """
 
+import functools
 from collections.abc import Iterator
 
 from flowtap.model.contract import Action as Kind
@@ -24,6 +25,7 @@ from flowtap_agent.flows import (
     Term,
     clone,
     flow,
+    joined,
 )
 from flowtap_agent.pipeline import Table
 from flowtap_agent.placement import Placement
@@ -99,12 +101,13 @@ def _step(
 
     for number, lookup in enumerate(lookups, len(_HASHES)):
         actions += [p.LOOKUP.load(number), Resubmit(Table.CLASSIFY)]
-        key = [*here, p.LOOKUP.equals(number)]
+        key = list(joined([*here, p.LOOKUP.equals(number)]))
         for match in lookup.leave:
             yield flow(Table.CLASSIFY, _LEAVE_PRIORITY, key + _terms(match), [])
         for match, (rank, contract) in lookup.take.items():
-            found = p.CONTRACT.load(contract.number)
-            yield flow(Table.CLASSIFY, rank, key + _terms(match), [found])
+            yield flow(
+                Table.CLASSIFY, rank, key + _terms(match), _found(contract.number)
+            )
 
     actions += [
         p.POSITION.load(placement.chain.after(stage, direction)),
@@ -115,13 +118,19 @@ def _step(
     if placement.settings.kernel:
         # In the last look-up, which overrules the others, and over its exclusions.
         _, strongest = max(lookups[-1].take.values(), key=lambda taker: taker[0])
-        found = p.CONTRACT.load(strongest.number)
+        found = _found(strongest.number)
         for terms in misread.to_take(matches):
-            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, [found])
+            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, found)
         for terms, uncached in misread.to_judge_singly(matches):
             yield flow(Table.STEP, 20, here + terms, [uncached, *actions])
 
 
+@functools.lru_cache(maxsize=1024)
+def _found(number: int) -> tuple[Action, ...]:
+    return (p.CONTRACT.load(number),)
+
+
+@functools.lru_cache(maxsize=8192)
 def _terms(match: Match) -> list[Term]:
     return [
         (hashed.field, value << hashed.offset, mask << hashed.offset)

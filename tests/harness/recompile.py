@@ -15,7 +15,6 @@ from neutron.common import config as neutron_config
 from neutron.conf.agent import securitygroups_rpc
 from neutron.conf.plugins.ml2.drivers import ovs_conf
 from neutron_lib import context, rpc
-from os_ken.ofproto import ofproto_protocol, ofproto_v1_3
 from oslo_config import cfg
 
 from flowtap.model import sync
@@ -35,7 +34,6 @@ def main():
     ovsdb = Ovsdb(ovs_lib.OVSBridge("br-int"))
     client = rpc.get_client(oslo_messaging.Target(topic=sync.SERVER_TOPIC))
     encoder = wire.Encoder(cfg.CONF.flowtap.first_table)
-    protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
     for line in sys.stdin:
         path, alive = json.loads(line)
         bridge = ovsdb.read()
@@ -49,10 +47,7 @@ def main():
         program = Compiler().compile(sources, Topology(settings, bridge, alive=alive))
         with open(path, "wb") as file:
             for flow in program.flows:
-                message = encoder.add(protocol, flow, None, False)
-                message.set_xid(0)
-                message.serialize()
-                file.write(message.buf)
+                file.write(wire.flow_mod(encoder.add(flow, None, False)))
         print(*sorted(port.name for port in program.shielded), flush=True)
 
 

@@ -66,18 +66,25 @@ def random_source(rng, port_id, number):
 @pytest.mark.parametrize("firewall", Firewall)
 def test_an_incremental_compile_equals_a_fresh_one(firewall):
     rng = random.Random(firewall.value)
-    compiler, sources, names = Compiler(), {}, ["a", "b", "c"]
-    for _ in range(40):
+    compiler, sources, names = Compiler(), {}, ["a", "b", "c", "monitor"]
+    now = None
+    for _ in range(80):
         name = rng.choice(names)
+        earlier = [sources[name]] if name in sources and rng.random() < 0.3 else []
         sources[name] = random_source(rng, name, 1 + names.index(name))
+        if name == "monitor":
+            # A provider's contract on a destination changes its senders' flows.
+            action = rng.choice(list(Action))
+            terms = Terms(action=action, delivery=Delivery.VLAN, provider=True)
+            sources[name], earlier = source(name, terms, number=9), []
         if rng.random() < 0.3:
             del sources[name]
-        plugged = [port for port in (*names, "monitor") if rng.random() < 0.9]
-        now = topology(
-            plugged, rng.choice([True, True, False]), firewall=firewall, dvr=True
-        )
-        program = compiler.compile(sources, now)
-        assert program == Compiler().compile(sources, now)
+        if now is None or rng.random() < 0.3:
+            plugged = [port for port in names if rng.random() < 0.9]
+            crosses = rng.choice([True, True, False])
+            now = topology(plugged, crosses, firewall=firewall, dvr=True)
+        program = compiler.compile(sources, now, earlier)
+        assert program == Compiler().compile(sources, now, earlier)
         assert len({flow.slot for flow in program.flows}) == len(program.flows)
 
 
@@ -171,11 +178,7 @@ def test_neutron_can_parse_our_flows_when_it_dumps_its_tables(firewall):
     protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
     encoder = wire.Encoder(150)
     for flow in Compiler().compile(sources, now).flows:
-        message = encoder.add(protocol, flow, None, False)
-        message.set_xid(1)
-        message.serialize()
-        parsed = ofproto_parser.msg(
-            protocol, *ofproto_parser.header(message.buf), message.buf
-        )
+        message = wire.flow_mod(encoder.add(flow, None, False))
+        parsed = ofproto_parser.msg(protocol, *ofproto_parser.header(message), message)
         assert parsed.table_id == flow.table + (50 if flow.table >= 100 else 0)
         assert {name for name, _ in parsed.match.items()} == {t[0] for t in flow.match}
