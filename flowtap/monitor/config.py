@@ -75,6 +75,14 @@ ENGINE_OPTIONS: list[cfg.Opt] = [
         default=[],
         help="More scripts for Zeek: absolute paths, or names as @load takes them.",
     ),
+    cfg.IntOpt(
+        "zeek_workers",
+        default=1,
+        min=1,
+        max=64,
+        help="How many gates, each with its own Zeek, share an inline member's ports. "
+        "Each can use two cores.",
+    ),
     cfg.ListOpt(
         "suricata_rules", default=[], help="Absolute paths of Suricata's rule files."
     ),

@@ -101,6 +101,18 @@ def test_a_killed_or_stopped_engine_passes_nothing_until_restarted(
 
 
 @pytest.mark.zeek
+@pytest.mark.slow
+def test_several_workers_serve_one_member(bench):
+    assert TAGS["red"] % 2 != TAGS["blue"] % 2
+    daemon = bench.start("zeek", "inline", BOTH, zeek_workers=2)
+    assert_returned(bench.wire, [traffic.probe(), *traffic.interleaved(traffic.http)])
+    assert holds(lambda: bench.neutron.reports[-1]["packets_per_second"], pause=0.05)
+    daemon.stop()
+    for project in TAGS:
+        assert [r["uri"] for r in daemon.records(project, "http")] == [f"/{project}"]
+
+
+@pytest.mark.zeek
 def test_the_gates_alerts_are_logged_and_posted_after_an_outage(bench):
     guarded = {**BOTH[0], "rules": [traffic.NOTHING_ALLOWED], "digest": "guarded"}
     daemon = bench.start("zeek", "inline", [guarded, BOTH[1]])

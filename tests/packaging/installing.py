@@ -79,5 +79,5 @@ class Venv:
         return {
             str(path.relative_to(self.path)): path.read_bytes()
             for path in paths
-            if path.is_file() and path.suffix != ".pyc"
+            if path.is_file() and path.suffix not in (".pyc", ".so")
         }

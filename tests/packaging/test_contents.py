@@ -21,6 +21,7 @@ def test_the_wheel_has_every_file_of_the_packages_and_the_samples(tracked, wheel
         and not name.startswith("etc/oslo-")
     }
     assert "ftc/language/grammar.lark" in code
+    code.add("flowtap/monitor/gate/_relay.abi3.so")
     assert {name for name in names if ".dist-info/" not in name} == code | samples
 
 

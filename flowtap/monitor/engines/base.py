@@ -64,6 +64,10 @@ class Engine(abc.ABC):
         self.program = commands.find(site.options.program or self.name)
         self.assignments: Sequence[Mapping[str, Any]] = ()
 
+    def log_directories(self) -> list[Path]:
+        """Its own, and those within that it logs to or once did."""
+        return [self.directory]
+
     @abc.abstractmethod
     def prepare(self) -> list[str]:
         """Write the files for a new run, and return its command."""

@@ -10,13 +10,16 @@ from flowtap.monitor import detour, stored
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.engines import connections
 from flowtap.monitor.engines.base import Answer, Engine, Pulse, Record, Site
+from flowtap.monitor.gate import crew
 from flowtap.monitor.logs import ALERTS
 from flowtap.monitor.steering import Lanes
 from flowtap.monitor.tenures import Clue
 
 _SCRIPTS = Path(__file__).with_name("scripts")
+_BYPASS = _SCRIPTS / "bypass.zeek"
 # With the header that it has in the capture buffer.
 _LEAST_FRAME_BYTES = 128
+_HOLDERS = "holders.tsv"
 _GATE_LOGS = (ALERTS, "flowtap_requests")
 
 
@@ -41,9 +44,7 @@ class _Zeek(Engine):
         super().assign(answer)
         holders = {a["vlan_id"]: a["port_id"] for a in self.assignments if a["vlan_id"]}
         rows = "".join(f"{tag}\t{port_id}\n" for tag, port_id in holders.items())
-        stored.replace(
-            self.directory / "holders.tsv", f"#fields\tvlan\tport_id\n{rows}"
-        )
+        stored.replace(self.directory / _HOLDERS, f"#fields\tvlan\tport_id\n{rows}")
 
     def _status(self) -> tuple[int, Any] | None:
         path = self.directory / "status.json"
@@ -113,18 +114,29 @@ class GatedZeek(_Zeek):
     reopens = _GATE_LOGS
     lanes = Lanes(probes="data")
 
+    def log_directories(self) -> list[Path]:
+        now = crew.directories(self.directory, self.options.zeek_workers)
+        return sorted({self.directory, *now, *self.directory.glob("worker-*")})
+
     def prepare(self) -> list[str]:
         (self.directory / "status.json").unlink(missing_ok=True)
+        for home in self.log_directories()[1:]:
+            home.mkdir(exist_ok=True)
+            (home / _HOLDERS).unlink(missing_ok=True)
+            (home / _HOLDERS).symlink_to(f"../{_HOLDERS}")
         memory = self.options.memory_limit_mb
         return [
             *(sys.executable, "-m", "flowtap.monitor.gate"),
             *("--interface", self.site.device("data")),
             *("--directory", str(self.directory)),
             *("--zeek", self.program),
+            f"--workers={self.options.zeek_workers}",
             f"--stall-seconds={math.ceil(self.options.hang_timeout)}",
             # Its bound on state is of no use if the kernel's is reached first.
             *([f"--max-buffer-mib={memory // 4}"] if memory else []),
             *(f"--script={script}" for script in self._scripts()),
+            # Nothing tells whether an operator's script needs every frame.
+            *([] if self.options.zeek_scripts else [f"--script={_BYPASS}"]),
         ]
 
     def assign(self, answer: Answer) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import logging
 import resource
 import shutil
@@ -9,6 +10,7 @@ import signal
 import sys
 from pathlib import Path
 
+from flowtap.monitor.gate import crew
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.loop import Gate
 from flowtap.monitor.gate.quota import Quota
@@ -47,6 +49,7 @@ def _parser() -> argparse.ArgumentParser:
         help="a Zeek script to load too; may be repeated",
     )
     for flag, default, text in (
+        ("--workers", 1, "processes that share the ports, each with its own Zeek"),
         ("--max-connections", 200_000, "connections of all projects together"),
         ("--max-buffer-mib", 512, "MiB kept for those connections"),
         ("--stall-seconds", 10, "how long Zeek may be silent before the gate ends"),
@@ -71,17 +74,28 @@ def _run(args: argparse.Namespace) -> None:
     most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 8192), most))
+    work = functools.partial(_work, args, program)
+    if args.workers == 1:
+        work(crew.Seat(args.directory))
+    else:
+        crew.run(args.directory, args.workers, work)
+
+
+def _work(args: argparse.Namespace, program: str, seat: crew.Seat) -> None:
+    quota = Quota()
+    quota.resize(Quota(args.max_connections, args.max_buffer_mib << 20), seat.of)
     gate = Gate(
         interface=args.interface,
         return_interface=args.return_interface or args.interface,
-        directory=args.directory,
-        quota=Quota(args.max_connections, args.max_buffer_mib << 20),
+        assignments=args.directory / "assignments.json",
+        seat=seat,
+        quota=quota,
         stall_seconds=args.stall_seconds,
     )
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: setattr(gate, "running", False))
     scripts = [_absolute(script) for script in args.script]
-    zeek = Zeek(_absolute(program), scripts, args.directory)
+    zeek = Zeek(_absolute(program), scripts, seat.directory)
     try:
         gate.run(zeek)
     finally:

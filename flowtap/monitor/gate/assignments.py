@@ -2,6 +2,7 @@
 
 import json
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -31,8 +32,11 @@ class Assignment:
 class AssignmentsFile:
     """What cannot be read changes nothing: a port keeps its rules, or stays shut."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(
+        self, path: Path, serves: Callable[[int], bool] = lambda _: True
+    ) -> None:
         self._path = path
+        self._serves = serves
         self._stamp: tuple[int, int, int] | None = None
         self._known: dict[int, tuple[object, Assignment]] = {}
         # Entries that are still to be read, with their sizes. The smallest is last.
@@ -75,7 +79,10 @@ class AssignmentsFile:
         known, unread = {}, []
         for entry in entries:
             try:
-                old = self._known.get(entry["vlan_id"])
+                tag = entry["vlan_id"]
+                if isinstance(tag, int) and not self._serves(tag):
+                    continue
+                old = self._known.get(tag)
                 whose = entry["port_id"], entry["project_id"]
                 if old and (old[1].port_id, old[1].project_id) == whose:
                     known[old[1].vlan_id] = old

@@ -27,6 +27,9 @@ class Batch:
     shown: list[bytes] = field(default_factory=list)
     passed: list[bytes] = field(default_factory=list)
     held: list[Held] = field(default_factory=list)
+    probes: list[bytes] = field(default_factory=list)
+    #: The packet just taken, if those that follow it need no judging.
+    opaque: "tuple[Connection, Packet] | None" = None
 
     def send(self, frames: list[bytes], wait: bool) -> None:
         if wait:

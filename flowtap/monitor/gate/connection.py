@@ -1,5 +1,6 @@
 """One connection at a port: what of it may pass, and how it is ended."""
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Sequence
 
@@ -9,6 +10,7 @@ from flowtap.monitor.gate import craft
 from flowtap.monitor.gate.http import MAX_PIPELINED, Exchange
 from flowtap.monitor.gate.packet import ACK, FIN, RST, SYN, TCP, Key, Packet
 from flowtap.monitor.gate.tcp import Conversation, Step
+from flowtap.monitor.gate.track import Track
 
 # Seconds of silence after which a connection is forgotten. Zeek's memory is bounded
 # by the gate's, so these outlast Zeek's timers, except where Zeek must still know the
@@ -23,7 +25,11 @@ HTTP_UNUSED = 290
 HTTP_USED = 3600
 ONE_SIDED = 300
 
+#: After so many bytes Zeek is asked whether it needs more, and again at each doubling.
+OPAQUE_AFTER = 64 << 10
+
 _AS_IT_CAME = Step()
+_serials = itertools.count()
 
 
 class Denied(Exception):
@@ -67,6 +73,11 @@ class Connection:
         self._next: list[int | None] = [None, None]
         self._acked: list[int | None] = [None, None]
         self._fins = 0
+        self.serial = next(_serials)
+        #: Zeek has no use for its bytes. See `bypass`.
+        self.opaque = False
+        self._carried, self._ask_at = 0, OPAQUE_AFTER
+        self._tracks: dict[bool, Track] = {}
 
     @property
     def vetoed(self) -> bool:
@@ -143,12 +154,12 @@ class Connection:
             self.deadline = now + (DNS if self.first.dst_port == 53 else DATAGRAMS)
             return
         side, flags = packet.inbound == self.first.inbound, packet.flags
+        if flags & (SYN | FIN | RST):
+            self.close_tracks()
         if flags & ACK:
             self._acked[not side] = packet.ack
         end = packet.seq + packet.end - packet.start + bool(flags & (SYN | FIN))
-        known = self._next[side]
-        if known is None or (end - known) % craft.WRAP < craft.WRAP // 2:
-            self._next[side] = end
+        self._next[side] = _later(self._next[side], end)
         if flags & FIN:
             self._fins |= 1 << side
         if self.tcp:
@@ -157,6 +168,31 @@ class Connection:
             # A reset that its receiver ignored is followed by more traffic.
             self.closed = bool(flags & RST) or self._fins == 3
         self.deadline = now + self._patience(flags)
+
+    def has_grown(self, packet: Packet) -> bool:
+        """Count a packet. Return whether to ask Zeek if the connection is opaque."""
+        self._carried += packet.end - packet.start
+        if self._carried < self._ask_at:
+            return False
+        self._ask_at = 2 * self._carried
+        return True
+
+    def has_track(self, packet: Packet) -> bool:
+        return (packet.inbound == self.first.inbound) in self._tracks
+
+    def open_track(self, packet: Packet) -> Track:
+        """For the direction of a packet that has just passed."""
+        side = packet.inbound == self.first.inbound
+        track = Track(next=self._next[side], ack=packet.ack, open=True)
+        self._tracks[side] = track
+        return track
+
+    def close_tracks(self) -> None:
+        for side, track in self._tracks.items():
+            track.open = False
+            self._next[side] = _later(self._next[side], track.next)
+            self._acked[not side] = _later(self._acked[not side], track.ack)
+        self._tracks.clear()
 
     def _patience(self, flags: int) -> int:
         if self.closed:
@@ -173,6 +209,7 @@ class Connection:
         That lies between what was acknowledged and what was sent. If it is neither,
         the end answers with an ACK, and the reply to that is exact.
         """
+        self.close_tracks()
         if not self.is_tcp or self.closed:
             return []
         if self._next[False] is None and self.opened:
@@ -183,6 +220,12 @@ class Connection:
             for seq in dict.fromkeys((self._next[side], self._acked[side]))
             if seq is not None
         ]
+
+
+def _later(known: int | None, seen: int) -> int:
+    if known is None or (seen - known) % craft.WRAP < craft.WRAP // 2:
+        return seen
+    return known
 
 
 def _headers_of(packet: Packet) -> Packet:

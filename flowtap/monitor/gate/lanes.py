@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from flowtap.monitor.gate.assignments import Assignment
 from flowtap.monitor.gate.batch import Batch
+from flowtap.monitor.gate.bypass import Bypass
 from flowtap.monitor.gate.link import Inlet
 
 BATCH_FRAMES = 64
@@ -18,6 +19,7 @@ COSTLY_SECONDS = 0.2
 class Lane:
     def __init__(self, interface: str) -> None:
         self.inlet = Inlet(interface)
+        self.bypass = Bypass()
         #: What was read and judged, and waits until Zeek has room.
         self.batch = Batch(0)
         self.batch_frames = self.batch_bytes = 0
@@ -30,6 +32,12 @@ class Lane:
         #: Since the last count: the frames that were read, by tag, and their bytes.
         self.frames: Counter[int] = Counter()
         self.bytes = 0
+
+    def count(self, tag: int, size: int) -> None:
+        self.frames[tag] += 1
+        self.bytes += size
+        self.batch_frames += 1
+        self.batch_bytes += size
 
     @property
     def full(self) -> bool:
@@ -128,16 +136,17 @@ class Lanes:
         return lane, batch
 
     def count(self, assignments: Mapping[int, Assignment]) -> None:
-        """Update the totals. Lost frames count as like those that were read."""
+        """End all tracks, and update the totals. Lost frames count as the others."""
         for lane in self._by_project.values():
+            frames, size = lane.bypass.settle()
+            lane.frames += frames
+            lane.bytes += size
             read, lost = lane.frames.total(), lane.inlet.overflowed()
             self.packets += read + lost
             self.drops += lost
             if read:
                 self.bytes += lane.bytes * (read + lost) // read
-                for tag, frames in lane.frames.items():
-                    self.ports[assignments[tag].port_id] += (
-                        frames * (read + lost) // read
-                    )
+                for tag, own in lane.frames.items():
+                    self.ports[assignments[tag].port_id] += own * (read + lost) // read
                 lane.frames.clear()
                 lane.bytes = 0

@@ -14,6 +14,14 @@ from collections.abc import Collection
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.packet import NEEDS_CHECKSUM, NO_OFFLOAD, OFFLOAD
+from flowtap.monitor.gate.track import Track
+
+try:
+    from flowtap.monitor.gate import _relay
+except ImportError:
+    IS_COMPILED = False
+else:
+    IS_COMPILED = True
 
 LOG = logging.getLogger(__name__)
 
@@ -24,6 +32,7 @@ _SOL_PACKET = 263
 _ADD_MEMBERSHIP, _STATISTICS, _AUXDATA, _VNET_HDR, _IGNORE_OUTGOING = 1, 6, 8, 15, 23
 _PROMISCUOUS = 1
 _SO_ATTACH_FILTER, _SO_SNDBUFFORCE, _SO_RCVBUFFORCE = 26, 32, 33
+_RELAYED_AT_ONCE = 128
 _LARGEST = 0x10000 + 128
 _tag_of = struct.Struct("=16xHH").unpack_from
 _tag = struct.Struct("!HH").pack
@@ -126,13 +135,30 @@ class Inlet:
 
     def receive(self) -> tuple[bytes, bytes] | None:
         """The next frame, with the tag that Linux took off, and its offloads."""
-        buffer = self._buffer
         try:
-            length, side, _, _ = self._socket.recvmsg_into((buffer,), 64)
+            length, side, _, _ = self._socket.recvmsg_into((self._buffer,), 64)
         except OSError:
             # Empty, or the link is down, or an offload that Linux cannot describe.
             return None
-        tag, tag_type = _tag_of(side[0][2])
+        return self._unpack(length, *_tag_of(side[0][2]))
+
+    def relay(
+        self, tracks: dict[bytes, Track], outlet: "Outlet"
+    ) -> tuple[bytes, bytes] | None:
+        """Like `receive`, but first send on some frames that have an open track."""
+        length, tag, tag_type, unsent = _relay.relay(
+            tracks, self.fileno(), outlet.fileno(), self._buffer, _RELAYED_AT_ONCE
+        )
+        if not length:
+            return None
+        frame, offload = self._unpack(length, tag, tag_type)
+        if unsent:
+            outlet.send([offload + frame])
+            return None
+        return frame, offload
+
+    def _unpack(self, length: int, tag: int, tag_type: int) -> tuple[bytes, bytes]:
+        buffer = self._buffer
         frame = b"".join((buffer[10:22], _tag(tag_type, tag), buffer[22:length]))
         if not (buffer[0] & NEEDS_CHECKSUM or buffer[1]):
             return frame, NO_OFFLOAD
@@ -163,6 +189,9 @@ class Outlet:
         self._socket.bind((interface, 0))
         self._reported: set[int | None] = set()
         self.lost = 0
+
+    def fileno(self) -> int:
+        return self._socket.fileno()
 
     def send(self, frames: list[bytes]) -> None:
         """Each frame is preceded by its offloads."""

@@ -9,11 +9,13 @@ from typing import NamedTuple
 
 from flowtap.monitor.gate.assignments import AssignmentsFile
 from flowtap.monitor.gate.batch import Batch
+from flowtap.monitor.gate.crew import Seat
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.lanes import BATCH_FRAMES, Lane, Lanes
-from flowtap.monitor.gate.link import Inlet, Outlet
+from flowtap.monitor.gate.link import IS_COMPILED, Outlet
 from flowtap.monitor.gate.packet import Packet
-from flowtap.monitor.gate.ports import Ports, tag_of
+from flowtap.monitor.gate.ports import Ports
+from flowtap.monitor.gate.probes import Probes
 from flowtap.monitor.gate.quota import Quota
 from flowtap.monitor.gate.records import Records
 from flowtap.monitor.gate.zeek import Done, Zeek
@@ -42,15 +44,16 @@ class Gate:
         *,
         interface: str,
         return_interface: str,
-        directory: Path,
+        assignments: Path,
+        seat: Seat,
         quota: Quota,
         stall_seconds: float,
     ) -> None:
-        self._probes = Inlet(interface)
         self._outlet = Outlet(return_interface)
+        self._probes = Probes(interface, self._outlet, seat)
         self._lanes = Lanes(interface)
-        self._file = AssignmentsFile(directory / "assignments.json")
-        self._records = Records(directory)
+        self._file = AssignmentsFile(assignments, seat.serves)
+        self._records = Records(seat.directory)
         self._quota = quota
         self._stall_ticks = stall_seconds / _TICK
         self._pending: deque[_Pending] = deque()
@@ -65,8 +68,10 @@ class Gate:
         if hello is None:
             return
         self._ports = Ports(self._quota, hello.hold_everything)
-        self._probes.take_probes()
+        self._probes.open()
         LOG.info("Zeek answers; the gate is open")
+        if not IS_COMPILED:
+            LOG.warning("installed without a C compiler; bulk transfers will be slower")
         next_tick = 0.0
         while self.running:
             if time.monotonic() >= next_tick:
@@ -111,28 +116,37 @@ class Gate:
 
     def _take_probes(self) -> None:
         batch = Batch(time.time())
-        while len(batch.held) < BATCH_FRAMES and (probe := self._probes.receive()):
-            batch.send([probe[1] + probe[0]], wait=True)
-        self._dispatch(batch)
+        while len(batch.probes) < BATCH_FRAMES and (probe := self._probes.receive()):
+            batch.probes.append(probe)
+        if batch.probes:
+            self._ask(batch)
 
     def _take_frames(self, lane: Lane) -> None:
         batch, began = lane.batch, time.monotonic()
         batch.now = time.time()
-        ports, receive = self._ports, lane.inlet.receive
-        while not lane.full and (received := receive()):
-            frame, offload = received
-            tag = tag_of(frame)
-            if tag in lane.tags:
-                lane.frames[tag] += 1
-                lane.bytes += len(frame)
-                lane.batch_frames += 1
-                lane.batch_bytes += len(frame)
-                ports.take(ports.by_tag[tag], Packet(frame, offload), batch)
+        while not lane.full and (received := self._receive(lane)):
+            packet = Packet(*received)
+            if (tag := packet.tag) in lane.tags:
+                lane.count(tag, len(packet.frame))
+                self._ports.take(self._ports.by_tag[tag], packet, batch)
+                if batch.opaque:
+                    lane.bypass.admit(*batch.opaque)
+                    batch.opaque = None
             if time.monotonic() - began > TURN_SECONDS:
                 break
+        self._send_passed(batch)
+        self._lanes.was_read(lane, began, time.monotonic())
+
+    def _receive(self, lane: Lane) -> tuple[bytes, bytes] | None:
+        if not (lane.bypass.tracks and IS_COMPILED):
+            return lane.inlet.receive()
+        # Or the frames behind them would overtake them.
+        self._send_passed(lane.batch)
+        return lane.inlet.relay(lane.bypass.tracks, self._outlet)
+
+    def _send_passed(self, batch: Batch) -> None:
         self._outlet.send(batch.passed)
         batch.passed = []
-        self._lanes.was_read(lane, began, time.monotonic())
 
     def _dispatch(self, batch: Batch) -> None:
         self._outlet.send(batch.passed)
@@ -155,6 +169,7 @@ class Gate:
                     self._lanes.was_judged(lane, took, time.monotonic())
                 self._zeek_free_at, self._silent_ticks = answer.at, 0
                 self._ports.release(judged, batch)
+                self._probes.send(judged.probes)
             else:
                 self._ports.hear(answer, batch)
         self._dispatch(batch)

@@ -67,6 +67,10 @@ class Packet:
         self.inbound = bool(frame[14] & TO_VM)
 
     @property
+    def tag(self) -> int:
+        return (self.frame[14] & 0xF) << 8 | self.frame[15]
+
+    @property
     def payload(self) -> bytes:
         return self.frame[self.start : self.end]
 

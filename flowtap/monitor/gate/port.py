@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from flowtap.model.alert import Severity, Verdict
 from flowtap.model.rules import Direction
 from flowtap.monitor import judge
-from flowtap.monitor.gate import craft
+from flowtap.monitor.gate import bypass, craft
 from flowtap.monitor.gate.batch import Batch, Held, sendable
 from flowtap.monitor.gate.connection import DENIED, Connection, Denied
 from flowtap.monitor.gate.errors import Premature, Stray, Unanalysable
@@ -341,10 +341,11 @@ class Port:
         connection.passes(packet, now)
         if connection.closed and followed:
             connection.judged.close(now)
-        batch.shown += shown
         if waits:
+            batch.shown += shown
             batch.held.append(Held(frames, connection, packet, lines))
         else:
+            bypass.show_unless_opaque(connection, packet, batch)
             batch.passed += frames
         if connection.size and self.table.overdrawn:
             reason = "more buffered bytes than the port's share of the monitor"

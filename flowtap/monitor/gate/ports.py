@@ -16,7 +16,7 @@ from flowtap.monitor.gate.port import Port, flow_of
 from flowtap.monitor.gate.quota import Quota
 from flowtap.monitor.gate.records import Alerts, Record
 from flowtap.monitor.gate.table import Table
-from flowtap.monitor.gate.zeek import Report
+from flowtap.monitor.gate.zeek import Opaque, Report
 
 LOG = logging.getLogger(__name__)
 
@@ -24,10 +24,6 @@ LOG = logging.getLogger(__name__)
 REVIEWS = 256
 _MAX_TRACEBACKS = 20
 _MAX_REASON = 500
-
-
-def tag_of(frame: bytes) -> int:
-    return (frame[14] & 0xF) << 8 | frame[15]
 
 
 class Ports:
@@ -106,7 +102,7 @@ class Ports:
             if connection and not connection.denied:
                 port.refuse(connection, "a fault in the monitor", batch)
 
-    def hear(self, report: Report, batch: Batch) -> None:
+    def hear(self, report: Report | Opaque, batch: Batch) -> None:
         port = self.by_tag.get(report.vlan)
         if port is None:
             return
@@ -123,7 +119,9 @@ class Ports:
         else:
             found = [connections[k] for k in {report.key, turned} if k in connections]
         for connection in found:
-            if report.drop:
+            if isinstance(report, Opaque):
+                connection.opaque |= connection.serial == report.serial
+            elif report.drop:
                 _drop(port, connection, report.data, batch)
             else:
                 connection.witness(report.data)
@@ -135,7 +133,7 @@ class Ports:
                 batch.passed += held.frames
                 continue
             assert held.packet
-            port = self.by_tag.get(tag_of(held.packet.frame))
+            port = self.by_tag.get(held.packet.tag)
             if port and port.name == held.connection.judged.port_id:
                 batch.passed += port.release(held, batch)
 

@@ -40,6 +40,7 @@ class Table:
     def remove(self, connection: Connection, now: float) -> None:
         del self.connections[connection.key]
         connection.judged.close(now)
+        connection.close_tracks()
         connection.unfollow()
         self.charge(connection.measure())
         self.quota.connections -= 1

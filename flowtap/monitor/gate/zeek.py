@@ -12,6 +12,7 @@ import socket
 import struct
 import subprocess
 from collections.abc import Iterator, Sequence
+from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
@@ -21,7 +22,8 @@ from flowtap.monitor.zeek import SCRIPTS
 
 _PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)
 _record = struct.Struct("=IIII").pack
-_MARK = bytes(12) + b"\x88\xb6" + bytes(3)
+_UNTAGGED = bytes(12) + b"\x88\xb6"
+_MARK = _UNTAGGED + bytes(3)
 _PIPE_BYTES = 1 << 20
 _EXIT_SECONDS = 10
 
@@ -42,6 +44,21 @@ class Report(NamedTuple):
     key: Key
     #: The line's digest, or the script's reason.
     data: bytes
+
+
+class Opaque(NamedTuple):
+    """Zeek has no use for the rest of a connection that a `question` named."""
+
+    vlan: int
+    key: Key
+    serial: int
+
+
+def question(vlan: int, key: Key, serial: int) -> bytes:
+    """A frame that asks whether a TCP connection is opaque. Only yes is answered."""
+    _, _, own, own_port, peer, peer_port = key
+    words = vlan, ip_address(own), own_port, ip_address(peer), peer_port
+    return _UNTAGGED + " ".join(map(str, (*words, f"{serial:016x}"))).encode()
 
 
 class Zeek:
@@ -89,7 +106,7 @@ class Zeek:
         except BrokenPipeError:
             raise self._died() from None
 
-    def read(self) -> Iterator[Done | Report]:
+    def read(self) -> Iterator[Done | Report | Opaque]:
         try:
             data = os.read(self.answers, 1 << 16)
         except BlockingIOError:
@@ -120,7 +137,7 @@ class Zeek:
         os.close(self.answers)
 
 
-def _parse(words: list[str]) -> Done | Report:
+def _parse(words: list[str]) -> Done | Report | Opaque:
     if words[0] == "done":
         return Done(float(words[1]), words[2] == "T")
     kind, vlan, inner, protocol, client, client_port, server, server_port, data = words
@@ -128,6 +145,8 @@ def _parse(words: list[str]) -> Done | Report:
         *(int(inner), int(protocol)),
         *(_address(client), int(client_port), _address(server), int(server_port)),
     )
+    if kind == "opaque":
+        return Opaque(int(vlan), key, int(data, 16))
     return Report(kind == "drop", int(vlan), key, bytes.fromhex(data))
 
 

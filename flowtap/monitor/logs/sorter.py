@@ -1,6 +1,7 @@
 """Take each record from the engine's logs to those of its project."""
 
 import collections
+import itertools
 import json
 import logging
 import threading
@@ -38,7 +39,10 @@ class Sorter:
         self._links = links
         self._tenures = tenures
         self._backlog = backlog
-        self._fresh = Spool(engine.directory, state / f"{engine.name}-read.json")
+        self._fresh = []
+        for home in engine.log_directories():
+            name = "-".join((engine.name, *home.relative_to(engine.directory).parts))
+            self._fresh.append(Spool(home, state / f"{name}-read.json"))
         # Records whose tag the next poll may explain, as the engine wrote them.
         self._waiting = Spool(
             state / f"{engine.name}-waiting", state / f"{engine.name}-waiting.json"
@@ -48,12 +52,14 @@ class Sorter:
 
     def engine_ended(self) -> None:
         with self._lock:
-            self._fresh.close_all()
+            for spool in self._fresh:
+                spool.close_all()
 
     def rotate(self) -> bool:
         """Whether the engine must now reopen its logs."""
-        beyond = int(min(_ROTATE_BYTES, self._backlog / 4))
-        return sum(self._fresh.rotate(log, beyond) for log in self._engine.reopens) > 0
+        beyond = int(min(_ROTATE_BYTES, self._backlog / len(self._fresh) / 4))
+        logs = itertools.product(self._fresh, self._engine.reopens)
+        return sum(spool.rotate(log, beyond) for spool, log in logs) > 0
 
     def step(self) -> bool:
         """Whether more is ready to be sorted."""
@@ -62,9 +68,11 @@ class Sorter:
             if tenures.confirmed != self._retried_for:
                 self._retried_for = tenures.confirmed
                 self._waiting.close_all()
-            self._fresh.bound(self._backlog)
+            holding = [spool for spool in self._fresh if spool.size()]
+            for spool in holding:
+                spool.bound(self._backlog / len(holding))
             busy = False
-            for spool in (self._waiting, self._fresh):
+            for spool in (self._waiting, *self._fresh):
                 for batch in spool.batches(closed_only=spool is self._waiting):
                     room = (
                         spool is self._waiting or self._waiting.size() < self._backlog

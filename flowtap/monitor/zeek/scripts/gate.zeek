@@ -5,10 +5,16 @@
 ##!     done TIME HOLD_EVERYTHING
 ##!     request VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P SHA256
 ##!     drop VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P REASON
+##!     opaque VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P SERIAL
+##!
+##! The last answers a question, which is a frame without a tag that holds the words
+##!
+##!     VLAN ADDRESS PORT ADDRESS PORT SERIAL
 
 @load base/protocols/http
 @load frameworks/conn_key/vlan_fivetuple
 @load ./drop
+@load ./opaque
 
 module FlowTap;
 
@@ -58,12 +64,29 @@ hook dropping(c: connection, reason: string)
 	report("drop", c, bytestring_to_hexstr(reason));
 	}
 
-# The mark that ends a batch is shorter than any frame with a tag.
-event packet_not_processed(pkt: pcap_packet)
+function consider(words: string_vec)
 	{
-	if ( pkt$caplen != 17 )
+	local id = conn_id($ctx=conn_id_ctx($vlan=to_int(words[0])), $proto=6,
+	    $orig_h=to_addr(words[1]), $orig_p=count_to_port(to_count(words[2]), tcp),
+	    $resp_h=to_addr(words[3]), $resp_p=count_to_port(to_count(words[4]), tcp));
+
+	if ( ! connection_exists(id) )
 		return;
 
-	write_file(answers, fmt("done %.6f %s\n", current_time(), hold_everything));
-	flush_all();
+	local c = lookup_connection(id);
+
+	if ( is_opaque(c) )
+		report("opaque", c, words[5]);
+	}
+
+event packet_not_processed(pkt: pcap_packet)
+	{
+	# The mark that ends a batch is shorter than any frame with a tag.
+	if ( pkt$caplen == 17 )
+		{
+		write_file(answers, fmt("done %.6f %s\n", current_time(), hold_everything));
+		flush_all();
+		}
+	else if ( bypass && pkt$data[12:14] == "\x88\xb6" )
+		consider(split_string(pkt$data[14:], / /));
 	}

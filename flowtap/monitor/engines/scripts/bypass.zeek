@@ -1,0 +1,3 @@
+##! Zeek's usual analysis needs no more than samples of what no analyzer reads.
+
+redef FlowTap::bypass = T;

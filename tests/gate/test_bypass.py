@@ -1,0 +1,141 @@
+"""What no analyzer reads passes without Zeek, and is still governed."""
+
+import random
+import socket
+import ssl
+import subprocess
+import threading
+from pathlib import Path
+
+import pytest
+
+from flowtap.monitor.gate.link import IS_COMPILED
+from tests.gate import policy
+from tests.gate.rig import OTHER, PATIENCE, SERVER, SERVER6, SINK, Gate, Network
+from tests.gate.servers import ask, request
+from tests.harness.waiting import holds
+
+pytestmark = [pytest.mark.zeek, pytest.mark.slow]
+
+TLS = 5003
+RULES = {
+    10: policy.connections("out", SINK, OTHER, TLS),
+    11: policy.connections("in", SINK, OTHER, TLS),
+}
+NOISE = bytes(1024) + random.Random(1).randbytes(1 << 20)
+
+
+@pytest.fixture(scope="module")
+def shared_gate(tmp_path_factory):
+    home, network = tmp_path_factory.mktemp("gate"), Network()
+    (script := Path(home, "bypass.zeek")).write_text("redef FlowTap::bypass = T;")
+    gate = Gate(network, home, "--script", script)
+    yield gate
+    status = gate.stop()
+    network.close()
+    assert status == 0
+    assert "Traceback" not in gate.errors and "error in" not in gate.errors
+
+
+def deliver(tenant, client, data):
+    port = client.getsockname()[1]
+    expected = tenant.sink.received[port] + data
+    client.sendall(data)
+    assert holds(lambda: tenant.sink.received[port] == expected, PATIENCE, 0.01)
+
+
+def summary(gate, port):
+    return gate.find("conn", **{"id.ctx.vlan": 10, "id.orig_p": port})
+
+
+def test_the_loop_is_compiled():
+    assert IS_COMPILED, "run tools/bootstrap"
+
+
+@pytest.mark.parametrize("address", [SERVER, SERVER6])
+@pytest.mark.parametrize("offloads", ["on", "off"])
+def test_a_transfer_arrives_whole_and_is_counted(gate, red, address, offloads):
+    for vm in (red.client, red.server):
+        vm.run(f"ethtool -K eth0 tx {offloads} >/dev/null")
+    gate.assign(RULES)
+    before = gate.status()
+    with red.connect(SINK, address) as client:
+        port = client.getsockname()[1]
+        for _ in range(8):
+            deliver(red, client, NOISE)
+    seen = summary(gate, port)
+    assert (seen["orig_bytes"], seen["conn_state"]) == (8 * len(NOISE), "SF")
+    assert seen["orig_ip_bytes"] < 2 * len(NOISE)
+    # Each frame passes twice, once for each end.
+    assert gate.status()["bytes"] - before["bytes"] > 16 * len(NOISE)
+    assert gate.alerts() == []
+
+
+def test_http_stays_with_zeek_however_long(gate, red):
+    gate.assign(RULES)
+    with red.connect(OTHER) as client:
+        port = client.getsockname()[1]
+        ask(client, request("POST", "/first", NOISE))
+        ask(client, request("GET", "/second"))
+    gate.find("http", uri="/second")
+    assert summary(gate, port)["missed_bytes"] == 0
+
+
+def test_tls_passes_without_zeek_after_its_handshake(gate, red, tmp_path):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    argv = ["openssl", "req", "-x509", "-nodes", "-subj", "/CN=shop", "-newkey", "rsa"]
+    subprocess.run([*argv, "-keyout", key, "-out", certificate], check=True)
+    theirs = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    theirs.load_cert_chain(certificate, key)
+    ours = ssl.create_default_context(cafile=certificate)
+
+    def serve():
+        with theirs.wrap_socket(listener.accept()[0], server_side=True) as accepted:
+            while accepted.recv(1):
+                accepted.sendall(NOISE)
+
+    gate.assign(RULES)
+    with red.listen(TLS) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        with ours.wrap_socket(red.connect(TLS), server_hostname="shop") as client:
+            port = client.getsockname()[1]
+            with client.makefile("rb") as reader:
+                for _ in range(8):
+                    client.sendall(b"?")
+                    assert reader.read(len(NOISE)) == NOISE
+    gate.find("ssl", server_name="shop", established=True)
+    seen = summary(gate, port)
+    assert seen["resp_ip_bytes"] < 2 * len(NOISE) < 8 * len(NOISE) < seen["resp_bytes"]
+
+
+def test_new_rules_reset_both_ends_of_a_silent_one(gate, red):
+    gate.assign(RULES)
+    with red.connect(SINK) as client:
+        port = client.getsockname()[1]
+        for _ in range(4):
+            deliver(red, client, NOISE)
+        gate.assign({10: policy.connections("out", OTHER)})
+        with pytest.raises(ConnectionResetError):
+            client.recv(1)
+    assert holds(lambda: red.sink.ends.get(port) == "reset", PATIENCE)
+    assert summary(gate, port)["missed_bytes"] > 0
+    gate.forget_alerts()
+
+
+def test_a_port_without_rules_shows_zeek_all(gate, red):
+    gate.assign({})
+    with red.connect(SINK) as client:
+        port = client.getsockname()[1]
+        deliver(red, client, NOISE)
+    assert summary(gate, port)["orig_ip_bytes"] > len(NOISE)
+
+
+def test_without_the_option_zeek_sees_all(own_gate):
+    gate = own_gate()
+    gate.assign(RULES)
+    with gate.network.red.connect(SINK) as client:
+        port = client.getsockname()[1]
+        deliver(gate.network.red, client, NOISE)
+        client.shutdown(socket.SHUT_WR)
+        assert client.recv(1) == b""
+    assert summary(gate, port)["orig_ip_bytes"] > len(NOISE)
