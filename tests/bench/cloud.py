@@ -1,0 +1,177 @@
+"""The lab that the benchmarks share, and what one of them makes in it."""
+
+import contextlib
+import importlib.metadata
+import os
+import pathlib
+import re
+import shutil
+import signal
+import subprocess
+import uuid
+
+from flowtap.lab import monitor
+from flowtap.lab.lab import Lab
+from flowtap.lab.options import Options
+from tests.harness import switch
+from tests.harness.tenant import Tenant
+from tests.harness.waiting import eventually, holds
+
+#: The node whose agent has the peers' extensions, and not FlowTap's.
+UNLOADED = 2
+OPTIONS = Options(
+    features=frozenset({"taas", "sfc"}),
+    datapath=os.environ.get("FLOWTAP_DATAPATH") or "netdev",
+    config={
+        "quotas": dict.fromkeys(("quota_flowtap", "quota_tap_flow"), -1),
+        # Hundreds of simulated agents share this machine with the server.
+        "flowtap": {"node_down_time": 600},
+    },
+    node_config={UNLOADED: {"agent": {"extensions": "qos,sfc,taas"}}},
+)
+# tap-as-a-service adds a tag to its copies, and loses those that then do not fit.
+MTU = 1400
+_PORTS_AT_ONCE = 50
+
+
+@contextlib.contextmanager
+def running():
+    """A lab for this run. One that FLOWTAP_LAB names is left up for the next."""
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for program in ("iperf3", "wrk", "nginx"):
+        if not shutil.which(program):
+            raise SystemExit(f"{program} is missing; run: tools/bootstrap iperf3 wrk")
+    name = os.environ.get("FLOWTAP_LAB")
+    lab = Lab(name or f"bench-{uuid.uuid4().hex[:8]}")
+    if not lab.is_up():
+        lab.up(OPTIONS)
+    elif lab.options != OPTIONS:
+        raise SystemExit(f"lab {name} was not made for the benchmarks; name another")
+    try:
+        yield lab
+    finally:
+        if not name:
+            lab.down()
+
+
+def describe(lab):
+    def version(*argv):
+        if not shutil.which(argv[0]):
+            return "absent"
+        return subprocess.check_output(argv, text=True).splitlines()[0]
+
+    model = re.search("model name.*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())
+    packages = ("neutron", "tap-as-a-service", "networking-sfc")
+    return {
+        "processor": f"{os.cpu_count()} x {model[1] if model else os.uname().machine}",
+        "datapath": lab.options.datapath,
+        "switch": version("ovs-vswitchd", "--version"),
+        "zeek": version("zeek", "--version"),
+        "suricata": version("suricata", "-V"),
+        **{name: importlib.metadata.version(name) for name in packages},
+    }
+
+
+def engines():
+    if shutil.which("zeek"):
+        return ["suricata", "zeek"]
+    print("  Zeek is left out: it is not on PATH")
+    return ["suricata"]
+
+
+class Cloud(Tenant):
+    """The admin's project, as only an admin can bind ports."""
+
+    def __init__(self, lab, rounds, quick):
+        super().__init__(lab, "admin")
+        self.rounds, self.quick = rounds, quick
+
+    def net(self):
+        return self.network(ipv6=False, mtu=MTU)
+
+    def adopt(self, vm, *_):
+        """Without the thread that records every frame."""
+        return vm
+
+    def rest(self, method, path, body=None):
+        reply = self.api.request(path, method, json=body)
+        assert reply.ok, reply.text
+        return reply.json() if reply.content else None
+
+    def all_active(self):
+        waiting = "&".join(f"status={word}" for word in ("BUILD", "DOWN", "ERROR"))
+        return not self.rest("GET", f"/flowtaps?{waiting}&limit=1")["flowtaps"]
+
+    @contextlib.contextmanager
+    def scope(self):
+        """What is made inside is removed at its end."""
+        outer = self.undo
+        try:
+            with contextlib.ExitStack() as self.undo:
+                yield
+        finally:
+            self.undo = outer
+
+    @contextlib.contextmanager
+    def contracts(self, *specs):
+        self.taps(specs)
+        switch.settle(*self.lab.nodes())
+        yield
+        self.withdraw()
+
+    def monitor(self, vm, engine, mode, **options):
+        """A monitor whose one member runs the real daemon, which is returned."""
+        made = self.client.create_monitor(name=vm.name, mode=mode)
+        self.undo.callback(self._delete_monitor, made)
+        daemon = monitor.start(self.lab, vm, made.id, engine, buffer_mb=8, **options)
+        self.undo.callback(daemon.remove)
+        daemon.monitor_id = made.id
+        assert holds(lambda: all(m.load for m in self.client.members(made)), pause=0.3)
+        return daemon
+
+    def _delete_monitor(self, made):
+        for contract in self.client.flowtaps(monitor_id=made.id):
+            self.client.delete_flowtap(contract)
+        self.client.delete_monitor(made)
+
+    def bound_ports(self, network, hosts):
+        """A port on each of these hosts, in order."""
+        common = {"network_id": network.id, "device_owner": "compute:nova"}
+        common |= {"port_security_enabled": False, "fixed_ips": []}
+        made = []
+        for start in range(0, len(hosts), _PORTS_AT_ONCE):
+            some = [
+                common | {"binding:host_id": host}
+                for host in hosts[start : start + _PORTS_AT_ONCE]
+            ]
+            made += self.rest("POST", "/ports", {"ports": some})["ports"]
+        # Their network takes them with it, far sooner than they go one by one.
+        self.undo.callback(
+            self.lab.sql,
+            "UPDATE ports SET device_owner = 'network:dhcp' WHERE network_id = %s",
+            [network.id],
+        )
+        return made
+
+    def idle_ports(self, node, count):
+        """The ids of ports on a new network, which are plugged and have no VM."""
+        node, network = self.lab.node(node), self.network(ipv6=False)
+        ports = self.bound_ports(network, [node.host] * count)
+        plug, unplug = [], []
+        for port in ports:
+            device = f"tap{port['id'][:11]}"
+            unplug += ["--", "--if-exists", "del-port", device]
+            plug += ["--", "add-port", "br-int", device, "tag=4095"]
+            plug += ["--", "set", "Interface", device, "type=internal"]
+            plug += [f"mtu_request={network.mtu}", "external_ids:iface-status=active"]
+            plug += [f"external_ids:iface-id={port['id']}"]
+            plug += [f'external_ids:attached-mac="{port["mac_address"]}"']
+        node.vsctl(*plug)
+        self.undo.callback(node.vsctl, *unplug)
+
+        def active():
+            query = "SELECT DISTINCT status FROM ports WHERE network_id = %s"
+            assert self.lab.sql(query, [network.id]) == [("ACTIVE",)]
+
+        eventually(active, seconds=1200, pause=1)
+        return [port["id"] for port in ports]

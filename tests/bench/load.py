@@ -1,0 +1,127 @@
+"""Traffic between a lab's VMs, and what it costs the whole machine."""
+
+import contextlib
+import json
+import pathlib
+import re
+import subprocess
+import tempfile
+import time
+
+import psutil
+
+from tests.harness.waiting import holds
+
+SECONDS = 1
+BULK_PORT, WEB_PORT = 5201, 80
+
+_NGINX = """
+daemon off; master_process off; pid {home}/pid; error_log stderr;
+events {{ worker_connections 4096; }}
+http {{
+    access_log off; keepalive_requests 1000000; client_body_temp_path {home};
+    server {{ listen {port} backlog=4096; return 200 "{page}"; }}
+}}
+"""
+
+
+def frames(vm):
+    """How many its NIC has received, and sent."""
+    table = pathlib.Path(f"/proc/{vm.pid}/net/dev").read_text()
+    counters = re.search(r"eth0:(.*)", table)[1].split()
+    return int(counters[1]), int(counters[9])
+
+
+def _busy_seconds():
+    times = psutil.cpu_times()
+    return times.user + times.nice + times.system + times.irq + times.softirq
+
+
+def _costed(client, argv):
+    """The output, and the machine's microseconds for each of the client's frames."""
+    busy, counted = _busy_seconds(), sum(frames(client))
+    output = client.check(list(map(str, argv)))
+    return output, (_busy_seconds() - busy) * 1e6 / (sum(frames(client)) - counted)
+
+
+@contextlib.contextmanager
+def _server(vm, argv, port):
+    with vm.popen(argv, stdout=subprocess.DEVNULL) as process:
+        try:
+            assert holds(lambda: vm.check(["ss", "-Hltn", f"sport = {port}"]))
+            yield
+        finally:
+            process.kill()
+
+
+def bulk_server(vm):
+    return _server(vm, ["iperf3", "--server", f"--port={BULK_PORT}"], BULK_PORT)
+
+
+@contextlib.contextmanager
+def web_server(vm):
+    with tempfile.TemporaryDirectory() as home:
+        config = pathlib.Path(home, "nginx.conf")
+        # As long as nginx's own welcome page.
+        config.write_text(_NGINX.format(home=home, port=WEB_PORT, page="x" * 615))
+        with _server(vm, ["nginx", "-e", "stderr", "-c", config], WEB_PORT):
+            yield
+
+
+def bulk(client, server, *options, seconds=SECONDS):
+    argv = ["iperf3", "--json", "-c", server.ips[0], "-p", BULK_PORT, "-t", seconds]
+    output, cost = _costed(client, [*argv, "--connect-timeout=5000", *options])
+    result = json.loads(output)
+    assert "error" not in result, result["error"]
+    return {"rate": result["end"]["sum_received"]["bits_per_second"] / 1e6, "cpu": cost}
+
+
+def web(client, server, *options, path="/", connections=16, seconds=SECONDS):
+    argv = ["wrk", "--latency", "-t1", f"-c{connections}", f"-d{seconds}s", *options]
+    output, cost = _costed(client, [*argv, f"http://{server.ips[0]}:{WEB_PORT}{path}"])
+    assert "Non-2xx" not in output and "Socket errors" not in output, output
+    median, unit = re.search(r"50% +([\d.]+)(\w+)", output).groups()
+    return {
+        "rate": float(re.search(r"Requests/sec: +(\S+)", output)[1]),
+        "latency": float(median) * {"us": 0.001, "ms": 1, "s": 1000}[unit],
+        "cpu": cost,
+    }
+
+
+def round_trip(client, server):
+    """The median, in microseconds."""
+    output = client.check(["ping", "-c200", "-i0.002", server.ips[0]])
+    times = sorted(map(float, re.findall(r"time=(\S+)", output)))
+    return 1000 * times[len(times) // 2]
+
+
+def datapath_flows(node):
+    """Those of the switch's cache that are for TCP or any IP."""
+    listing = node.check(["ovs-appctl", "dpctl/dump-flows", "--names"])
+    return [line for line in listing.splitlines() if "eth_type(0x0800)" in line]
+
+
+def purge(node):
+    node.check(["ovs-appctl", "revalidator/purge"])
+
+
+def usage(pid):
+    """The seconds of processor time and the MiB of a process with its children."""
+    top = psutil.Process(pid)
+    family = (top, *top.children(recursive=True))
+    # Unlike cpu_times, this is not counted in ticks.
+    nanoseconds = sum(
+        int(stat.read_text().split()[0])
+        for process in family
+        for stat in pathlib.Path(f"/proc/{process.pid}/task").glob("*/schedstat")
+    )
+    return nanoseconds / 1e9, sum(p.memory_info().rss for p in family) / 2**20
+
+
+def wait_until_idle(pid):
+    def idle():
+        before = usage(pid)[0]
+        time.sleep(0.3)
+        return usage(pid)[0] - before < 0.06
+
+    assert holds(idle)

@@ -1,0 +1,136 @@
+"""The gate under the DVD store's rules, against Suricata and Zeek reading a file."""
+
+import functools
+import pathlib
+import subprocess
+import tempfile
+import time
+
+from flowtap.lab.demo.rentals import POLICY, for_suricata
+from tests.bench import load
+from tests.bench.cloud import engines
+from tests.bench.figures import Figure, compare, interleave
+from tests.harness.waiting import holds
+
+POLICIES = pathlib.Path(__file__).parents[3] / "policies"
+SERVICE, PATH = "contract-update", "/rentals"
+UNGUARDED, FILE = "no monitor", "Zeek on a file"
+RENTAL = """
+wrk.method = "POST"
+wrk.body = '{"user": "alice", "dvd": 7}'
+wrk.headers["Content-Type"] = "application/json"
+"""
+
+
+def measure(cloud):
+    """nginx plays the store's front, once behind each engine and once behind none."""
+    home = pathlib.Path(cloud.undo.enter_context(tempfile.TemporaryDirectory()))
+    (script := home / "rental.lua").write_text(RENTAL)
+    net, quarters = cloud.net(), cloud.net()
+    client, unguarded = cloud.vms(customer=(net, 1), front=(net, 1))
+    servers, daemons = {UNGUARDED: unguarded}, {}
+    for engine in engines():
+        servers[engine], member = cloud.vms(front=(net, 1), guard=(quarters, 1))
+        daemons[engine] = cloud.monitor(member, engine, "inline")
+        _protect(cloud, servers[engine], member.name, engine, home)
+    for server in servers.values():
+        cloud.undo.enter_context(load.web_server(server))
+        cloud.undo.enter_context(load.bulk_server(server))
+
+    def rent(server, **options):
+        return load.web(client, server, "-s", script, path=PATH, **options)
+
+    def sample(name):
+        busy, transfer = rent(servers[name]), load.bulk(client, servers[name])
+        if name in daemons:
+            load.wait_until_idle(daemons[name].engine_pid)
+        return {
+            "requests": busy["rate"],
+            "request CPU": busy["cpu"],
+            "latency": rent(servers[name], connections=1)["latency"],
+            "bulk": transfer["rate"],
+            "bulk CPU": transfer["cpu"],
+        }
+
+    variants = {name: functools.partial(sample, name) for name in servers}
+    if "zeek" in servers:
+        front = servers["zeek"]
+        requests = _Capture(front, home / "requests", lambda: rent(front))
+        transfer = _Capture(front, home / "bulk", lambda: load.bulk(client, front))
+        variants[FILE] = lambda: {"requests": requests.rate(), "bulk": transfer.rate()}
+    samples = interleave(variants, cloud.rounds)
+    for engine in daemons:
+        pairs = zip(*(samples["latency"][n] for n in (engine, UNGUARDED)), strict=True)
+        target = {"most": 1} if engine == "zeek" else {}
+        yield Figure(f"{engine}, added", "ms", [a - b for a, b in pairs], **target)
+        for metric, unit in (("requests", "a second"), ("bulk", "Mbit/s")):
+            yield compare(
+                f"{engine}, {metric}", unit, samples[metric], UNGUARDED, engine
+            )
+    if "zeek" in servers:
+        for metric, unit, against, least in (
+            ("requests", "a second", FILE, 0.8),
+            ("bulk", "Mbit/s", FILE, 0.8),
+            ("requests", "a second", "suricata", None),
+            ("bulk", "Mbit/s", "suricata", 1),
+            ("request CPU", "µs a frame", "suricata", None),
+            ("bulk CPU", "µs a frame", "suricata", None),
+        ):
+            figure = f"zeek, {metric}"
+            yield compare(figure, unit, samples[metric], against, "zeek", least=least)
+
+
+def _protect(cloud, server, monitor, engine, home):
+    """The store's policy, and a port that only a connection rule governs."""
+    text = (POLICIES / POLICY).read_text()
+    text = text.replace('"guard"', f'"{monitor}"').replace(
+        "port_tags(port, name)",
+        f'port_tags(port, name), flowtap:port_tags(port, "{engine}")',
+    )
+    text += f'may_connect("customers", "{SERVICE}", "tcp", {load.BULK_PORT})\n'
+    policy = home / f"{engine}.dl"
+    policy.write_text(text if engine == "zeek" else for_suricata(text))
+    cloud.api.set_tags(cloud.api.get_port(server.port_id), [SERVICE, engine])
+    cloud.lab.shell().check(["ftc", "apply", "--wait", policy])
+    (contract,) = cloud.client.flowtaps(src_port_id=server.port_id)
+    assert contract.rules["requests"]
+
+
+class _Capture:
+    """The frames of one run of a load, for Zeek to read by itself."""
+
+    def __init__(self, server, directory, run):
+        directory.mkdir()
+        self._directory = directory
+        file = directory / "all.pcap"
+        argv = [
+            "tcpdump",
+            "-Zroot",
+            "-ieth0",
+            "-B65536",
+            "--immediate-mode",
+            "-w",
+            file,
+        ]
+        with server.popen(argv, stderr=subprocess.DEVNULL) as capture:
+            assert holds(file.exists)
+            self._work = run()["rate"] * load.SECONDS
+            time.sleep(0.3)
+            capture.terminate()
+
+    def rate(self):
+        """By Zeek's own clock for the packets, so without its start."""
+        script = """
+            global began = current_time();
+            event network_time_init() { began = current_time(); }
+            event net_done(t: time)
+                { print interval_to_double(current_time() - began); }
+        """
+        argv = ["zeek", "-C", "-r", "all.pcap", "-e", script, "LogAscii::use_json=T"]
+        done = subprocess.run(
+            ["env", "ZEEK_DNS_FAKE=1", *argv],
+            cwd=self._directory,
+            capture_output=True,
+            check=True,
+        )
+        return self._work / float(done.stdout)

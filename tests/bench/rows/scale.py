@@ -1,0 +1,129 @@
+"""10,000 contracts over 1,000 ports of one node, against a tenth of each on another."""
+
+import datetime
+import functools
+import re
+import time
+
+from tests.api.cloud import Bus
+from tests.bench import load
+from tests.bench.figures import Figure, compare, interleave
+from tests.harness.waiting import holds
+
+LARGE, SMALL = "10,000", "1,000"
+NODES = {LARGE: 1, SMALL: 3}
+ON_A_PORT = 10
+# Broadcasts bound the watched ports of one network on one node.
+ON_A_NETWORK = 250
+_LOGGED = r"(?m)^(\S+ \S+) .*"
+
+
+def measure(cloud):
+    sizes = {LARGE: 100, SMALL: 10} if cloud.quick else {LARGE: 1000, SMALL: 100}
+    nodes = {name: _Node(cloud, NODES[name], size) for name, size in sizes.items()}
+    for name, node in nodes.items():
+        before = node.memory()
+        node.fill()
+        target = {"most": 100} if name == LARGE else {}
+        yield Figure(
+            f"{name}, added to the agent", "MiB", [node.memory() - before], **target
+        )
+
+    changes = interleave({k: v.one_more for k, v in nodes.items()}, cloud.rounds)
+    yield compare("one more contract", "ms", changes["time"], SMALL, LARGE, most=1.2)
+
+    bus = Bus(cloud.lab)
+    cloud.undo.callback(bus.close)
+    sweeps = cloud.lab.service("neutron-periodic")
+    sweeps.stop()
+    cloud.undo.callback(sweeps.start)
+    variants = {k: functools.partial(v.queries, bus) for k, v in nodes.items()}
+    for call, counts in interleave(variants, 1).items():
+        yield compare(f"queries of a {call}", "", counts, SMALL, LARGE, most=1)
+
+    rounds = min(cloud.rounds, 3)
+    syncs = interleave({k: v.restart for k, v in nodes.items()}, rounds)["time"]
+    for node in nodes.values():
+        cloud.undo.callback(node.agent.start, wait=False)
+    yield Figure(f"full sync of {LARGE}", "s", syncs[LARGE], most=10)
+    yield compare("full sync", "s", syncs, SMALL, LARGE, most=10)
+
+
+class _Node:
+    def __init__(self, cloud, number, size):
+        self._cloud, self._host = cloud, cloud.lab.node(number).host
+        self.agent = cloud.lab.service("agent", number)
+        self._log = cloud.lab.log_path("agent", number)
+        (self._monitor,) = cloud.idle_ports(number, 1)
+        self._ports = []
+        while left := size - len(self._ports):
+            self._ports += cloud.idle_ports(number, min(left, ON_A_NETWORK))
+
+    def _contract(self, port_id, service):
+        ends = {"src_port_id": port_id, "dst_port_id": self._monitor}
+        return ends | {"flow": f"tcp; tp_dst = {8000 + service}"}
+
+    def fill(self):
+        """They go with their ports."""
+        specs = [self._contract(id, n) for id in self._ports for n in range(ON_A_PORT)]
+        for start in range(0, len(specs), 1000):
+            self._cloud.rest("POST", "/flowtaps", {"flowtaps": specs[start:][:1000]})
+        assert holds(self._cloud.all_active, seconds=600, pause=1)
+
+    def memory(self):
+        load.wait_until_idle(self.agent.pid)
+        return load.usage(self.agent.pid)[1]
+
+    def one_more(self):
+        client = self._cloud.client
+        began = time.monotonic()
+        made = client.create_flowtap(**self._contract(self._ports[0], ON_A_PORT))
+        status = "SELECT status FROM flowtap_progress WHERE flowtap_id = %s"
+        sql = self._cloud.lab.sql
+        assert holds(lambda: sql(status, [made.id]) == [("ACTIVE",)], pause=0.01)
+        took = time.monotonic() - began
+        client.delete_flowtap(made)
+        load.wait_until_idle(self.agent.pid)
+        return {"time": 1000 * took}
+
+    def queries(self, bus):
+        listing = f"/flowtaps?dst_port_id={self._monitor}&fields=id"
+        calls = {
+            "list": lambda: self._cloud.rest("GET", listing),
+            "pull": lambda: bus("pull", host=self._host, port_ids=self._ports),
+        }
+        return {name: self._count_queries(call) for name, call in calls.items()}
+
+    def _count_queries(self, call):
+        """Those about contracts, which leaves out the agents' check-ins."""
+        sql = self._cloud.lab.sql
+        sql("TRUNCATE mysql.general_log")
+        sql("SET GLOBAL log_output = 'TABLE', general_log = 1")
+        try:
+            call()
+        finally:
+            sql("SET GLOBAL general_log = 0")
+        return sum(
+            "flowtaps" in text or "standardattributes" in text or "FROM tags" in text
+            for (text,) in sql("SELECT argument FROM mysql.general_log")
+        )
+
+    def restart(self):
+        """From the extension's start until the switch has all its flows."""
+        self.agent.kill()
+        known = self._log.stat().st_size
+        self.agent.start(wait=False)
+
+        def when(text):
+            with self._log.open() as log:
+                log.seek(known)
+                found = re.search(_LOGGED + text, log.read())
+            return found and datetime.datetime.fromisoformat(found[1])
+
+        assert holds(lambda: when("FlowTap wrote all"), seconds=600, pause=0.5)
+        # Neutron's own pass over the ports would burden the next sample.
+        self.agent.kill()
+        took = when("FlowTap wrote all") - when(
+            "Initializing agent extension 'flowtap'"
+        )
+        return {"time": took.total_seconds()}
