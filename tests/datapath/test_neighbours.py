@@ -17,7 +17,6 @@ from flowtap.lab.lab import Lab
 from flowtap.lab.options import Options
 from tests.harness import scenarios, switch
 from tests.harness.frames import udp
-from tests.harness.guest import check
 from tests.harness.tenant import BARRED_UDP, CLOSED, OPEN_UDP, Tenant
 from tests.harness.waiting import eventually, holds, quiet
 
@@ -116,6 +115,10 @@ def assert_unlimited(sender, recipient):
 
 
 def assert_limited(sender, recipient):
+    # tc delays frames, so wait for its queue to drain.
+    last = udp(sender, recipient)
+    sender.send(last)
+    assert holds(lambda: recipient.copies(last), seconds=30)
     sent, arrived, allowed = burst(sender, recipient)
     assert 0 < len(arrived) <= allowed < len(sent)
     return arrived
@@ -140,8 +143,6 @@ def test_a_bandwidth_limit_holds(cloud, qos, each_monitor, node, direction):
     eventually(lambda: assert_limited(*way))
 
     for monitor in each_monitor(web):
-        # Once tc's queue has drained, what is within the limit passes.
-        eventually(lambda: check(way[0], udp(*way), [way[1]]))
         arrived = assert_limited(*way)
         assert {len(monitor.copies(frame)) for frame in arrived} == {1}
 
@@ -179,6 +180,8 @@ def test_dscp_is_marked_and_the_monitor_sees_the_mark(cloud, qos, each_monitor):
 
 
 def test_frames_leave_by_the_queue_of_their_minimum_bandwidth(cloud, qos, each_monitor):
+    if cloud.lab.options.datapath == "netdev":
+        pytest.skip("the userspace datapath does not choose among tc's queues")
     tenant, node, peer = cloud.tenant, cloud.lab.node(1), cloud.peer2
     tenant.admin.create_qos_minimum_bandwidth_rule(
         qos.id, min_kbps=1000, direction="egress"
