@@ -19,6 +19,7 @@ class CommandDriver:
         self._options = options
         self._timeout = timeout
         self._add_cleanup = add_cleanup
+        self._deletions: dict[str, list[str]] = {}
 
     def connect(self, subnet_id: str) -> None:
         """The commands need no network to reach a guest."""
@@ -33,8 +34,13 @@ class CommandDriver:
             for verb in ("create", "exec", "delete")
         )
         self._run(create)
-        self._add_cleanup(self._run, delete)
+        self._deletions[port_id] = delete
+        self._add_cleanup(self.destroy, port_id)
         return functools.partial(self._run, enter)
+
+    def destroy(self, port_id: str) -> None:
+        if delete := self._deletions.pop(port_id, None):
+            self._run(delete)
 
     def _words(self, option: str, values: dict[str, str]) -> list[str]:
         try:

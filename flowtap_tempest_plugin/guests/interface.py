@@ -15,3 +15,6 @@ class Driver(Protocol):
 
     def boot(self, port_id: str, location: str | None) -> Shell:
         """Make a guest with this one port, and wait until it runs commands."""
+
+    def destroy(self, port_id: str) -> None:
+        """Delete the guest, and leave its port free for its owner to delete."""

@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from tempest import config
+from tempest.common import waiters
 from tempest.lib.common.utils import test_utils
 
 from flowtap_tempest_plugin.guests.interface import Shell
@@ -28,6 +29,7 @@ class NovaDriver:
         self._scenario = scenario
         self._keypair = scenario.create_keypair()
         self._router_id = scenario.get_router()["id"]
+        self._server_ids: dict[str, str] = {}
 
     def connect(self, subnet_id: str) -> None:
         routers = self._scenario.routers_client
@@ -48,6 +50,7 @@ class NovaDriver:
             networks=[{"port": port_id}],
             **place,
         )
+        self._server_ids[port_id] = server["id"]
         floating = self._scenario.create_floating_ip(server, port_id=port_id)
         ssh = self._scenario.get_remote_client(
             floating["floating_ip_address"],
@@ -56,3 +59,8 @@ class NovaDriver:
             server=server,
         )
         return lambda words: str(ssh.exec_command(shlex.join(["sudo", "-n", *words])))
+
+    def destroy(self, port_id: str) -> None:
+        servers, server_id = self._scenario.servers_client, self._server_ids[port_id]
+        servers.delete_server(server_id)
+        waiters.wait_for_server_termination(servers, server_id)

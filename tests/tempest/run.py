@@ -33,6 +33,8 @@ OPTIONS = Options(
     features={"l3"},
     config={
         "DEFAULT": {"dns_domain": "lab.example."},
+        # Neutron's defaults. Its tests use these up, and the lab's are far higher.
+        "quotas": {"quota_security_group": 10, "quota_security_group_rule": 100},
         "ml2": {"extension_drivers": EXTENSION_DRIVERS},
     },
 )

@@ -62,8 +62,9 @@ def test_a_guests_values_stay_one_word_and_it_is_deleted(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == [odd]
     assert shell(["a b", "{name}"]) == "port,a b,{name},"
     [(delete, *arguments)] = cleanups
-    delete(*arguments)
+    made.destroy("port")
     assert not list(tmp_path.iterdir())
+    delete(*arguments)  # A second rm would fail.
 
 
 @pytest.mark.parametrize(

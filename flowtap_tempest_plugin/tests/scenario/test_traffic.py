@@ -81,6 +81,8 @@ class ContractTrafficTest(traffic.TrafficTest):
         self.appliance.stop()
         self.assert_blocked(watched("silent"), Message("tcp", WATCHED_PORT, "silent"))
 
+        # Since Neutron 29, only Nova may delete a port that a server has.
+        self.driver.destroy(self.appliance.port_id)
         self.user.ports.delete_port(self.appliance.port_id)
         self.wait_for_status(contract, "DOWN")
         self.wait_for(
