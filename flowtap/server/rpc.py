@@ -25,10 +25,11 @@ class Endpoint:
     def pull(self, context: Any, host: str, port_ids: list[str]) -> Any:
         # An agent asks as it plugs a port, which may be before the server has heard
         # of the binding. To answer "no contracts" then would let frames escape.
-        affected = convergence.follow_ports(port_ids)
-        if not affected:
-            return []
-        return sync.encode(convergence.read(sources.pull, host, affected))
+        found = convergence.read(sources.pull_if_settled, host, port_ids)
+        if found is None:
+            affected = convergence.follow_ports(port_ids)
+            found = convergence.read(sources.pull, host, affected)
+        return sync.encode(found)
 
     def report(self, context: Any, host: str, reports: list[dict[str, Any]]) -> None:
         decoded = [sync.decode(sync.SourceReport, report) for report in reports]

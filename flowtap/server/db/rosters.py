@@ -20,6 +20,7 @@ from flowtap.server.db.monitor_models import (
     FlowTapMonitor,
 )
 from flowtap.server.db.news import News
+from flowtap.server.db.prepared import IDS, among
 
 _MEMBER, _STATE, _MONITOR = FlowTapMember, FlowTapMemberState, FlowTapMonitor
 _ASKED = (
@@ -27,6 +28,12 @@ _ASKED = (
     *(_MEMBER.port_id, _MEMBER.return_port_id, _MEMBER.weight, _MEMBER.admin_state_up),
 )
 _FOUND = (_STATE.health, _STATE.health_detail, _STATE.host, _STATE.mtu, _STATE.in_trunk)
+_AT: Any = (
+    sa.select(*_ASKED, *_FOUND, _MONITOR.mode)
+    .join(_STATE, _STATE.member_id == _MEMBER.id)
+    .join(_MONITOR, _MONITOR.id == _MEMBER.monitor_id)
+    .where(_MEMBER.port_id.in_(IDS))
+)
 
 
 def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Roster]:
@@ -68,13 +75,7 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
 
 def members_at(session: Session, port_ids: Collection[str]) -> dict[str, Any]:
     """The rows that the functions below take, by ``port_id``."""
-    query: Any = (
-        sa.select(*_ASKED, *_FOUND, _MONITOR.mode)
-        .join(_STATE, _STATE.member_id == _MEMBER.id)
-        .join(_MONITOR, _MONITOR.id == _MEMBER.monitor_id)
-        .where(_MEMBER.port_id.in_(port_ids))
-    )
-    return {row.port_id: row for row in session.execute(query)}
+    return {row.port_id: row for row in session.execute(_AT, among(port_ids))}
 
 
 def role(member: Any) -> sync.Member:

@@ -20,11 +20,49 @@ from flowtap.server.db.models import (
     FlowTapProgress,
 )
 from flowtap.server.db.monitor_models import FlowTapMember
+from flowtap.server.db.prepared import HOST, IDS, among
 from flowtap.server.db.rosters import read_rosters
 from flowtap.server.db.watches import CONTRACT_COLUMNS, offers_of, terms_of
 from flowtap.server.db.world import read_world
 
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
+_TOUCHING = sa.union(
+    sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
+    sa.select(FlowTapChannel.src_port_id).where(FlowTapChannel.dst_port_id.in_(IDS)),
+    sa.select(FlowTapMember.port_id).where(FlowTapMember.return_port_id.in_(IDS)),
+)
+_SETTLED = (
+    sa.select(
+        *(FlowTapPort.port_id, FlowTapPort.world_digest, FlowTapMember.return_port_id),
+        # Decoded later, once for a source and not for each of its channels.
+        sa.type_coerce(FlowTapPort.offers, sa.Text).label("offers"),
+        *(
+            FlowTapChannel.dst_port_id,
+            FlowTapChannel.member_id,
+            FlowTapChannel.provider,
+        ),
+    )
+    .select_from(FlowTapPort)
+    .outerjoin(FlowTapChannel, FlowTapChannel.src_port_id == FlowTapPort.port_id)
+    .outerjoin(FlowTapMember, FlowTapMember.port_id == FlowTapPort.port_id)
+    .where(FlowTapPort.port_id.in_(IDS))
+)
+_INVOLVING = (
+    sa.select(FlowTapPort.source, FlowTapPort.offers)
+    .join(FlowTapInvolvement, _INVOLVES)
+    .where(FlowTapInvolvement.host == HOST, FlowTapPort.port_id.in_(IDS))
+)
+_ENABLED = (
+    sa.select(
+        *CONTRACT_COLUMNS,
+        FlowTapProgress.channel,
+        FlowTapProgress.monitor_id.label("monitor_in_use"),
+        FlowTapProgress.member_id.label("preferred"),
+    )
+    .join(FlowTapProgress, FlowTapProgress.flowtap_id == FlowTap.id)
+    .where(FlowTap.src_port_id.in_(IDS), FlowTap.admin_state_up == sa.true())
+    .order_by(FlowTap.number)
+)
 
 
 def every(session: Session) -> set[str]:
@@ -33,14 +71,7 @@ def every(session: Session) -> set[str]:
 
 def touching(session: Session, port_ids: Collection[str]) -> set[str]:
     """Those of these ports that FlowTap knows, and the sources that depend on them."""
-    known = sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(port_ids))
-    senders = sa.select(FlowTapChannel.src_port_id).where(
-        FlowTapChannel.dst_port_id.in_(port_ids)
-    )
-    first_arms = sa.select(FlowTapMember.port_id).where(
-        FlowTapMember.return_port_id.in_(port_ids)
-    )
-    return set(session.scalars(sa.union(known, senders, first_arms)))
+    return set(session.scalars(_TOUCHING, among(port_ids)))
 
 
 def nearest(
@@ -71,22 +102,9 @@ def generations(session: Session, hosts: Collection[str]) -> dict[str, int]:
 
 def stale(session: Session, port_ids: Collection[str]) -> set[str]:
     """Those whose ports, hosts or members are not as they were when last settled."""
-    port, channel = FlowTapPort, FlowTapChannel
-    query = (
-        sa.select(
-            *(port.port_id, port.world_digest, FlowTapMember.return_port_id),
-            # Decoded below, once for a source and not for each of its channels.
-            sa.type_coerce(port.offers, sa.Text).label("offers"),
-            *(channel.dst_port_id, channel.member_id, channel.provider),
-        )
-        .select_from(port)
-        .outerjoin(channel, channel.src_port_id == port.port_id)
-        .outerjoin(FlowTapMember, FlowTapMember.port_id == port.port_id)
-        .where(port.port_id.in_(port_ids))
-    )
     rows, seats = {}, defaultdict(set)
     ends: dict[str, set[str]] = defaultdict(set)
-    for row in session.execute(query):
+    for row in session.execute(_SETTLED, among(port_ids)):
         rows[row.port_id] = row
         ends[row.port_id] |= {row.port_id, row.dst_port_id, row.return_port_id} - {None}
         if row.member_id:
@@ -105,26 +123,21 @@ def stale(session: Session, port_ids: Collection[str]) -> set[str]:
     }
 
 
+def pull_if_settled(
+    session: Session, host: str, port_ids: Collection[str]
+) -> list[sync.Source] | None:
+    """The sources that are `touching` these ports, or None if one is `stale`."""
+    if not (affected := touching(session, port_ids)):
+        return []
+    return None if stale(session, affected) else pull(session, host, affected)
+
+
 def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.Source]:
-    stored = session.execute(
-        sa.select(FlowTapPort.source, FlowTapPort.offers)
-        .join(FlowTapInvolvement, _INVOLVES)
-        .where(FlowTapInvolvement.host == host, FlowTapPort.port_id.in_(port_ids))
-    )
+    stored = session.execute(_INVOLVING, among(port_ids, host=host))
     sources = [(sync.decode(sync.Source, row.source), row.offers) for row in stored]
     local = [source.port_id for source, _ in sources if has_source(source, host)]
     bare, monitored = defaultdict(list), defaultdict(list)
-    for row in session.execute(
-        sa.select(
-            *CONTRACT_COLUMNS,
-            FlowTapProgress.channel,
-            FlowTapProgress.monitor_id.label("monitor_in_use"),
-            FlowTapProgress.member_id.label("preferred"),
-        )
-        .join(FlowTapProgress, FlowTapProgress.flowtap_id == FlowTap.id)
-        .where(FlowTap.src_port_id.in_(local), FlowTap.admin_state_up == sa.true())
-        .order_by(FlowTap.number)
-    ):
+    for row in session.execute(_ENABLED, among(local)):
         contract = sync.Contract(
             row.id, row.number, row.channel, terms_of(row), row.preferred
         )

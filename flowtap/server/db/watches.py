@@ -33,6 +33,7 @@ from flowtap.server.db.models import (
 )
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
+from flowtap.server.db.prepared import IDS, among
 from flowtap.server.db.world import read_world
 
 _T = TypeVar("_T")
@@ -45,6 +46,13 @@ CONTRACT_COLUMNS = [
         *("admin_state_up", "matches", *admission.TERMS),
     )
 ]
+_CONTRACTS = (
+    sa.select(*CONTRACT_COLUMNS, FlowTapProgress)
+    .join(FlowTapProgress, FlowTapProgress.flowtap_id == FlowTap.id)
+    .where(FlowTap.src_port_id.in_(IDS))
+)
+_CHANNELS = sa.select(FlowTapChannel).where(FlowTapChannel.src_port_id.in_(IDS))
+_HOSTS = sa.select(FlowTapInvolvement).where(FlowTapInvolvement.src_port_id.in_(IDS))
 
 
 def terms_of(row: Any) -> Terms:
@@ -90,19 +98,11 @@ class Watches:
         self._members = rosters.members_at(session, ids)
         contracts = defaultdict(list)
 
-        for channel in session.scalars(
-            sa.select(FlowTapChannel).where(FlowTapChannel.src_port_id.in_(ids))
-        ):
+        for channel in session.scalars(_CHANNELS, among(ids)):
             self._channels[channel.src_port_id][channel.number] = channel
-        for part in session.scalars(
-            sa.select(FlowTapInvolvement).where(FlowTapInvolvement.src_port_id.in_(ids))
-        ):
+        for part in session.scalars(_HOSTS, among(ids)):
             self._hosts[part.src_port_id][part.host] = part
-        for row in session.execute(
-            sa.select(*CONTRACT_COLUMNS, FlowTapProgress)
-            .join(FlowTapProgress, FlowTapProgress.flowtap_id == FlowTap.id)
-            .where(FlowTap.src_port_id.in_(ids))
-        ):
+        for row in session.execute(_CONTRACTS, among(ids)):
             contracts[row.src_port_id].append(contract_of(row))
             self._progress[row.id] = row.FlowTapProgress
 

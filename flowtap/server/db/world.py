@@ -6,8 +6,9 @@ from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.db import models_v2
 from neutron.db.models.agent import Agent
+from neutron.db.models_v2 import IPAllocation, Network
+from neutron.db.models_v2 import Port as PortRow
 from neutron.db.port_security.models import PortSecurityBinding
 from neutron.plugins.ml2.models import PortBinding, PortBindingLevel
 from neutron.services.trunk.models import SubPort, Trunk
@@ -16,8 +17,54 @@ from sqlalchemy.orm import Session
 
 from flowtap.server.core.world import Binding, Host, Port, World, place
 from flowtap.server.db.models import FlowTapNode
+from flowtap.server.db.prepared import IDS, among
 
 _IS_OVS_AGENT = Agent.agent_type == constants.AGENT_TYPE_OVS
+_IN_TRUNK = sa.or_(
+    sa.exists().where(Trunk.port_id == PortRow.id),
+    sa.exists().where(SubPort.port_id == PortRow.id),
+)
+_PORTS = (
+    sa.select(
+        PortRow.id,
+        PortRow.project_id,
+        PortRow.mac_address,
+        PortRow.device_owner,
+        Network.mtu,
+        PortSecurityBinding.port_security_enabled,
+        _IN_TRUNK.label("in_trunk"),
+        IPAllocation.ip_address,
+    )
+    .join(Network, Network.id == PortRow.network_id)
+    .outerjoin(PortSecurityBinding, PortSecurityBinding.port_id == PortRow.id)
+    .outerjoin(IPAllocation, IPAllocation.port_id == PortRow.id)
+    .where(PortRow.id.in_(IDS))
+)
+_BY_OVN = sa.exists().where(
+    PortBindingLevel.port_id == PortBinding.port_id,
+    PortBindingLevel.host == PortBinding.host,
+    PortBindingLevel.driver == "ovn",
+)
+_BINDINGS = (
+    sa.select(
+        PortBinding.port_id,
+        # The database ignores case when ML2 binds; a message queue does not.
+        sa.func.coalesce(Agent.host, PortBinding.host).label("host"),
+        PortBinding.status,
+        PortBinding.vif_type,
+        PortBinding.vnic_type,
+        PortBinding.profile,
+        _BY_OVN.label("by_ovn"),
+    )
+    .select_from(PortBinding)
+    .outerjoin(Agent, (Agent.host == PortBinding.host) & _IS_OVS_AGENT)
+    .where(PortBinding.port_id.in_(IDS))
+)
+_HOSTS = (
+    sa.select(Agent.host, Agent.configurations, FlowTapNode.address, FlowTapNode.silent)
+    .outerjoin(FlowTapNode, FlowTapNode.host == Agent.host)
+    .where(_IS_OVS_AGENT, Agent.host.in_(IDS))
+)
 
 
 def read_world(session: Session, port_ids: Collection[str]) -> World:
@@ -40,30 +87,9 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
-    port, network = models_v2.Port, models_v2.Network
-    in_trunk = sa.or_(
-        sa.exists().where(Trunk.port_id == port.id),
-        sa.exists().where(SubPort.port_id == port.id),
-    )
-    query = (
-        sa.select(
-            port.id,
-            port.project_id,
-            port.mac_address,
-            port.device_owner,
-            network.mtu,
-            PortSecurityBinding.port_security_enabled,
-            in_trunk.label("in_trunk"),
-            models_v2.IPAllocation.ip_address,
-        )
-        .join(network, network.id == port.network_id)
-        .outerjoin(PortSecurityBinding, PortSecurityBinding.port_id == port.id)
-        .outerjoin(models_v2.IPAllocation, models_v2.IPAllocation.port_id == port.id)
-        .where(port.id.in_(ids))
-    )
     bindings = _bindings(session, ids)
     rows, addresses = {}, defaultdict(list)
-    for row in session.execute(query):
+    for row in session.execute(_PORTS, among(ids)):
         rows[row.id] = row
         if row.ip_address:
             addresses[row.id].append(row.ip_address)
@@ -90,28 +116,8 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
 
 
 def _bindings(session: Session, ids: Collection[str]) -> dict[str, list[Binding]]:
-    by_ovn = sa.exists().where(
-        PortBindingLevel.port_id == PortBinding.port_id,
-        PortBindingLevel.host == PortBinding.host,
-        PortBindingLevel.driver == "ovn",
-    )
-    query = (
-        sa.select(
-            PortBinding.port_id,
-            # The database ignores case when ML2 binds; a message queue does not.
-            sa.func.coalesce(Agent.host, PortBinding.host).label("host"),
-            PortBinding.status,
-            PortBinding.vif_type,
-            PortBinding.vnic_type,
-            PortBinding.profile,
-            by_ovn.label("by_ovn"),
-        )
-        .select_from(PortBinding)
-        .outerjoin(Agent, (Agent.host == PortBinding.host) & _IS_OVS_AGENT)
-        .where(PortBinding.port_id.in_(ids))
-    )
     bindings = defaultdict(list)
-    for row in session.execute(query):
+    for row in session.execute(_BINDINGS, among(ids)):
         bindings[row.port_id].append(
             Binding(
                 host=row.host.strip(),
@@ -134,14 +140,7 @@ def _migrating_to(profile: str, host: str) -> str | None:
 
 
 def _hosts(session: Session, names: Collection[str]) -> dict[str, Host]:
-    query = (
-        sa.select(
-            Agent.host, Agent.configurations, FlowTapNode.address, FlowTapNode.silent
-        )
-        .outerjoin(FlowTapNode, FlowTapNode.host == Agent.host)
-        .where(_IS_OVS_AGENT, Agent.host.in_(names))
-    )
     return {
         row.host: Host(row.address, has_extension(row.configurations), bool(row.silent))
-        for row in session.execute(query)
+        for row in session.execute(_HOSTS, among(names))
     }

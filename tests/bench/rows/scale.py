@@ -92,7 +92,11 @@ class _Node:
             "list": lambda: self._cloud.rest("GET", listing),
             "pull": lambda: bus("pull", host=self._host, port_ids=self._ports),
         }
-        return {name: self._count_queries(call) for name, call in calls.items()}
+        # The agents' reports can only add to a count.
+        return {
+            name: min(self._count_queries(call) for _ in range(3))
+            for name, call in calls.items()
+        }
 
     def _count_queries(self, call):
         """Those about contracts, which leaves out the agents' check-ins."""
