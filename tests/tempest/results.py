@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import subunit
 import testtools
+from stestr.repository import abstract, file
 
 
 class Outcome(NamedTuple):
@@ -32,13 +33,13 @@ def read(stream):
     return outcomes
 
 
-def read_last(repository):
+def read_last(workspace):
     """The newest run in stestr's repository, if it has one."""
-    runs = sorted(repository.glob("[0-9]*"), key=lambda path: int(path.name))
-    if not runs:
+    try:
+        run = file.RepositoryFactory().open(str(workspace)).get_latest_run()
+    except (abstract.RepositoryNotFound, KeyError):
         return []
-    with runs[-1].open("rb") as stream:
-        return read(stream)
+    return read(run.get_subunit_stream())
 
 
 def summary(outcomes):

@@ -62,7 +62,7 @@ def run_tempest(lab, workspace, regexes):
     command = ["tempest", "run", "--config-file", config, "--concurrency", "2"]
     command += ["--regex", "|".join(regexes)]
     status = lab.run(command, cwd=workspace, capture_output=False).returncode
-    outcomes = results.read_last(workspace / ".stestr")
+    outcomes = results.read_last(workspace)
     print(*results.summary(outcomes), sep="\n")
     faults = results.faults(outcomes, regexes, never_skipped=OURS)
     faults += [f"left behind: {each}" for each in sorted(cloud.contents(lab) - before)]

@@ -1,18 +1,19 @@
 """A run of Tempest passes only if tests really passed."""
 
 import pytest
-import subunit
+from stestr.repository import file
 
 from tests.tempest import results
 
 PASSES = [("ours.A.test_a[id-1]", "success"), ("theirs.B.test_b", "success")]
 
 
-def outcomes(repository, tests):
-    (repository / "9").touch()
-    with (repository / "10").open("wb") as file:
-        stream = subunit.StreamResultToBytes(file)
-        for name, status, *reason in tests:
+def outcomes(workspace, tests):
+    repository = file.RepositoryFactory().initialise(str(workspace))
+    for run in ([("ours.Earlier.test_run", "fail")], tests):
+        stream = repository.get_inserter()
+        stream.startTestRun()
+        for name, status, *reason in run:
             for text in reason:
                 stream.status(
                     name,
@@ -21,7 +22,8 @@ def outcomes(repository, tests):
                     mime_type="text/plain; charset=utf8",
                 )
             stream.status(name, status)
-    return results.read_last(repository)
+        stream.stopTestRun()
+    return results.read_last(workspace)
 
 
 @pytest.mark.parametrize(
@@ -30,7 +32,7 @@ def outcomes(repository, tests):
         (PASSES, []),
         ([*PASSES, ("theirs.B.test_c", "skip", "No OVN")], []),
         ([*PASSES, ("theirs.B.test_c", "fail")], ["theirs.B.test_c: fail"]),
-        ([*PASSES, ("ours.A.test_c", "inprogress")], ["ours.A.test_c: inprogress"]),
+        ([*PASSES, ("ours.A.test_c", "inprogress")], ["ours.A.test_c: fail"]),
         ([*PASSES, ("tearDownClass (ours.A)", "fail")], ["ours.A: fail"]),
         ([*PASSES, ("setUpClass (ours.C)", "skip", "Off")], ["ours.C: skip Off"]),
         (
