@@ -135,8 +135,8 @@ def cloud(wheel, tmp_path_factory):
     lab = Lab(f"test-{uuid.uuid4().hex[:8]}")
     try:
         venv.run("flowtap-lab", "up", "--nodes=1", FLOWTAP_LAB=lab.name)
-        with open(f"/proc/{lab.service('agent', 1).pid}/environ") as environment:
-            assert f"PATH={venv.bin}:" in environment.read()
+        with open(f"/proc/{lab.service('agent', 1).pid}/maps") as libraries:
+            assert f"{venv.bin.parent}/lib/" in libraries.read()
         tenant = Tenant(lab)
         net = tenant.network()
         guests = tenant.vms(web=(net, 1), client=(net, 1), ids=(net, 1))
