@@ -22,7 +22,7 @@ _STAND_INS = (
     *("openstack", "pip", "sudo", "systemctl", "tox"),
 )
 _FROM_ETC = (
-    *("alternatives", "group", "hosts", "iproute2", "ld.so.cache", "nsswitch.conf"),
+    *("alternatives", "group", "iproute2", "ld.so.cache", "nsswitch.conf"),
     *("os-release", "passwd", "protocols", "services"),
 )
 _DIRECTORIES = (
@@ -52,6 +52,8 @@ class Machine:
                 shutil.copytree(path, root / "etc" / path.name, symlinks=True)
             else:
                 shutil.copy(path, root / "etc")
+        hostname = subprocess.check_output(enter(["hostname"]), text=True)
+        (root / "etc/hosts").write_text(f"127.0.0.1 localhost {hostname}")
         # Not a user's local.conf, nor what their own runs have left.
         own = shutil.ignore_patterns(".*", "doc", "local.conf", "localrc", "roles")
         shutil.copytree(devstack, root / "devstack", ignore=own)
