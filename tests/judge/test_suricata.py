@@ -398,6 +398,14 @@ def test_housekeeping_passes_and_nothing_else(cloud):
     cloud.alert("green", rule="unseen", src_port=4009)
 
 
+def test_no_flags_let_a_segment_of_a_forbidden_connection_pass(cloud):
+    segments = [
+        framed(IN / TCP(sport=5000 + flags, dport=3306, flags=flags) / b"a", to_vm=True)
+        for flags in range(64)
+    ]
+    assert [Ether(one).summary() for one in passes(cloud, *segments)] == []
+
+
 @pytest.mark.parametrize("flags", ["R", "RA"])
 def test_a_forbidden_reset_is_not_answered(cloud, flags):
     """Or the members at a connection's two ends would answer each other for ever."""

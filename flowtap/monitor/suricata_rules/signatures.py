@@ -35,6 +35,8 @@ _GROUPS = tuple(map(spans.of, ("224.0.0.0/4", "255.255.255.255", "ff00::/8")))
 _UNNUMBERED = tuple(map(spans.of, ("0.0.0.0", "fe80::/10")))
 # A signature with addresses alone is tried only on a flow's first packets.
 _ALWAYS = "dsize:<65535;"
+# Not "flags:!R", which Suricata tries only on segments with SYN, FIN or RST.
+_NO_RESET = "tcp.hdr; byte_test:1,!&,4,13;"
 _RESOLVERS = ""
 _OTHER = " ".join(f"ip_proto:!{number};" for number in (1, 6, 17, 58, 132))
 _METHODS = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
@@ -237,7 +239,7 @@ class _Writer:
                     if transport is Transport.TCP and self._enforces:
                         # Or the two ends' members would answer each other's resets.
                         yield f"drop tcp {header} ({options} flags:R+; noalert;"
-                        options += " flags:!R;"
+                        options += f" {_NO_RESET}"
                     yield self._deny(transport, header, options, *finding, True)
                 if is_icmp and direction is Direction.OUT and self._enforces:
                     for protocol, types in _ICMP_ERRORS:
