@@ -135,9 +135,11 @@ class Store:
             self._record(name).end(0)
         self._start(*ROUTES)
 
-    @contextlib.contextmanager
-    def guarded(self, engine: str) -> Iterator[None]:
-        """While it lasts, the operator shares an inline monitor, a member a node."""
+    def guarded(self, engine: str) -> contextlib.ExitStack:
+        """The operator shares an inline monitor, a member a node, until this is closed.
+
+        Not a generator, which would also remove the monitor when it is collected.
+        """
         with contextlib.ExitStack() as undo:
             guard = self._operator.create_monitor(
                 name=MONITOR, mode="inline", shared=True
@@ -161,7 +163,7 @@ class Store:
                     for member in self._operator.members(guard)
                 ),
             )
-            yield
+            return undo.pop_all()
 
     def _remove(self, monitor_id: str) -> None:
         for contract in self._operator.flowtaps(monitor_id=monitor_id):
