@@ -398,12 +398,23 @@ def test_housekeeping_passes_and_nothing_else(cloud):
     cloud.alert("green", rule="unseen", src_port=4009)
 
 
+def test_the_server_of_an_older_connection_is_not_taken_for_its_client(cloud):
+    reply = framed(OUT / TCP(sport=80, dport=4020, flags="PA") / b"a")
+    assert not passes(cloud, reply, reply, framed(OUT / TCP(sport=4021, dport=82)))
+    cloud.alert("green", rule="connection", src_port=4021)
+    cloud.alert("green", rule="unseen", dst_port=4020)
+    alerts = cloud.bench.neutron.alerts
+    assert {one["rule"] for one in alerts if one["dst_port"] == 4020} == {"unseen"}
+
+
 def test_no_flags_let_a_segment_of_a_forbidden_connection_pass(cloud):
     segments = [
         framed(IN / TCP(sport=5000 + flags, dport=3306, flags=flags) / b"a", to_vm=True)
         for flags in range(64)
     ]
     assert [Ether(one).summary() for one in passes(cloud, *segments)] == []
+    for scan in (0x00, 0x01, 0x02, 0x29):
+        cloud.alert("green", rule="connection", src_port=5000 + scan)
 
 
 @pytest.mark.parametrize("flags", ["R", "RA"])

@@ -24,7 +24,7 @@ from flowtap.monitor.suricata_rules import CAPABILITIES, Unenforceable, requests
 
 # Far above the ranges that publishers of signatures use.
 FIRST_SID = 4_200_000_000
-MAX_SIGNATURES = 8192
+MAX_SIGNATURES = 20_480
 MAX_LENGTH = 8000
 # The stretches of addresses times the rules, which is the work of compiling.
 MAX_WORK = 2_000_000
@@ -37,6 +37,7 @@ _UNNUMBERED = tuple(map(spans.of, ("0.0.0.0", "fe80::/10")))
 _ALWAYS = "dsize:<65535;"
 # Not "flags:!R", which Suricata tries only on segments with SYN, FIN or RST.
 _NO_RESET = "tcp.hdr; byte_test:1,!&,4,13;"
+_NO_RESET_OR_ACK = "tcp.hdr; byte_test:1,!&,20,13;"
 _RESOLVERS = ""
 _OTHER = " ".join(f"ip_proto:!{number};" for number in (1, 6, 17, 58, 132))
 _METHODS = "GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS"
@@ -93,6 +94,7 @@ class _Writer:
         self._rules = rules
         self._number = number
         self._enforces = rules.mode is Mode.ENFORCE
+        self._missed = f"flowtap.missed.{number}"
         named = [*rules.services.items(), (_RESOLVERS, rules.resolvers)]
         scopes = (*rules.connections, *rules.speaks, *rules.requests)
         used = {_RESOLVERS, *(scope.peer for scope in scopes)}
@@ -178,7 +180,7 @@ class _Writer:
 
     def _unseen(self) -> Iterator[str]:
         everything, cause = "any any -> any any", "the connection's start was not seen"
-        bit = f"flowtap.missed.{self._number}"
+        bit = self._missed
         yield (
             f"alert tcp {everything} (flow:to_server; flags:S,CE; "
             "flowbits:set,flowtap.started; noalert;"
@@ -227,23 +229,36 @@ class _Writer:
             allowed = [_ports(r) for r in rules if _is_for(r, direction, names)]
             denied.setdefault(spans.without(spans.PORTS, allowed), []).extend(peers)
         denied.pop((), None)
-        finding = (Violation.CONNECTION, "no rule allows the connection")
         is_icmp = transport is Transport.ICMP
         for ports, peers in denied.items():
             for there, back in self._headers(
                 direction, spans.merged(peers), None if is_icmp else ports
             ):
-                # A dropped packet has opened a flow all the same.
-                for header, way in ((there, "to_server"), (back, "to_client")):
-                    options = f"flow:{way};"
-                    if transport is Transport.TCP and self._enforces:
-                        # Or the two ends' members would answer each other's resets.
-                        yield f"drop tcp {header} ({options} flags:R+; noalert;"
-                        options += f" {_NO_RESET}"
-                    yield self._deny(transport, header, options, *finding, True)
+                yield from self._forbidden(transport, there, back)
                 if is_icmp and direction is Direction.OUT and self._enforces:
                     for protocol, types in _ICMP_ERRORS:
                         yield f"drop {protocol} {there} (itype:{types}; noalert;"
+
+    def _forbidden(self, transport: Transport, there: str, back: str) -> Iterator[str]:
+        def deny(header: str, options: str) -> str:
+            cause = "no rule allows the connection"
+            return self._deny(
+                transport, header, options, Violation.CONNECTION, cause, once=True
+            )
+
+        # A dropped packet has opened a flow all the same.
+        ways = (there, "flow:to_server"), (back, "flow:to_client")
+        if transport is not Transport.TCP:
+            yield from (deny(header, f"{way};") for header, way in ways)
+            return
+        # Some are only dropped: the first sender of a connection whose start was missed
+        # may be its server, and two members would answer each other's resets.
+        yield deny(there, f"flow:to_server; {_NO_RESET_OR_ACK}")
+        for header, way in ways:
+            seen = f"{way},established; flowbits:isnotset,{self._missed};"
+            yield deny(header, f"{seen} {_NO_RESET}")
+            if self._enforces:
+                yield f"drop tcp {header} ({way}; noalert;"
 
     def _requests(self, direction: Direction) -> Iterator[str]:
         inspected: dict[Spans, list[range]] = {}
