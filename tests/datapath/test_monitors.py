@@ -118,7 +118,7 @@ def test_a_thousand_connections_are_spread_by_weight(demo, town, make_monitor):
     [("addresses", {"snaplen": 64}), ("connections", {"max_kbps": 10**6})],
 )
 def test_an_address_pair_and_its_fragments_keep_to_one_member(
-    demo, town, make_monitor, selection, terms
+    lab, demo, town, make_monitor, selection, terms
 ):
     bare, peer = town.bare, town.rogue_near
     members = (town.local, town.spare, town.remote)
@@ -138,7 +138,8 @@ def test_an_address_pair_and_its_fragments_keep_to_one_member(
                 pairs[sent[0]] = sent
                 for frame in sent:
                     trial.send(bare, frame, [peer])
-    length, used = terms.get("snaplen"), set()
+    cuts = lab.options.datapath != "system"
+    length, used = terms.get("snaplen") if cuts else None, set()
     for sent in pairs.values():
         takers = [m for frame in sent for m in monitor.takers(frame[:length])]
         assert takers == takers[:1] * len(sent)
