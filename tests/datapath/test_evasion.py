@@ -197,7 +197,7 @@ def test_an_accomplice_cannot_make_us_forget_an_adopted_mac(lab, demo, town, res
     accomplice.send(frame if reserved else frame[:12] + b"\x81\x00")
     quiet()
     switch.settle(lab.node(1))
-    check(accomplice, udp(town.far, bare, dst=mac), misses=[bare])
+    check(accomplice, udp(accomplice, bare, dst=mac), misses=[bare])
 
 
 def test_a_mac_adopted_before_the_redirect_is_no_way_around_it(demo, town):
