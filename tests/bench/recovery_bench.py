@@ -15,15 +15,19 @@ from tests.harness.waiting import holds
 
 RATE = 500
 CONTROL_PLANE = ["neutron-api", "neutron-rpc", "rabbitmq", "mariadb"]
+# Neutron's agent waits for the answer to a lost call for a minute, and twice as long
+# each next time. Beyond this it counts as recovered, which can only tell against us.
+NEUTRON_SECONDS = 20
 
 
-def when(condition):
+def when(condition, seconds=300):
+    """The time at which it first holds, or None."""
+
     def despite_the_fault():
         with contextlib.suppress(openstack.exceptions.SDKException, ClientException):
             return condition()
 
-    assert holds(despite_the_fault, seconds=300, pause=0.1)
-    return time.monotonic()
+    return time.monotonic() if holds(despite_the_fault, seconds, pause=0.1) else None
 
 
 def lag(scene, name, node=None):
@@ -38,19 +42,35 @@ def lag(scene, name, node=None):
     service.kill()
     time.sleep(5)
     service.start()
+    started = time.monotonic()
 
     def neutron():
-        when(lambda: tenant.api.update_port(port.id, is_admin_state_up=up))
-        status = "ACTIVE" if up else "DOWN"
-        return when(lambda: tenant.api.get_port(port.id).status == status)
+        """Its agent never hears of an edit whose message is lost, so edit again."""
+
+        def edit_takes_effect():
+            edit = {"is_admin_state_up": up, "name": str(time.monotonic())}
+            tenant.api.update_port(port.id, **edit)
+            return holds(
+                lambda: (tenant.api.get_port(port.id).status == "ACTIVE") == up,
+                seconds=5,
+                pause=0.1,
+            )
+
+        return when(edit_takes_effect, NEUTRON_SECONDS)
 
     def flowtap():
-        when(lambda: tenant.client.update_flowtap(contract, order=order))
+        assert when(lambda: tenant.client.update_flowtap(contract, order=order))
         return when(lambda: tenant.client.get_flowtap(contract).status == "ACTIVE")
 
     with concurrent.futures.ThreadPoolExecutor() as pool:
         theirs, ours = pool.submit(neutron), pool.submit(flowtap)
+    assert ours.result(), f"the contract did not recover from the loss of {name}"
+    if theirs.result():
         return ours.result() - theirs.result()
+    tenant.lab.service("agent", 1).kill()
+    tenant.lab.service("agent", 1).start()
+    assert when(lambda: (tenant.api.get_port(port.id).status == "ACTIVE") == up)
+    return ours.result() - started - NEUTRON_SECONDS
 
 
 def window(scene, damage):
