@@ -64,6 +64,7 @@ def _first_copy(cloud, source, monitor, service):
             listener.settimeout(PATIENCE)
             arrived, began = pool.submit(arrival, listener), time.monotonic()
             with peers.resource(cloud, collection, **attributes):
+                answered = time.monotonic() - began
                 took = arrived.result() - began
                 time.sleep(0.3)
             # Until the copies have stopped.
@@ -72,7 +73,7 @@ def _first_copy(cloud, source, monitor, service):
                 while True:
                     arrival(listener)
         switch.assert_idle(cloud.lab.node(1))
-        return {"time": 1000 * took}
+        return {"time": 1000 * took, "call": 1000 * answered}
 
     ours = {"src_port_id": source.port_id, "dst_port_id": monitor.port_id}
     theirs = {"source_port": source.port_id, "tap_service_id": service}
@@ -84,6 +85,7 @@ def _first_copy(cloud, source, monitor, service):
     yield compare(
         "create call to first copy", "ms", samples["time"], peers.TAAS, most=1
     )
+    yield compare("create call to its answer", "ms", samples["call"], peers.TAAS)
 
 
 def _hundred(cloud, monitor, service):
