@@ -1,10 +1,10 @@
 """Take each record from the engine's logs to those of its project."""
 
-import collections
 import itertools
 import json
 import logging
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
@@ -20,6 +20,7 @@ LOG = logging.getLogger(__name__)
 
 _ROTATE_BYTES = 2**23
 _MALFORMED = (ValueError, TypeError, LookupError, AttributeError, RecursionError)
+_to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Sorter:
@@ -82,7 +83,8 @@ class Sorter:
             return busy
 
     def _sort(self, batch: Batch, tenures: Tenures, may_wait: bool) -> None:
-        sorted_: dict[Path, list[bytes]] = collections.defaultdict(list)
+        # By project and log. To make a path for each record would be slow.
+        sorted_: dict[tuple[str | None, str], list[bytes]] = defaultdict(list)
         waiting, alerts, sightings = [], [], []
         for line in batch.lines:
             line = line.removesuffix(b"\n") + b"\n"
@@ -93,7 +95,7 @@ class Sorter:
                 alert = self._engine.alert(batch.log, record) if owners else None
             except _MALFORMED:
                 # Cut short by a crash, or from a script that logs in its own way.
-                sorted_[self._archive.path(None, batch.log)].append(line)
+                sorted_[None, batch.log].append(line)
                 continue
             if owners is None and may_wait:
                 waiting.append(line)
@@ -107,12 +109,11 @@ class Sorter:
             if batch.log == OPEN:
                 continue
             if not owners:
-                sorted_[self._archive.path(None, batch.log)].append(_line(record))
+                sorted_[None, batch.log].append(_line(record))
             for owner in owners or ():
                 for log, each in {ALERTS: alert, batch.log: record}.items():
                     if each is not None:
-                        path = self._archive.path(owner.project_id, log)
-                        sorted_[path].append(_line(each, owner))
+                        sorted_[owner.project_id, log].append(_line(each, owner))
             if alert and owners and clue:
                 alerts.append(
                     {**alert, "vlan_id": clue.vlan, "port_id": owners[0].port_id}
@@ -120,13 +121,14 @@ class Sorter:
         held = (
             {self._waiting.directory / f"{batch.log}.log": waiting} if waiting else {}
         )
-        append_all(sorted_ | held)
+        files = {self._archive.path(*key): lines for key, lines in sorted_.items()}
+        append_all(files | held)
         # The records are written; a failure from here on must not write them again.
         if self._links is not None:
             self._links.add(sightings)
         try:
             self._outbox.add(alerts)
-            self._archive.written(sorted_)
+            self._archive.written(files)
         except OSError as error:
             LOG.error("Cannot keep the logs in order: %s", error)
 
@@ -150,4 +152,4 @@ class Sorter:
 def _line(record: Record, owner: Owner | None = None) -> bytes:
     if owner:
         record = record | {"project_id": owner.project_id, "port_id": owner.port_id}
-    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+    return _to_json(record).encode() + b"\n"

@@ -26,6 +26,13 @@ function FlowTapLogs::use_irc(expected: table[addr, port] of Info)
 	dcc_expected_transfers = expected;
 	}
 
+module Files;
+
+function FlowTapLogs::registration(analyzer: Analyzer::Tag): ProtoRegistration
+	{
+	return registered_protocols[analyzer];
+	}
+
 module FlowTapLogs;
 
 type Tables: record {
@@ -171,17 +178,17 @@ event file_transferred(c: connection, prefix: string, descr: string, mime_type: 
 event file_over_new_connection(f: fa_file, c: connection, is_orig: bool) &priority=999
 	{ if ( f$source != "HTTP" ) enter_connection(c); }
 event file_over_new_connection(f: fa_file, c: connection, is_orig: bool) &priority=-999
-	{ leave(); }
+	{ if ( f$source != "HTTP" ) leave(); }
 
 event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=999
 	{ if ( tag != Analyzer::ANALYZER_HTTP ) enter_connection(c); }
-event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=-998
-	{ leave(); }
+event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=-999
+	{ if ( tag != Analyzer::ANALYZER_HTTP ) leave(); }
 
 event file_sniff(f: fa_file, meta: fa_metadata) &priority=999
 	{ if ( f$source != "HTTP" ) enter(origin_of_file(f)); }
 event file_sniff(f: fa_file, meta: fa_metadata) &priority=-999
-	{ leave(); }
+	{ if ( f$source != "HTTP" ) leave(); }
 
 event file_state_remove(f: fa_file) &priority=999
 	{ enter(origin_of_file(f)); }
@@ -272,19 +279,22 @@ event DHCP::aggregate_msgs(ts: time, id: conn_id, uid: string, is_orig: bool,
 	{ finish(); }
 
 # Or two projects' ranges of one URL, or parts of one SMB path, would be one file.
-event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=-999
+function tag_handles(protocol: Files::ProtoRegistration)
 	{
-	local handle = "";
+	local untagged = protocol$get_file_handle;
 
-	if ( tag == Analyzer::ANALYZER_HTTP )
-		handle = HTTP::get_file_handle(c, is_orig);
-	else if ( tag == Analyzer::ANALYZER_SMB )
-		handle = SMB::get_file_handle(c, is_orig);
-	else if ( tag == Analyzer::ANALYZER_SMTP )
-		handle = SMTP::get_file_handle(c, is_orig);
+	protocol$get_file_handle = function[untagged](c: connection, is_orig: bool): string
+		{
+		local handle = untagged(c, is_orig);
+		return handle == "" ? "" : cat(c$id$ctx, handle);
+		};
+	}
 
-	if ( handle != "" )
-		set_file_handle(cat(c$id$ctx, handle));
+event zeek_init() &priority=-1000
+	{
+	for ( analyzer in set(Analyzer::ANALYZER_HTTP, Analyzer::ANALYZER_SMB,
+	    Analyzer::ANALYZER_SMTP) )
+		tag_handles(registration(analyzer));
 	}
 
 hook Notice::policy(n: Notice::Info) &priority=999

@@ -107,6 +107,10 @@ function origin_of_record(rec: any): Origin
 		return origin_of(http$id, http$uid);
 	case type DNS::Info as dns:
 		return origin_of(dns$id, dns$uid);
+	case type Files::Info as carried:
+		if ( carried?$uid && carried$uid in by_uid )
+			return by_uid[carried$uid];
+		break;
 	}
 
 	local fields = record_fields(rec);
