@@ -12,7 +12,7 @@ import pytest
 from flowtap.monitor.gate.link import IS_COMPILED
 from tests.gate import policy
 from tests.gate.rig import OTHER, PATIENCE, SERVER, SERVER6, SINK, Gate, Network
-from tests.gate.servers import ask, request
+from tests.gate.servers import ask, is_reset, request, response
 from tests.harness.waiting import holds
 
 pytestmark = [pytest.mark.zeek, pytest.mark.slow]
@@ -79,6 +79,31 @@ def test_http_stays_with_zeek_however_long(gate, red):
         ask(client, request("GET", "/second"))
     gate.find("http", uri="/second")
     assert summary(gate, port)["missed_bytes"] == 0
+
+
+def test_requests_still_wait_for_zeek_and_answers_do_not(gate, red, monkeypatch):
+    gate.assign({10: policy.web("out"), 11: policy.web("in")})
+    zeek, answer = gate.zeek, red.web.answer
+
+    def answer_unread(*asked):
+        zeek.suspend()
+        return answer(*asked)
+
+    with red.connect() as client:
+        try:
+            with monkeypatch.context() as patch:
+                patch.setattr(red.web, "answer", answer_unread)
+                ask(client, request("GET", "/ok/first"))
+            client.sendall(request("GET", "/ok/second"))
+            assert not gate.network.probe(seconds=0.3)
+            assert red.web.begun == [("GET", "/ok/first")]
+        finally:
+            zeek.resume()
+        response(client)
+        assert is_reset(client, request("GET", "/secret"))
+    assert red.web.begun == [("GET", "/ok/first"), ("GET", "/ok/second")]
+    gate.find("http", uri="/ok/first", status_code=200)
+    gate.forget_alerts()
 
 
 def test_tls_passes_without_zeek_after_its_handshake(gate, red, tmp_path):

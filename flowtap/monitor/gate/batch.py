@@ -1,5 +1,6 @@
 """The frames that share one answer from Zeek."""
 
+import enum
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
@@ -8,6 +9,16 @@ from flowtap.monitor.gate.packet import NO_OFFLOAD, Packet
 
 if TYPE_CHECKING:
     from flowtap.monitor.gate.connection import Connection
+
+
+class Hold(enum.Enum):
+    """Which frames of a port with rules wait for Zeek. Its scripts decide."""
+
+    EVERYTHING = "everything"
+    #: Those of connections with request rules.
+    JUDGED = "judged"
+    #: Of those, only what HTTP clients send.
+    REQUESTS = "requests"
 
 
 class Held(NamedTuple):

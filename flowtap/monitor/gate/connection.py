@@ -92,6 +92,10 @@ class Connection:
         if not old.vetoed:
             self._veto = old._veto
 
+    def needs_witness(self, packet: Packet) -> bool:
+        """Also if it has no request line, since it must not overtake one that has."""
+        return self._http is not None and packet.inbound == self.first.inbound
+
     def witness(self, line: bytes) -> None:
         if self._witnessed is not None and (self._http or self._awaited):
             self._witnessed.append(line)

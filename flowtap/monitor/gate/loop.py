@@ -67,7 +67,7 @@ class Gate:
         hello = self._await_zeek()
         if hello is None:
             return
-        self._ports = Ports(self._quota, hello.hold_everything)
+        self._ports = Ports(self._quota, hello.hold)
         self._probes.open()
         LOG.info("Zeek answers; the gate is open")
         if not IS_COMPILED:

@@ -61,6 +61,8 @@ class Port:
         self.enforcing = False
         #: Whether frames wait for Zeek even if no request rule governs them.
         self.holds = True
+        #: Whether all that one governs wait, and not only HTTP requests.
+        self.holds_judged = True
         #: Frames dropped for lack of room.
         self.lost = 0
         self._second = self._loose = 0
@@ -310,8 +312,8 @@ class Port:
             return
         shown, waits = [packet.frame], self.holds
         lines: Sequence[bytes] = ()
-        if connection.tcp:
-            waits = True
+        if analysed := connection.tcp is not None:
+            waits = waits or self.holds_judged or connection.needs_witness(packet)
             try:
                 step = connection.analyse(packet)
                 if step.shown is not None:
@@ -341,11 +343,13 @@ class Port:
         connection.passes(packet, now)
         if connection.closed and followed:
             connection.judged.close(now)
-        if waits:
+        if waits or analysed:
             batch.shown += shown
-            batch.held.append(Held(frames, connection, packet, lines))
         else:
             bypass.show_unless_opaque(connection, packet, batch)
+        if waits:
+            batch.held.append(Held(frames, connection, packet, lines))
+        else:
             batch.passed += frames
         if connection.size and self.table.overdrawn:
             reason = "more buffered bytes than the port's share of the monitor"

@@ -9,7 +9,7 @@ from flowtap.model.alert import Severity, Verdict, printable
 from flowtap.model.rules import Mode
 from flowtap.monitor import judge
 from flowtap.monitor.gate.assignments import Assignment
-from flowtap.monitor.gate.batch import Batch
+from flowtap.monitor.gate.batch import Batch, Hold
 from flowtap.monitor.gate.connection import Connection
 from flowtap.monitor.gate.packet import TCP, UDP, Packet
 from flowtap.monitor.gate.port import Port, flow_of
@@ -27,9 +27,9 @@ _MAX_REASON = 500
 
 
 class Ports:
-    def __init__(self, quota: Quota, hold_everything: bool = False) -> None:
+    def __init__(self, quota: Quota, hold: Hold = Hold.JUDGED) -> None:
         self._quota = quota
-        self._hold_everything = hold_everything
+        self._hold = hold
         self._judge = judge.Judge()
         self._projects: dict[str, Quota] = {}
         self._faults = 0
@@ -63,7 +63,8 @@ class Ports:
             port.table.quota.share_of_project(project, sizes[assignment.project_id])
             port.has_rules = bool(assignment.rules)
             port.enforcing = any(r.mode is Mode.ENFORCE for r in assignment.rules)
-            port.holds = self._hold_everything or not port.has_rules
+            port.holds = self._hold is Hold.EVERYTHING or not port.has_rules
+            port.holds_judged = self._hold is not Hold.REQUESTS
         self._rejudge(batch)
 
     def _rejudge(self, batch: Batch) -> None:

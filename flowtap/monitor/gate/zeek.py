@@ -16,6 +16,7 @@ from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
+from flowtap.monitor.gate.batch import Hold
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.packet import Key
 from flowtap.monitor.zeek import SCRIPTS
@@ -32,7 +33,7 @@ class Done(NamedTuple):
     """The oldest batch is judged."""
 
     at: float
-    hold_everything: bool
+    hold: Hold
 
 
 class Report(NamedTuple):
@@ -139,7 +140,7 @@ class Zeek:
 
 def _parse(words: list[str]) -> Done | Report | Opaque:
     if words[0] == "done":
-        return Done(float(words[1]), words[2] == "T")
+        return Done(float(words[1]), Hold(words[2]))
     kind, vlan, inner, protocol, client, client_port, server, server_port, data = words
     key = (
         *(int(inner), int(protocol)),

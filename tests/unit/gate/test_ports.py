@@ -9,7 +9,7 @@ import pytest
 from flowtap.model import rules
 from flowtap.monitor.gate import connection
 from flowtap.monitor.gate.assignments import Assignment
-from flowtap.monitor.gate.batch import Batch
+from flowtap.monitor.gate.batch import Batch, Hold
 from flowtap.monitor.gate.packet import (
     ACK,
     FIN,
@@ -66,8 +66,8 @@ def document(**more):
 
 
 class Bench:
-    def __init__(self, quota=None, **more):
-        self.ports, self.now = Ports(quota or Quota(1000, 1 << 26)), 0
+    def __init__(self, quota=None, hold=Hold.JUDGED, **more):
+        self.ports, self.now = Ports(quota or Quota(1000, 1 << 26), hold), 0
         self.load(**more)
 
     def load(self, **more):
@@ -330,3 +330,26 @@ def test_without_rules_what_zeek_cannot_be_shown_is_dropped():
         ("blocked", "a first fragment without all of the headers"),
         ("blocked", "too many IPv6 extension headers"),
     }
+
+
+@pytest.mark.parametrize(
+    ("hold", "waiting"),
+    [
+        (Hold.EVERYTHING, {"client", "server", "datagram"}),
+        (Hold.JUDGED, {"client", "server"}),
+        (Hold.REQUESTS, {"client"}),
+    ],
+)
+def test_zeek_sees_each_frame_and_scripts_decide_which_wait(hold, waiting):
+    bench = Bench(hold=hold)
+    assert bench.open()
+    for name, frame in {
+        "client": tcp(101, ACK, b"GET"),
+        "server": tcp(501, ACK, ack=101, inbound=True),
+        "datagram": ip(17, struct.pack("!HHHH", 4000, 80, 8, 0)),
+    }.items():
+        batch = Batch(0)
+        bench.ports.by_tag[1].take(Packet(frame), batch)
+        assert batch.shown == [frame]
+        waits = name in waiting
+        assert (len(batch.held), len(batch.passed)) == (waits, not waits), name

@@ -1,3 +1,4 @@
-##! Zeek's usual analysis needs no more than samples of what no analyzer reads.
+##! Zeek's usual analysis drops nothing, and needs no more than samples of what no
+##! analyzer reads.
 
 redef FlowTap::bypass = T;

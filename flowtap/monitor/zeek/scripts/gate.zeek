@@ -2,7 +2,7 @@
 ##!
 ##! The answers are lines of words. What comes from traffic is hashed or in hex:
 ##!
-##!     done TIME HOLD_EVERYTHING
+##!     done TIME everything|judged|requests
 ##!     request VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P SHA256
 ##!     drop VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P REASON
 ##!     opaque VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P SERIAL
@@ -84,7 +84,8 @@ event packet_not_processed(pkt: pcap_packet)
 	# The mark that ends a batch is shorter than any frame with a tag.
 	if ( pkt$caplen == 17 )
 		{
-		write_file(answers, fmt("done %.6f %s\n", current_time(), hold_everything));
+		local hold = hold_everything ? "everything" : bypass ? "requests" : "judged";
+		write_file(answers, fmt("done %.6f %s\n", current_time(), hold));
 		flush_all();
 		}
 	else if ( bypass && pkt$data[12:14] == "\x88\xb6" )

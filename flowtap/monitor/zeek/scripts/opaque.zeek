@@ -6,8 +6,9 @@ module FlowTap;
 
 export {
 	## Lets the gate pass most frames of a large TCP connection without showing them
-	## to Zeek, if only connection rules govern it and no analyzer reads it. Leave it
-	## off for scripts that look at single packets, raw contents or volumes.
+	## to Zeek, if only connection rules govern it and no analyzer reads it. And on a
+	## port with rules, only HTTP requests then wait for Zeek. Leave it off for scripts
+	## that look at single packets, raw contents or volumes, or drop other messages.
 	const bypass = F &redef;
 
 	## Whether all that is left of a connection is bytes that no analyzer will read.
