@@ -8,6 +8,7 @@
 #include <Python.h>
 
 #include <arpa/inet.h>
+#include <errno.h>
 #include <linux/if_packet.h>
 #include <linux/virtio_net.h>
 #include <stdbool.h>
@@ -21,6 +22,7 @@ enum {
     TAG = 4,
     NETWORK = MACS + 2, /* Linux has taken the tag off. */
     TAG_AND_DIRECTION = 0x2FFF,
+    SLOT_BYTES = 2048, /* As in ring.py. */
     TCP = 6,
     TCP_CHECKSUM_AT = 16,
     FIN = 1, SYN = 2, RST = 4, ACK = 16,
@@ -31,6 +33,24 @@ struct track {
     uint64_t frames, bytes;
     uint32_t next, ack;
     bool open;
+};
+
+/* As Cursor in ring.py. */
+struct cursor {
+    uint32_t offset, cut;
+};
+
+/* See _relay.pyi. */
+struct inlet {
+    int socket;
+    Py_buffer ring, cursor, buffer;
+};
+
+/* As Linux gives it: behind its offloads, and apart from its tag. */
+struct frame {
+    uint8_t *data;
+    size_t size;
+    uint16_t tci, tpid;
 };
 
 /* Where the parts of a TCP packet are in its frame. */
@@ -167,66 +187,125 @@ take(PyObject *tracks, uint16_t tci, const uint8_t *data, size_t size)
 }
 
 static bool
-send_tagged(int outlet, uint8_t *data, size_t size, const struct tpacket_auxdata *side)
+send_tagged(int outlet, const struct frame *frame)
 {
-    uint16_t tag[] = {htons(side->tp_vlan_tpid), htons(side->tp_vlan_tci)};
+    uint16_t tag[] = {htons(frame->tpid), htons(frame->tci)};
     struct virtio_net_hdr offload;
     struct iovec parts[] = {
         {&offload, OFFLOAD},
-        {data + OFFLOAD, MACS},
+        {frame->data + OFFLOAD, MACS},
         {tag, TAG},
-        {data + OFFLOAD + MACS, size - OFFLOAD - MACS},
+        {frame->data + OFFLOAD + MACS, frame->size - OFFLOAD - MACS},
     };
     struct msghdr message = {.msg_iov = parts, .msg_iovlen = 4};
 
-    memcpy(&offload, data, OFFLOAD);
+    memcpy(&offload, frame->data, OFFLOAD);
     offload.flags &= VIRTIO_NET_HDR_F_NEEDS_CSUM;
     offload.hdr_len = 0;
     offload.csum_start += TAG;
     return sendmsg(outlet, &message, 0) >= 0;
 }
 
-static PyObject *
-relay(PyObject *Py_UNUSED(module), PyObject *args)
+static bool
+read_queue(const struct inlet *inlet, struct frame *frame)
 {
     union {
         struct cmsghdr header;
         char room[CMSG_SPACE(sizeof(struct tpacket_auxdata))];
     } control;
-    struct tpacket_auxdata side = {0};
-    int inlet, outlet, most, taken = 1;
-    PyObject *tracks;
-    Py_buffer buffer;
-    ssize_t size = 0;
+    struct iovec whole = {inlet->buffer.buf, inlet->buffer.len};
+    struct msghdr message = {.msg_iov = &whole, .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
+    struct tpacket_auxdata side;
+    ssize_t size;
 
-    if (!PyArg_ParseTuple(args, "O!iiw*i", &PyDict_Type, &tracks, &inlet, &outlet,
-                          &buffer, &most)) {
+    /* That the link went down is told once, in the place of a frame. */
+    do {
+        size = recvmsg(inlet->socket, &message, MSG_DONTWAIT);
+    } while (size < 0 && errno == ENETDOWN);
+    if (size < 0 || !CMSG_FIRSTHDR(&message)) {
+        return false;
+    }
+    memcpy(&side, CMSG_DATA(&control.header), sizeof side);
+    *frame = (struct frame){whole.iov_base, size, side.tp_vlan_tci, side.tp_vlan_tpid};
+    return true;
+}
+
+static struct tpacket2_hdr *
+current_slot(const struct inlet *inlet)
+{
+    const struct cursor *cursor = inlet->cursor.buf;
+
+    return (void *) ((uint8_t *) inlet->ring.buf + cursor->offset);
+}
+
+static void
+free_slot(const struct inlet *inlet)
+{
+    struct cursor *cursor = inlet->cursor.buf;
+
+    __atomic_store_n(&current_slot(inlet)->tp_status, TP_STATUS_KERNEL,
+                     __ATOMIC_RELEASE);
+    cursor->offset = (cursor->offset + SLOT_BYTES) % inlet->ring.len;
+}
+
+/* The frame is valid until `free_slot`. */
+static bool
+read_ring(const struct inlet *inlet, struct frame *frame)
+{
+    struct cursor *cursor = inlet->cursor.buf;
+    struct tpacket2_hdr *slot = current_slot(inlet);
+    uint32_t status = __atomic_load_n(&slot->tp_status, __ATOMIC_ACQUIRE);
+
+    if (!(status & TP_STATUS_USER)) {
+        return false;
+    }
+    if (slot->tp_snaplen == slot->tp_len) {
+        *frame = (struct frame){(uint8_t *) slot + slot->tp_mac - OFFLOAD,
+                                OFFLOAD + slot->tp_len, slot->tp_vlan_tci,
+                                slot->tp_vlan_tpid};
+        return true;
+    }
+    if (status & TP_STATUS_COPY && read_queue(inlet, frame)) {
+        return true;
+    }
+    cursor->cut++;
+    free_slot(inlet);
+    return false;
+}
+
+static PyObject *
+relay(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    struct frame frame = {0};
+    struct inlet inlet;
+    int outlet, most, taken = 0;
+    PyObject *tracks;
+
+    if (!PyArg_ParseTuple(args, "O!(iw*w*w*)ii", &PyDict_Type, &tracks, &inlet.socket,
+                          &inlet.ring, &inlet.cursor, &inlet.buffer, &outlet, &most)) {
         return NULL;
     }
-    while (most-- > 0) {
-        struct iovec whole = {buffer.buf, buffer.len};
-        struct msghdr message = {.msg_iov = &whole, .msg_iovlen = 1,
-                                 .msg_control = &control,
-                                 .msg_controllen = sizeof control};
-
-        size = recvmsg(inlet, &message, MSG_DONTWAIT);
-        if (size < 0 || !CMSG_FIRSTHDR(&message)) {
-            size = 0;
-            break;
+    while (!frame.size && most-- > 0
+           && (inlet.ring.len ? read_ring : read_queue)(&inlet, &frame)) {
+        taken = take(tracks, frame.tci, frame.data, frame.size);
+        if (taken == 1 && send_tagged(outlet, &frame)) {
+            frame.size = 0;
         }
-        memcpy(&side, CMSG_DATA(&control.header), sizeof side);
-        taken = take(tracks, side.tp_vlan_tci, buffer.buf, size);
-        if (taken != 1 || !send_tagged(outlet, buffer.buf, size, &side)) {
-            break;
+        if (inlet.ring.len) {
+            memmove(inlet.buffer.buf, frame.data, frame.size);
+            free_slot(&inlet);
         }
-        size = 0;
     }
-    PyBuffer_Release(&buffer);
+    PyBuffer_Release(&inlet.ring);
+    PyBuffer_Release(&inlet.cursor);
+    PyBuffer_Release(&inlet.buffer);
     if (taken < 0) {
         return NULL;
     }
-    return Py_BuildValue("nHHO", (Py_ssize_t) size, side.tp_vlan_tci,
-                         side.tp_vlan_tpid, taken ? Py_True : Py_False);
+    return Py_BuildValue("nHHO", (Py_ssize_t) frame.size, frame.tci, frame.tpid,
+                         taken ? Py_True : Py_False);
 }
 
 static PyObject *

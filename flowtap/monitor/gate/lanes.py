@@ -14,11 +14,13 @@ BATCH_FRAMES = 64
 BATCH_BYTES = 64 << 10
 #: A batch that takes Zeek longer than this is no everyday traffic.
 COSTLY_SECONDS = 0.2
+#: So many projects get a packet ring. Unlike a queue, it takes its memory while empty.
+RINGS = 8
 
 
 class Lane:
-    def __init__(self, interface: str) -> None:
-        self.inlet = Inlet(interface)
+    def __init__(self, inlet: Inlet) -> None:
+        self.inlet = inlet
         self.bypass = Bypass()
         #: What was read and judged, and waits until Zeek has room.
         self.batch = Batch(0)
@@ -76,7 +78,9 @@ class Lanes:
         for project, own in tags.items():
             lane = self._by_project.get(project)
             if lane is None:
-                lane = self._by_project[project] = Lane(self._interface)
+                rings = sum(each.inlet.has_ring for each in self._by_project.values())
+                inlet = Inlet(self._interface, with_ring=rings < RINGS)
+                lane = self._by_project[project] = Lane(inlet)
                 self._by_descriptor[lane.inlet.fileno()] = lane
                 self._ready.register(lane.inlet, select.EPOLLIN)
             if lane.tags != own:
@@ -87,9 +91,14 @@ class Lanes:
 
     def next_to_read(self) -> Lane | None:
         """Of those with frames waiting, the one that has had the least."""
-        ready = [self._by_descriptor[fd] for fd, _ in self._ready.poll(0)]
-        # An error is reported even for a lane that is not to be read.
-        ready = [lane for lane in ready if not lane.full]
+        ready = []
+        for descriptor, events in self._ready.poll(0):
+            lane = self._by_descriptor[descriptor]
+            if events & select.EPOLLERR:
+                lane.inlet.clear_error()
+            # An error is reported even for a lane that is not to be read.
+            if not lane.full:
+                ready.append(lane)
         if not ready:
             return None
         lane = min(ready, key=_used)

@@ -12,6 +12,7 @@ import threading
 from collections.abc import Collection
 
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
+from flowtap.monitor.gate import ring
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.packet import NEEDS_CHECKSUM, NO_OFFLOAD, OFFLOAD
 from flowtap.monitor.gate.track import Track
@@ -102,10 +103,12 @@ def _enlarge(opened: socket.socket, forced: int, capped: int) -> None:
 class Inlet:
     """One queue of received frames. It takes none until it is told which."""
 
-    def __init__(self, interface: str) -> None:
+    def __init__(self, interface: str, with_ring: bool = False) -> None:
         self._interface = interface
         self._socket = _open(interface)
         self._filter([_LEAVE])
+        self._ring = ring.attach(self._socket) if with_ring and IS_COMPILED else None
+        self._cursor = ring.Cursor()
         _enlarge(self._socket, _SO_RCVBUFFORCE, socket.SO_RCVBUF)
         self._socket.setsockopt(_SOL_PACKET, _AUXDATA, 1)
         self._socket.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
@@ -114,6 +117,16 @@ class Inlet:
         self._socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, membership)
         self._socket.bind((interface, _ETH_P_ALL))
         self._buffer = memoryview(bytearray(_LARGEST))
+        self._parts = (
+            self.fileno(),
+            self._ring or bytearray(),
+            self._cursor,
+            self._buffer,
+        )
+
+    @property
+    def has_ring(self) -> bool:
+        return self._ring is not None
 
     def fileno(self) -> int:
         return self._socket.fileno()
@@ -135,6 +148,9 @@ class Inlet:
 
     def receive(self) -> tuple[bytes, bytes] | None:
         """The next frame, with the tag that Linux took off, and its offloads."""
+        if self._ring:
+            length, tag, tag_type, _ = _relay.relay({}, self._parts, -1, 1)
+            return self._unpack(length, tag, tag_type) if length else None
         try:
             length, side, _, _ = self._socket.recvmsg_into((self._buffer,), 64)
         except OSError:
@@ -147,7 +163,7 @@ class Inlet:
     ) -> tuple[bytes, bytes] | None:
         """Like `receive`, but first send on some frames that have an open track."""
         length, tag, tag_type, unsent = _relay.relay(
-            tracks, self.fileno(), outlet.fileno(), self._buffer, _RELAYED_AT_ONCE
+            tracks, self._parts, outlet.fileno(), _RELAYED_AT_ONCE
         )
         if not length:
             return None
@@ -174,11 +190,21 @@ class Inlet:
     def overflowed(self) -> int:
         """How many frames were lost since the last call."""
         counts = self._socket.getsockopt(_SOL_PACKET, _STATISTICS, 8)
-        return int(struct.unpack("II", counts)[1])
+        cut, self._cursor.cut = self._cursor.cut, 0
+        return int(struct.unpack("II", counts)[1] + cut)
+
+    def clear_error(self) -> None:
+        """Or it stays readable after the link was down. To read a ring clears none."""
+        self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
 
     def close(self) -> None:
         # Closing a packet socket sleeps for tens of milliseconds.
-        threading.Thread(target=self._socket.close, daemon=True).start()
+        threading.Thread(target=self._close, daemon=True).start()
+
+    def _close(self) -> None:
+        if self._ring:
+            self._ring.close()
+        self._socket.close()
 
 
 class Outlet:

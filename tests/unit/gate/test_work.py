@@ -30,9 +30,8 @@ def test_little_may_wait_behind_a_hole(mode):
     assert bench.ports.alerts.take() == []
 
 
-def test_a_filled_hole_fills_the_batch(monkeypatch):
-    monkeypatch.setattr(lanes, "Inlet", lambda interface: None)
-    lane = lanes.Lane("none")
+def test_a_filled_hole_fills_the_batch():
+    lane = lanes.Lane(inlet=None)
     assert not lane.full
     lane.batch.shown += [bytes(60_000)] * 2
     assert lane.full
