@@ -143,7 +143,7 @@ def test_new_rules_reset_both_ends_of_a_silent_one(gate, red):
         with pytest.raises(ConnectionResetError):
             client.recv(1)
     assert holds(lambda: red.sink.ends.get(port) == "reset", PATIENCE)
-    assert summary(gate, port)["missed_bytes"] > 0
+    assert summary(gate, port)["orig_ip_bytes"] < 2 * len(NOISE)
     gate.forget_alerts()
 
 

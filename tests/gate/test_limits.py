@@ -82,8 +82,10 @@ def test_connections_and_buffers_have_shares(own_gate):
         hog.sendall(form[:-1])
         port = hog.getsockname()[1]
         assert holds(lambda: len(red.sink.received[port]) == len(form) - 1, PATIENCE)
-        assert ask(held[0], request("POST", "/ok", b"a" * 200_000))
+        second = request("POST", "/ok", b"a" * 200_000)
+        held[0].sendall(second[:-1])
         gate.alert("more buffered bytes", vlan=10, src_port=port)
+        assert ask(held[0], second[-1:])
         for _ in range(9):
             ask(stack.enter_context(blue.connect()), OK)
         for client in held:

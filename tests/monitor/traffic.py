@@ -14,8 +14,10 @@ CLIENT, SERVER, PEER_MAC = "10.0.0.1", "10.0.0.2", "fa:16:3e:00:00:02"
 TAGS = {"red": 5, "blue": 6}
 BOTH = [assignment(tag, project) for project, tag in TAGS.items()]
 # It makes Zeek work long on a frame, so that a modest rate overloads it.
+# By the clock, so that it is as slow in an optimised Zeek.
 SLOW_SCRIPT = """
-event new_packet(c: connection, p: pkt_hdr) { local i = 0; while ( i < 300 ) ++i; }
+event new_packet(c: connection, p: pkt_hdr)
+    { local until = current_time() + 300usec; while ( current_time() < until ) { } }
 """
 NOTHING_ALLOWED = {"version": 1, "service": "shop"}
 
