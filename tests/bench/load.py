@@ -109,13 +109,23 @@ def usage(pid):
     """The seconds of processor time and the MiB of a process with its children."""
     top = psutil.Process(pid)
     family = (top, *top.children(recursive=True))
+    seconds = sum(_seconds(process.pid) for process in family)
+    return seconds, sum(p.memory_info().rss for p in family) / 2**20
+
+
+def _seconds(pid):
     # Unlike cpu_times, this is not counted in ticks.
-    nanoseconds = sum(
-        int(stat.read_text().split()[0])
-        for process in family
-        for stat in pathlib.Path(f"/proc/{process.pid}/task").glob("*/schedstat")
-    )
-    return nanoseconds / 1e9, sum(p.memory_info().rss for p in family) / 2**20
+    stats = pathlib.Path(f"/proc/{pid}/task").glob("*/schedstat")
+    return sum(int(stat.read_text().split()[0]) for stat in stats) / 1e9
+
+
+@contextlib.contextmanager
+def spending(pids):
+    """Yields a dict that then has the seconds of each process, without its children."""
+    spent = {name: -_seconds(pid) for name, pid in pids.items()}
+    yield spent
+    for name, pid in pids.items():
+        spent[name] += _seconds(pid)
 
 
 def wait_until_idle(pid):

@@ -6,6 +6,8 @@ import subprocess
 import tempfile
 import time
 
+import psutil
+
 from flowtap.lab.demo.rentals import POLICY, for_suricata
 from tests.bench import load
 from tests.bench.cloud import engines
@@ -78,6 +80,41 @@ def measure(cloud):
         ):
             figure = f"zeek, {metric}"
             yield compare(figure, unit, samples[metric], against, "zeek", least=least)
+        yield from _profile(cloud, daemons["zeek"], client, front, rent)
+
+
+def _profile(cloud, daemon, client, server, rent):
+    """Which process spends the time."""
+    (zeek,) = psutil.Process(daemon.engine_pid).children()
+    pids = {
+        "Zeek": zeek.pid,
+        "the gate": daemon.engine_pid,
+        "the daemon": daemon.pid,
+        "the switch": cloud.lab.service("vswitchd", server.node).pid,
+    }
+
+    def costs(run):
+        load.wait_until_idle(daemon.pid)
+        with load.spending(pids) as seconds:
+            done = run()
+        return {name: 1e6 * spent / done for name, spent in seconds.items()}
+
+    def requests(**options):
+        return rent(server, **options)["rate"] * load.SECONDS
+
+    def frames():
+        before = sum(load.frames(client))
+        load.bulk(client, server)
+        return sum(load.frames(client)) - before
+
+    variants = {
+        "request": functools.partial(costs, requests),
+        "lone request": functools.partial(costs, lambda: requests(connections=1)),
+        "bulk frame": functools.partial(costs, frames),
+    }
+    for process, samples in interleave(variants, cloud.rounds).items():
+        for work, values in samples.items():
+            yield Figure(f"a {work} costs {process}", "µs", values)
 
 
 def _protect(cloud, server, monitor, engine, home):
