@@ -1,17 +1,20 @@
 """What one project does to the gate, and what another notices of it."""
 
 import contextlib
+import fcntl
+import functools
 import gzip
 import socket
 import subprocess
 import sys
+import termios
 import threading
 
 import pytest
 
 from tests.gate import policy
 from tests.gate.rig import PATIENCE, SERVER, SINK
-from tests.gate.servers import ask, request
+from tests.gate.servers import ask, request, response
 from tests.harness.waiting import holds
 
 pytestmark = [pytest.mark.zeek, pytest.mark.slow]
@@ -67,8 +70,12 @@ def test_what_is_costly_for_zeek_leaves_time_for_others(gate, red, blue):
     assert answered > 10
 
 
+def is_acknowledged(client):
+    return not any(fcntl.ioctl(client, termios.TIOCOUTQ, bytes(4)))
+
+
 def test_connections_and_buffers_have_shares(own_gate):
-    gate = own_gate("--max-connections", "40", "--max-buffer-mib", "4")
+    gate = own_gate("--max-connections", "40", "--max-buffer-mib", "1")
     red, blue = gate.network.red, gate.network.blue
     gate.assign({10: policy.web("out"), 20: policy.web("out")})
     with contextlib.ExitStack() as stack:
@@ -77,15 +84,22 @@ def test_connections_and_buffers_have_shares(own_gate):
         with pytest.raises(TimeoutError):
             red.connect(timeout=0.5)
         gate.alert("more connections", vlan=10)
-        # The gate keeps a form until it is whole, and two of them exceed 1 MiB.
-        form = request("POST", "/ok", b"a" * 900_000)
-        hog.sendall(form[:-1])
+        # The gate keeps a head until it is whole, and these exceed the port's 256 KiB.
+        largest, large = (
+            request("GET", "/ok", None, "Filler: " + "a" * size)
+            for size in (62_000, 24_000)
+        )
+        hog.sendall(largest[:-1])
         port = hog.getsockname()[1]
-        assert holds(lambda: len(red.sink.received[port]) == len(form) - 1, PATIENCE)
-        second = request("POST", "/ok", b"a" * 200_000)
-        held[0].sendall(second[:-1])
+        assert holds(lambda: red.sink.received[port] == largest[:-1], PATIENCE)
+        for client in held:
+            client.sendall(large[:-1])
+            # Until then the gate keeps its bytes twice.
+            assert holds(functools.partial(is_acknowledged, client), PATIENCE, 0.01)
         gate.alert("more buffered bytes", vlan=10, src_port=port)
-        assert ask(held[0], second[-1:])
+        for client in held:
+            client.sendall(large[-1:])
+            response(client)
         for _ in range(9):
             ask(stack.enter_context(blue.connect()), OK)
         for client in held:
