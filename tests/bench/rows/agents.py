@@ -5,6 +5,7 @@ import functools
 import json
 import subprocess
 import sys
+import tempfile
 import time
 
 from tests.bench.figures import Figure, compare, interleave
@@ -95,11 +96,18 @@ def _simulating(cloud, hosts):
     config = cloud.lab.files.config("neutron")
     argv = [sys.executable, "-m", "tests.bench.simulated_agents", config, *hosts]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with cloud.lab.popen(argv, **pipes) as process:
+    with (
+        # The libraries warn without end of so many callers in one process.
+        tempfile.TemporaryFile("w+") as errors,
+        cloud.lab.popen(argv, stderr=errors, **pipes) as process,
+    ):
 
         def ask(word):
             print(word, file=process.stdin, flush=True)
-            return json.loads(process.stdout.readline())
+            if not (line := process.stdout.readline()):
+                errors.seek(0)
+                raise RuntimeError(f"the agents ended: {errors.read()[-2000:]}")
+            return json.loads(line)
 
         try:
             ask("heard")
