@@ -17,23 +17,34 @@ _COLUMNS = {
 }
 
 
-class _Change(event.RowEvent):
-    def __init__(self, table: str, callback: Callable[[], None]) -> None:
+class _Observer(event.RowEvent):
+    """Does its work in `match_fn`, which runs in the connection's own thread.
+
+    It never matches, or ovsdbapp would format and copy the row. For a bridge that
+    means all its ports, each time that one is plugged.
+    """
+
+    def __init__(self, table: str) -> None:
         super().__init__((self.ROW_CREATE, self.ROW_UPDATE), table, None)
+
+    def run(self, kind: str, row: Any, old: Any) -> None:
+        raise AssertionError("this event never matches")
+
+
+class _Change(_Observer):
+    def __init__(self, table: str, callback: Callable[[], None]) -> None:
+        super().__init__(table)
         self._callback = callback
 
     def match_fn(self, kind: str, row: Any, old: Any) -> bool:
-        return old is None or any(hasattr(old, name) for name in _COLUMNS[self.table])
+        if old is None or any(hasattr(old, name) for name in _COLUMNS[self.table]):
+            self._callback()
+        return False
 
-    def run(self, kind: str, row: Any, old: Any) -> None:
-        self._callback()
 
-
-class _Plug(event.RowEvent):
-    """Calls back as it matches, which is in the connection's own thread."""
-
+class _Plug(_Observer):
     def __init__(self, idl: Any, callback: Callable[[str, int], None]) -> None:
-        super().__init__((self.ROW_CREATE, self.ROW_UPDATE), "Interface", None)
+        super().__init__("Interface")
         self._idl = idl
         self._callback = callback
 
@@ -43,9 +54,6 @@ class _Plug(event.RowEvent):
             if port_id and ofport and ofport > 0 and not self._is_wired(row.name):
                 self._callback(port_id, ofport)
         return False
-
-    def run(self, kind: str, row: Any, old: Any) -> None:
-        raise AssertionError("this event never matches")
 
     def _is_wired(self, name: str) -> bool:
         port = idlutils.row_by_value(self._idl, "Port", "name", name, None)
@@ -64,6 +72,7 @@ class Ovsdb:
         self.name: str = bridge.br_name
 
     def watch(self, callback: Callable[[], None]) -> None:
+        """The callback must not wait, since the connection waits for it."""
         changes = [_Change(table, callback) for table in _COLUMNS]
         self._api.idl_monitor.notify_handler.watch_events(changes)
 
