@@ -17,6 +17,9 @@ from flowtap_agent.pipeline import COOKIE, FIRST_TABLE
 
 BUNDLE_FLAGS = ofp.ONF_BF_ATOMIC | ofp.ONF_BF_ORDERED
 EXACT_COOKIE = {"cookie": COOKIE, "cookie_mask": 2**64 - 1}
+# Given a whole cookie, the switch visits all flows that have it, even to delete one.
+# Without the last bit, which only tells our own flows apart, it searches the table.
+_OURS = {"cookie": COOKIE, "cookie_mask": 2**64 - 2}
 
 # From Open vSwitch's ofp-actions.c and nicira-ext.h; os-ken lacks these.
 _NXAST_CLONE = 42
@@ -160,12 +163,12 @@ class Encoder:
         if flow:
             which = (self.table(flow.table), ofp.OFPFC_DELETE_STRICT, flow.priority)
         anywhere = (ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY)
-        body = _flow_mod(cookie, EXACT_COOKIE["cookie_mask"], *which, *anywhere, 0)
-        return body + _oxm(match)
+        mask = (_OURS if flow else EXACT_COOKIE)["cookie_mask"]
+        return _flow_mod(cookie, mask, *which, *anywhere, 0) + _oxm(match)
 
     def dump(self, datapath: Any, table: int, match: Match) -> Any:
         return ofpp.OFPFlowStatsRequest(
-            datapath, table_id=self.table(table), match=_Match(match), **EXACT_COOKIE
+            datapath, table_id=self.table(table), match=_Match(match), **_OURS
         )
 
     def _join(self, actions: Iterable[Action]) -> bytes:
