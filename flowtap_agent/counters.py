@@ -7,6 +7,7 @@ import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
+from flowtap.model.match import Match
 from flowtap.model.sync import Outcome, Reading
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Flow, Tally
@@ -19,6 +20,8 @@ Key = tuple[int, int, int]
 
 # Up to this many flows are asked for one by one, rather than the whole table.
 _FEW = 16
+# os-ken holds a whole answer at once, in some kilobytes for each flow.
+_FLOWS_IN_A_DUMP = 1000
 _READINGS_IN_A_CALL = 1000
 
 
@@ -42,10 +45,19 @@ def key_in_switch(stats: Any) -> Key:
 def _plain(switch: Switch, flows: Collection[Flow]) -> Iterator[tuple[Tally, Count]]:
     plain = [flow for flow in flows if flow.tally and not flow.max_kbps]
     tallies = {key(flow): flow.tally for flow in plain}
-    for match in [flow.match for flow in plain] if len(plain) <= _FEW else [()]:
+    few = len(plain) <= _FEW
+    for match in [flow.match for flow in plain] if few else _slices(len(plain)):
         for stats in switch.dump(p.Table.DELIVER, match):
             if tally := tallies.get(key_in_switch(stats)):
                 yield tally, (stats.packet_count, stats.byte_count)
+
+
+def _slices(flows: int) -> list[Match]:
+    """Matches that divide the table by the last bits of its contracts' numbers."""
+    if bits := (flows // _FLOWS_IN_A_DUMP).bit_length():
+        last = dataclasses.replace(p.CONTRACT, width=bits)
+        return [(last.equals(number),) for number in range(1 << bits)]
+    return [()]
 
 
 def _metered(

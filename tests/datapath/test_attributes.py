@@ -118,6 +118,24 @@ def test_a_disabled_contract_does_nothing(lab, demo, town):
     check(far, udp(far, web), misses=[web])
 
 
+def test_counters_are_read_in_slices_when_there_are_many(tenant, town):
+    """Over 1,000 counted flows take two dumps, and neighbours are in different ones."""
+    network = tenant.network()
+    source, peer = tenant.vms(busy=(network, 1), peer=(network, 1))
+    (monitor,) = tenant.vms(counting=(town.quarters, 1))
+    ends = {"src_port_id": source.port_id, "dst_port_id": monitor.port_id}
+    # They go with their port.
+    contracts = tenant.client.create_flowtaps(
+        ends | {"flow": f"udp; tp_dst = {6000 + n}", "replies": False}
+        for n in range(501)
+    )
+    tenant.wait(contracts[-1])
+    for n in range(3):
+        source.send(*[udp(source, peer, 6000 + n)] * (n + 1))
+    for n in range(3):
+        tenant.assert_counts(contracts[n], "egress", packets=n + 1)
+
+
 def test_counters_tell_what_became_of_each_frame(demo, tenant, town):
     bare, far = town.bare, town.rogue_far
     (monitor,) = tenant.vms(mortal=(town.quarters, 3))
