@@ -1,9 +1,11 @@
 """Keep the switch true to the contracts, whether or not the server is there."""
 
+import contextlib
 import dataclasses
+import gc
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from oslo_log import log as logging
@@ -39,6 +41,18 @@ _FAILED = (
     Status.ERROR,
     "The port's node could not install the contract. Its agent's log has the cause.",
 )
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Flows have no cycles, and to look for some would slow the making of them all."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Enforcer:
@@ -204,9 +218,15 @@ class Enforcer:
             self._shield.raise_for(held)
 
     def _apply(self, switch: Switch) -> None:
+        if self.reconciler.is_current(switch):
+            self._program_switch(switch)
+            return
+        self._mute.adopt(switch, self._ovsdb.read())
+        with _without_collections():
+            self._program_switch(switch)
+
+    def _program_switch(self, switch: Switch) -> None:
         bridge = self._topology.bridge
-        if not self.reconciler.is_current(switch):
-            self._mute.adopt(switch, self._ovsdb.read())
         # Taken first, so that the bridge which we read has them all.
         muted = self._mute.ofports
         if self._ports_changed or muted:

@@ -75,12 +75,11 @@ def flows(placement: Placement, port: Port) -> Iterator[Flow]:
 def _step(
     placement: Placement, port: Port, stage: Stage, direction: Direction
 ) -> Iterator[Flow]:
-    here = [
-        p.SOURCE.equals(port.ofport),
-        p.INGRESS.equals(p.bit(direction)),
-        p.POSITION.equals(stage.position),
-    ]
+    either_way = [p.SOURCE.equals(port.ofport), p.POSITION.equals(stage.position)]
+    here = [*either_way, p.INGRESS.equals(p.bit(direction))]
     lookups = stage.lookups[direction]
+    # As by default. One set of flows then serves both, and a node has a third fewer.
+    shared = stage.lookups[Direction.EGRESS] == stage.lookups[Direction.INGRESS]
     actions: list[Action] = [p.CONTRACT.load(0), p.GUEST_TAG.load(0)]
 
     # A hash makes the datapath tell every connection apart, so it is computed only
@@ -101,7 +100,9 @@ def _step(
 
     for number, lookup in enumerate(lookups, len(_HASHES)):
         actions += [p.LOOKUP.load(number), Resubmit(Table.CLASSIFY)]
-        key = list(joined([*here, p.LOOKUP.equals(number)]))
+        key = list(joined([*(either_way if shared else here), p.LOOKUP.equals(number)]))
+        if shared and direction is Direction.INGRESS:
+            continue
         for match in lookup.leave:
             yield flow(Table.CLASSIFY, _LEAVE_PRIORITY, key + _terms(match), [])
         for match, (rank, contract) in lookup.take.items():

@@ -9,6 +9,7 @@ from flowtap.model.sync import Channel, Contract, Node, Readiness, Source
 from flowtap_agent import findings, routes, wire
 from flowtap_agent.compiler import Compiler
 from flowtap_agent.features.broadcast import RESUBMITS
+from flowtap_agent.pipeline import COOKIE, INGRESS, Table
 from flowtap_agent.topology import Bridge, Firewall, Port, Settings, Topology
 
 HERE, THERE = Node("here", "192.0.2.1"), Node("there", "192.0.2.2")
@@ -182,3 +183,33 @@ def test_neutron_can_parse_our_flows_when_it_dumps_its_tables(firewall):
         parsed = ofproto_parser.msg(protocol, *ofproto_parser.header(message), message)
         assert parsed.table_id == flow.table + (50 if flow.table >= 100 else 0)
         assert {name for name, _ in parsed.match.items()} == {t[0] for t in flow.match}
+
+
+def test_deleting_a_flow_does_not_make_the_switch_visit_all_of_ours():
+    """With a whole cookie it does, and 30,000 deletions stall it for minutes."""
+    protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
+    flow, *_ = Compiler().compile({"a": source("a", Terms())}, topology(["a"])).flows
+    message = wire.flow_mod(wire.Encoder(100).delete(flow))
+    parsed = ofproto_parser.msg(protocol, *ofproto_parser.header(message), message)
+    assert parsed.command == ofproto_v1_3.OFPFC_DELETE_STRICT
+    assert (parsed.cookie, parsed.cookie_mask) == (COOKIE, 2**64 - 2)
+
+
+@pytest.mark.parametrize(
+    ("terms", "directions"),
+    [
+        (Terms("tcp; tp_dst = 80"), {None}),
+        (Terms("tcp; tp_dst = 80", replies=False), {None}),
+        (Terms("tcp; tp_dst = 80", direction=Direction.INGRESS), {0, 1}),
+        (Terms("tcp; tp_dst = 80", direction=Direction.EGRESS, replies=False), {0}),
+    ],
+)
+def test_directions_that_take_the_same_frames_share_their_flows(terms, directions):
+    flows = Compiler().compile({"a": source("a", terms)}, topology(["a"])).flows
+    field, _, bit = INGRESS.equals(1)
+    assert directions == {
+        bool(value & bit) if mask & bit else None
+        for flow in flows
+        for name, value, mask in flow.match
+        if flow.table == Table.CLASSIFY and name == field
+    }
