@@ -88,7 +88,7 @@ def test_hashes_split_traffic_and_keep_both_directions_together(demo, town, fiel
         ]
     )
     pairs = []
-    for number in range(1, 121):
+    for number in range(1, 241):
         # addr_hash must ignore the ports, and conn_hash must not need the addresses.
         vary = field == "addr_hash"
         other = types.SimpleNamespace(
@@ -105,7 +105,8 @@ def test_hashes_split_traffic_and_keep_both_directions_together(demo, town, fiel
 
     assert holds(lambda: all(sum(seen(f)) == 1 for pair in pairs for f in pair), 10)
     assert all(seen(out) == seen(back) for out, back in pairs)
-    assert 15 <= sum(seen(out)[0] for out, _ in pairs) <= 45
+    # A quarter, within five standard deviations, since the addresses differ by run.
+    assert 26 <= sum(seen(out)[0] for out, _ in pairs) <= 94
 
 
 def test_a_disabled_contract_does_nothing(lab, demo, town):
