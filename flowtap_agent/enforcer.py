@@ -1,15 +1,14 @@
 """Keep the switch true to the contracts, whether or not the server is there."""
 
-import contextlib
 import dataclasses
-import gc
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 from oslo_log import log as logging
 
+from flowtap.model.collector import collector_paused
 from flowtap.model.contract import Status
 from flowtap.model.sync import Source, SourceReport
 from flowtap_agent import findings, tunnel, wire
@@ -41,18 +40,6 @@ _FAILED = (
     Status.ERROR,
     "The port's node could not install the contract. Its agent's log has the cause.",
 )
-
-
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Flows have no cycles, and to look for some would slow the making of them all."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 class Enforcer:
@@ -222,7 +209,7 @@ class Enforcer:
             self._program_switch(switch)
             return
         self._mute.adopt(switch, self._ovsdb.read())
-        with _without_collections():
+        with collector_paused():
             self._program_switch(switch)
 
     def _program_switch(self, switch: Switch) -> None:

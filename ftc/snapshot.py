@@ -15,8 +15,9 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
+from flowtap.model.collector import collector_paused
 from ftc.contract import FIELDS, Contract, Stored, unix_time
-from ftc.engine.evaluation import Facts, collector_paused
+from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
 from ftc.language.source import read_text

@@ -1,10 +1,9 @@
 """Semi-naive evaluation of a program, one stratum after another."""
 
-import contextlib
-import gc
 from collections import ChainMap, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
+from flowtap.model.collector import collector_paused
 from ftc.engine.calls import Calls
 from ftc.engine.limits import Limits, Meter
 from ftc.engine.ordering import separable
@@ -164,19 +163,3 @@ class Model:
                 self._clock += 1
                 self.history.update(((table, row), self._clock) for row in fresh)
         return fresh
-
-
-@contextlib.contextmanager
-def collector_paused() -> Iterator[None]:
-    """Rows form no cycles, and scanning millions of them doubles the time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            if not gc.get_freeze_count():
-                # Makes them old unscanned; the next allocation would scan them all.
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()

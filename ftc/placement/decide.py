@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from flowtap.model.capacity import DROPPING
-from ftc.engine.evaluation import collector_paused
+from flowtap.model.collector import collector_paused
 from ftc.placement import relief
 from ftc.placement.board import Board
 from ftc.placement.model import (

@@ -1,0 +1,21 @@
+"""Keep Python's garbage collector away while very many objects are made."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def collector_paused() -> Iterator[None]:
+    """Rows and flows form no cycles, and scanning millions can double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            if not gc.get_freeze_count():
+                # Makes them old unscanned; the next allocation would scan them all.
+                gc.freeze()
+                gc.unfreeze()
+            gc.enable()
