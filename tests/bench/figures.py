@@ -2,24 +2,50 @@
 
 import dataclasses
 import math
+import random
 import statistics
 
 CONFIDENCE = 0.95
 
+_chance = random.Random(1)
+
 
 def interleave(variants, rounds):
-    """Sample each variant once a round, and start each round with the next one.
+    """Sample each variant once a round, in an order that is drawn anew.
 
     A variant is a function that returns {metric: value}. The result is
     {metric: {variant: [a value for each round]}}.
     """
     names, samples = list(variants), {}
-    for number in range(rounds):
-        first = number % len(names)
-        for name in names[first:] + names[:first]:
+    for _ in range(rounds):
+        for name in _chance.sample(names, len(names)):
             for metric, value in variants[name]().items():
                 samples.setdefault(metric, {}).setdefault(name, []).append(value)
     return samples
+
+
+def pooled(parts):
+    """Several results of `interleave` as one."""
+    samples = {}
+    for part in parts:
+        for metric, variants in part.items():
+            for name, values in variants.items():
+                samples.setdefault(metric, {}).setdefault(name, []).extend(values)
+    return samples
+
+
+def typical(samples):
+    """One value for each variant, from one metric of `interleave`.
+
+    It is the variant's median share of a round. So neither a slow round nor one
+    disturbed sample moves the ratio of two variants.
+    """
+    totals = list(map(sum, zip(*samples.values(), strict=True)))
+    return {
+        name: statistics.median(totals)
+        * statistics.median(v / t if t else 0 for v, t in zip(own, totals, strict=True))
+        for name, own in samples.items()
+    }
 
 
 def interval(values):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import pathlib
 import re
 import subprocess
@@ -14,6 +15,10 @@ from tests.harness.waiting import holds
 
 SECONDS = 1
 BULK_PORT, WEB_PORT = 5201, 80
+#: For transfers at the same time, since an iperf3 server takes one.
+BULK_PORTS = range(5202, 5208)
+# A machine's default may be BBR, which sends by its own estimate of the path.
+CUBIC = "--congestion=cubic"
 
 _NGINX = """
 daemon off; master_process off; pid {home}/pid; error_log stderr;
@@ -25,37 +30,43 @@ http {{
 """
 
 
+def nic(vm):
+    """The counters of its NIC, in the order of /proc/net/dev."""
+    table = pathlib.Path(f"/proc/{vm.pid}/net/dev").read_text()
+    return list(map(int, re.search(r"eth0:(.*)", table)[1].split()))
+
+
 def frames(vm):
     """How many its NIC has received, and sent."""
-    table = pathlib.Path(f"/proc/{vm.pid}/net/dev").read_text()
-    counters = re.search(r"eth0:(.*)", table)[1].split()
-    return int(counters[1]), int(counters[9])
+    counters = nic(vm)
+    return counters[1], counters[9]
 
 
-def _busy_seconds():
+def busy_seconds():
     times = psutil.cpu_times()
     return times.user + times.nice + times.system + times.irq + times.softirq
 
 
 def _costed(client, argv):
     """The output, and the machine's microseconds for each of the client's frames."""
-    busy, counted = _busy_seconds(), sum(frames(client))
+    busy, counted = busy_seconds(), sum(frames(client))
     output = client.check(list(map(str, argv)))
-    return output, (_busy_seconds() - busy) * 1e6 / (sum(frames(client)) - counted)
+    return output, (busy_seconds() - busy) * 1e6 / (sum(frames(client)) - counted)
 
 
 @contextlib.contextmanager
 def _server(vm, argv, port):
+    listening = ["ss", "-Hltn", f"sport = {port}"]
     with vm.popen(argv, stdout=subprocess.DEVNULL) as process:
         try:
-            assert holds(lambda: vm.check(["ss", "-Hltn", f"sport = {port}"]))
+            assert holds(lambda: vm.check(listening), pause=0.01)
             yield
         finally:
             process.kill()
 
 
-def bulk_server(vm):
-    return _server(vm, ["iperf3", "--server", f"--port={BULK_PORT}"], BULK_PORT)
+def bulk_server(vm, port=BULK_PORT):
+    return _server(vm, ["iperf3", "-s", f"-p{port}", f"--logfile={os.devnull}"], port)
 
 
 @contextlib.contextmanager
@@ -88,9 +99,9 @@ def web(client, server, *options, path="/", connections=16, seconds=SECONDS):
     }
 
 
-def round_trip(client, server):
+def round_trip(client, address):
     """The median, in microseconds."""
-    output = client.check(["ping", "-c200", "-i0.002", server.ips[0]])
+    output = client.check(["ping", "-c15", "-i0.002", address])
     times = sorted(map(float, re.findall(r"time=(\S+)", output)))
     return 1000 * times[len(times) // 2]
 

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from tests.bench import load
 from tests.harness import switch
 from tests.harness.waiting import holds
 
@@ -67,10 +68,12 @@ def mirrored(cloud, source, monitor):
         *("--", "add", "Bridge", "br-int", "mirrors", "@mirror"),
     )
     try:
-        switch.settle(node)
+        # Cached flows do not always follow a change of mirrors.
+        load.purge(node)
         yield
     finally:
         node.vsctl("clear", "Bridge", "br-int", "mirrors")
+        load.purge(node)
 
 
 def device(vm):
@@ -96,7 +99,7 @@ def port_pair_groups(cloud, appliances):
 
 
 @contextlib.contextmanager
-def chained(cloud, groups, source, destination):
+def chained(cloud, groups, source, address):
     node = cloud.lab.node(source.node)
 
     def steering():
@@ -104,7 +107,7 @@ def chained(cloud, groups, source, destination):
 
     traffic = {
         "logical_source_port": source.port_id,
-        "destination_ip_prefix": f"{destination.ips[0]}/32",
+        "destination_ip_prefix": f"{address}/32",
     }
     with resource(cloud, "/sfc/flow_classifiers", **traffic) as classifier:
         chain = {"port_pair_groups": groups, "flow_classifiers": [classifier]}

@@ -4,15 +4,19 @@ import itertools
 
 import pytest
 
-from tests.bench.figures import Figure, interleave, interval
+from tests.bench.figures import Figure, interleave, interval, typical
 
 
-def test_each_round_begins_with_another_variant():
+def test_each_round_has_every_variant_once_and_all_orders_occur():
     clock = itertools.count()
-    variants = dict.fromkeys("abc", lambda: {"at": next(clock)})
-    assert interleave(variants, 3) == {
-        "at": {"a": [0, 5, 7], "b": [1, 3, 8], "c": [2, 4, 6]}
-    }
+    variants = dict.fromkeys("abc", lambda: {"at": next(clock) % 3})
+    rounds = zip(*interleave(variants, 100)["at"].values(), strict=True)
+    assert set(rounds) == set(itertools.permutations(range(3)))
+
+
+def test_slow_rounds_and_one_disturbed_sample_leave_the_typical_ratio_alone():
+    found = typical({"a": [9, 18, 9, 1, 18], "b": [10, 20, 10, 20, 20]})
+    assert found["a"] / found["b"] == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize(

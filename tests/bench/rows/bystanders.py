@@ -3,9 +3,9 @@
 import functools
 import re
 
-from tests.bench import load, peers
+from tests.bench import load, peers, turns
 from tests.bench.cloud import UNLOADED
-from tests.bench.figures import Figure, compare, interleave
+from tests.bench.figures import Figure, compare
 from tests.harness.tenant import OPEN_TCP
 
 BASELINE = "not loaded"
@@ -33,10 +33,8 @@ def measure(cloud):
     }
     actions = {name: _actions(cloud, *pair) for name, pair in pairs.items()}
     assert actions[BASELINE]
-    variants = {
-        name: functools.partial(load.bulk, *pair) for name, pair in pairs.items()
-    }
-    samples = interleave(variants, 2 * cloud.rounds)
+    loads = {name: functools.partial(turns.bulk, *pair) for name, pair in pairs.items()}
+    samples = turns.interleave(loads, 5 * cloud.rounds)
     for name in ("no contract", "no match"):
         yield compare(name, "Mbit/s", samples["rate"], BASELINE, name, least=0.98)
         yield compare(f"{name}, CPU", "µs a frame", samples["cpu"], BASELINE, name)

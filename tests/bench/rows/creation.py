@@ -81,7 +81,7 @@ def _first_copy(cloud, source, monitor, service):
         "FlowTap": lambda: sample("/flowtaps", **ours),
         peers.TAAS: lambda: sample("/taas/tap_flows", direction="BOTH", **theirs),
     }
-    samples = interleave(variants, cloud.rounds)
+    samples = interleave(variants, cloud.rounds * (1 if cloud.quick else 3))
     yield compare(
         "create call to first copy", "ms", samples["time"], peers.TAAS, most=1
     )

@@ -1,10 +1,13 @@
 """TCP throughput under a forward, in the four placements of the paper's Table II."""
 
+import collections
+import contextlib
 import functools
+import math
 import time
 
-from tests.bench import load, peers
-from tests.bench.figures import Figure, compare, interleave
+from tests.bench import load, peers, turns
+from tests.bench.figures import Figure, compare, pooled
 
 #: The nodes of the peer and of the monitor. The watched sender is on node 1.
 PLACEMENTS = {"a": (2, 3), "b": (2, 1), "c": (1, 3), "d": (1, 1)}
@@ -14,7 +17,6 @@ GENTLY = ("--bitrate=20M", "--length=4K")
 
 
 def measure(cloud):
-    """Each way to copy has a sender and a monitor of its own, so turns are short."""
     net, quarters = cloud.net(), cloud.net()
     peer_on = {vm.node: vm for vm in cloud.vms(peer1=(net, 1), peer2=(net, 2))}
     for peer in peer_on.values():
@@ -23,49 +25,82 @@ def measure(cloud):
     cloud.vms(anchor=(quarters, 1))
     names = "d" if cloud.quick else PLACEMENTS
     for node in sorted({PLACEMENTS[name][1] for name in names}, reverse=True):
+        ends = {
+            name: peer_on[PLACEMENTS[name][0]]
+            for name in names
+            if PLACEMENTS[name][1] == node
+        }
         with cloud.scope():
-            taps = _tap(cloud, net, quarters, node)
-            for name in (name for name in names if PLACEMENTS[name][1] == node):
-                peer = peer_on[PLACEMENTS[name][0]]
-                yield from _placement(cloud, f"({name})", peer, taps)
+            yield from _with_monitors_on(node, cloud, net, quarters, ends)
 
 
-def _tap(cloud, net, quarters, node):
-    """A sender and its monitor by the name of the tap. The last is the one to match."""
-    taps = {UNTAPPED: (*cloud.vms(source=(net, 1)), None)}
-    for name in (OURS, peers.TAAS, *([peers.MIRROR] if node == 1 else [])):
-        taps[name] = cloud.vms(source=(net, 1), monitor=(quarters, node))
-    keep = cloud.undo.enter_context
-    keep(cloud.contracts((*taps[OURS], {})))
-    source, monitor = taps[peers.TAAS]
-    keep(peers.tapped(cloud, keep(peers.tap_service(cloud, monitor)), source))
-    if peers.MIRROR in taps:
-        keep(peers.mirrored(cloud, *taps[peers.MIRROR]))
-    return taps
+def _with_monitors_on(node, cloud, net, quarters, ends):
+    """Each way to copy has a sender and a monitor, and in time has had all of them."""
+    ways = [UNTAPPED, OURS, peers.TAAS, *([peers.MIRROR] if node == 1 else [])]
+    pairs = collections.deque(
+        cloud.vms(source=(net, 1), monitor=(quarters, node)) for _ in ways
+    )
+    shifts = 1 if cloud.quick else len(ways)
+    rounds = cloud.rounds if cloud.quick else math.ceil(3 * cloud.rounds / shifts)
+    parts = collections.defaultdict(list)
+    for _ in range(shifts):
+        pairs.rotate()
+        taps = dict(zip(ways, pairs, strict=True))
+        with _tapped(cloud, taps):
+            for name, peer in ends.items():
+                parts[name].append(_sample(taps, peer, rounds))
+    for name in ends:
+        yield from _figures(f"({name})", ways, pooled(parts[name]))
 
 
-def _sample(tap, source, monitor, peer, *options):
-    if monitor is None:
-        return load.bulk(source, peer)
-    own, copies = sum(load.frames(source)), load.frames(monitor)[0]
-    result = load.bulk(source, peer, *options)
+@contextlib.contextmanager
+def _tapped(cloud, taps):
+    with contextlib.ExitStack() as made:
+        keep = made.enter_context
+        keep(cloud.contracts((*taps[OURS], {})))
+        source, monitor = taps[peers.TAAS]
+        keep(peers.tapped(cloud, keep(peers.tap_service(cloud, monitor)), source))
+        if peers.MIRROR in taps:
+            keep(peers.mirrored(cloud, *taps[peers.MIRROR]))
+        yield
+
+
+@contextlib.contextmanager
+def _copied(taps):
+    """Yields a dict that then has the percentage of each sender's frames copied."""
+
+    def count():
+        return {
+            way: (sum(load.frames(source)), load.frames(monitor)[0])
+            for way, (source, monitor) in taps.items()
+        }
+
+    before, shares = count(), {}
+    yield shares
     time.sleep(0.05)
-    own, copies = sum(load.frames(source)) - own, load.frames(monitor)[0] - copies
-    assert copies, f"{tap} made no copy"
-    return result | {"copied": 100 * copies / own}
+    for way, (own, copies) in count().items():
+        shares[way] = [100 * (copies - before[way][1]) / (own - before[way][0])]
 
 
-def _placement(cloud, name, peer, taps):
-    rival = list(taps)[-1]
-    variants = {k: functools.partial(_sample, k, *v, peer) for k, v in taps.items()}
-    samples = interleave(variants, cloud.rounds * (1 if cloud.quick else 3))
-    for tap in taps:
-        if tap != OURS:
-            target = {"least": 0.97} if tap == rival else {}
-            yield compare(f"{name} rate", "Mbit/s", samples["rate"], tap, **target)
-    for tap in (UNTAPPED, rival):
-        yield compare(f"{name} CPU", "µs a frame", samples["cpu"], tap)
-    # A peer that loses copies saves their cost.
-    yield compare(f"{name} copied at full rate", "%", samples["copied"], rival)
-    delivered = [variants[OURS](*GENTLY)["copied"] for _ in range(3)]
-    yield Figure(f"{name} copied at 20 Mbit/s", "%", delivered, least=100)
+def _sample(taps, peer, rounds):
+    loads = {
+        way: functools.partial(turns.bulk, vms[0], peer) for way, vms in taps.items()
+    }
+    with _copied(taps) as busy:
+        samples = turns.interleave(loads, rounds)
+    assert {way for way, (share,) in busy.items() if share < 50} == {UNTAPPED}, busy
+    with _copied({OURS: taps[OURS]}) as gentle:
+        load.bulk(taps[OURS][0], peer, *GENTLY)
+    return samples | {"busy": busy, "gentle": gentle}
+
+
+def _figures(name, ways, samples):
+    rival = ways[-1]
+    for way in ways:
+        if way != OURS:
+            target = {"least": 0.97} if way == rival else {}
+            yield compare(f"{name} rate", "Mbit/s", samples["rate"], way, **target)
+    for way in (UNTAPPED, rival):
+        yield compare(f"{name} CPU", "µs a frame", samples["cpu"], way)
+    yield compare(f"{name} copied at full rate", "%", samples["busy"], rival)
+    yield Figure(f"{name} copied at 20 Mbit/s", "%", samples["gentle"][OURS], least=100)

@@ -1,49 +1,66 @@
 """nginx under wrk, with the monitor on its node, as in the paper's Table III."""
 
+import collections
 import contextlib
 import functools
 
-from tests.bench import load, peers
+from tests.bench import load, peers, turns
 from tests.bench.cloud import engines
-from tests.bench.figures import compare, interleave
-from tests.harness import switch
+from tests.bench.figures import compare, interleave, pooled
+
+UNTAPPED, OURS = "no tap", "FlowTap"
+WAYS = (UNTAPPED, OURS, peers.MIRROR)
 
 
 def measure(cloud):
+    """Each way to copy has a server, and in time has had all of them."""
     net, quarters = cloud.net(), cloud.net()
-    server, client, counter, sensor = cloud.vms(
-        server=(net, 1), client=(net, 2), counter=(quarters, 1), sensor=(quarters, 1)
+    client, counter, mirror, sensor, *servers = cloud.vms(
+        client=(net, 2),
+        **dict.fromkeys(("counter", "mirror", "sensor"), (quarters, 1)),
+        **{f"server{number}": (net, 1) for number in range(len(WAYS))},
     )
-    cloud.undo.enter_context(load.web_server(server))
-    taps = {
-        "no tap": contextlib.nullcontext,
-        "FlowTap": lambda: cloud.contracts((server, counter, {})),
-        peers.MIRROR: lambda: peers.mirrored(cloud, server, counter),
-    }
+    for server in servers:
+        cloud.undo.enter_context(load.web_server(server))
+    order, parts = collections.deque(servers), []
+    for _ in WAYS:
+        order.rotate()
+        taps = dict(zip(WAYS, order, strict=True))
+        loads = {way: functools.partial(turns.web, client, taps[way]) for way in WAYS}
+        with (
+            cloud.contracts((taps[OURS], counter, {})),
+            peers.mirrored(cloud, taps[peers.MIRROR], mirror),
+            _copying(counter, taps[OURS]),
+            _copying(mirror, taps[peers.MIRROR]),
+        ):
+            parts.append(turns.interleave(loads, cloud.rounds))
+    samples, unit = pooled(parts), "requests/s"
+    yield compare("counting", unit, samples["rate"], UNTAPPED, least=0.94)
+    yield compare("counting", unit, samples["rate"], peers.MIRROR)
+    yield compare("a Mirror", unit, samples["rate"], UNTAPPED, ours=peers.MIRROR)
+    yield compare("counting, CPU", "µs a frame", samples["cpu"], UNTAPPED)
     if "zeek" in engines():
-        zeek = cloud.monitor(sensor, "zeek", "passive")
+        yield from _with_zeek(cloud, client, sensor, *servers[:2])
 
-        @contextlib.contextmanager
-        def with_zeek():
-            with cloud.contracts((server, zeek, {})):
-                yield
-            # Or its backlog would be the next variant's burden.
-            load.wait_until_idle(zeek.engine_pid)
 
-        taps["Zeek"] = with_zeek
+@contextlib.contextmanager
+def _copying(monitor, source):
+    copies, own = load.frames(monitor)[0], sum(load.frames(source))
+    yield
+    copies, own = load.frames(monitor)[0] - copies, sum(load.frames(source)) - own
+    assert copies > own / 2, f"{monitor.name} got {copies} of {own} frames"
 
-    def sample(tap):
-        with taps[tap]():
-            switch.settle(cloud.lab.node(1))
-            return load.web(client, server)
 
-    variants = {tap: functools.partial(sample, tap) for tap in taps}
-    samples = interleave(variants, cloud.rounds)
-    rates, unit = samples["rate"], "requests/s"
-    yield compare("counting", unit, rates, "no tap", least=0.94)
-    yield compare("counting", unit, rates, peers.MIRROR)
-    yield compare("a Mirror", unit, rates, "no tap", ours=peers.MIRROR)
-    yield compare("counting, CPU", "µs a frame", samples["cpu"], "no tap")
-    if "Zeek" in taps:
-        yield compare("with Zeek", unit, rates, "no tap", ours="Zeek")
-        yield compare("with Zeek, CPU", "µs a frame", samples["cpu"], "no tap", "Zeek")
+def _with_zeek(cloud, client, sensor, watched, free):
+    """For a second at a time, or Zeek's backlog would burden the other's turn."""
+    zeek = cloud.monitor(sensor, "zeek", "passive")
+
+    def sample(server):
+        load.wait_until_idle(zeek.engine_pid)
+        return load.web(client, server)
+
+    variants = {UNTAPPED: lambda: sample(free), "Zeek": lambda: sample(watched)}
+    with cloud.contracts((watched, zeek, {})):
+        samples = interleave(variants, cloud.rounds)
+    yield compare("with Zeek", "requests/s", samples["rate"], UNTAPPED, "Zeek")
+    yield compare("with Zeek, CPU", "µs a frame", samples["cpu"], UNTAPPED, "Zeek")
