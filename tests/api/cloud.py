@@ -144,12 +144,13 @@ def path(tap, rest=""):
 
 
 class Bus:
-    def __init__(self, lab):
+    def __init__(self, lab, stderr=None):
         script = Path(__file__).with_name("bus.py")
         self._process = lab.popen(
             [sys.executable, script, lab.files.config("neutron")],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
+            stderr=stderr,
             text=True,
         )
         self._turn = threading.Lock()

@@ -2,20 +2,23 @@
 
 import contextlib
 import importlib.metadata
+import itertools
 import os
 import pathlib
 import re
 import shutil
 import signal
 import subprocess
+import time
 import uuid
 
 from flowtap.lab import monitor
 from flowtap.lab.lab import Lab
 from flowtap.lab.options import Options
+from tests.bench import clones, load
 from tests.harness import switch
 from tests.harness.tenant import Tenant
-from tests.harness.waiting import eventually, holds
+from tests.harness.waiting import holds
 
 #: The node whose agent has the peers' extensions, and not FlowTap's.
 UNLOADED = 2
@@ -31,7 +34,7 @@ OPTIONS = Options(
 )
 # tap-as-a-service adds a tag to its copies, and loses those that then do not fit.
 MTU = 1400
-_PORTS_AT_ONCE = 50
+_KEYS = itertools.count(1)
 
 
 @contextlib.contextmanager
@@ -136,42 +139,45 @@ class Cloud(Tenant):
 
     def bound_ports(self, network, hosts):
         """A port on each of these hosts, in order."""
-        common = {"network_id": network.id, "device_owner": "compute:nova"}
-        common |= {"port_security_enabled": False, "fixed_ips": []}
-        made = []
-        for start in range(0, len(hosts), _PORTS_AT_ONCE):
-            some = [
-                common | {"binding:host_id": host}
-                for host in hosts[start : start + _PORTS_AT_ONCE]
-            ]
-            made += self.rest("POST", "/ports", {"ports": some})["ports"]
-        # Their network takes them with it, far sooner than they go one by one.
-        self.undo.callback(
-            self.lab.sql,
-            "UPDATE ports SET device_owner = 'network:dhcp' WHERE network_id = %s",
-            [network.id],
-        )
-        return made
+        port = {"network_id": network.id, "device_owner": "compute:nova"}
+        port |= {"port_security_enabled": False, "fixed_ips": []}
+        port["binding:host_id"] = hosts[0]
+        model = self.rest("POST", "/ports", {"port": port})["port"]["id"]
+        self.undo.callback(clones.delete_all, self.lab, network.id)
+        return clones.of_port(self.lab, model, hosts)
+
+    def wait_for_neutron(self):
+        """It goes through new ports twice, long after they are wired."""
+        pid = self.lab.service("neutron-rpc").pid
+
+        def idle():
+            before = load.usage(pid)[0]
+            time.sleep(3)
+            return load.usage(pid)[0] - before < 0.75
+
+        assert holds(idle, seconds=1200)
 
     def idle_ports(self, node, count):
-        """The ids of ports on a new network, which are plugged and have no VM."""
-        node, network = self.lab.node(node), self.network(ipv6=False)
+        """The ids of ports on a new network, which are plugged and have no VM.
+
+        Each is a tunnel that leads nowhere. Like a tap on the kernel's datapath, that
+        has no device which the switch's main thread must poll.
+        """
+        # On a tunnelled network, l2population takes a third of a second for each.
+        node, network = self.lab.node(node), self.network("vlan", ipv6=False)
         ports = self.bound_ports(network, [node.host] * count)
         plug, unplug = [], []
         for port in ports:
             device = f"tap{port['id'][:11]}"
             unplug += ["--", "--if-exists", "del-port", device]
             plug += ["--", "add-port", "br-int", device, "tag=4095"]
-            plug += ["--", "set", "Interface", device, "type=internal"]
-            plug += [f"mtu_request={network.mtu}", "external_ids:iface-status=active"]
+            plug += ["--", "set", "Interface", device, "type=gre"]
+            plug += ["options:remote_ip=192.0.2.1", f"options:key={next(_KEYS)}"]
+            plug += ["external_ids:iface-status=active"]
             plug += [f"external_ids:iface-id={port['id']}"]
             plug += [f'external_ids:attached-mac="{port["mac_address"]}"']
         node.vsctl(*plug)
         self.undo.callback(node.vsctl, *unplug)
-
-        def active():
-            query = "SELECT DISTINCT status FROM ports WHERE network_id = %s"
-            assert self.lab.sql(query, [network.id]) == [("ACTIVE",)]
-
-        eventually(active, seconds=1200, pause=1)
-        return [port["id"] for port in ports]
+        ids = [port["id"] for port in ports]
+        assert holds(lambda: node.wired_ports().issuperset(ids), seconds=600, pause=1)
+        return ids

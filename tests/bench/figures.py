@@ -6,6 +6,10 @@ import random
 import statistics
 
 CONFIDENCE = 0.95
+#: No interval shows two costs to be exactly equal, so "the same" allows a fifth more.
+SAME = 1.2
+#: For ten times the work.
+LINEAR = 10 * SAME
 
 _chance = random.Random(1)
 

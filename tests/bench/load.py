@@ -5,13 +5,14 @@ import json
 import os
 import pathlib
 import re
+import statistics
 import subprocess
 import tempfile
 import time
 
 import psutil
 
-from tests.harness.waiting import holds
+from tests.harness.waiting import PATIENCE, holds
 
 SECONDS = 1
 BULK_PORT, WEB_PORT = 5201, 80
@@ -20,6 +21,8 @@ BULK_PORTS = range(5202, 5208)
 # A machine's default may be BBR, which sends by its own estimate of the path.
 CUBIC = "--congestion=cubic"
 
+# As long as nginx's own welcome page.
+_PAGE = "x" * 615
 _NGINX = """
 daemon off; master_process off; pid {home}/pid; error_log stderr;
 events {{ worker_connections 4096; }}
@@ -73,8 +76,7 @@ def bulk_server(vm, port=BULK_PORT):
 def web_server(vm):
     with tempfile.TemporaryDirectory() as home:
         config = pathlib.Path(home, "nginx.conf")
-        # As long as nginx's own welcome page.
-        config.write_text(_NGINX.format(home=home, port=WEB_PORT, page="x" * 615))
+        config.write_text(_NGINX.format(home=home, port=WEB_PORT, page=_PAGE))
         with _server(vm, ["nginx", "-e", "stderr", "-c", config], WEB_PORT):
             yield
 
@@ -87,16 +89,31 @@ def bulk(client, server, *options, seconds=SECONDS):
     return {"rate": result["end"]["sum_received"]["bits_per_second"] / 1e6, "cpu": cost}
 
 
-def web(client, server, *options, path="/", connections=16, seconds=SECONDS):
-    argv = ["wrk", "--latency", "-t1", f"-c{connections}", f"-d{seconds}s", *options]
-    output, cost = _costed(client, [*argv, f"http://{server.ips[0]}:{WEB_PORT}{path}"])
+def web(client, server, *options, connections=16, seconds=SECONDS):
+    argv = ["wrk", "-t1", f"-c{connections}", f"-d{seconds}s", *options]
+    output, cost = _costed(client, [*argv, f"http://{server.ips[0]}:{WEB_PORT}/"])
     assert "Non-2xx" not in output and "Socket errors" not in output, output
-    median, unit = re.search(r"50% +([\d.]+)(\w+)", output).groups()
-    return {
-        "rate": float(re.search(r"Requests/sec: +(\S+)", output)[1]),
-        "latency": float(median) * {"us": 0.001, "ms": 1, "s": 1000}[unit],
-        "cpu": cost,
-    }
+    return {"rate": float(re.search(r"Requests/sec: +(\S+)", output)[1]), "cpu": cost}
+
+
+@contextlib.contextmanager
+def lone_requests(client, server, request):
+    """Yields a function that asks a `web_server` 25 times, for the median in ms."""
+
+    def ask():
+        began = time.perf_counter()
+        connection.sendall(request)
+        response = connection.recv(4096)
+        took = time.perf_counter() - began
+        assert response.startswith(b"HTTP/1.1 200") and response.endswith(
+            _PAGE.encode()
+        )
+        return 1000 * took
+
+    with client.socket() as connection:
+        connection.settimeout(PATIENCE)
+        connection.connect((server.ips[0], WEB_PORT))
+        yield lambda: {"latency": statistics.median(ask() for _ in range(25))}
 
 
 def round_trip(client, address):

@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 
-from tests.bench.figures import Figure, compare, interleave
+from tests.bench.figures import LINEAR, Figure, compare, interleave
 from tests.harness.waiting import holds
 
 PREFIX = "simulated-"
@@ -72,7 +72,7 @@ def measure(cloud):
         few: functools.partial(restart, count // 10),
     }
     times = interleave(variants, min(cloud.rounds, 3))["time"]
-    yield compare(f"restart of {many}", "s", times, few, many, most=10)
+    yield compare(f"restart of {many}", "s", times, few, many, most=LINEAR)
 
 
 def _register(cloud, hosts):

@@ -1,46 +1,95 @@
 """Ports without a contract, and traffic that no filter matches."""
 
+import contextlib
 import functools
 import re
+import statistics
 
 from tests.bench import load, peers, turns
 from tests.bench.cloud import UNLOADED
 from tests.bench.figures import Figure, compare
+from tests.harness import switch
 from tests.harness.tenant import OPEN_TCP
+from tests.harness.waiting import holds
 
-BASELINE = "not loaded"
+BASELINE, OURS = "not loaded", ("no contract", "no match")
 _BUSY_PACKETS = 100
+_EXTENSIONS = re.compile(r"(?m)^extensions *=.*")
 
 
 def measure(cloud):
-    """Two nodes have the same VMs, and only one of them has FlowTap."""
+    """Two nodes have the same VMs. They differ in speed, so each has FlowTap once."""
     net, secured = cloud.net(), {"secured": True}
     rule = {"direction": "ingress", "protocol": "tcp"}
     cloud.api.create_security_group_rule(
         security_group_id=cloud.security_group.id, **rule
     )
-    scenes = {}
+    scenes = []
     for node in (1, UNLOADED):
         roles = dict.fromkeys(("free", "watched", "peer"), (net, node, secured))
-        scenes[node] = cloud.vms(**roles, monitor=(net, node))
-        cloud.undo.enter_context(load.bulk_server(scenes[node][2]))
-    free, watched, peer, monitor = scenes[1]
-    cloud.tap(watched, monitor, flow=f"tcp; tp_dst = {OPEN_TCP}")
+        scenes.append(cloud.vms(**roles, monitor=(net, node)))
+        cloud.undo.enter_context(load.bulk_server(scenes[-1][2]))
+    first, different = _sample(cloud, *scenes)
+    with _exchanged(cloud.lab):
+        second, others = _sample(cloud, *reversed(scenes))
+    for name in OURS:
+        for metric, unit, target in (
+            ("rate", "Mbit/s", 0.98),
+            ("cpu", "µs a frame", None),
+        ):
+            both = {
+                variant: list(map(_mean, values, second[metric][variant]))
+                for variant, values in first[metric].items()
+            }
+            yield compare(f"{name}, {metric}", unit, both, BASELINE, name, least=target)
+        actions = different[name] | others[name]
+        print(*(f"    {each}\n" for each in actions), sep="", end="")
+        yield Figure(f"{name}, other datapath actions", "", [len(actions)], most=0)
+
+
+def _mean(*values):
+    return statistics.geometric_mean(values)
+
+
+def _sample(cloud, loaded, unloaded):
+    free, watched, peer, monitor = loaded
     pairs = {
         "no contract": (free, peer),
         "no match": (watched, peer),
-        BASELINE: (scenes[UNLOADED][0], scenes[UNLOADED][2]),
+        BASELINE: (unloaded[0], unloaded[2]),
     }
-    actions = {name: _actions(cloud, *pair) for name, pair in pairs.items()}
-    assert actions[BASELINE]
     loads = {name: functools.partial(turns.bulk, *pair) for name, pair in pairs.items()}
-    samples = turns.interleave(loads, 5 * cloud.rounds)
-    for name in ("no contract", "no match"):
-        yield compare(name, "Mbit/s", samples["rate"], BASELINE, name, least=0.98)
-        yield compare(f"{name}, CPU", "µs a frame", samples["cpu"], BASELINE, name)
-        different = actions[name] ^ actions[BASELINE]
-        print(*(f"    {each}\n" for each in different), sep="", end="")
-        yield Figure(f"{name}, other datapath actions", "", [len(different)], most=0)
+    with cloud.contracts((watched, monitor, {"flow": f"tcp; tp_dst = {OPEN_TCP}"})):
+        actions = {name: _actions(cloud, *pair) for name, pair in pairs.items()}
+        assert actions[BASELINE]
+        samples = turns.interleave(loads, 3 * cloud.rounds)
+    return samples, {name: actions[name] ^ actions[BASELINE] for name in OURS}
+
+
+@contextlib.contextmanager
+def _exchanged(lab):
+    """Node 1 has the extensions of the node without FlowTap, and that one has its."""
+
+    def exchange(losing, gaining):
+        files = [lab.files.config("agent", node) for node in (losing, gaining)]
+        texts = [file.read_text() for file in files]
+        for file, own, other in zip(files, texts, reversed(texts), strict=True):
+            file.write_text(_EXTENSIONS.sub(_EXTENSIONS.search(other)[0], own))
+        for node in (losing, gaining):
+            lab.service("agent", node).restart()
+        node = lab.node(losing)
+        node.vsctl("del-port", "flowtap-vxlan")
+        # Neutron deletes the flows of an extension that is gone.
+        assert holds(lambda: not switch.flows(node, switch.OURS))
+        heard = "SELECT 1 FROM agents WHERE host = %s AND configurations LIKE %s"
+        assert holds(lambda: lab.sql(heard, [lab.node(gaining).host, '%"flowtap"%']))
+        load.wait_until_idle(lab.service("neutron-rpc").pid)
+
+    exchange(1, UNLOADED)
+    try:
+        yield
+    finally:
+        exchange(UNLOADED, 1)
 
 
 def _actions(cloud, client, server):

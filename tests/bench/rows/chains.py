@@ -21,7 +21,7 @@ REFLECT = [
 
 
 def measure(cloud):
-    """The chains have the same VMs. Each takes the frames for one address of the peer."""
+    """The chains have the same VMs. Each takes the frames for one of two addresses."""
     net = cloud.net()
     specs = {f"appliance{n}": (net, 1) for n in range(3)}
     source, peer, *appliances = cloud.vms(source=(net, 1), peer=(net, 1), **specs)

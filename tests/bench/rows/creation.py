@@ -90,6 +90,7 @@ def _first_copy(cloud, source, monitor, service):
 
 def _hundred(cloud, monitor, service):
     ports = cloud.idle_ports(1, 100)
+    cloud.wait_for_neutron()
 
     def ours():
         specs = [{"src_port_id": id, "dst_port_id": monitor.port_id} for id in ports]

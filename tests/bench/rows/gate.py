@@ -1,6 +1,8 @@
 """The gate under the DVD store's rules, against Suricata and Zeek reading a file."""
 
+import contextlib
 import functools
+import operator
 import pathlib
 import subprocess
 import tempfile
@@ -9,7 +11,7 @@ import time
 import psutil
 
 from flowtap.lab.demo.rentals import POLICY, for_suricata
-from tests.bench import load
+from tests.bench import load, turns
 from tests.bench.cloud import engines
 from tests.bench.figures import Figure, compare, interleave
 from tests.harness.waiting import holds
@@ -17,17 +19,19 @@ from tests.harness.waiting import holds
 POLICIES = pathlib.Path(__file__).parents[3] / "policies"
 SERVICE, PATH = "contract-update", "/rentals"
 UNGUARDED, FILE = "no monitor", "Zeek on a file"
-RENTAL = """
-wrk.method = "POST"
-wrk.body = '{"user": "alice", "dvd": 7}'
-wrk.headers["Content-Type"] = "application/json"
-"""
+_BODY = '{"user": "alice", "dvd": 7}'
+RENTAL = (
+    f"POST {PATH} HTTP/1.1\r\nHost: store\r\nContent-Type: application/json\r\n"
+    f"Content-Length: {len(_BODY)}\r\n\r\n{_BODY}"
+)
 
 
 def measure(cloud):
     """nginx plays the store's front, once behind each engine and once behind none."""
     home = pathlib.Path(cloud.undo.enter_context(tempfile.TemporaryDirectory()))
-    (script := home / "rental.lua").write_text(RENTAL)
+    (script := home / "rental.lua").write_text(
+        f"function request() return {RENTAL!r} end"
+    )
     net, quarters = cloud.net(), cloud.net()
     client, unguarded = cloud.vms(customer=(net, 1), front=(net, 1))
     servers, daemons = {UNGUARDED: unguarded}, {}
@@ -40,47 +44,55 @@ def measure(cloud):
         cloud.undo.enter_context(load.bulk_server(server))
 
     def rent(server, **options):
-        return load.web(client, server, "-s", script, path=PATH, **options)
+        return load.web(client, server, "-s", script, **options)
 
     def sample(name):
-        busy, transfer = rent(servers[name]), load.bulk(client, servers[name])
+        busy = rent(servers[name])
         if name in daemons:
-            load.wait_until_idle(daemons[name].engine_pid)
-        return {
-            "requests": busy["rate"],
-            "request CPU": busy["cpu"],
-            "latency": rent(servers[name], connections=1)["latency"],
-            "bulk": transfer["rate"],
-            "bulk CPU": transfer["cpu"],
-        }
+            load.wait_until_idle(daemons[name].pid)
+        return busy
 
     variants = {name: functools.partial(sample, name) for name in servers}
-    if "zeek" in servers:
-        front = servers["zeek"]
+    if front := servers.get("zeek"):
         requests = _Capture(front, home / "requests", lambda: rent(front))
+        variants[FILE] = lambda: {"rate": requests.rate()}
+    yield from _latency(cloud, client, servers)
+    yield from _figures("requests", "a second", interleave(variants, cloud.rounds))
+    loads = {k: functools.partial(turns.bulk, client, v) for k, v in servers.items()}
+    samples = turns.interleave(loads, 2 * cloud.rounds)
+    if front:
         transfer = _Capture(front, home / "bulk", lambda: load.bulk(client, front))
-        variants[FILE] = lambda: {"requests": requests.rate(), "bulk": transfer.rate()}
-    samples = interleave(variants, cloud.rounds)
-    for engine in daemons:
-        pairs = zip(*(samples["latency"][n] for n in (engine, UNGUARDED)), strict=True)
-        target = {"most": 1} if engine == "zeek" else {}
-        yield Figure(f"{engine}, added", "ms", [a - b for a, b in pairs], **target)
-        for metric, unit in (("requests", "a second"), ("bulk", "Mbit/s")):
-            yield compare(
-                f"{engine}, {metric}", unit, samples[metric], UNGUARDED, engine
-            )
-    if "zeek" in servers:
-        for metric, unit, against, least in (
-            ("requests", "a second", FILE, 0.8),
-            ("bulk", "Mbit/s", FILE, 0.8),
-            ("requests", "a second", "suricata", None),
-            ("bulk", "Mbit/s", "suricata", 1),
-            ("request CPU", "µs a frame", "suricata", None),
-            ("bulk CPU", "µs a frame", "suricata", None),
-        ):
-            figure = f"zeek, {metric}"
-            yield compare(figure, unit, samples[metric], against, "zeek", least=least)
+        samples["rate"][FILE] = [transfer.rate() for _ in samples["rate"]["zeek"]]
+    yield from _figures("bulk", "Mbit/s", samples, least=1)
+    if front:
         yield from _profile(cloud, daemons["zeek"], client, front, rent)
+
+
+def _latency(cloud, client, servers):
+    with contextlib.ExitStack() as stack:
+        variants = {
+            name: stack.enter_context(load.lone_requests(client, vm, RENTAL.encode()))
+            for name, vm in servers.items()
+        }
+        times = interleave(variants, 10 * cloud.rounds)["latency"]
+    bare = times.pop(UNGUARDED)
+    yield Figure(f"{UNGUARDED}, latency", "ms", bare)
+    for engine, guarded in sorted(times.items()):
+        added = list(map(operator.sub, guarded, bare))
+        yield Figure(
+            f"{engine}, added", "ms", added, most=1 if engine == "zeek" else None
+        )
+
+
+def _figures(work, unit, samples, **of_suricata):
+    rates, costs = samples["rate"], samples["cpu"]
+    for engine in sorted(costs.keys() - {UNGUARDED}):
+        yield compare(f"{engine}, {work}", unit, rates, UNGUARDED, engine)
+    if "zeek" in rates:
+        name = f"zeek, {work}"
+        yield compare(name, unit, rates, FILE, "zeek", least=0.8)
+        yield compare(name, unit, rates, "suricata", "zeek", **of_suricata)
+        yield compare(f"{name}, CPU", "µs a frame", costs, "suricata", "zeek")
 
 
 def _profile(cloud, daemon, client, server, rent):
@@ -124,7 +136,8 @@ def _protect(cloud, server, monitor, engine, home):
         "port_tags(port, name)",
         f'port_tags(port, name), flowtap:port_tags(port, "{engine}")',
     )
-    text += f'may_connect("customers", "{SERVICE}", "tcp", {load.BULK_PORT})\n'
+    for port in (load.BULK_PORT, *load.BULK_PORTS):
+        text += f'may_connect("customers", "{SERVICE}", "tcp", {port})\n'
     policy = home / f"{engine}.dl"
     policy.write_text(text if engine == "zeek" else for_suricata(text))
     cloud.api.set_tags(cloud.api.get_port(server.port_id), [SERVICE, engine])

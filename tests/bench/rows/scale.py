@@ -3,14 +3,15 @@
 import datetime
 import functools
 import re
+import subprocess
 import time
 
 from tests.api.cloud import Bus
 from tests.bench import load
-from tests.bench.figures import Figure, compare, interleave
+from tests.bench.figures import LINEAR, SAME, Figure, compare, interleave
 from tests.harness.waiting import holds
 
-LARGE, SMALL = "10,000", "1,000"
+LARGE, SMALL = "the large node", "the small node"
 NODES = {LARGE: 1, SMALL: 3}
 ON_A_PORT = 10
 # Broadcasts bound the watched ports of one network on one node.
@@ -20,7 +21,11 @@ _LOGGED = r"(?m)^(\S+ \S+) .*"
 
 def measure(cloud):
     sizes = {LARGE: 100, SMALL: 10} if cloud.quick else {LARGE: 1000, SMALL: 100}
+    for number in NODES.values():
+        # Last of all, so that they find their nodes empty.
+        cloud.undo.callback(cloud.lab.service("agent", number).start)
     nodes = {name: _Node(cloud, NODES[name], size) for name, size in sizes.items()}
+    cloud.wait_for_neutron()
     for name, node in nodes.items():
         before = node.memory()
         node.fill()
@@ -29,10 +34,10 @@ def measure(cloud):
             f"{name}, added to the agent", "MiB", [node.memory() - before], **target
         )
 
-    changes = interleave({k: v.one_more for k, v in nodes.items()}, cloud.rounds)
-    yield compare("one more contract", "ms", changes["time"], SMALL, LARGE, most=1.2)
+    changes = interleave({k: v.one_more for k, v in nodes.items()}, 3 * cloud.rounds)
+    yield compare("one more contract", "ms", changes["time"], SMALL, LARGE, most=SAME)
 
-    bus = Bus(cloud.lab)
+    bus = Bus(cloud.lab, stderr=subprocess.DEVNULL)
     cloud.undo.callback(bus.close)
     sweeps = cloud.lab.service("neutron-periodic")
     sweeps.stop()
@@ -41,17 +46,19 @@ def measure(cloud):
     for call, counts in interleave(variants, 1).items():
         yield compare(f"queries of a {call}", "", counts, SMALL, LARGE, most=1)
 
-    rounds = min(cloud.rounds, 3)
-    syncs = interleave({k: v.restart for k, v in nodes.items()}, rounds)["time"]
-    for node in nodes.values():
-        cloud.undo.callback(node.agent.start, wait=False)
+    restarts = {name: node.restart for name, node in nodes.items()}
+    syncs = interleave(restarts, min(cloud.rounds, 6))["time"]
     yield Figure(f"full sync of {LARGE}", "s", syncs[LARGE], most=10)
-    yield compare("full sync", "s", syncs, SMALL, LARGE, most=10)
+    yield compare("full sync", "s", syncs, SMALL, LARGE, most=LINEAR)
+    for node in nodes.values():
+        node.give_devices()
+    syncs = interleave(restarts, min(cloud.rounds, 2))["time"]
+    yield compare("full sync beside polled devices", "s", syncs, SMALL, LARGE)
 
 
 class _Node:
     def __init__(self, cloud, number, size):
-        self._cloud, self._host = cloud, cloud.lab.node(number).host
+        self._cloud, self._node = cloud, cloud.lab.node(number)
         self.agent = cloud.lab.service("agent", number)
         self._log = cloud.lab.log_path("agent", number)
         (self._monitor,) = cloud.idle_ports(number, 1)
@@ -69,6 +76,14 @@ class _Node:
         for start in range(0, len(specs), 1000):
             self._cloud.rest("POST", "/flowtaps", {"flowtaps": specs[start:][:1000]})
         assert holds(self._cloud.all_active, seconds=600, pause=1)
+
+    def give_devices(self):
+        """The userspace datapath then polls each port between OpenFlow messages."""
+        words = []
+        for port_id in self._ports:
+            words += ["--", "set", "Interface", f"tap{port_id[:11]}"]
+            words += ["type=internal", "options={}"]
+        self._node.vsctl(*words)
 
     def memory(self):
         load.wait_until_idle(self.agent.pid)
@@ -90,7 +105,7 @@ class _Node:
         listing = f"/flowtaps?dst_port_id={self._monitor}&fields=id"
         calls = {
             "list": lambda: self._cloud.rest("GET", listing),
-            "pull": lambda: bus("pull", host=self._host, port_ids=self._ports),
+            "pull": lambda: bus("pull", host=self._node.host, port_ids=self._ports),
         }
         # The agents' reports can only add to a count.
         return {
