@@ -1,5 +1,6 @@
 """Keep the switch true to the contracts, whether or not the server is there."""
 
+import contextlib
 import dataclasses
 import threading
 import time
@@ -138,6 +139,8 @@ class Enforcer:
             if not self._state.complete:
                 self._last_answer = time.monotonic()
                 self._is_due("round", self._options.probe_interval)
+                if woken:
+                    self._compile_ahead()
                 continue
             if woken or self._trouble:
                 self._attempt(self._apply)
@@ -146,6 +149,13 @@ class Enforcer:
                 and not self._trouble
             ):
                 self._attempt(self._round)
+
+    def _compile_ahead(self) -> None:
+        """Use the wait for the rest of the first pull. `_apply` reports any failure."""
+        with self._lock, contextlib.suppress(Exception), collector_paused():
+            if sources := self._state.sources()[0]:
+                bridge = self._state.annotate(self._ovsdb.read())
+                self._compiler.compile(sources, Topology(self._settings, bridge))
 
     def probe_members(self) -> None:
         """In a thread of its own, so that no long chore stretches a round."""

@@ -53,7 +53,9 @@ class Link:
         # A server that is at work on a call keeps it alive, so the wait can be short.
         # It grows for one whose queue is long, or no call would ever be answered.
         client = self._client.prepare(
-            timeout=_LONGEST_CALL, call_monitor_timeout=self._patience
+            timeout=_LONGEST_CALL,
+            call_monitor_timeout=self._patience,
+            version=sync.WITH_FETCH if method == "fetch" else sync.VERSION,
         )
         start = time.monotonic()
         try:
@@ -65,13 +67,15 @@ class Link:
         self._patience = min(self._patience, ample)
         return answer
 
-    def _pull(self, port_ids: Collection[str]) -> None:
+    def _pull(self, port_ids: Collection[str], method: str = "pull") -> None:
         # Only this thread pulls, so an older answer never overwrites a newer one.
         remaining = sorted(port_ids)
         for start in range(0, len(remaining), _BATCH):
             asked = remaining[start : start + _BATCH]
-            found = self._call("pull", host=self._node.host, port_ids=asked)
+            found = self._call(method, host=self._node.host, port_ids=asked)
             self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
+            if not self._state.complete:
+                self._enforcer.wake()
 
     def _check_in(self) -> None:
         ours = self._state.generations()
@@ -88,7 +92,7 @@ class Link:
         stale = {self._stale.pop() for _ in range(len(self._stale))}
         questions = self._state.questions()
         if stale or questions:
-            self._pull(stale | questions.keys())
+            self._pull(stale | questions.keys(), "pull" if questions else "fetch")
             self._state.answered(questions)
             (self._enforcer.ports_changed if questions else self._enforcer.wake)()
 

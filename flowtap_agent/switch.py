@@ -16,8 +16,9 @@ from flowtap_agent import pipeline as p
 from flowtap_agent import wire
 from flowtap_agent.flows import Action, Flow, Learn, flow
 
-# The connection is shared, so Neutron's requests get a turn between ours.
-_STREAM_LENGTH = 500
+# The connection is shared, so Neutron's requests get a turn between ours. Each of those
+# passes through several threads, which is slow while another is busy.
+_STREAM_LENGTH = 2500
 _ANCHOR_COOKIE = p.COOKIE | 1
 _BUNDLE_IDS = itertools.count(0xF107_0000)
 _SILENT = ofp.OFPPC_NO_RECV | ofp.OFPPC_NO_FWD

@@ -7,7 +7,7 @@ repeats.
 The server casts to the hosts involved, on ``AGENT_TOPIC`` with ``server=host``:
 
 ``sources_changed(port_ids)``
-    Pull these sources again.
+    Fetch these sources again.
 
 Agents call, on ``SERVER_TOPIC``:
 
@@ -17,6 +17,9 @@ Agents call, on ``SERVER_TOPIC``:
 ``pull(host, port_ids) -> list[Source]``
     The sources that involve the host and have one of these ports as source or
     destination. A source that was asked for and is left out is gone.
+``fetch(host, port_ids) -> list[Source]``
+    Since 1.1. Just these sources, as they are stored. That takes a third of the
+    queries of ``pull``, which first makes sure that they follow Neutron's ports.
 ``report(host, reports)``
     `SourceReport`: what is in the host's switch. Replaces the host's earlier
     report of each source, unless that was of a later generation.
@@ -33,7 +36,7 @@ import functools
 import hashlib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -43,6 +46,8 @@ from flowtap.model.monitor import MemberSelection, Mode
 SERVER_TOPIC = "flowtap"
 AGENT_TOPIC = "flowtap-agent"
 VERSION = "1.0"
+#: Servers are upgraded first. Each call names the oldest version that has it.
+WITH_FETCH = "1.1"
 
 
 @dataclass(frozen=True)
@@ -221,13 +226,20 @@ def digest(generations: Mapping[str, int]) -> str:
     return hashlib.sha256(repr(sorted(generations.items())).encode()).hexdigest()
 
 
+_PLAIN = frozenset({str, int, bool, types.NoneType})
+
+
 def encode(value: Any) -> Any:
     """Turn a message into JSON's types."""
-    if dataclasses.is_dataclass(value):
-        return {name: encode(field) for name, field in vars(value).items()}
+    if type(value) in _PLAIN:
+        return value
+    if isinstance(value, enum.Enum):
+        return value.value
     if isinstance(value, tuple | list):
         return [encode(item) for item in value]
-    return value.value if isinstance(value, enum.Enum) else value
+    if dataclasses.is_dataclass(value):
+        return {name: encode(field) for name, field in vars(value).items()}
+    return value
 
 
 _T = TypeVar("_T")
@@ -235,20 +247,28 @@ _T = TypeVar("_T")
 
 def decode(kind: type[_T], value: Any) -> _T:
     """The inverse of `encode`."""
-    return typing.cast(_T, _decode(kind, value))
+    return typing.cast(_T, None if value is None else _decoder(kind)(value))
 
 
-_field_types = functools.cache(typing.get_type_hints)
-
-
-def _decode(kind: Any, value: Any) -> Any:
-    if value is None:
-        return None
+def _decoder(kind: Any) -> Callable[[Any], Any]:
     if isinstance(kind, types.UnionType):
-        return _decode(typing.get_args(kind)[0], value)
+        return _decoder(typing.get_args(kind)[0])
     if typing.get_origin(kind) is tuple:
-        return tuple(_decode(typing.get_args(kind)[0], item) for item in value)
-    if not isinstance(value, dict):
-        return kind(value)
-    fields = _field_types(kind)
-    return kind(**{k: _decode(fields[k], v) for k, v in value.items() if k in fields})
+        item = _decoder(typing.get_args(kind)[0])
+        return lambda values: tuple([None if v is None else item(v) for v in values])
+    if dataclasses.is_dataclass(kind):
+        return _record_decoder(typing.cast(type, kind))
+    return typing.cast(Callable[[Any], Any], kind)
+
+
+@functools.cache
+def _record_decoder(kind: Any) -> Callable[[dict[str, Any]], Any]:
+    """Made once, since reading the annotations takes longer than decoding does."""
+    fields = {k: _decoder(hint) for k, hint in typing.get_type_hints(kind).items()}
+    return lambda values: kind(
+        **{
+            k: v if v is None else fields[k](v)
+            for k, v in values.items()
+            if k in fields
+        }
+    )

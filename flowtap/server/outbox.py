@@ -1,4 +1,4 @@
-"""Tell agents and listeners the news without making the caller wait for the broker."""
+"""Tell agents and listeners the news. No broker can hold the caller up for long."""
 
 import collections
 import os
@@ -17,6 +17,8 @@ from flowtap.server.db.news import News
 LOG = log.getLogger(__name__)
 
 _BACKLOG = 20_000
+# The caller pauses for a cast, which takes several times as long beside a busy thread.
+_PAUSE_SECONDS = 0.005
 _T = TypeVar("_T")
 
 
@@ -31,21 +33,26 @@ class _Queue(Generic[_T]):
 
     def _reset(self) -> None:
         self._items: collections.deque[_T] = collections.deque(maxlen=_BACKLOG)
-        self._filled = threading.Condition()
+        self._changed = threading.Condition()
         self._thread: threading.Thread | None = None
+        self._sending = False
 
-    def put(self, items: Iterable[_T]) -> None:
-        with self._filled:
+    def put(self, items: Iterable[_T], pause: float = 0) -> None:
+        with self._changed:
             self._items.extend(items)
             if self._items and self._thread is None:
                 self._thread = threading.Thread(target=self._run, daemon=True)
                 self._thread.start()
-            self._filled.notify()
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: not (self._items or self._sending), pause)
 
     def _run(self) -> None:
         while True:
-            with self._filled:
-                self._filled.wait_for(lambda: self._items)
+            with self._changed:
+                self._sending = False
+                self._changed.notify_all()
+                self._changed.wait_for(lambda: self._items)
+                self._sending = True
                 batch = list(self._items)
                 self._items.clear()
             try:
@@ -82,5 +89,5 @@ _notifications = _Queue(_notify)
 
 def send(news: News) -> None:
     """Call after the commit. An agent that misses a cast catches up by check-in."""
-    _casts.put(news.sources.items())
+    _casts.put(news.sources.items(), _PAUSE_SECONDS)
     _notifications.put(news.notifications)

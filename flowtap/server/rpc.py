@@ -11,7 +11,7 @@ from flowtap.server.db import counters, nodes, sources
 
 
 class Endpoint:
-    target = oslo_messaging.Target(version=sync.VERSION)
+    target = oslo_messaging.Target(version=sync.WITH_FETCH)
 
     def check_in(
         self, context: Any, node: dict[str, Any], digest: str | None
@@ -30,6 +30,9 @@ class Endpoint:
             affected = convergence.follow_ports(port_ids)
             found = convergence.read(sources.pull, host, affected)
         return sync.encode(found)
+
+    def fetch(self, context: Any, host: str, port_ids: list[str]) -> Any:
+        return sync.encode(convergence.read(sources.pull, host, port_ids))
 
     def report(self, context: Any, host: str, reports: list[dict[str, Any]]) -> None:
         decoded = [sync.decode(sync.SourceReport, report) for report in reports]

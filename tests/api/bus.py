@@ -58,7 +58,8 @@ def main(config_file):
             elif method == "heard":
                 result = heard[arguments["host"]]
             else:
-                result = server.call({}, method, **arguments)
+                version = sync.WITH_FETCH if method == "fetch" else sync.VERSION
+                result = server.prepare(version=version).call({}, method, **arguments)
             print(json.dumps({"result": result}), flush=True)
         except Exception as error:
             print(json.dumps({"error": repr(error)}), flush=True)

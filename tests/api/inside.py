@@ -51,6 +51,7 @@ def queries(plugin, host, address, port_ids, untapped):
     for name, call in {
         "list": lambda: plugin.get_flowtaps(admin, {"src_port_id": port_ids}),
         "pull": lambda: Endpoint().pull(admin, host, port_ids),
+        "fetch": lambda: Endpoint().fetch(admin, host, port_ids),
         "check_in": lambda: Endpoint().check_in(admin, node, ""),
         "untapped": lambda: plugin._port_changed("port", "after_delete", None, event),
     }.items():

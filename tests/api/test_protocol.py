@@ -42,6 +42,9 @@ def test_only_the_nodes_involved_are_told(demo, admin, nodes, bus, tap):
     assert contract.terms == Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
     assert [(s.channels, s.contracts) for s in far.pull(dst)] == [((channel,), ())]
     assert idle.pull(src, dst) == []
+    for node in nodes:
+        fetched = bus("fetch", host=node.host, port_ids=[src])
+        assert fetched == sync.encode(node.pull(src))
 
     assert far.check_in() == {src: source.generation}
     assert far.check_in(sync.digest({src: source.generation})) is None
@@ -54,7 +57,7 @@ def test_only_the_nodes_involved_are_told(demo, admin, nodes, bus, tap):
     told = [node.casts_about(src) for node in (near, far)]
     admin("DELETE", f"/ports/{src}")
     eventually(lambda: near.casts_about(src) > told[0] < far.casts_about(src))
-    assert near.pull(src) == []
+    assert near.pull(src) == bus("fetch", host=near.host, port_ids=[src]) == []
     assert bus("heard", host=idle.host) == []
     [gone] = eventually(lambda: bus.notifications("flowtap.delete.end", tap))
     assert gone["project_id"] == demo.project_id

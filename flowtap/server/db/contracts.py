@@ -25,12 +25,25 @@ from flowtap.server.db.models import FlowTap
 from flowtap.server.db.monitor_models import FlowTapMember
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
+from flowtap.server.db.prepared import IDS, among
 from flowtap.server.db.watches import Watches, contract_of, terms_of
 
 Request = Mapping[str, Any]
 View = dict[str, Any]
 
 _PLAIN_ATTRIBUTES = ("name", "description", "admin_state_up")
+_DESTINATIONS = (
+    sa.select(FlowTap.dst_port_id, FlowTap.provider)
+    .where(FlowTap.dst_port_id.in_(IDS))
+    .distinct()
+)
+_ARMS = FlowTapMember.port_id, FlowTapMember.return_port_id
+_SERVES_PROVIDER = sa.exists().where(
+    FlowTap.monitor_id == FlowTapMember.monitor_id, FlowTap.provider == sa.true()
+)
+_MEMBERS = sa.select(*_ARMS, FlowTapMember.monitor_id, _SERVES_PROVIDER).where(
+    sa.or_(*(arm.in_(IDS) for arm in _ARMS))
+)
 
 
 @db_api.retry_if_session_inactive()
@@ -199,10 +212,8 @@ def _admit(
         for port_id, watch in watches.current.items()
         for contract in watch.contracts
     }
-    query = sa.select(FlowTap.dst_port_id, FlowTap.provider).where(
-        FlowTap.dst_port_id.in_({row.src_port_id for row in rows})
-    )
-    destinations = {(str(id), kind) for id, kind in session.execute(query.distinct())}
+    found = session.execute(_DESTINATIONS, among({row.src_port_id for row in rows}))
+    destinations = {(str(id), kind) for id, kind in found}
     if any(row.monitor_id for row in rows):
         numbers.claim_monitors()
     destinations |= _members_among(session, watches, rows)
@@ -230,27 +241,19 @@ def _members_among(
     session: Session, watches: Watches, rows: Sequence[FlowTap]
 ) -> set[tuple[str, bool]]:
     """Keep members' ports to their role. Returns them as `check_roles` takes them."""
-    member, ids = FlowTapMember, watches.rows.keys()
     for_provider = {row.monitor_id for row in rows if row.provider} - {None}
-    arms = member.port_id, member.return_port_id
     if for_provider and session.scalar(
-        sa.select(member.id)
-        .join(FlowTap, sa.or_(*(FlowTap.src_port_id == arm for arm in arms)))
-        .where(member.monitor_id.in_(for_provider))
+        sa.select(FlowTapMember.id)
+        .join(FlowTap, sa.or_(*(FlowTap.src_port_id == arm for arm in _ARMS)))
+        .where(FlowTapMember.monitor_id.in_(for_provider))
         .limit(1)
     ):
         raise errors.FlowTapConflict(
             reason="A member of the monitor is the source of a contract, so the "
             "monitor cannot be a provider contract's destination."
         )
-    serves_provider = sa.exists().where(
-        FlowTap.monitor_id == member.monitor_id, FlowTap.provider == sa.true()
-    )
-    query = sa.select(*arms, member.monitor_id, serves_provider)
     roles = set()
-    for *ports, monitor_id, provider in session.execute(
-        query.where(sa.or_(*(arm.in_(ids) for arm in arms)))
-    ):
+    for *ports, monitor_id, provider in session.execute(_MEMBERS, among(watches.rows)):
         for port_id in filter(None, ports):
             roles |= {
                 (port_id, False),

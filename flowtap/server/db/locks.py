@@ -7,6 +7,7 @@ wrote one row it commits only the first. So whoever takes a lock also writes its
 row, and Neutron's retry decorators run the loser again.
 """
 
+import functools
 from collections.abc import Collection
 from typing import Any
 
@@ -14,6 +15,8 @@ import sqlalchemy as sa
 from oslo_db import exception as db_exc
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
+
+from flowtap.server.db.prepared import IDS, among
 
 
 def lock(session: Session, key: Any, values: Collection[str]) -> None:
@@ -28,8 +31,13 @@ def lock(session: Session, key: Any, values: Collection[str]) -> None:
 
 
 def locked_rows(session: Session, key: Any, values: Collection[str]) -> dict[str, Any]:
-    rows = session.scalars(sa.select(key.class_).where(key.in_(values)))
+    rows = session.scalars(_select(key), among(values))
     found = {getattr(row, key.key): row for row in rows}
     if len(found) != len(values):
         raise db_exc.RetryRequest(LookupError("the snapshot is older than the lock"))
     return found
+
+
+@functools.cache
+def _select(key: Any) -> Any:
+    return sa.select(key.class_).where(key.in_(IDS))

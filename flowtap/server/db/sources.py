@@ -22,7 +22,7 @@ from flowtap.server.db.models import (
 from flowtap.server.db.monitor_models import FlowTapMember
 from flowtap.server.db.prepared import HOST, IDS, among
 from flowtap.server.db.rosters import read_rosters
-from flowtap.server.db.watches import CONTRACT_COLUMNS, offers_of, terms_of
+from flowtap.server.db.watches import TERM_COLUMNS, offers_of, terms_of
 from flowtap.server.db.world import read_world
 
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
@@ -54,7 +54,7 @@ _INVOLVING = (
 )
 _ENABLED = (
     sa.select(
-        *CONTRACT_COLUMNS,
+        *(FlowTap.id, FlowTap.number, FlowTap.src_port_id, *TERM_COLUMNS),
         FlowTapProgress.channel,
         FlowTapProgress.monitor_id.label("monitor_in_use"),
         FlowTapProgress.member_id.label("preferred"),

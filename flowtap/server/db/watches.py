@@ -38,16 +38,17 @@ from flowtap.server.db.world import read_world
 
 _T = TypeVar("_T")
 
-CONTRACT_COLUMNS = [
+TERM_COLUMNS = [getattr(FlowTap, name) for name in admission.TERMS]
+_OTHER_COLUMNS = [
     getattr(FlowTap, name)
     for name in (
         *("id", "project_id", "number", "src_port_id", "dst_port_id"),
         *("monitor_id", "member_id", "rules_digest", "rules_needs", "rules_bytes"),
-        *("admin_state_up", "matches", *admission.TERMS),
+        *("admin_state_up", "matches"),
     )
 ]
 _CONTRACTS = (
-    sa.select(*CONTRACT_COLUMNS, FlowTapProgress)
+    sa.select(*TERM_COLUMNS, *_OTHER_COLUMNS, FlowTapProgress)
     .join(FlowTapProgress, FlowTapProgress.flowtap_id == FlowTap.id)
     .where(FlowTap.src_port_id.in_(IDS))
 )
