@@ -45,12 +45,11 @@ def measure(cloud):
     with _simulating(cloud, hosts) as ask:
         ask("start")
         assert holds(lambda: all_are("ACTIVE", count), seconds=600, pause=0.5)
-        time.sleep(2)
-        ask("heard")
+        # The start's last messages may still be on their way.
+        assert holds(lambda: not _heard_within(10, ask), seconds=300)
         cloud.client.update_flowtap(ids[1], order=7)
         assert holds(lambda: all_are("ACTIVE", count), pause=0.5)
-        time.sleep(2)
-        told = ask("heard")
+        told = _heard_within(10, ask)
         assert hosts[1] in told
     others = set(told) - set(hosts[:2])
     yield Figure("uninvolved nodes told of a change", "", [len(others)], most=0)
@@ -73,6 +72,11 @@ def measure(cloud):
     }
     times = interleave(variants, min(cloud.rounds, 3))["time"]
     yield compare(f"restart of {many}", "s", times, few, many, most=LINEAR)
+
+
+def _heard_within(seconds, ask):
+    time.sleep(seconds)
+    return ask("heard")
 
 
 def _register(cloud, hosts):

@@ -63,8 +63,12 @@ def _send(source, peer, size, seconds):
 def _drops(cloud, engine, source, send, daemons):
     with cloud.contracts(*((source, daemon, {}) for daemon in daemons.values())):
         for size in PAYLOADS:
+            before = {k: load.usage(d.engine_pid)[0] for k, d in daemons.items()}
             send(size, REPORTED_SECONDS)
             for name, daemon in daemons.items():
+                busy = load.usage(daemon.engine_pid)[0] - before[name]
+                share = 100 * busy / REPORTED_SECONDS
+                yield Figure(f"{engine}, {size}, {name}, used", "% of a core", [share])
                 report = daemon.status["report"]
                 lost = report["drops_per_second"] / report["packets_per_second"]
                 yield Figure(f"{engine}, {size}, {name}, dropped", "%", [100 * lost])

@@ -39,9 +39,10 @@ def measure(cloud):
 
     bus = Bus(cloud.lab, stderr=subprocess.DEVNULL)
     cloud.undo.callback(bus.close)
-    sweeps = cloud.lab.service("neutron-periodic")
-    sweeps.stop()
-    cloud.undo.callback(sweeps.start)
+    # Their own queries would be counted.
+    for service in map(cloud.lab.service, ("neutron-periodic", "ftc")):
+        service.stop()
+        cloud.undo.callback(service.start)
     variants = {k: functools.partial(v.queries, bus) for k, v in nodes.items()}
     for call, counts in interleave(variants, 1).items():
         yield compare(f"queries of a {call}", "", counts, SMALL, LARGE, most=1)
