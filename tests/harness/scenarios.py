@@ -149,7 +149,8 @@ def verdicts_hold(source, peers):
 
 
 def spoofed(source, peer):
-    other_ip = source.ip.rsplit(".", 1)[0] + ".254"
+    prefix, _, own = source.ip.rpartition(".")
+    other_ip = f"{prefix}.{253 if own == '254' else 254}"
     datagram = UDP(sport=40000, dport=OPEN_UDP) / frames.token()
     lie = ARP(op=2, hwsrc=source.mac, psrc=other_ip, hwdst=peer.mac, pdst=peer.ip)
     return {
