@@ -18,7 +18,7 @@ _EXTENSIONS = re.compile(r"(?m)^extensions *=.*")
 
 
 def measure(cloud):
-    """Two nodes have the same VMs. They differ in speed, so each has FlowTap once."""
+    """Two nodes have the same VMs. In case they differ, each has FlowTap once."""
     net, secured = cloud.net(), {"secured": True}
     rule = {"direction": "ingress", "protocol": "tcp"}
     cloud.api.create_security_group_rule(
@@ -38,8 +38,8 @@ def measure(cloud):
             ("cpu", "µs a frame", None),
         ):
             both = {
-                variant: list(map(_mean, values, second[metric][variant]))
-                for variant, values in first[metric].items()
+                label: list(map(_mean, first[metric][variant], second[metric][variant]))
+                for label, variant in ((name, name), (BASELINE, (name, BASELINE)))
             }
             yield compare(f"{name}, {metric}", unit, both, BASELINE, name, least=target)
         actions = different[name] | others[name]
@@ -52,18 +52,18 @@ def _mean(*values):
 
 
 def _sample(cloud, loaded, unloaded):
-    free, watched, peer, monitor = loaded
-    pairs = {
-        "no contract": (free, peer),
-        "no match": (watched, peer),
-        BASELINE: (unloaded[0], unloaded[2]),
-    }
+    """Each node has two senders, since a switch that gets fewer turns is slower."""
+    pairs = {}
+    for number, name in enumerate(OURS):
+        pairs[name] = loaded[number], loaded[2]
+        pairs[name, BASELINE] = unloaded[number], unloaded[2]
     loads = {name: functools.partial(turns.bulk, *pair) for name, pair in pairs.items()}
+    _, watched, _, monitor = loaded
     with cloud.contracts((watched, monitor, {"flow": f"tcp; tp_dst = {OPEN_TCP}"})):
         actions = {name: _actions(cloud, *pair) for name, pair in pairs.items()}
-        assert actions[BASELINE]
+        assert all(actions.values())
         samples = turns.interleave(loads, 3 * cloud.rounds)
-    return samples, {name: actions[name] ^ actions[BASELINE] for name in OURS}
+    return samples, {name: actions[name] ^ actions[name, BASELINE] for name in OURS}
 
 
 @contextlib.contextmanager
