@@ -9,7 +9,6 @@ import re
 import shutil
 import signal
 import subprocess
-import time
 import uuid
 
 from flowtap.lab import monitor
@@ -149,13 +148,7 @@ class Cloud(Tenant):
     def wait_for_neutron(self):
         """It goes through new ports twice, long after they are wired."""
         pid = self.lab.service("neutron-rpc").pid
-
-        def idle():
-            before = load.usage(pid)[0]
-            time.sleep(3)
-            return load.usage(pid)[0] - before < 0.75
-
-        assert holds(idle, seconds=1200)
+        load.wait_until_idle(pid, window=3, share=0.25, seconds=1200)
 
     def idle_ports(self, node, count):
         """The ids of ports on a new network, which are plugged and have no VM.

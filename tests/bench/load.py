@@ -156,10 +156,10 @@ def spending(pids):
         spent[name] += _seconds(pid)
 
 
-def wait_until_idle(pid):
+def wait_until_idle(pid, window=0.3, share=0.2, seconds=PATIENCE):
     def idle():
         before = usage(pid)[0]
-        time.sleep(0.3)
-        return usage(pid)[0] - before < 0.06
+        time.sleep(window)
+        return usage(pid)[0] - before < share * window
 
-    assert holds(idle)
+    assert holds(idle, seconds)
