@@ -10,6 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from flowtap.client.api import Client
 from flowtap.lab import horizon
 from flowtap.lab.demo.rentals import Rentals
 from flowtap.lab.demo.taps import ATTACK, ENGINES, Story
@@ -64,6 +65,8 @@ def _store(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) ->
     story.unprotected()
     heading(f"Starting a shared monitor, with {engine.title()} on each node")
     undo.enter_context(store.guarded(engine))
+    # Or the stored policy restores the contracts while their monitor is removed.
+    undo.callback(_delete_policies, lab)
     story.protected(stored=True)
     heading("The alerts")
     show(lab, "demo", Path(), "openstack", "flowtap", "alert", "list")
@@ -110,6 +113,12 @@ def _suggest(lab: Lab, ideas: _Next) -> None:
     say(horizon.describe(lab.files))
     if ideas.tour:
         say(f"\n{ideas.tour()}")
+
+
+def _delete_policies(lab: Lab) -> None:
+    client = Client(lab.connect("demo"))
+    for policy in list(client.policies()):
+        client.delete_policy(policy)
 
 
 def main() -> int:
