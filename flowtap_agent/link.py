@@ -35,6 +35,7 @@ class Link:
         self._enforcer = enforcer
         target = oslo_messaging.Target(topic=sync.SERVER_TOPIC, version=sync.VERSION)
         self._client = rpc.get_client(target)
+        self._context = neutron_context.get_admin_context_without_session()
         self._patience = self._least_patience = options.rpc_timeout
         self._woken = threading.Event()
         self._stale: set[str] = set()
@@ -48,7 +49,6 @@ class Link:
         self.wake()
 
     def _call(self, method: str, **arguments: Any) -> Any:
-        context = neutron_context.get_admin_context_without_session()
         encoded = {name: sync.encode(value) for name, value in arguments.items()}
         # A server that is at work on a call keeps it alive, so the wait can be short.
         # It grows for one whose queue is long, or no call would ever be answered.
@@ -59,7 +59,7 @@ class Link:
         )
         start = time.monotonic()
         try:
-            answer = client.call(context, method, **encoded)
+            answer = client.call(self._context, method, **encoded)
         except oslo_messaging.MessagingTimeout:
             self._patience = min(2 * self._patience, _MOST_PATIENCE)
             raise

@@ -112,10 +112,15 @@ class Switch:
 
     def _bundle(self, messages: Iterator[bytes], ending: int) -> None:
         bundle = next(_BUNDLE_IDS)
-        self._control(bundle, ofp.ONF_BCT_OPEN_REQUEST)
+
+        def batch() -> list[bytes]:
+            return list(itertools.islice(messages, _STREAM_LENGTH))
+
         try:
-            while batch := list(itertools.islice(messages, _STREAM_LENGTH)):
-                self._request(wire.Stream(self.datapath, bundle, batch))
+            first = wire.Stream(self.datapath, bundle, batch(), opens=True)
+            self._request(first, ofpp.ONFBundleCtrlMsg)
+            while more := batch():
+                self._request(wire.Stream(self.datapath, bundle, more))
         except Refused:
             self._control(bundle, ofp.ONF_BCT_DISCARD_REQUEST)
             raise

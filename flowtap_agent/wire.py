@@ -114,20 +114,27 @@ class Stream(ofproto_parser.MsgBase):
     still reports an error in any of them.
     """
 
-    def __init__(self, datapath: Any, bundle: int, messages: Sequence[bytes]) -> None:
+    def __init__(
+        self, datapath: Any, bundle: int, messages: Sequence[bytes], opens: bool = False
+    ) -> None:
         super().__init__(datapath)
         self._bundle = bundle
         self._messages = messages
+        self._opens = opens
 
     def serialize(self) -> None:
-        add = struct.pack(
-            "!IIIxxH",
-            *(ofproto_common.ONF_EXPERIMENTER_ID, ofp.ONF_ET_BUNDLE_ADD_MESSAGE),
-            *(self._bundle, BUNDLE_FLAGS),
-        )
+        def head(kind: int, control: int = 0) -> bytes:
+            vendor = ofproto_common.ONF_EXPERIMENTER_ID
+            return struct.pack(
+                "!IIIHH", vendor, kind, self._bundle, control, BUNDLE_FLAGS
+            )
+
+        add = head(ofp.ONF_ET_BUNDLE_ADD_MESSAGE)
+        bodies = [add + flow_mod(body, self.xid) for body in self._messages]
+        if self._opens:
+            bodies.insert(0, head(ofp.ONF_ET_BUNDLE_CONTROL, ofp.ONF_BCT_OPEN_REQUEST))
         self.buf = bytearray().join(
-            _message(ofp.OFPT_EXPERIMENTER, self.xid, add + flow_mod(body, self.xid))
-            for body in self._messages
+            _message(ofp.OFPT_EXPERIMENTER, self.xid, body) for body in bodies
         )
 
 
