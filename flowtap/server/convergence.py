@@ -11,6 +11,7 @@ from typing import Any
 
 from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
+from oslo_context.context import RequestContext
 from oslo_log import log
 
 from flowtap.model.sync import SourceReport
@@ -35,7 +36,8 @@ _FOLLOWED_AT_ONCE = 500
 @db_api.retry_db_errors
 def read(question: Callable[..., Any], *args: Any) -> Any:
     """Ask one of `sources`' questions, in a snapshot of its own."""
-    with db_api.CONTEXT_READER.using(n_context.get_admin_context()) as session:
+    # Neutron's own kind of context checks three policies whenever one is made.
+    with db_api.CONTEXT_READER.using(RequestContext(overwrite=False)) as session:
         return question(session, *args)
 
 

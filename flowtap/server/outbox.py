@@ -1,6 +1,7 @@
 """Tell agents and listeners the news. No broker can hold the caller up for long."""
 
 import collections
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterable
@@ -61,17 +62,19 @@ class _Queue(Generic[_T]):
                 LOG.exception("Could not send all of %d FlowTap messages", len(batch))
 
 
+# Not the caller's context, whose token is none of the nodes' business.
+_cast_context = functools.cache(n_context.get_admin_context_without_session)
+
+
 def _cast(changes: list[tuple[str, set[str]]]) -> None:
     merged: dict[str, set[str]] = collections.defaultdict(set)
     for host, port_ids in changes:
         merged[host] |= port_ids
     target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)
     client = rpc.get_client(target)
-    # Not the caller's context, whose token is none of the nodes' business.
-    context = n_context.get_admin_context_without_session()
     for host, port_ids in merged.items():
         client.prepare(server=host).cast(
-            context, "sources_changed", port_ids=sorted(port_ids)
+            _cast_context(), "sources_changed", port_ids=sorted(port_ids)
         )
 
 

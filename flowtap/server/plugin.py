@@ -13,6 +13,7 @@ from neutron_lib.services import base
 from oslo_config import cfg
 
 from flowtap.model import sync
+from flowtap.model.contract import Status
 from flowtap.server import (
     alert_retention,
     config,
@@ -165,6 +166,10 @@ def _write(transaction: Callable[[], tuple[_T, News]]) -> _T:
 
 
 def _recheck(views: list[View]) -> None:
-    """A port that changed during the transaction raised its event too early."""
+    """A port that changed during the transaction raised its event too early.
+
+    A contract in BUILD awaits a report, and taking that reads its ports again.
+    """
+    at_rest = [view for view in views if view["status"] != Status.BUILD]
     with convergence.left_to_sweep():
-        convergence.catch_up(contracts.ports_of(views))
+        convergence.catch_up(contracts.ports_of(at_rest))

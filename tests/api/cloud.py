@@ -245,6 +245,9 @@ class Node:
             tuple(sync.Finding(c.number, status, detail) for c in local),
             source.member and sync.Finding(0, status, detail),
         )
+        self.report(report)
+
+    def report(self, report):
         self._bus("report", host=self.host, reports=sync.encode([report]))
 
     def count(self, *readings):

@@ -161,6 +161,21 @@ def test_changes_without_an_event_are_found(lab, nodes, tap):
     eventually(lambda: near.check_in() == {})
 
 
+def test_a_report_reads_a_new_contracts_ports_again(lab, demo, nodes):
+    """As for a port that changed while the contract was being made."""
+    near = nodes[0]
+    src, dst = demo.ports(2)
+    near.bind(src, dst)
+    tap = demo.tap(src, dst)
+    assert tap["status"] == "BUILD"
+    [source] = near.pull(src)
+    unbind = "UPDATE ml2_port_bindings SET host = '', vif_type = 'unbound'"
+    lab.sql(f"{unbind} WHERE port_id = %s", [dst])
+    near.report(sync.SourceReport(src, source.generation, (), ()))
+    unbound = "DOWN: The destination port is not bound to a node."
+    assert stored_status(lab, tap) == unbound
+
+
 def test_a_silent_node_is_unconfirmed_until_it_checks_in(lab, demo, nodes, tap):
     near, far, _ = nodes
     before = near.pull(tap["src_port_id"])

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from flowtap.model import limits
+from flowtap.model import limits, sync
 from tests.api.cloud import body, eventually, path, report
 
 pytestmark = pytest.mark.slow
@@ -63,7 +63,7 @@ def test_a_limit_holds(demo):
 
 
 def test_deletions_leave_no_orphan(lab, demo, admin, nodes):
-    dice = random.Random(1)
+    dice, deleted = random.Random(1), []
     project = {"project_id": demo.project_id}
     for _ in range(4):
         src, dst, spare = demo.ports(3)
@@ -81,11 +81,12 @@ def test_deletions_leave_no_orphan(lab, demo, admin, nodes):
         for call, status in zip(calls, race(admin, *calls), strict=True):
             assert status == 204 or "/ports/" not in call[1]
             assert status in (200, 201, 204, 404)
+        nodes[0].report(sync.SourceReport(src, 0, (), ()))
         assert demo.find(f"src_port_id={src}") == []
-        assert not lab.sql(
-            "SELECT * FROM flowtap_ports WHERE port_id IN %s", [[src, dst]]
-        )
         assert nodes[0].check_in() == {}
+        deleted += [src, dst]
+    locks = "SELECT * FROM flowtap_ports WHERE port_id IN %s"
+    eventually(lambda: not lab.sql(locks, [deleted]))
 
 
 def join(monitor, port_id, **attributes):

@@ -290,6 +290,5 @@ def _tag(
 
 def _views(context: Any, ids: list[str]) -> list[View]:
     context.session.expire_all()
-    found = objects.FlowTap.get_objects(context.elevated(), id=ids)
-    views = {contract.id: contract.view() for contract in found}
+    views = {each.id: each.view() for each in objects.FlowTap.load(context, ids)}
     return [views[id] for id in ids]

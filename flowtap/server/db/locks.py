@@ -25,9 +25,8 @@ def lock(session: Session, key: Any, values: Collection[str]) -> None:
     Unlike SELECT FOR UPDATE this locks no gaps, which would deadlock inserts.
     """
     if values:
-        rows = [{key.key: value} for value in sorted(values)]
-        insert = mysql.insert(key.class_).values(rows)
-        session.execute(insert.on_duplicate_key_update({key.key: key}))
+        insert, defaults = _insert(key)
+        session.execute(insert, [{**defaults, key.key: v} for v in sorted(values)])
 
 
 def locked_rows(session: Session, key: Any, values: Collection[str]) -> dict[str, Any]:
@@ -36,6 +35,18 @@ def locked_rows(session: Session, key: Any, values: Collection[str]) -> dict[str
     if len(found) != len(values):
         raise db_exc.RetryRequest(LookupError("the snapshot is older than the lock"))
     return found
+
+
+@functools.cache
+def _insert(key: Any) -> tuple[sa.TextClause, dict[str, Any]]:
+    """As text, because SQLAlchemy compiles a MySQL insert anew each time."""
+    table = key.class_.__table__
+    defaults = {column.key: column.default.arg for column in table.c if column.default}
+    insert = mysql.insert(table).on_duplicate_key_update({key.key: key})
+    dialect = mysql.dialect(paramstyle="named")
+    return sa.text(
+        str(insert.compile(dialect=dialect, column_keys=[key.key]))
+    ), defaults
 
 
 @functools.cache

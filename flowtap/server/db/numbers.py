@@ -23,9 +23,14 @@ from flowtap.server.db.monitor_models import (
     FlowTapMonitorVlans,
 )
 
+
+def _within_window(column: Any) -> Any:
+    return sa.select(column).where(column.between(*map(sa.bindparam, ("from", "to"))))
+
+
 _POOLS = {
-    "contracts": (range(1, 2**32), FlowTap.number),
-    "channels": (limits.CHANNEL_NUMBERS, FlowTapChannel.number),
+    "contracts": (range(1, 2**32), _within_window(FlowTap.number)),
+    "channels": (limits.CHANNEL_NUMBERS, _within_window(FlowTapChannel.number)),
 }
 _MONITORS = "monitors"
 _VLAN_IDS = range(1, limits.TAGGED_SOURCES + 1)
@@ -58,8 +63,8 @@ class Numbers:
             self._session, FlowTapCursor.pool, _POOLS
         )
         cursor = self._cursors[pool]
-        numbers, column = _POOLS[pool]
-        number = self._next(pool, numbers, cursor.last, column)
+        numbers, in_use = _POOLS[pool]
+        number = self._next(pool, numbers, cursor.last, in_use)
         if number is None:
             raise errors.FlowTapLimitExceeded(
                 subject="The cloud", limit=len(numbers), unit=pool
@@ -151,24 +156,19 @@ class Numbers:
         return replace(world, monitors=monitors)
 
     def _vlan_id(self, port: FlowTapPort) -> int:
-        vlan_id = self._next(
-            port.port_id,
-            _VLAN_IDS,
-            port.last_vlan_id,
-            FlowTapChannel.vlan_id,
-            FlowTapChannel.dst_port_id == port.port_id,
+        in_use = _within_window(FlowTapChannel.vlan_id).filter_by(
+            dst_port_id=port.port_id
         )
+        vlan_id = self._next(port.port_id, _VLAN_IDS, port.last_vlan_id, in_use)
         if vlan_id is None:
             raise errors.FlowTapVlansExhausted(port.port_id, len(_VLAN_IDS))
         port.last_vlan_id = vlan_id
         return vlan_id
 
-    def _next(
-        self, lap: str, pool: range, last: int, column: Any, *where: Any
-    ) -> int | None:
+    def _next(self, lap: str, pool: range, last: int, in_use: Any) -> int | None:
         def taken(window: range) -> set[int]:
-            inside = column.between(window[0], window[-1])
-            return set(self._session.scalars(sa.select(column).where(inside, *where)))
+            bounds = {"from": window[0], "to": window[-1]}
+            return set(self._session.scalars(in_use, bounds))
 
         return next(self._laps.setdefault(lap, free_numbers(pool, last, taken)), None)
 

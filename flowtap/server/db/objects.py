@@ -1,5 +1,7 @@
 """A contract as a versioned object, and who can see it."""
 
+import functools
+from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +14,7 @@ from sqlalchemy import orm
 
 from flowtap.server import errors
 from flowtap.server.db import models, monitor_models  # noqa: F401  (foreign keys)
+from flowtap.server.db.prepared import IDS, among
 
 
 @base.NeutronObjectRegistry.register
@@ -57,6 +60,12 @@ class FlowTap(base.NeutronDbObject):
             raise errors.FlowTapNotFound(id=id)
         return found
 
+    @classmethod
+    def load(cls, context: Any, ids: Collection[str]) -> list["FlowTap"]:
+        """Within a transaction, and whoever may see them."""
+        rows = context.session.scalars(_by_id(), among(ids)).unique()
+        return [cls._load_object(context, row) for row in rows]
+
     def view(self, wanted: list[str] | None = None) -> dict[str, Any]:
         """As the API shows it."""
         view = {name: getattr(self, name) for name in self.fields}
@@ -80,8 +89,18 @@ def _join_tags(context: Any, model: Any, query: Any) -> Any:
     """Left to itself, Neutron makes one more query for every 500 rows."""
     if query.column_descriptions[0]["expr"] is not model:
         return query
+    return query.options(_with_tags())
+
+
+def _with_tags() -> Any:
     tags = standard_attr.StandardAttribute.tags
-    return query.options(orm.joinedload(model.standard_attr).joinedload(tags))
+    return orm.joinedload(models.FlowTap.standard_attr).joinedload(tags)
+
+
+@functools.cache
+def _by_id() -> Any:
+    query = sa.select(models.FlowTap).where(models.FlowTap.id.in_(IDS))
+    return query.options(_with_tags())
 
 
 model_query.register_hook(

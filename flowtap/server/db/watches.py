@@ -99,10 +99,12 @@ class Watches:
         self._members = rosters.members_at(session, ids)
         contracts = defaultdict(list)
 
-        for channel in session.scalars(_CHANNELS, among(ids)):
-            self._channels[channel.src_port_id][channel.number] = channel
-        for part in session.scalars(_HOSTS, among(ids)):
-            self._hosts[part.src_port_id][part.host] = part
+        # Only a port that has been settled as a source has channels or hosts.
+        if any(row.source for row in self.rows.values()):
+            for channel in session.scalars(_CHANNELS, among(ids)):
+                self._channels[channel.src_port_id][channel.number] = channel
+            for part in session.scalars(_HOSTS, among(ids)):
+                self._hosts[part.src_port_id][part.host] = part
         for row in session.execute(_CONTRACTS, among(ids)):
             contracts[row.src_port_id].append(contract_of(row))
             self._progress[row.id] = row.FlowTapProgress
