@@ -45,6 +45,23 @@ def frames(vm):
     return counters[1], counters[9]
 
 
+@contextlib.contextmanager
+def copied(taps):
+    """For {name: (source, monitor)}, yields a dict that then has the % copied."""
+
+    def count():
+        return {
+            way: (sum(frames(source)), frames(monitor)[0])
+            for way, (source, monitor) in taps.items()
+        }
+
+    before, shares = count(), {}
+    yield shares
+    time.sleep(0.05)
+    for way, (own, copies) in count().items():
+        shares[way] = [100 * (copies - before[way][1]) / (own - before[way][0])]
+
+
 def busy_seconds():
     times = psutil.cpu_times()
     return times.user + times.nice + times.system + times.irq + times.softirq

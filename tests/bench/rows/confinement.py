@@ -1,8 +1,9 @@
 """An engine under CPU and memory limits, against the same engine unconfined."""
 
-import collections
+import contextlib
 import functools
 import itertools
+import statistics
 
 from tests.bench import load
 from tests.bench.cloud import engines
@@ -18,6 +19,8 @@ FRAMES_A_SECOND = 12_000
 PAYLOADS = {"small": 22, "large": 1350}
 # A report covers two seconds, so the last one is then wholly under load.
 REPORTED_SECONDS = 5
+COSTED_SECONDS = 2
+UNITS = {"CPU": "µs a frame", "memory": "MiB"}
 
 
 def measure(cloud):
@@ -28,25 +31,35 @@ def measure(cloud):
     )
     cloud.undo.enter_context(load.bulk_server(peer))
     send = functools.partial(_send, source, peer)
+
+    @contextlib.contextmanager
+    def running(engine, names):
+        with cloud.scope():
+            daemons = {
+                name: cloud.monitor(vm, engine, "passive", **LIMITS[name])
+                for name, vm in zip(names, members, strict=False)
+            }
+            with cloud.contracts(*((source, each, {}) for each in daemons.values())):
+                yield daemons
+
+    def one_round(engine):
+        """The switch always wakes the same VM first, so each variant has both VMs."""
+        parts = []
+        for names in itertools.permutations((FREE, AMPLE)):
+            with running(engine, names) as daemons:
+                parts += [_costs(size, send, daemons) for size in PAYLOADS]
+        return {
+            metric: {k: [statistics.geometric_mean(v)] for k, v in samples.items()}
+            for metric, samples in pooled(parts).items()
+        }
+
     for engine in engines():
-        parts = collections.defaultdict(list)
-        # A process keeps some luck of its own, so each variant has several.
-        for shift in range(1 if cloud.quick else 3):
-            with cloud.scope():
-                limits = [FREE, AMPLE][:: -1 if shift % 2 else 1] + [TIGHT][shift:]
-                daemons = {
-                    name: cloud.monitor(vm, engine, "passive", **LIMITS[name])
-                    for name, vm in zip(limits, members, strict=False)
-                }
-                if TIGHT in daemons:
-                    yield from _drops(cloud, engine, source, send, daemons)
-                    daemons.pop(TIGHT).kill()
-                for size, samples in _costs(cloud, source, send, daemons):
-                    parts[size].append(samples)
-        for size, samples in parts.items():
-            for metric, unit in (("CPU", "µs a frame"), ("memory", "MiB")):
-                name, values = f"{engine}, {size}, {metric}", pooled(samples)[metric]
-                yield compare(name, unit, values, FREE, AMPLE, most=1.03)
+        with running(engine, LIMITS) as daemons:
+            yield from _drops(engine, send, daemons)
+        rounds = [one_round(engine) for _ in range(cloud.rounds)]
+        for (size, metric), samples in pooled(rounds).items():
+            name = f"{engine}, {size}, {metric}"
+            yield compare(name, UNITS[metric], samples, FREE, AMPLE, most=1.03)
 
 
 def _send(source, peer, size, seconds):
@@ -60,38 +73,25 @@ def _send(source, peer, size, seconds):
     return load.frames(source)[1] - before
 
 
-def _drops(cloud, engine, source, send, daemons):
-    with cloud.contracts(*((source, daemon, {}) for daemon in daemons.values())):
-        for size in PAYLOADS:
-            before = {k: load.usage(d.engine_pid)[0] for k, d in daemons.items()}
-            send(size, REPORTED_SECONDS)
-            for name, daemon in daemons.items():
-                busy = load.usage(daemon.engine_pid)[0] - before[name]
-                share = 100 * busy / REPORTED_SECONDS
-                yield Figure(f"{engine}, {size}, {name}, used", "% of a core", [share])
-                report = daemon.status["report"]
-                lost = report["drops_per_second"] / report["packets_per_second"]
-                yield Figure(f"{engine}, {size}, {name}, dropped", "%", [100 * lost])
+def _drops(engine, send, daemons):
+    for size in PAYLOADS:
+        before = {k: load.usage(d.engine_pid)[0] for k, d in daemons.items()}
+        send(size, REPORTED_SECONDS)
+        for name, daemon in daemons.items():
+            busy = load.usage(daemon.engine_pid)[0] - before[name]
+            share = 100 * busy / REPORTED_SECONDS
+            yield Figure(f"{engine}, {size}, {name}, used", "% of a core", [share])
+            report = daemon.status["report"]
+            lost = report["drops_per_second"] / report["packets_per_second"]
+            yield Figure(f"{engine}, {size}, {name}, dropped", "%", [100 * lost])
 
 
-def _costs(cloud, source, send, daemons):
-    """Who is woken first pays more, so each sample has both orders."""
-    spent = collections.defaultdict(lambda: collections.defaultdict(list))
-    for order in itertools.permutations(daemons.values()):
-        taps = [(source, d, {"order": n}) for n, d in enumerate(order, 1)]
-        with cloud.contracts(*taps):
-            for _, size in itertools.product(range(-(-cloud.rounds // 3)), PAYLOADS):
-                before = {k: load.usage(d.engine_pid)[0] for k, d in daemons.items()}
-                frames = send(size, 1)
-                for name, daemon in daemons.items():
-                    seconds, memory = load.usage(daemon.engine_pid)
-                    cost = 1e6 * (seconds - before[name]) / frames
-                    spent[size]["CPU", name].append(cost)
-                    spent[size]["memory", name].append(memory)
-    for size, columns in spent.items():
-        samples = collections.defaultdict(dict)
-        for (metric, name), values in columns.items():
-            half = len(values) // 2
-            pairs = zip(values[:half], values[half:], strict=True)
-            samples[metric][name] = [(a + b) / 2 for a, b in pairs]
-        yield size, samples
+def _costs(size, send, daemons):
+    before = {name: load.usage(d.engine_pid)[0] for name, d in daemons.items()}
+    frames = send(size, COSTED_SECONDS)
+    cpu, memory = {}, {}
+    for name, daemon in daemons.items():
+        seconds, mebibytes = load.usage(daemon.engine_pid)
+        cpu[name] = [1e6 * (seconds - before[name]) / frames]
+        memory[name] = [mebibytes]
+    return {(size, "CPU"): cpu, (size, "memory"): memory}

@@ -81,7 +81,7 @@ def _first_copy(cloud, source, monitor, service):
         "FlowTap": lambda: sample("/flowtaps", **ours),
         peers.TAAS: lambda: sample("/taas/tap_flows", direction="BOTH", **theirs),
     }
-    samples = interleave(variants, cloud.rounds * (1 if cloud.quick else 3))
+    samples = interleave(variants, cloud.rounds * (1 if cloud.quick else 9))
     yield compare(
         "create call to first copy", "ms", samples["time"], peers.TAAS, most=1
     )
@@ -108,5 +108,5 @@ def _hundred(cloud, monitor, service):
         with peers.tap_flows(cloud, service, *ports):
             return {"time": time.monotonic() - began}
 
-    samples = interleave({"FlowTap": ours, peers.TAAS: theirs}, min(cloud.rounds, 3))
+    samples = interleave({"FlowTap": ours, peers.TAAS: theirs}, cloud.rounds)
     yield compare("100 until ACTIVE", "s", samples["time"], peers.TAAS, most=0.1)

@@ -4,7 +4,6 @@ import collections
 import contextlib
 import functools
 import math
-import time
 
 from tests.bench import load, peers, turns
 from tests.bench.figures import Figure, compare, pooled
@@ -65,31 +64,14 @@ def _tapped(cloud, taps):
         yield
 
 
-@contextlib.contextmanager
-def _copied(taps):
-    """Yields a dict that then has the percentage of each sender's frames copied."""
-
-    def count():
-        return {
-            way: (sum(load.frames(source)), load.frames(monitor)[0])
-            for way, (source, monitor) in taps.items()
-        }
-
-    before, shares = count(), {}
-    yield shares
-    time.sleep(0.05)
-    for way, (own, copies) in count().items():
-        shares[way] = [100 * (copies - before[way][1]) / (own - before[way][0])]
-
-
 def _sample(taps, peer, rounds):
     loads = {
         way: functools.partial(turns.bulk, vms[0], peer) for way, vms in taps.items()
     }
-    with _copied(taps) as busy:
+    with load.copied(taps) as busy:
         samples = turns.interleave(loads, rounds)
     assert {way for way, (share,) in busy.items() if share < 50} == {UNTAPPED}, busy
-    with _copied({OURS: taps[OURS]}) as gentle:
+    with load.copied({OURS: taps[OURS]}) as gentle:
         load.bulk(taps[OURS][0], peer, *GENTLY)
     return samples | {"busy": busy, "gentle": gentle}
 

@@ -1,7 +1,6 @@
 """nginx under wrk, with the monitor on its node, as in the paper's Table III."""
 
 import collections
-import contextlib
 import functools
 
 from tests.bench import load, peers, turns
@@ -27,13 +26,14 @@ def measure(cloud):
         order.rotate()
         taps = dict(zip(WAYS, order, strict=True))
         loads = {way: functools.partial(turns.web, client, taps[way]) for way in WAYS}
+        ends = {OURS: (taps[OURS], counter), peers.MIRROR: (taps[peers.MIRROR], mirror)}
         with (
-            cloud.contracts((taps[OURS], counter, {})),
-            peers.mirrored(cloud, taps[peers.MIRROR], mirror),
-            _copying(counter, taps[OURS]),
-            _copying(mirror, taps[peers.MIRROR]),
+            cloud.contracts((*ends[OURS], {})),
+            peers.mirrored(cloud, *ends[peers.MIRROR]),
+            load.copied(ends) as shares,
         ):
             parts.append(turns.interleave(loads, cloud.rounds))
+        assert all(share > 50 for (share,) in shares.values()), shares
     samples, unit = pooled(parts), "requests/s"
     yield compare("counting", unit, samples["rate"], UNTAPPED, least=0.94)
     yield compare("counting", unit, samples["rate"], peers.MIRROR)
@@ -41,14 +41,6 @@ def measure(cloud):
     yield compare("counting, CPU", "µs a frame", samples["cpu"], UNTAPPED)
     if "zeek" in engines():
         yield from _with_zeek(cloud, client, sensor, *servers[:2])
-
-
-@contextlib.contextmanager
-def _copying(monitor, source):
-    copies, own = load.frames(monitor)[0], sum(load.frames(source))
-    yield
-    copies, own = load.frames(monitor)[0] - copies, sum(load.frames(source)) - own
-    assert copies > own / 2, f"{monitor.name} got {copies} of {own} frames"
 
 
 def _with_zeek(cloud, client, sensor, watched, free):
