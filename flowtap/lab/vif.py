@@ -73,7 +73,8 @@ class Vif:
         for port in (self.tap, self._device("qvo")):
             bridge = self.node.run(["ovs-vsctl", "port-to-br", port]).stdout.strip()
             if bridge:
-                self.node.vsctl("--no-wait", "del-port", port)
+                # After a migration, Neutron's agent may be the first to delete it.
+                self.node.vsctl("--no-wait", "--if-exists", "del-port", port)
             if _is_trunk_bridge(bridge):
                 self.node.vsctl("--no-wait", "--if-exists", "del-br", bridge)
         self.fabric.remove(self.wire)
