@@ -78,7 +78,7 @@ def test_max_kbps_limits_the_copies_and_never_the_original(demo, town, monitor):
 
 
 @pytest.mark.parametrize("field", ["addr_hash", "conn_hash"])
-def test_hashes_split_traffic_and_keep_both_directions_together(demo, town, field):
+def test_hashes_split_traffic_and_keep_both_directions_together(lab, demo, town, field):
     bare, peer = town.bare, town.rogue_far
     low, high = town.local, town.remote
     demo.taps(
@@ -87,6 +87,8 @@ def test_hashes_split_traffic_and_keep_both_directions_together(demo, town, fiel
             (bare, high, {"flow": f"udp; {field} = 64-255"}),
         ]
     )
+    # The datapath may still have hundreds of cached flows for these addresses.
+    switch.settle(*lab.nodes())
     pairs = []
     for number in range(1, 241):
         # addr_hash must ignore the ports, and conn_hash must not need the addresses.
