@@ -44,9 +44,8 @@ def _insert(key: Any) -> tuple[sa.TextClause, dict[str, Any]]:
     defaults = {column.key: column.default.arg for column in table.c if column.default}
     insert = mysql.insert(table).on_duplicate_key_update({key.key: key})
     dialect = mysql.dialect(paramstyle="named")
-    return sa.text(
-        str(insert.compile(dialect=dialect, column_keys=[key.key]))
-    ), defaults
+    compiled = insert.compile(dialect=dialect, column_keys=[key.key])
+    return sa.text(str(compiled)), defaults
 
 
 @functools.cache
