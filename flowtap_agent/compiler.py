@@ -54,7 +54,7 @@ class _Part:
         self.checks = vitals.checks(placement)
         self.arms = vitals.inline_arms(placement)
         self.shielded = port if placement.shielded else None
-        self.listens_to = port.vlan if port and placement.listens else None
+        self.listener = broadcast.listener(placement)
         choices = placement.choices.values() if port else ()
         self.pools = {choice.pool for choice in choices if choice.pool}
         self.probes = {
@@ -97,7 +97,7 @@ class Compiler:
         def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
             program.sections[key] = self._reuse(key, build, *by)
 
-        networks: dict[int, list[Placement]] = {}
+        networks: dict[int, list[broadcast.Listener]] = {}
         pools: set[members.Pool] = set()
         for port_id, part in parts.items():
             program.sections[port_id] = part.flows
@@ -107,8 +107,8 @@ class Compiler:
             pools |= part.pools
             if part.shielded:
                 program.shielded.add(part.shielded)
-            if part.listens_to:
-                networks.setdefault(part.listens_to, []).append(part.placement)
+            if part.listener and (vlan := part.listener.port.vlan):
+                networks.setdefault(vlan, []).append(part.listener)
 
         leftovers: dict[str, list[Placement]] = {}
         for source in earlier:
@@ -134,9 +134,9 @@ class Compiler:
         for vlan, listeners in networks.items():
             fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
             program.sections[vlan] = fan_out.flows
-            for placement in listeners if fan_out.left_out else ():
-                port_id = placement.source.port_id
-                missed = fan_out.left_out.intersection(placement.source.all_contracts)
+            for port_id, passed in fan_out.cut_short.items():
+                placement = parts[port_id].placement
+                missed = self._reuse(port_id, broadcast.left_out, placement, passed)
                 program.reports[port_id] = self._reuse(
                     port_id, findings.report, placement, missed, bridge.snooping
                 )

@@ -19,60 +19,91 @@ from flowtap_agent.flows import Flow, Resubmit, flow
 from flowtap_agent.pipeline import Table
 from flowtap_agent.placement import Placement
 from flowtap_agent.stages import Stage
+from flowtap_agent.topology import Port
 
 # These leave room for the sender's own chain.
 RESUBMITS = 2800
 COPIES = 450
 
 
+class _Step(NamedTuple):
+    position: int
+    provider: bool
+    redirects: bool
+    resubmits: int
+    age: int
+
+
+class Listener(NamedTuple):
+    """All that the fan-out depends on, so that most edits of a port leave it alone."""
+
+    port_id: str
+    port: Port
+    shielded: bool
+    steps: tuple[_Step, ...]
+
+
 class FanOut(NamedTuple):
     flows: frozenset[Flow]
-    left_out: frozenset[Contract]
+    cut_short: dict[str, int]
+    """How many stages a broadcast passes, for the ports where that is not all."""
 
 
-def _resubmits(stages: Sequence[Stage]) -> int:
-    each = (3 + len(stage.lookups[Direction.INGRESS]) for stage in stages)
-    spreading = sum(
-        stage.monitor.selection is not MemberSelection.LOCAL
-        for stage in stages
-        if stage.monitor
-    )
-    return 3 + sum(each) + spreading * spread.RESUBMITS if stages else 0
+def listener(placement: Placement) -> Listener | None:
+    if placement.port is None or not placement.listens:
+        return None
+    steps = tuple(map(_step, placement.chain.towards(Direction.INGRESS)))
+    return Listener(placement.source.port_id, placement.port, placement.shielded, steps)
 
 
-def _admit(listeners: Iterable[Placement]) -> dict[str, int]:
+def left_out(placement: Placement, passed: int) -> frozenset[Contract]:
+    rest = placement.chain.towards(Direction.INGRESS)[passed:]
+    return frozenset(contract for stage in rest for contract in stage.contracts)
+
+
+def _step(stage: Stage) -> _Step:
+    resubmits = 3 + len(stage.lookups[Direction.INGRESS])
+    if stage.monitor and stage.monitor.selection is not MemberSelection.LOCAL:
+        resubmits += spread.RESUBMITS
+    age = min(contract.number for contract in stage.contracts)
+    redirects = stage.action is Kind.REDIRECT
+    return _Step(stage.position, stage.provider, redirects, resubmits, age)
+
+
+def _resubmits(steps: Sequence[_Step]) -> int:
+    return 3 + sum(step.resubmits for step in steps) if steps else 0
+
+
+def _admit(listeners: Iterable[Listener]) -> dict[str, int]:
     """How many stages of each port's ingress chain a broadcast passes."""
     wishes = []
-    for placement in listeners:
-        stages = placement.chain.towards(Direction.INGRESS)
-        operators = [stage for stage in stages if stage.provider]
-        for rank, wanted in ((0, operators), (1 if placement.shielded else 2, stages)):
+    for port_id, _, shielded, steps in listeners:
+        operators = tuple(step for step in steps if step.provider)
+        for rank, wanted in ((0, operators), (1 if shielded else 2, steps)):
             if wanted:
-                age = min(contract.number for contract in wanted[0].contracts)
-                key = (rank, _resubmits(wanted), age)
-                wishes.append((key, placement.source.port_id, wanted))
-    admitted: dict[str, list[Stage]] = {}
+                key = (rank, _resubmits(wanted), wanted[0].age)
+                wishes.append((key, port_id, wanted))
+    admitted: dict[str, tuple[_Step, ...]] = {}
     resubmits = copies = 0
     for _, port_id, wanted in sorted(wishes, key=lambda wish: wish[0]):
-        had = admitted.get(port_id, [])
+        had = admitted.get(port_id, ())
         more = (_resubmits(wanted) - _resubmits(had), len(wanted) - len(had))
         if resubmits + more[0] <= RESUBMITS and copies + more[1] <= COPIES:
             resubmits, copies = resubmits + more[0], copies + more[1]
             admitted[port_id] = wanted
-    return {port_id: len(stages) for port_id, stages in admitted.items()}
+    return {port_id: len(steps) for port_id, steps in admitted.items()}
 
 
-def fan_out(vlan: int, listeners: Sequence[Placement]) -> FanOut:
+def fan_out(vlan: int, listeners: Sequence[Listener]) -> FanOut:
     admitted = _admit(listeners)
-    actions, flows, left_out = [], set(), set[Contract]()
-    for placement in sorted(listeners, key=lambda each: each.source.port_id):
-        port, count = placement.port, admitted.get(placement.source.port_id, 0)
-        assert port is not None
-        rest = placement.chain.towards(Direction.INGRESS)[count:]
-        left_out.update(contract for stage in rest for contract in stage.contracts)
-        if not rest:
+    actions, flows, cut_short = [], set(), {}
+    for port_id, port, _, steps in sorted(listeners, key=lambda each: each.port_id):
+        count = admitted.get(port_id, 0)
+        if not (rest := steps[count:]):
             actions.append(switching.enter(port))
-        elif count:
+            continue
+        cut_short[port_id] = count
+        if count:
             actions.append(switching.enter(port, p.CUT_SHORT.load(1)))
             terms = [
                 p.SOURCE.equals(port.ofport),
@@ -80,10 +111,10 @@ def fan_out(vlan: int, listeners: Sequence[Placement]) -> FanOut:
                 p.POSITION.equals(rest[0].position),
                 p.CUT_SHORT.equals(1),
             ]
-            held = any(stage.action is Kind.REDIRECT for stage in rest)
+            held = any(step.redirects for step in rest)
             flows.add(
                 flow(Table.STEP, 20, terms, [] if held else [Resubmit(Table.RESUME)])
             )
     terms = [p.NETWORK.equals(vlan), p.GROUP_DST.equals(1)]
     flows.add(flow(Table.RECIPIENT, 50, terms, actions))
-    return FanOut(frozenset(flows), frozenset(left_out))
+    return FanOut(frozenset(flows), cut_short)

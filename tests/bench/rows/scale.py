@@ -34,7 +34,7 @@ def measure(cloud):
             f"{name}, added to the agent", "MiB", [node.memory() - before], **target
         )
 
-    changes = interleave({k: v.one_more for k, v in nodes.items()}, 3 * cloud.rounds)
+    changes = interleave({k: v.one_more for k, v in nodes.items()}, 6 * cloud.rounds)
     yield compare("one more contract", "ms", changes["time"], SMALL, LARGE, most=SAME)
 
     bus = Bus(cloud.lab, stderr=subprocess.DEVNULL)

@@ -95,7 +95,7 @@ def test_a_change_recompiles_only_its_own_source():
     before = compiler.compile(sources, now).sections
     sources["b"] = source("b", Terms(), Terms("arp"), number=2)
     after = compiler.compile(sources, now).sections
-    assert {key for key in after if after[key] is not before[key]} == {"b", 2}
+    assert {key for key in after if after[key] is not before[key]} == {"b"}
     assert before["b"] < after["b"]
 
 
