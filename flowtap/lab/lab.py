@@ -172,15 +172,18 @@ class Lab:
     ) -> subprocess.Popen[Any]:
         return self.shell(user).popen(argv, **kwargs)
 
-    def sql(self, query: str, args: Any = None) -> list[tuple[Any, ...]]:
-        """Run one statement on Neutron's database, and commit."""
-        connection = pymysql.connect(
+    def database(self) -> Any:
+        """A connection to Neutron's database, which commits every statement."""
+        return pymysql.connect(
             unix_socket=str(self.files.database_socket),
             user="root",
             database="neutron",
             autocommit=True,
         )
-        with connection:
+
+    def sql(self, query: str, args: Any = None) -> list[tuple[Any, ...]]:
+        """Run one statement on Neutron's database, and commit."""
+        with self.database() as connection:
             cursor = connection.cursor()
             cursor.execute(query, args or None)
             return list(cursor.fetchall())

@@ -16,6 +16,7 @@ NODES = {LARGE: 1, SMALL: 3}
 ON_A_PORT = 10
 # Broadcasts bound the watched ports of one network on one node.
 ON_A_NETWORK = 250
+_ACTIVE = "SELECT 1 FROM flowtap_progress WHERE flowtap_id = %s AND status = 'ACTIVE'"
 _LOGGED = r"(?m)^(\S+ \S+) .*"
 
 
@@ -92,12 +93,12 @@ class _Node:
 
     def one_more(self):
         client = self._cloud.client
-        began = time.monotonic()
-        made = client.create_flowtap(**self._contract(self._ports[0], ON_A_PORT))
-        status = "SELECT status FROM flowtap_progress WHERE flowtap_id = %s"
-        sql = self._cloud.lab.sql
-        assert holds(lambda: sql(status, [made.id]) == [("ACTIVE",)], pause=0.01)
-        took = time.monotonic() - began
+        # Connected first, since that takes longer than the sizes differ.
+        with self._cloud.lab.database() as database:
+            cursor, began = database.cursor(), time.monotonic()
+            made = client.create_flowtap(**self._contract(self._ports[0], ON_A_PORT))
+            assert holds(lambda: cursor.execute(_ACTIVE, [made.id]), pause=0.002)
+            took = time.monotonic() - began
         client.delete_flowtap(made)
         load.wait_until_idle(self.agent.pid)
         return {"time": 1000 * took}
