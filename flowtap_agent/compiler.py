@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 from flowtap.model.contract import Direction
 from flowtap.model.sync import Source, SourceReport
@@ -42,27 +42,65 @@ class Program:
         return frozenset().union(*self.sections.values())
 
 
+class _Needs(NamedTuple):
+    """What a source asks of the flows and probes that it shares with others."""
+
+    destinations: list[str]
+    checks: Mapping[str, vitals.Check]
+    arms: tuple[Port, ...]
+    shielded: Port | None
+    listener: broadcast.Listener | None
+    pools: set[members.Pool]
+    probes: set[Probe]
+
+
 class _Part:
     """What one source adds to a program. It lasts while its placement is the same."""
 
     def __init__(self, placement: Placement, snooping: bool) -> None:
         self.placement, self.snooping = placement, snooping
         port, source = placement.port, placement.source
-        self.destinations = [channel.port_id for channel in source.channels]
         self.flows = _source(placement, [])
         self.report = findings.report(placement, (), snooping)
-        self.checks = vitals.checks(placement)
-        self.arms = vitals.inline_arms(placement)
-        self.shielded = port if placement.shielded else None
-        self.listener = broadcast.listener(placement)
         choices = placement.choices.values() if port else ()
-        self.pools = {choice.pool for choice in choices if choice.pool}
-        self.probes = {
-            probe
-            for route in placement.routes.values()
-            if port and route.address is not None
-            for probe in routes.probes(source, route.address)
-        }
+        self.needs = _Needs(
+            [channel.port_id for channel in source.channels],
+            vitals.checks(placement),
+            vitals.inline_arms(placement),
+            port if placement.shielded else None,
+            broadcast.listener(placement),
+            {choice.pool for choice in choices if choice.pool},
+            {
+                probe
+                for route in placement.routes.values()
+                if port and route.address is not None
+                for probe in routes.probes(source, route.address)
+            },
+        )
+
+
+class _Shared:
+    """The needs of all parts. Most edits of a source change none of them."""
+
+    def __init__(self, parts: Mapping[str, _Part]) -> None:
+        self.senders: dict[str, list[str]] = {}
+        self.checks: dict[str, vitals.Check] = {}
+        self.arms = {key: p.needs.arms for key, p in parts.items() if p.needs.arms}
+        self.shielded: set[Port] = set()
+        self.networks: dict[int, list[broadcast.Listener]] = {}
+        self.pools: set[members.Pool] = set()
+        self.probes: set[Probe] = set()
+        for port_id, part in parts.items():
+            needs = part.needs
+            for destination in needs.destinations:
+                self.senders.setdefault(destination, []).append(port_id)
+            self.checks.update(needs.checks)
+            self.pools |= needs.pools
+            self.probes |= needs.probes
+            if needs.shielded:
+                self.shielded.add(needs.shielded)
+            if needs.listener and (vlan := needs.listener.port.vlan):
+                self.networks.setdefault(vlan, []).append(needs.listener)
 
 
 class Compiler:
@@ -72,7 +110,12 @@ class Compiler:
         self._last: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
         self._next: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
         self._topology: Topology | None = None
+        self._sources: dict[str, Source] = {}
+        self._chains: dict[str, Chain] = {}
         self._parts: dict[str, _Part] = {}
+        self._shared = _Shared({})
+        self._sections: dict[Hashable, frozenset[Flow]] = {}
+        self._reports: dict[str, SourceReport] = {}
 
     def _reuse(self, key: Hashable, function: Callable[..., _T], *inputs: Any) -> _T:
         known = self._last.get((function, key))
@@ -89,26 +132,19 @@ class Compiler:
     ) -> Program:
         """`earlier` are replaced versions whose frames may still be in flight."""
         self._next = {}
-        program = Program()
         bridge, settings = topology.bridge, topology.settings
-        chains = self._renew_parts(sources, topology)
-        parts = self._parts
+        self._renew_parts(sources, topology)
+        parts, chains, shared = self._parts, self._chains, self._shared
+        program = Program(
+            self._sections.copy(),
+            shared.shielded.copy(),
+            shared.probes,
+            shared.checks,
+            self._reports.copy(),
+        )
 
         def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
             program.sections[key] = self._reuse(key, build, *by)
-
-        networks: dict[int, list[broadcast.Listener]] = {}
-        pools: set[members.Pool] = set()
-        for port_id, part in parts.items():
-            program.sections[port_id] = part.flows
-            program.reports[port_id] = part.report
-            program.checks.update(part.checks)
-            program.probes |= part.probes
-            pools |= part.pools
-            if part.shielded:
-                program.shielded.add(part.shielded)
-            if part.listener and (vlan := part.listener.port.vlan):
-                networks.setdefault(vlan, []).append(part.listener)
 
         leftovers: dict[str, list[Placement]] = {}
         for source in earlier:
@@ -124,14 +160,14 @@ class Compiler:
             add("chains", _chains, settings)
         if bridge.tunnel is not None and settings.address is not None:
             add("tunnel", _tunnel, bridge.tunnel, settings.address)
-        for pool in pools:
+        for pool in shared.pools:
             add(pool, spread.pool_flows, pool)
-        if arms := {port_id: part.arms for port_id, part in parts.items() if part.arms}:
+        if arms := shared.arms:
             askers = vitals.askers((part.placement for part in parts.values()), arms)
             add("vitals", vitals.flows, arms, askers, bridge.tunnel)
-        if networks:
+        if shared.networks:
             add("switching", _switching, settings, bridge)
-        for vlan, listeners in networks.items():
+        for vlan, listeners in shared.networks.items():
             fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
             program.sections[vlan] = fan_out.flows
             for port_id, passed in fan_out.cut_short.items():
@@ -146,35 +182,38 @@ class Compiler:
         self._last = self._next
         return program
 
-    def _renew_parts(
-        self, sources: Mapping[str, Source], topology: Topology
-    ) -> dict[str, Chain]:
-        """Place only the sources that a change can affect. Return all chains."""
-        old, snooping = self._parts, topology.bridge.snooping
-        changed, chains = set(old.keys() - sources.keys()), {}
-        for port_id, source in sources.items():
-            known = old[port_id].placement if port_id in old else None
-            if known and (known.source is source or known.source == source):
-                chains[port_id] = known.chain
-            else:
-                chains[port_id] = stages.arrange(source)
-                changed.add(port_id)
-        if topology != self._topology:
-            changed.update(sources)
-        parts = {}
-        for port_id, source in sources.items():
-            part = old.get(port_id)
-            if (
-                not part
-                or port_id in changed
-                or changed.intersection(part.destinations)
-            ):
-                placement = _place(source, chains[port_id], chains, topology)
-                if not part or (part.placement, part.snooping) != (placement, snooping):
-                    part = _Part(placement, snooping)
-            parts[port_id] = part
-        self._parts, self._topology = parts, topology
-        return chains
+    def _renew_parts(self, sources: Mapping[str, Source], topology: Topology) -> None:
+        """Place only the sources that a change can affect."""
+        known, snooping = self._sources, topology.bridge.snooping
+        gone = known.keys() - sources.keys()
+        edited = {
+            port_id: stages.arrange(source)
+            for port_id, source in sources.items()
+            if known.get(port_id) is not source and known.get(port_id) != source
+        }
+        chains = self._chains | edited
+        for port_id in gone:
+            del chains[port_id]
+        affected = set(edited if topology == self._topology else sources)
+        for port_id in (*edited, *gone):
+            affected.update(self._shared.senders.get(port_id, ()))
+        renewed, same_needs = {}, not gone
+        for port_id in sorted(affected - gone):
+            old = self._parts.get(port_id)
+            placement = _place(sources[port_id], chains[port_id], chains, topology)
+            if not old or (old.placement, old.snooping) != (placement, snooping):
+                part = renewed[port_id] = _Part(placement, snooping)
+                same_needs &= old is not None and old.needs == part.needs
+
+        # Only now, so that a failure above leaves the last run whole.
+        self._sources, self._chains, self._topology = dict(sources), chains, topology
+        for port_id in gone:
+            del self._parts[port_id], self._sections[port_id], self._reports[port_id]
+        for port_id, part in renewed.items():
+            self._parts[port_id] = part
+            self._sections[port_id], self._reports[port_id] = part.flows, part.report
+        if not same_needs:
+            self._shared = _Shared(self._parts)
 
 
 def _place(
