@@ -5,7 +5,7 @@ import struct
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction
-from flowtap.monitor.judge import Flow, HttpHead, Judge, Port
+from flowtap.monitor.gate.judge import Flow, HttpHead, Judge, Port
 
 OWN, PEER = "10.0.0.1", "10.0.0.2"
 PORTS = {"http": 80, "mysql": 3306, "amqp": 5672}

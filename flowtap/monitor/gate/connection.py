@@ -5,10 +5,9 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 from flowtap.model.rules import Protocol
-from flowtap.monitor import judge
-from flowtap.monitor.gate import craft
-from flowtap.monitor.gate.http import MAX_PIPELINED, Exchange
+from flowtap.monitor.gate import craft, judge
 from flowtap.monitor.gate.packet import ACK, FIN, RST, SYN, TCP, Key, Packet
+from flowtap.monitor.gate.protocols.http.exchange import MAX_PIPELINED, Exchange
 from flowtap.monitor.gate.tcp import Conversation, Step
 from flowtap.monitor.gate.track import Track
 

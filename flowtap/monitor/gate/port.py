@@ -5,8 +5,7 @@ from collections.abc import Callable, Sequence
 
 from flowtap.model.alert import Severity, Verdict
 from flowtap.model.rules import Direction
-from flowtap.monitor import judge
-from flowtap.monitor.gate import bypass, craft
+from flowtap.monitor.gate import bypass, craft, judge
 from flowtap.monitor.gate.batch import Batch, Held, sendable
 from flowtap.monitor.gate.connection import DENIED, Connection, Denied
 from flowtap.monitor.gate.errors import Premature, Stray, Unanalysable

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 from flowtap.model.alert import Severity, Verdict, printable
 from flowtap.model.rules import Mode
-from flowtap.monitor import judge
+from flowtap.monitor.gate import judge
 from flowtap.monitor.gate.assignments import Assignment
 from flowtap.monitor.gate.batch import Batch, Hold
 from flowtap.monitor.gate.connection import Connection

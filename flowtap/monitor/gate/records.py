@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from flowtap.monitor.judge import Alert
+from flowtap.monitor.gate.judge import Alert
 
 LOG = logging.getLogger(__name__)
 

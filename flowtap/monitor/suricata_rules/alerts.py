@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from flowtap.model.rules import Direction
-from flowtap.monitor.judge import flows, verdicts
+from flowtap.monitor.gate.judge import flows, verdicts
+from flowtap.monitor.gate.protocols.findings import Finding, Violation
 from flowtap.monitor.suricata_rules.signatures import FIRST_SID
 
 _MESSAGE = re.compile(r"FlowTap (\d+) (enforce|audit) (\w+): (.*)")
@@ -34,7 +35,7 @@ def read(
     http = record.get("http", {})
     request = f"{http.get('http_method', '')} {http.get('url', '').partition('?')[0]}"
     alert = verdicts.alert(
-        verdicts.Finding(verdicts.Violation(violation), detail),
+        Finding(Violation(violation), detail),
         ts=datetime.datetime.fromisoformat(record["timestamp"]).timestamp(),
         port_id=assignment["port_id"],
         blocked=mode == "enforce",

@@ -8,7 +8,7 @@ and digits.
 from collections.abc import Iterable, Iterator
 
 from flowtap.model.rules import RequestRule
-from flowtap.monitor.judge.http import OVERRIDES
+from flowtap.monitor.gate.protocols.http.request import OVERRIDES
 
 # No client escapes these, so an escaped one matches no rule.
 _UNRESERVED = b"-._~"

@@ -19,7 +19,7 @@ from flowtap.model.rules import (
     Scope,
     Transport,
 )
-from flowtap.monitor.judge.verdicts import Violation
+from flowtap.monitor.gate.protocols.findings import Violation
 from flowtap.monitor.suricata_rules import CAPABILITIES, Unenforceable, requests, spans
 
 # Far above the ranges that publishers of signatures use.

@@ -11,7 +11,7 @@ from pika.spec import Basic, Queue
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction, Protocol
-from flowtap.monitor.judge import Flow, Judge, Port, patterns
+from flowtap.monitor.gate.judge import Flow, Judge, Port, patterns
 from ftc import audit
 from ftc.rules.requests import Request
 from tests.harness.court import PORTS, Court, Mysql, why

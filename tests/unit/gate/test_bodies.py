@@ -6,7 +6,7 @@ import pytest
 
 from flowtap.monitor.gate.connection import Denied
 from flowtap.monitor.gate.errors import Unanalysable
-from flowtap.monitor.gate.http import Exchange
+from flowtap.monitor.gate.protocols.http.exchange import Exchange
 from tests.gate.servers import request as message
 from tests.harness.court import RENT, Court, document, integrity, request
 

@@ -6,7 +6,7 @@ import zlib
 import pytest
 
 from flowtap.monitor.gate.errors import Unanalysable
-from flowtap.monitor.gate.http import Exchange
+from flowtap.monitor.gate.protocols.http.exchange import Exchange
 from tests.gate.servers import chunked, request
 
 

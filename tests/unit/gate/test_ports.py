@@ -10,6 +10,7 @@ from flowtap.model import rules
 from flowtap.monitor.gate import connection
 from flowtap.monitor.gate.assignments import Assignment
 from flowtap.monitor.gate.batch import Batch, Hold
+from flowtap.monitor.gate.judge import Alert
 from flowtap.monitor.gate.packet import (
     ACK,
     FIN,
@@ -23,7 +24,6 @@ from flowtap.monitor.gate.ports import Ports
 from flowtap.monitor.gate.quota import Quota
 from flowtap.monitor.gate.records import Alerts
 from flowtap.monitor.gate.zeek import Report
-from flowtap.monitor.judge import Alert
 
 VM, PEER = bytes([10, 0, 0, 1]), bytes([10, 0, 0, 2])
 EVIL = b"DELETE / HTTP/1.1\r\n\r\n"

@@ -8,11 +8,11 @@ import pytest
 
 from flowtap.monitor.gate import assignments, lanes, ports
 from flowtap.monitor.gate.batch import Batch
-from flowtap.monitor.gate.body import Body
 from flowtap.monitor.gate.errors import Unanalysable
+from flowtap.monitor.gate.judge import MAX_BODY
 from flowtap.monitor.gate.packet import ACK, SYN
+from flowtap.monitor.gate.protocols.http.body import Body
 from flowtap.monitor.gate.stream import MAX_AHEAD
-from flowtap.monitor.judge import MAX_BODY
 from tests.unit.gate.test_ports import Bench, document, tcp
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction
-from flowtap.monitor.judge import Flow, Judge, Port, is_housekeeping
+from flowtap.monitor.gate.judge import Flow, Judge, Port, is_housekeeping
 from tests.harness.court import (
     RENT,
     Court,

@@ -6,7 +6,7 @@ import struct
 import pytest
 from pika.spec import Basic, Channel, Queue
 
-from flowtap.monitor.judge import HttpHead
+from flowtap.monitor.gate.judge import HttpHead
 from tests.harness.court import RENT, Court, Mysql, document, integrity, packet, request
 from tests.unit.judge.test_amqp import content, method, publish
 

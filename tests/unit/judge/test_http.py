@@ -2,7 +2,8 @@
 
 import pytest
 
-from flowtap.monitor.judge import MAX_BODY, HttpHead, documents
+from flowtap.monitor.gate.judge import MAX_BODY, HttpHead
+from flowtap.monitor.gate.protocols import documents
 from tests.harness.court import RENT, Court, document, integrity, request, why
 
 FORM = [("Content-Type", "application/x-www-form-urlencoded")]

@@ -160,7 +160,9 @@ def test_query_attributes_are_not_sql(court):
 
 
 def test_unanswered_commands_are_bounded(court, monkeypatch):
-    monkeypatch.setattr("flowtap.monitor.judge.mysql.session.MAX_UNANSWERED", 50)
+    monkeypatch.setattr(
+        "flowtap.monitor.gate.protocols.mysql.session.MAX_UNANSWERED", 50
+    )
     mysql = Mysql(court)
     assert mysql.send(packet(b"\x0e") * 50) is None
     assert "await their answers" in mysql.command(b"\x0e")
@@ -169,7 +171,7 @@ def test_unanswered_commands_are_bounded(court, monkeypatch):
 def test_many_messages_at_once_are_charged_and_a_few_at_a_time_are_not(
     court, monkeypatch
 ):
-    monkeypatch.setattr("flowtap.monitor.judge.budget.FREE_CALL_SECONDS", 1e-3)
+    monkeypatch.setattr("flowtap.monitor.gate.protocols.budget.FREE_CALL_SECONDS", 1e-3)
     mysql, closes = Mysql(court), packet(b"\x19\1\0\0\0") * 100
     mysql.connection._port.meter.work(1)
     assert {mysql.send(closes) for _ in range(5)} == {None}

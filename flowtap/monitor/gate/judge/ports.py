@@ -1,0 +1,110 @@
+"""The judge of all the ports that are assigned to one member."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from flowtap.model.rules import Observation, Rules
+from flowtap.monitor.gate.judge.connection import Connection
+from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.protected import Project, Protected
+from flowtap.monitor.gate.judge.verdicts import DENY, Verdict
+from flowtap.monitor.gate.protocols.findings import Finding, Violation
+
+
+@dataclass(frozen=True)
+class Port:
+    """All of ``rules`` must allow. With none, everything is allowed."""
+
+    project_id: str
+    rules: Sequence[Rules]
+
+
+class Judge:
+    def __init__(self) -> None:
+        self._ports: dict[str, Protected] = {}
+        self._projects: dict[str, Project] = {}
+
+    def load(
+        self, ports: Mapping[str, Port], now: float
+    ) -> list[tuple[Connection, Verdict]]:
+        """Replace the rules of all ports, keeping connections and served requests.
+
+        Gives the open connections that the new rules deny or report. Those of a
+        port that is gone, or has another project, are denied without an alert.
+        """
+        known = [one for port in self._ports.values() for one in port.connections]
+        gone = {one for port in self._gone(ports) for one in port.connections}
+        self.assign(ports, now)
+        reviews = [(one, one.refresh(now)) for one in known if one.is_stale]
+        return [(one, DENY) for one in gone] + [r for r in reviews if r[1].alerts]
+
+    def _gone(self, ports: Mapping[str, Port]) -> list[Protected]:
+        return [
+            port
+            for port_id, port in self._ports.items()
+            if port_id not in ports or ports[port_id].project_id != port.project.id
+        ]
+
+    def assign(self, ports: Mapping[str, Port], now: float) -> set[str]:
+        """Like ``load``, but leave it to the caller to refresh each connection.
+
+        Gives the ports whose rules have changed.
+        """
+        changed = set()
+        for port in self._gone(ports):
+            for connection in list(port.connections):
+                connection.deny(now)
+            port.load(())
+            del self._ports[port.id]
+        self._projects = {
+            name: self._projects.get(name) or Project(name)
+            for name in {port.project_id for port in ports.values()}
+        }
+        judged = len({port.project_id for port in ports.values() if port.rules})
+        for project in self._projects.values():
+            project.budget.share(judged or 1)
+        for port_id, wanted in ports.items():
+            if port_id not in self._ports:
+                project = self._projects[wanted.project_id]
+                self._ports[port_id] = Protected(port_id, project)
+            port = self._ports[port_id]
+            port.advance(now)
+            if port.load(wanted.rules):
+                changed.add(port_id)
+        return changed
+
+    def connect(
+        self, port_id: str, flow: Flow, now: float, *, seen_start: bool = True
+    ) -> tuple[Connection, Verdict]:
+        """A new flow of any IP protocol. A denied one needs no ``close``.
+
+        For TCP without its handshake, ``seen_start`` is false and ``flow`` may
+        have either end as the client: the rules are tried both ways.
+        """
+        port = self._ports.get(port_id)
+        connection = Connection(
+            port or Protected(port_id, Project("")), flow, seen_start
+        )
+        if port is None:
+            return connection, connection.deny(now)
+        port.advance(now)
+        return connection, connection.review(is_new=True)
+
+    def refuse(
+        self, port_id: str, reason: str, now: float, flow: Flow | None = None
+    ) -> Verdict:
+        """A frame that belongs to no connection cannot be analysed."""
+        port = self._ports.get(port_id)
+        if port is None:
+            return DENY
+        port.advance(now)
+        finding = Finding(Violation.PROTOCOL, reason)
+        return port.verdict([(guard, finding) for guard in port.guards], flow)
+
+    def tick(self, now: float) -> list[Observation]:
+        """Expire state, and give what was seen since the last call."""
+        observations: list[Observation] = []
+        for port in self._ports.values():
+            port.advance(now)
+            observations += port.observations()
+        return observations

@@ -1,0 +1,1 @@
+"""The readers of protocols: bytes in, requests out, and no I/O."""

@@ -1,0 +1,38 @@
+"""What can be held against traffic."""
+
+import enum
+from typing import NamedTuple
+
+
+class Violation(enum.StrEnum):
+    """The ``rule`` of an alert."""
+
+    CONNECTION = "connection"
+    REQUEST = "request"
+    INTEGRITY = "integrity"
+    # Traffic that cannot be read in one way only.
+    PROTOCOL = "protocol"
+    # A connection whose start was missed.
+    UNSEEN = "unseen"
+    LIMIT = "limit"
+
+
+class Finding(NamedTuple):
+    """What one set of rules has against some traffic."""
+
+    violation: Violation
+    detail: str
+
+
+class Unreadable(Exception):
+    """Traffic that the judge cannot account for. The text says what it was."""
+
+    violation = Violation.PROTOCOL
+
+    @property
+    def finding(self) -> Finding:
+        return Finding(self.violation, str(self))
+
+
+class OverLimit(Unreadable):
+    violation = Violation.LIMIT
