@@ -92,7 +92,7 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
 
 import enum
 import ipaddress
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
@@ -155,6 +155,18 @@ class Protocol(enum.StrEnum):
     AMQP = "amqp"
 
 
+class Quirk(enum.StrEnum):
+    """A form of HTTP request that only a rule which ``accepts`` it can allow."""
+
+    ENCODED_SLASH = "encoded_slash"
+    SEMICOLON = "semicolon"
+    EMPTY_SEGMENT = "empty_segment"
+    DOUBLE_ENCODING = "double_encoding"
+    METHOD_OVERRIDE = "method_override"
+    URL_OVERRIDE = "url_override"
+    REQUEST_IN_BODY = "request_in_body"
+
+
 class Source(enum.StrEnum):
     JSON = "json"
     FORM = "form"
@@ -203,6 +215,7 @@ class RequestRule(Scope):
     target: str
     kind: str | None = None
     serving: str | None = None
+    accepts: frozenset[Quirk] = frozenset()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -277,6 +290,8 @@ class Observation:
     protocol: str | None = None
     action: str | None = None
     target: str | None = None
+    # Values of Quirk that the request had.
+    quirks: Sequence[str] = ()
     # The ``rule`` of the alert, if the rules forbid it (in audit mode too).
     violation: str | None = None
     count: int = 1
