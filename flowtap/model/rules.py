@@ -22,7 +22,8 @@ An example, which uses every key::
       ],
       "requests": [
         {"kind": "rent", "direction": "in", "protocol": "http",
-         "action": "POST", "target": "/users/{user}/rentals"},
+         "action": "POST", "target": "/users/{user}/rentals",
+         "accepts": ["semicolon"]},
         {"kind": "bill", "direction": "out", "peer": "users", "port": 80,
          "protocol": "http", "action": "POST", "target": "/bill"},
         {"direction": "out", "peer": "db", "protocol": "mysql",
@@ -65,11 +66,18 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     - ``mysql``: one of ``SQL_VERBS``, and ``table`` or ``database.table``, in which
       ``*`` matches any text. A bare table is in any database but the server's own.
       A statement needs a rule for each verb on each table. The target of ``call``
-      is a stored procedure or function.
+      is a stored procedure or function. That of ``set`` is a session variable; a
+      rule whose action is ``*`` allows ``set`` only if its target is ``*``.
     - ``amqp``: one of ``AMQP_OPERATIONS``, and an exchange or queue, in which ``*``
       matches any text. Publishing to the default exchange has the queue as its
       target. ``bind`` needs a rule for both ends. ``deliver`` allows nothing: with
       direction ``in``, it gives a kind to the messages that come from a queue.
+
+    ``accepts``, on an ``http`` rule, lists values of ``Quirk``. A request that has
+    such a form matches only a rule that accepts each form that it has. With
+    ``encoded_slash``, ``%2F`` stays that text inside its segment, and with
+    ``empty_segment`` the pattern may hold ``//``. With ``semicolon``, a literal
+    segment matches the text before the ``;``.
 
     ``kind`` names the requests that match; rules may share one. ``serving``, on an
     outgoing rule, lets it allow only while an incoming HTTP request or delivered
@@ -98,7 +106,10 @@ from typing import Any, Self
 
 VERSION = 1
 
-SQL_VERBS = ("select", "insert", "update", "delete", "call", "create", "alter", "drop")
+SQL_VERBS = (
+    *("select", "insert", "update", "delete", "call", "create", "alter", "drop"),
+    "set",
+)
 AMQP_OPERATIONS = (
     *("publish", "consume", "get", "declare", "bind", "delete", "purge"),
     "deliver",
@@ -125,6 +136,8 @@ class Capability(enum.StrEnum):
     SERVING = "serving"
     INTEGRITY = "integrity"
     FINISH = "finish"
+    # ``accepts`` and the verb ``set``, which an older member cannot read.
+    OPT_IN = "opt_in"
 
 
 class Mode(enum.StrEnum):
@@ -264,6 +277,8 @@ def needs(rules: Rules) -> frozenset[Capability]:
         needed.add(Capability.INTEGRITY)
     if rules.unseen is Unseen.FINISH:
         needed.add(Capability.FINISH)
+    if any(rule.accepts or rule.action == "set" for rule in rules.requests):
+        needed.add(Capability.OPT_IN)
     return frozenset(needed)
 
 

@@ -20,6 +20,7 @@ from flowtap.model.rules import (
     Mode,
     Network,
     Protocol,
+    Quirk,
     RequestRule,
     Rules,
     RulesError,
@@ -41,6 +42,8 @@ _SOURCES = {
     Protocol.MYSQL: (Source.SQL, Source.SET),
     Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
 }
+# What a path's pattern may hold only if its rule accepts that form.
+_SPELT = {"%2F": Quirk.ENCODED_SLASH, "//": Quirk.EMPTY_SEGMENT}
 
 
 def read(document: object) -> Rules:
@@ -51,7 +54,10 @@ def read(document: object) -> Rules:
         _fail("rules.version", f"is {_shown(version)}; this release reads {VERSION}")
     scope = {"direction": _choice(Direction), "peer": _text, "port": _ports}
     protocol = _choice(Protocol)
-    request = dict.fromkeys(("action", "target", "kind", "serving"), _text)
+    request: dict[str, Reader[Any]] = {
+        **dict.fromkeys(("action", "target", "kind", "serving"), _text),
+        "accepts": _quirks,
+    }
     rules = _record(
         Rules,
         service=_text,
@@ -97,7 +103,7 @@ def _plain(value: Any) -> Any:
         return str(value.network_address if value.num_addresses == 1 else value)
     if isinstance(value, str | Selector):
         return str(value)
-    if isinstance(value, tuple):
+    if isinstance(value, tuple | frozenset):
         items = {json.dumps(item): item for item in map(_plain, value)}
         return [items[key] for key in sorted(items)]
     if isinstance(value, Mapping):
@@ -165,6 +171,10 @@ def _choice(cls: type[E]) -> Reader[E]:
         return cls(value)
 
     return read_choice
+
+
+def _quirks(value: Any, where: str) -> frozenset[Quirk]:
+    return frozenset(_list(_choice(Quirk))(value, where))
 
 
 def _number(allowed: range) -> Reader[int]:
@@ -288,11 +298,15 @@ def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
     if rule.protocol is Protocol.HTTP:
         if not re.fullmatch(r"\*|[A-Z][A-Z_-]*", rule.action):
             _fail(f"{where}.action", f"is {action}; use * or a method in capitals")
-        _check_path(rule.target, f"{where}.target")
+        _check_path(rule.target, rule.accepts, f"{where}.target")
     else:
+        if rule.accepts:
+            _fail(f"{where}.accepts", "is only for http")
         known = SQL_VERBS if rule.protocol is Protocol.MYSQL else AMQP_OPERATIONS
         if rule.action not in ("*", *known):
             _fail(f"{where}.action", f"is {action}; use * or {', '.join(known)}")
+    if rule.action == "set" and not re.fullmatch(r"[a-z0-9_*]+", rule.target):
+        _fail(f"{where}.target", "must be a session variable's name, in lower case")
     if rule.protocol is Protocol.MYSQL and not re.fullmatch(
         r"([^.]+\.)?[^.]+", rule.target
     ):
@@ -305,15 +319,13 @@ def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
         _served(rule.serving, kinds, f"{where}.serving")
 
 
-def _check_path(pattern: str, where: str) -> None:
+def _check_path(pattern: str, accepts: frozenset[Quirk], where: str) -> None:
     shown = _shown(pattern)
     if not pattern.startswith("/"):
         _fail(where, f"is {shown}; a path starts with /")
-    if found := re.search(r"[?#%;\\]|//|/\.\.?(?=/|$)", pattern):
-        _fail(
-            where,
-            f"is {shown}; write the decoded path alone, without {found.group()!r}",
-        )
+    for found in re.findall(r"%2F|[?#%;\\]|//|/\.\.?(?=/|$)", pattern):
+        if _SPELT.get(found) not in accepts:
+            _fail(where, f"is {shown}; write the decoded path alone, without {found!r}")
     segments = pattern.removesuffix("/**").split("/")
     for segment in segments:
         if not re.fullmatch(r"\*|\{\w+\}|[^*{}]*", segment):
