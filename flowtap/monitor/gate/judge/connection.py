@@ -23,6 +23,7 @@ from flowtap.monitor.gate.protocols.findings import (
     Unreadable,
     Violation,
 )
+from flowtap.monitor.gate.protocols.http.exchange import Exchange
 from flowtap.monitor.gate.protocols.http.override import OverrideSearch
 from flowtap.monitor.gate.protocols.http.request import HttpHead, HttpRequest
 from flowtap.monitor.gate.protocols.mysql.session import MysqlSession
@@ -48,6 +49,10 @@ class _Incoming:
     entries: dict[Ledger, Served] = field(default_factory=dict)
     size: int = 0
     is_abandoned: bool = False
+
+
+class _Denied(Exception):
+    pass
 
 
 class Connection:
@@ -77,6 +82,9 @@ class Connection:
         self._incoming: dict[object, _Incoming] = {}
         self._incoming_size = 0
         self._held = 0
+        self._exchange = Exchange(self, self._heed)
+        self._alerts: tuple[Alert, ...] = ()
+        self.buffered = 0
 
     @property
     def is_stale(self) -> bool:
@@ -98,8 +106,27 @@ class Connection:
         return self._http is not None and self._http.wants_json
 
     def stream(self, from_client: bool, data: bytes, now: float) -> Verdict:
-        """The next bytes of a MySQL or AMQP connection, in order, cut anywhere."""
+        """The next bytes of a connection, in order, cut anywhere."""
+        if self.speaks is Protocol.HTTP:
+            return self._feed(from_client, data, False, now)
         return self._answer(now, lambda: self._stream(from_client, data))
+
+    def _heed(self, verdict: Verdict) -> None:
+        self._alerts += verdict.alerts
+        if not verdict.allowed:
+            raise _Denied
+
+    def _feed(self, from_client: bool, data: bytes, ended: bool, now: float) -> Verdict:
+        self._alerts = ()
+        try:
+            try:
+                self._exchange.feed(from_client, data, ended, now)
+            except Unreadable as problem:
+                self._heed(self.refuse(str(problem), now))
+        except _Denied:
+            return Verdict(False, self._alerts)
+        self.buffered = self._exchange.size
+        return Verdict(True, self._alerts)
 
     def http_head(self, head: HttpHead, now: float) -> Verdict:
         """A request's line and headers are complete."""
@@ -130,8 +157,14 @@ class Connection:
         """A response begins, 1xx included. A final one ends the oldest request."""
         return self._answer(now, lambda: self._response(status))
 
-    def hang_up(self, from_client: bool, now: float) -> None:
+    def hang_up(self, from_client: bool, now: float) -> Verdict:
         """One end has sent its last byte. The other may never close."""
+        self._abandon(from_client, now)
+        if self.speaks is Protocol.HTTP:
+            return self._feed(from_client, b"", True, now)
+        return DENY if self._is_denied else ALLOW
+
+    def _abandon(self, from_client: bool, now: float) -> None:
         if from_client != (self.flow.direction is Direction.IN):
             return
         self._port.advance(now)

@@ -94,11 +94,21 @@ class Judge:
         self, port_id: str, reason: str, now: float, flow: Flow | None = None
     ) -> Verdict:
         """A frame that belongs to no connection cannot be analysed."""
+        return self._object(port_id, Finding(Violation.PROTOCOL, reason), now, flow)
+
+    def unseen(
+        self, port_id: str, reason: str, now: float, flow: Flow | None = None
+    ) -> Verdict:
+        """A frame belongs to a connection whose start was missed."""
+        return self._object(port_id, Finding(Violation.UNSEEN, reason), now, flow)
+
+    def _object(
+        self, port_id: str, finding: Finding, now: float, flow: Flow | None
+    ) -> Verdict:
         port = self._ports.get(port_id)
         if port is None:
             return DENY
         port.advance(now)
-        finding = Finding(Violation.PROTOCOL, reason)
         return port.verdict([(guard, finding) for guard in port.guards], flow)
 
     def tick(self, now: float) -> list[Observation]:

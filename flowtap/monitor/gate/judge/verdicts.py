@@ -44,6 +44,8 @@ class Alert:
 class Verdict:
     allowed: bool
     alerts: tuple[Alert, ...] = ()
+    # On a denial: what to send the client before both ends are reset.
+    reply: bytes = b""
 
 
 ALLOW = Verdict(True)

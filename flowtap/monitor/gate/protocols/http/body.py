@@ -4,8 +4,8 @@ import re
 import zlib
 from collections.abc import Callable
 
-from flowtap.monitor.gate.errors import Unanalysable
-from flowtap.monitor.gate.judge import MAX_BODY
+from flowtap.monitor.gate.protocols.documents import MAX_BODY
+from flowtap.monitor.gate.protocols.findings import Unreadable
 
 #: Past ``MAX_BODY``, no honest body shrinks by more than this.
 MAX_RATIO = 100
@@ -42,7 +42,7 @@ class Body:
         coding = coding.lower()
         bits = _CODINGS.get(coding)
         if wanted and bits is None and coding not in (b"", b"identity"):
-            raise Unanalysable("a Content-Encoding other than gzip or deflate")
+            raise Unreadable("a Content-Encoding other than gzip or deflate")
         # Even if the rules do not look at the body, Zeek will inflate it.
         self._inflater = zlib.decompressobj(bits) if bits else None
         #: None if it is not wanted, or too large.
@@ -62,7 +62,7 @@ class Body:
             self._opening = (self._opening + data).lstrip()[:_OPENING]
             if _REQUEST.match(self._opening):
                 # A server that leaves a body unread takes it for the next request.
-                raise Unanalysable("an HTTP body that begins like a request")
+                raise Unreadable("an HTTP body that begins like a request")
         if self._inflater is None:
             self._take(data)
             return
@@ -73,7 +73,7 @@ class Body:
         if self._on_piece:
             self._on_piece(data)
         if self._sealed and _NOT_BLANK.search(data):
-            raise Unanalysable("more in an HTTP body after its JSON value")
+            raise Unreadable("more in an HTTP body after its JSON value")
         if self.kept is not None:
             self.kept += data
             if len(self.kept) > MAX_BODY:
@@ -89,18 +89,18 @@ class Body:
         try:
             data = self._inflater.decompress(data, room + 1)
         except zlib.error:
-            raise Unanalysable("an HTTP body that does not decompress") from None
+            raise Unreadable("an HTTP body that does not decompress") from None
         if len(data) > room:
-            raise Unanalysable("a decompression bomb")
+            raise Unreadable("a decompression bomb")
         if self._inflater.unused_data:
-            raise Unanalysable("more in an HTTP body after its compressed data")
+            raise Unreadable("more in an HTTP body after its compressed data")
         self._decoded += len(data)
         self._credit -= len(data)
         return data
 
     def end(self) -> None:
         if self._inflater and self._received and not self._inflater.eof:
-            raise Unanalysable("an HTTP body whose compressed data is cut short")
+            raise Unreadable("an HTTP body whose compressed data is cut short")
 
     def seal(self) -> bytes | None:
         """Take the body if it holds a whole JSON value. Only blanks may follow.

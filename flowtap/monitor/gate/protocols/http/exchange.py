@@ -1,12 +1,11 @@
 """Tell the judge of an HTTP connection's messages, before a server can act on them."""
 
-import hashlib
 import re
 from collections import deque
 from collections.abc import Callable
+from typing import Any
 
-from flowtap.monitor.gate import judge
-from flowtap.monitor.gate.errors import Unanalysable
+from flowtap.monitor.gate.protocols.findings import Unreadable
 from flowtap.monitor.gate.protocols.http.body import Body
 from flowtap.monitor.gate.protocols.http.framing import (
     TOKEN,
@@ -16,6 +15,7 @@ from flowtap.monitor.gate.protocols.http.framing import (
     body_length,
     only,
 )
+from flowtap.monitor.gate.protocols.http.request import HttpHead
 
 MAX_PIPELINED = 100
 
@@ -28,16 +28,12 @@ _SINGLE = (*_FRAMING, b"content-encoding", b"content-type", b"host", b"upgrade")
 class Exchange:
     """Both directions. `heed` gets each verdict, and raises to stop at a denial."""
 
-    def __init__(
-        self, judged: judge.Connection, heed: Callable[[judge.Verdict], None]
-    ) -> None:
+    def __init__(self, judged: Any, heed: Callable[[Any], None]) -> None:
         self.judged = judged
         self.heed = heed
         self.now = 0.0
         #: For each request that has no final response yet, whether it is a HEAD.
         self.unanswered: deque[bool] = deque()
-        #: Digests of the request lines, for the caller to take and compare with Zeek's.
-        self.lines: list[bytes] = []
         self._requests = _Requests(self)
         self._responses = _Responses(self)
 
@@ -53,7 +49,7 @@ class Exchange:
         self._requests.feed(data)
         if ended and not self._requests.between_messages:
             # Many servers take the end of the stream for the end of the request.
-            raise Unanalysable("a FIN in the middle of an HTTP request")
+            raise Unreadable("a FIN in the middle of an HTTP request")
         self._requests.pause()
 
 
@@ -73,25 +69,24 @@ class _Requests(Framer):
         match = _REQUEST_LINE.fullmatch(line)
         if not match:
             what = "HTTP/2" if line.startswith(b"PRI * ") else "not an HTTP/1 request"
-            raise Unanalysable(f"a first line that is {what}")
-        method, target, _ = self._line = match[1], match[2], match[3]
+            raise Unreadable(f"a first line that is {what}")
+        method, _, _ = self._line = match[1], match[2], match[3]
         # Zeek takes every prefix of the word for it.
         if b"CONNECT".startswith(method.upper()):
-            raise Unanalysable("an HTTP tunnel (CONNECT)")
+            raise Unreadable("an HTTP tunnel (CONNECT)")
         exchange = self._exchange
         if len(exchange.unanswered) >= MAX_PIPELINED:
-            raise Unanalysable(f"more than {MAX_PIPELINED} pipelined HTTP requests")
+            raise Unreadable(f"more than {MAX_PIPELINED} pipelined HTTP requests")
         exchange.unanswered.append(method == b"HEAD")
-        exchange.lines.append(hashlib.sha256(method + b" " + target).digest())
 
     def _head(self, headers: Headers) -> int:
         method, target, version = self._line
         self._line = (b"", b"", b"")
         found = only(headers, *_SINGLE)
         if b"upgrade" in found:
-            raise Unanalysable("an HTTP upgrade to another protocol")
+            raise Unreadable("an HTTP upgrade to another protocol")
         length = body_length(found, version) or 0
-        exchange, head = self._exchange, judge.HttpHead(method, target, headers)
+        exchange, head = self._exchange, HttpHead(method, target, headers)
         exchange.heed(exchange.judged.http_head(head, exchange.now))
         coding = found.get(b"content-encoding", b"")
         kind = found.get(b"content-type", b"")
@@ -111,7 +106,7 @@ class _Requests(Framer):
         exchange.heed(exchange.judged.http_body(data, exchange.now))
 
     def _trailer(self) -> None:
-        raise Unanalysable("HTTP headers behind a request's body")
+        raise Unreadable("HTTP headers behind a request's body")
 
     def _end(self) -> None:
         assert self._content
@@ -145,10 +140,10 @@ class _Responses(Framer):
     def _begin(self, line: bytes) -> None:
         match = _STATUS_LINE.fullmatch(line)
         if not match:
-            raise Unanalysable("a first line that is not an HTTP/1 response")
+            raise Unreadable("a first line that is not an HTTP/1 response")
         self._version, self._status = match[1], int(match[2])
         if self._status == 101:
-            raise Unanalysable("an HTTP upgrade to another protocol")
+            raise Unreadable("an HTTP upgrade to another protocol")
 
     def _head(self, headers: Headers) -> int:
         exchange, status = self._exchange, self._status
@@ -159,7 +154,7 @@ class _Responses(Framer):
                 return 0
         elif status < 400:
             # An error may come unasked, as when a server tires of an idle client.
-            raise Unanalysable("an HTTP response to no request")
+            raise Unreadable("an HTTP response to no request")
         if status < 200 or status in (204, 304):
             return 0
         return UNTIL_CLOSE if length is None else length

@@ -4,7 +4,7 @@ import abc
 import re
 from collections.abc import Callable
 
-from flowtap.monitor.gate.errors import Unanalysable
+from flowtap.monitor.gate.protocols.findings import Unreadable
 
 MAX_HEAD = 64 << 10
 MAX_HEADERS = 200
@@ -30,9 +30,9 @@ def only(headers: Headers, *names: bytes) -> dict[bytes, bytes]:
         usual = lower.replace(b"_", b"-")
         if usual in names:
             if usual != lower:
-                raise Unanalysable(f"an HTTP header that resembles {usual.decode()}")
+                raise Unreadable(f"an HTTP header that resembles {usual.decode()}")
             if usual in found:
-                raise Unanalysable(f"the HTTP header {usual.decode()} more than once")
+                raise Unreadable(f"the HTTP header {usual.decode()} more than once")
             found[usual] = value
     return found
 
@@ -41,14 +41,14 @@ def body_length(found: dict[bytes, bytes], minor_version: bytes) -> int | None:
     length, coding = found.get(b"content-length"), found.get(b"transfer-encoding")
     if coding is not None:
         if length is not None:
-            raise Unanalysable("both Content-Length and Transfer-Encoding")
+            raise Unreadable("both Content-Length and Transfer-Encoding")
         if coding.lower() != b"chunked" or minor_version == b"0":
-            raise Unanalysable("a Transfer-Encoding other than HTTP/1.1's chunked")
+            raise Unreadable("a Transfer-Encoding other than HTTP/1.1's chunked")
         return CHUNKED
     if length is None:
         return None
     if not _LENGTH.fullmatch(length):
-        raise Unanalysable("a malformed Content-Length")
+        raise Unreadable("a malformed Content-Length")
     return int(length)
 
 
@@ -109,10 +109,10 @@ class Framer(abc.ABC):
                 self._partial.clear()
             if line[-2:] != b"\r\n":
                 self._keep(line[:-1])
-                raise Unanalysable("an HTTP line that ends without a carriage return")
+                raise Unreadable("an HTTP line that ends without a carriage return")
             self._head_size += len(line)
             if self._head_size > MAX_HEAD:
-                raise Unanalysable(f"HTTP headers over {MAX_HEAD >> 10} KiB")
+                raise Unreadable(f"HTTP headers over {MAX_HEAD >> 10} KiB")
             self._on_line(line[:-2])
 
     def _keep(self, data: bytes) -> None:
@@ -120,10 +120,10 @@ class Framer(abc.ABC):
         self._partial += data
         if _CONTROL.search(self._partial, checked):
             if not self.in_message and self._partial[0] == 0x16:
-                raise Unanalysable("TLS where the rules expect plain HTTP")
-            raise Unanalysable("bytes that are not HTTP")
+                raise Unreadable("TLS where the rules expect plain HTTP")
+            raise Unreadable("bytes that are not HTTP")
         if len(self._partial) + self._head_size > MAX_HEAD:
-            raise Unanalysable(f"HTTP headers over {MAX_HEAD >> 10} KiB")
+            raise Unreadable(f"HTTP headers over {MAX_HEAD >> 10} KiB")
 
     def _first_line(self, line: bytes) -> None:
         # Old clients end a body with a line break that they do not count.
@@ -135,7 +135,7 @@ class Framer(abc.ABC):
         if line:
             self._headers.append(_split_header(line))
             if len(self._headers) > MAX_HEADERS:
-                raise Unanalysable(f"more than {MAX_HEADERS} HTTP headers")
+                raise Unreadable(f"more than {MAX_HEADERS} HTTP headers")
             return
         headers, self._headers, self._head_size = self._headers, [], 0
         length = self._head(headers)
@@ -150,13 +150,13 @@ class Framer(abc.ABC):
     def _chunk_size(self, line: bytes) -> None:
         match = _CHUNK.fullmatch(line)
         if not match:
-            raise Unanalysable("a malformed HTTP chunk size")
+            raise Unreadable("a malformed HTTP chunk size")
         self._remaining, self._head_size = int(match[1], 16), 0
         self._on_line = self._chunk_end if self._remaining else self._after_chunks
 
     def _chunk_end(self, line: bytes) -> None:
         if line:
-            raise Unanalysable("an HTTP chunk that is longer than it says")
+            raise Unreadable("an HTTP chunk that is longer than it says")
         self._on_line = self._chunk_size
 
     def _after_chunks(self, line: bytes) -> None:
@@ -175,5 +175,5 @@ def _split_header(line: bytes) -> tuple[bytes, bytes]:
     match = _HEADER.fullmatch(line)
     if not match:
         folded = line[:1] in b" \t"
-        raise Unanalysable(f"a {'folded' if folded else 'malformed'} HTTP header")
+        raise Unreadable(f"a {'folded' if folded else 'malformed'} HTTP header")
     return match[1], match[2].strip(b" \t")
