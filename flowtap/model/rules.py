@@ -105,6 +105,7 @@ from dataclasses import asdict, dataclass, field, fields
 from typing import Any, Self
 
 VERSION = 1
+OBSERVED_CHARACTERS = 512
 
 SQL_VERBS = (
     *("select", "insert", "update", "delete", "call", "create", "alter", "drop"),
@@ -289,7 +290,11 @@ class Observation:
     A connection has no ``protocol``, ``action`` or ``target``. A request has them
     as a rule would, with a table as ``database.table`` where the database is
     known; a statement gives one observation for each verb on each table. No query,
-    body or SQL value is kept.
+    body or SQL value is kept, and ``target`` is cut at ``OBSERVED_CHARACTERS``.
+
+    What could not be read has a ``protocol`` and a ``violation``, but no ``action``.
+    A connection that is older than its rules has the violation ``unseen``, and its
+    ends may be the wrong way round.
     """
 
     ts: float
@@ -310,6 +315,10 @@ class Observation:
     # The ``rule`` of the alert, if the rules forbid it (in audit mode too).
     violation: str | None = None
     count: int = 1
+    # Only with ``unseen``: the port of the end that is taken for the client.
+    source_port: int | None = None
+    # It counts what there was no room to tell apart, and has no action or target.
+    lost: bool = False
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -39,7 +39,7 @@ def test_rules_without_an_opt_in_are_stored_as_before():
         (document("http", "GET", "/x", accepts=["slash"]), "use one of encoded_slash"),
         (document("http", "GET", "/x", accepts="semicolon"), "must be a list"),
         (document("http", "GET", "/a%2Fb", accepts=["semicolon"]), "without '%2F'"),
-        (document("http", "GET", "/a//..", accepts=["empty_segment"]), "without '/..'"),
+        (document("http", "GET", "/a//..", accepts=["empty_segment"]), "without '..'"),
         (document("amqp", "get", "x", accepts=["semicolon"]), "only for http"),
         (document("mysql", "set", "shop.x"), "session variable"),
     ],
