@@ -323,7 +323,7 @@ def _check_path(pattern: str, accepts: frozenset[Quirk], where: str) -> None:
     shown = _shown(pattern)
     if not pattern.startswith("/"):
         _fail(where, f"is {shown}; a path starts with /")
-    for found in re.findall(r"%2F|[?#%;\\]|//|(?<=/)\.\.?(?=/|$)", pattern):
+    for found in re.findall(r"(?=(%2F|[?#%;\\]|//|/\.\.?(?=/|$)))", pattern):
         if _SPELT.get(found) not in accepts:
             _fail(where, f"is {shown}; write the decoded path alone, without {found!r}")
     segments = pattern.removesuffix("/**").split("/")

@@ -148,12 +148,13 @@ class Compiler:
     def _requests(
         self, grant: Grant, scope: dict[str, Any], kinds: dict[Direction, set[Request]]
     ) -> Iterator[RequestRule]:
-        request = grant.request
+        request = grant.request.plain
         rule = RequestRule(
             **scope,
             protocol=request.protocol,
             action=request.action,
             target=request.target,
+            accepts=frozenset(grant.request.quirks),
         )
         if rule.direction is Direction.IN:
             # The broker's end of "consume" serves nothing.

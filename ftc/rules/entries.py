@@ -1,6 +1,6 @@
 """The rows of one policy's rule tables, read, and each with its place in the text."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -13,7 +13,7 @@ from ftc.language.source import Span
 from ftc.language.syntax import Term, Variable
 from ftc.language.values import Row, Value, in_order
 from ftc.rules import tables
-from ftc.rules.requests import brief
+from ftc.rules.requests import Request, advice, brief
 
 CODE = "rules"
 
@@ -55,7 +55,23 @@ class Entries:
         for name in tables.COLUMNS:
             for rule in self._rules(name):
                 self.spend(200)
-                self._read(name, rule.head.terms, rule.head)
+                entry = self._read(name, rule.head.terms, rule.head)
+                if entry and name == tables.MAY_REQUEST and "request" in entry.values:
+                    span = rule.head.term_spans[-1]
+                    self.check_request(entry, entry.values["request"], span)
+
+    def check_request(
+        self, entry: Entry, meanings: Sequence[Request], span: Span | None = None
+    ) -> None:
+        """Only a warning, since a stored policy with such a rule must stay in force."""
+        if not self._report.wants_warnings:
+            return
+        hints = list(map(advice, meanings))
+        if all(hints):
+            text = brief(str(entry.row[-1]))
+            message = f"{text} is taken literally, so it will not match what you mean"
+            span = span or self.place(entry, "request")
+            self._report.warning(span, CODE, message, hints[0])
 
     def spend(self, work: int) -> None:
         if self._model:

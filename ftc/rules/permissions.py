@@ -1,5 +1,6 @@
 """What a policy lets each service do, checked for rules that cannot work."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from flowtap.model.rules import Protocol, Selector, Source, Transport
 from ftc.language.diagnostics import did_you_mean
 from ftc.rules import tables
 from ftc.rules.entries import Entries, Entry
-from ftc.rules.requests import Request, brief
+from ftc.rules.requests import Request, advice, brief
 from ftc.rules.tables import MAY_CONNECT, MAY_REQUEST, MUST_MATCH, ONLY_WHILE
 
 
@@ -104,10 +105,11 @@ class Permissions:
         if len(fitting) == 1:
             grant = Grant(client, server, fitting[0])
             self.grants.setdefault(grant, entry)
-            self._sent[client].setdefault(grant.request, []).append(grant)
+            self._entries.check_request(entry, fitting)
+            self._sent[client].setdefault(grant.request.plain, []).append(grant)
             if _can_be_served(grant.request):
                 receiver = client if grant.request.receives else server
-                self._served[receiver][grant.request] = None
+                self._served[receiver][grant.request.plain] = None
             return
         self._doubtful |= {client, server}
         if fitting:
@@ -126,7 +128,9 @@ class Permissions:
                 f'"{meanings[0].protocol}", PORT)'
             )
             if Protocol.HTTP in spoken and meanings[0].verb in ("get", "delete", "*"):
-                hint = "start the path with /"
+                path = meanings[0]._replace(protocol=Protocol.HTTP)
+                is_path = re.match(r"\^/|https?://", path.target)
+                hint = advice(path) if is_path else "start the path with /"
             elif spoken & {Transport.TCP, None}:
                 hint += '; requests on a "tcp" connection are not read'
         self._entries.error(entry, "request", message, hint)
@@ -150,7 +154,8 @@ class Permissions:
     def _find(
         self, entry: Entry, column: str, allowed: Collection[Request]
     ) -> Request | None:
-        service, meanings = entry.values["service"], entry.values[column]
+        service = entry.values["service"]
+        meanings = [request.plain for request in entry.values[column]]
         found: list[Request] = [request for request in meanings if request in allowed]
         if len(found) == 1:
             return found[0]

@@ -5,10 +5,11 @@ import re
 from typing import NamedTuple
 
 from flowtap.model import limits, rules
-from flowtap.model.rules import Protocol
+from flowtap.model.rules import Protocol, Quirk
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.values import Value, show
+from ftc.rules import dialects
 
 HTTP_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _RARE_METHODS = (
@@ -21,6 +22,9 @@ _ACTIONS = {
     # A policy says "consume" for the messages that come of it, too.
     Protocol.AMQP: tuple(o for o in rules.AMQP_OPERATIONS if o != "deliver"),
 }
+# What other tools write for every method.
+_ANY_METHOD = ("any", "all")
+_WITH = re.compile(r"(.*\S)\s+with\s+([\w\s,-]+)", re.I)
 _SYSTEM_DATABASES = ("mysql", "information_schema", "performance_schema", "sys")
 _EXAMPLES = 'write one such as "POST /users", "INSERT users" or "publish events"'
 
@@ -34,10 +38,18 @@ class Request(NamedTuple):
     # In lower case, or "*".
     verb: str
     target: str
+    # Sorted. Those that a rule accepts, or that a request which was seen had.
+    quirks: tuple[Quirk, ...] = ()
 
     def __str__(self) -> str:
         verb = self.verb if self.protocol is Protocol.AMQP else self.verb.upper()
-        return f"{verb} {self.target}"
+        accepted = f" with {', '.join(self.quirks)}" if self.quirks else ""
+        return f"{verb} {self.target}{accepted}"
+
+    @property
+    def plain(self) -> "Request":
+        """As ``only_while`` and ``must_match`` know it, whatever it accepts."""
+        return self._replace(quirks=())
 
     @property
     def action(self) -> str:
@@ -51,7 +63,7 @@ class Request(NamedTuple):
 
     def covers(self, other: "Request") -> bool:
         """Whether it matches all that the other does."""
-        if self.protocol is not other.protocol or self.verb not in ("*", other.verb):
+        if not self._admits(other):
             return False
         mine, theirs, rest = self._beside(other)
         return (
@@ -62,13 +74,15 @@ class Request(NamedTuple):
 
     def matches(self, seen: "Request") -> bool:
         """As the monitor would decide. A ``*`` in what was seen is only text."""
-        if self.protocol is not seen.protocol or self.verb not in ("*", seen.verb):
+        if not self._admits(seen):
             return False
         mine, theirs = self._parts(), [seen.target]
         if self.protocol is Protocol.HTTP:
             theirs = seen.target.split("/")[: len(mine) if self._open_ended else None]
             if any(a == "*" and not b for a, b in zip(mine, theirs, strict=False)):
                 return False
+            if Quirk.SEMICOLON in seen.quirks:
+                theirs = [part.partition(";")[0] for part in theirs]
         elif self.protocol is Protocol.MYSQL:
             theirs = list(seen.target.rpartition(".")[::2])
             if "." not in self.target and theirs[0].casefold() in _SYSTEM_DATABASES:
@@ -80,10 +94,26 @@ class Request(NamedTuple):
         verbs = {self.verb, other.verb} - {"*"}
         if self.protocol is not other.protocol or len(verbs) > 1:
             return False
+        if "set" in verbs and not (self._may_set and other._may_set):
+            return False
         mine, theirs, _ = self._beside(other)
         if other._open_ended:
             mine = mine[: len(theirs)]
         return len(mine) == len(theirs) and all(map(_meet, mine, theirs))
+
+    def _admits(self, other: "Request") -> bool:
+        """Whether all but the target fits."""
+        return (
+            self.protocol is other.protocol
+            and self.verb in ("*", other.verb)
+            and (other.verb != "set" or self._may_set)
+            and set(other.quirks) <= set(self.quirks)
+        )
+
+    @property
+    def _may_set(self) -> bool:
+        is_sql = self.protocol is Protocol.MYSQL
+        return not is_sql or self.verb == "set" or self.target == "*"
 
     @property
     def _open_ended(self) -> bool:
@@ -123,22 +153,22 @@ def _read(text: str) -> tuple[Request, ...]:
     if named:
         protocols = [Protocol(word.lower())]
         word, target = target.split(None, 1)
-    elif target.startswith("/"):
+    elif re.match(r"\^?/|https?://", target) and _meant_as_path(word, target):
         protocols = [Protocol.HTTP]
     else:
         protocols = [Protocol.MYSQL, Protocol.AMQP]
     verb = word.lower()
     # HTTP has more methods than we know, but a misspelt one is the likelier.
     if not (named and protocols == [Protocol.HTTP]):
-        protocols = _knowing(word, protocols)
+        protocols = _knowing(word, target, protocols)
     if Protocol.MYSQL in protocols and re.match(r"(?i)(from|into|table) ", target):
         table = target.split(None, 1)[1]
         raise RuleError(f"{brief(text)} is not a request", f'write "{word} {table}"')
     found, problems = [], []
     for protocol in protocols:
-        request = Request(protocol, verb, target)
+        request = _request(protocol, verb, target)
         if problem := _problem(request):
-            problems.append(problem)
+            problems.append(advice(request) or problem)
         else:
             found.append(request)
     if not found:
@@ -146,12 +176,72 @@ def _read(text: str) -> tuple[Request, ...]:
     return tuple(found)
 
 
-def _knowing(word: str, protocols: list[Protocol]) -> list[Protocol]:
+def _meant_as_path(verb: str, target: str) -> bool:
+    """``get`` is AMQP's too, and a queue may have any name."""
+    shared = ("*", *_ACTIONS[Protocol.AMQP], *_ACTIONS[Protocol.MYSQL])
+    return target.startswith("/") or verb.lower() not in shared
+
+
+def _request(protocol: Protocol, verb: str, target: str) -> Request:
+    if protocol is Protocol.MYSQL and verb == "set":
+        return Request(protocol, verb, target.lower())
+    path, words = _accepted(target)
+    if protocol is Protocol.HTTP and words and set(words) <= set(Quirk):
+        return Request(protocol, verb, path, tuple(sorted(set(map(Quirk, words)))))
+    return Request(protocol, verb, target)
+
+
+def _accepted(target: str) -> tuple[str, list[str]]:
+    """Part the target from the words after ``with``."""
+    if found := _WITH.fullmatch(target):
+        words = re.findall(r"[\w-]+", found[2].lower())
+        return found[1], [word for word in words if word != "and"]
+    return target, []
+
+
+def advice(request: Request) -> str:
+    """What to write instead of a rule that would never match, or "" for a good one."""
+    protocol, verb, target, quirks = request
+    _, words = _accepted(target)
+    if protocol is not Protocol.HTTP:
+        if set(words) & set(Quirk):
+            return 'leave out "with ...", which is only for HTTP'
+        reader = dialects.variable if verb == "set" else dialects.table
+        meant = (dialects.queue if protocol is Protocol.AMQP else reader)(target)
+    elif unknown := [word for word in words if word not in list(Quirk)]:
+        hint = did_you_mean(unknown[0], map(str, Quirk), f"use {', '.join(Quirk)}")
+        return f"{brief(unknown[0])} is not a form that a rule can accept; {hint}"
+    elif hint := _method_advice(verb, target):
+        return hint
+    else:
+        meant = dialects.path(target)
+    if meant is None:
+        return ""
+    needed = tuple(sorted({*quirks, *meant.quirks}))
+    better = Request(protocol, verb, meant.target, needed)
+    if better == request:
+        return meant.remark
+    return f"write {show(str(better))}" + f"; {meant.remark}" * bool(meant.remark)
+
+
+def _method_advice(verb: str, path: str) -> str:
+    if verb in _ANY_METHOD:
+        return f"for any method, write {brief(f'* {path}')}"
+    if verb == "connect":
+        return 'CONNECT is always blocked; allow a tunnel\'s port as "tcp"'
+    if re.search(r"[,|/+]", verb):
+        return "give each method its own rule, or write * for any"
+    if verb in ("*", *_ACTIONS[Protocol.HTTP]):
+        return ""
+    return did_you_mean(verb, HTTP_METHODS, "")
+
+
+def _knowing(word: str, target: str, protocols: list[Protocol]) -> list[Protocol]:
     if knowing := [p for p in protocols if word.lower() in ("*", *_ACTIONS[p])]:
         return knowing
     if protocols == [Protocol.HTTP]:
         hint = f'for an unusual method, write "http {word[:40]} /..."'
-        hint = did_you_mean(word, HTTP_METHODS, hint)
+        hint = _method_advice(word.lower(), target) or hint
         raise RuleError(f"{brief(word)} is not an HTTP method", hint)
     if word.upper() in HTTP_METHODS:
         raise RuleError(f"{word} needs a path", "start the path with /")
@@ -163,7 +253,12 @@ def _knowing(word: str, protocols: list[Protocol]) -> list[Protocol]:
 def _problem(request: Request) -> str:
     """What the API would say against it."""
     scope = {"direction": "out", "protocol": request.protocol.value}
-    rule = {**scope, "action": request.action, "target": request.target}
+    rule: dict[str, object] = {
+        **scope,
+        "action": request.action,
+        "target": request.target,
+    }
+    rule["accepts"] = request.quirks
     document = {"version": rules.VERSION, "service": "-", "speaks": [scope]}
     try:
         rules.parse({**document, "requests": [rule]})

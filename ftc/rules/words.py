@@ -61,7 +61,8 @@ def _rules(parsed: Rules) -> Iterator[str]:
         yield f"may {_verb(link, 'open')} {protocol or 'anything'}{port} {_peer(link)}"
     for rule in parsed.requests:
         if rule.action != "deliver":
-            request = Request(rule.protocol, rule.action.lower(), rule.target)
+            quirks = tuple(sorted(rule.accepts))
+            request = Request(rule.protocol, rule.action.lower(), rule.target, quirks)
             when = f' only while serving "{rule.serving}"' if rule.serving else ""
             yield f'may {_verb(rule, "send")} "{request}" {_peer(rule)}{when}'
     for match in parsed.integrity:

@@ -134,7 +134,7 @@ def test_patterns_cover_and_overlap_as_their_paths_do():
         ('may_connect("web", "db", "icmp", 8)', "has no ports"),
         ('may_connect("web", "api", "amqp", "70-90")', "speaks http at policy:4"),
         ('may_request("web", "api", "PSOT /x")', "did you mean 'POST'"),
-        ('may_request("web", "api", "GET /x?y=1")', "without '?'"),
+        ('may_request("web", "api", "GET /x?y=1")', 'write "GET /x"'),
         ('may_request("web", "api", "GET users")', "start the path with /"),
         ('may_request("web", "api", "/users")', "not a verb and a target"),
         ('may_request("api", "db", "SELCT users")', "did you mean 'select'"),

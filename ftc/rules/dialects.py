@@ -1,0 +1,167 @@
+"""Recognise a target in another tool's notation, and say how a policy writes it.
+
+A policy takes such text literally, so its rule would never match.
+"""
+
+import re
+from collections import Counter
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from flowtap.model.rules import Quirk
+
+
+class Rewritten(NamedTuple):
+    """What the author probably meant."""
+
+    target: str
+    quirks: frozenset[Quirk] = frozenset()
+    # What the new target cannot express.
+    remark: str = ""
+
+
+_WHOLE = "a pattern stands for a whole segment"
+_EACH = "give each alternative its own rule, or use a pattern"
+
+# Its slash would otherwise end the segment.
+_NOT_SLASH = re.compile(r"\[\^\\?/[^\]]*\](?:[+*]\??|\{[\d,]+\})?")
+_REST = re.compile(
+    r"""\*\*.* | \*\w+ | \(?\.[*+]\)?\?? | \(\?P?<\w+>\.[*+]\) | \.\.\.
+    | \{(?:\*+\w* | \+\w+ | \w+(?:\+|\*|\.\.\.|=\*\*|:path|:\s*\.[*+]))\}
+    | <path:\w+> | <\w+\.\.> | \[+\.\.\.\w+\]+ | :\w+(?:[*+]|\(\.[*+]\))""",
+    re.X,
+)
+_NAMED = re.compile(
+    r"""(?:^|(?<=[.\-@~])):([A-Za-z_]\w*)   # but not things:batchGet
+    | <(?:\w+(?:\(.*\))?:)?(\w+) | \{+\s*(\w*[A-Za-z_]\w*) | ^\[+([A-Za-z_]\w*)\]+$
+    | ^\$(\w*(?:id|Id|ID|name|Name|slug))$  # but not $metadata""",
+    re.X,
+)
+_PATTERN = re.compile(
+    r"""[*{}<>^\\] | \[.*\] | \.\+ | \)[+?] | \(\? | ^\$\d | ^\+$ | ^\#$
+    | %[sdv](?![0-9A-Za-z]) | %\(\w+\)""",
+    re.X,
+)
+_CHOICE = re.compile(r"\||,\s*$")
+_PLACEHOLDER = r"\$?\{+[^}]*\}+|<[^>]*>|%\(\w+\)s|%[sd]\b"
+_EXPRESSION = r"(?:\[[^\]]*\]|\\[dw])(?:[+*]|\{[\d,]+\})?|\(\.[*+]\)|\.\+"
+
+
+def path(text: str) -> Rewritten | None:
+    """None if the path means what it seems to."""
+    quirks: set[Quirk] = set()
+    whole, remark = _path_alone(text)
+    parts = _NOT_SLASH.sub("[id]", whole).replace("\\/", "/").split("/")[1:]
+    segments: list[str] = []
+    for at, part in enumerate(parts, 1):
+        if _REST.fullmatch(part):
+            if at < len(parts) and not part.startswith("**"):
+                segments.append("*")
+                continue
+            segments.append("**")
+            remark = "** comes last" if at < len(parts) else remark
+            break
+        segment, said = _segment(part, quirks)
+        remark = said or remark
+        if segment.rstrip() in (".", ".."):
+            del segments[len(segments) + 1 - len(segment.rstrip()) :]
+            remark = "a request with . or .. in its path is always blocked"
+            continue
+        if not segment and at < len(parts):
+            quirks.add(Quirk.EMPTY_SEGMENT)
+        segments.append(segment)
+    target = "/" + "/".join(_numbered(segments))
+    if target == text and not (quirks or remark):
+        return None
+    return Rewritten(target, frozenset(quirks), remark)
+
+
+def _path_alone(text: str) -> tuple[str, str]:
+    """Without a host, anchors, a query and the rest of a request line."""
+    text = re.sub(r"^\^|^\w+://[^/]*", "", text) or "/"
+    text = re.sub(r"\s+HTTP/[\d.]+$|\{\$\}$|\$$", "", text)
+    if found := re.search(r"\s*[,|]\s*(?:[A-Z]+ )?/|(?<=\w)\s+/", text):
+        return text[: found.start()], "give each path its own rule"
+    if text.endswith("/?"):
+        return text[:-2], "the same path with a last / needs a rule of its own"
+    if found := re.search(r"(?<![(*+)\]])\?(?=[\w*.{]|$)|\{\?|(?<!/)#(?!\{)", text):
+        return text[: found.start()], "a rule matches the path alone, whatever follows"
+    return text, ""
+
+
+def _segment(text: str, quirks: set[Quirk]) -> tuple[str, str]:
+    if re.fullmatch(r"\*|\{\w+\}", text):
+        return text, ""
+    if ";" in text:
+        quirks.add(Quirk.SEMICOLON)
+        text = text.partition(";")[0]
+    text = text.replace("\\.", ".").replace("\\-", "-")
+    if found := _NAMED.search(text):
+        name = next(filter(None, found.groups()))
+        return f"{{{name}}}", _WHOLE if re.search(r"^\w|[}>]\W\w|\w\.\w", text) else ""
+    if _PATTERN.search(text):
+        return ("*", _WHOLE) if re.search(r"^\*.|\w\*", text) else ("{id}", "")
+    if _CHOICE.search(text):
+        return "{id}", _EACH
+    pieces = re.split(r"(?i)%2f", text)
+    if pieces[1:]:
+        quirks.add(Quirk.ENCODED_SLASH)
+    decoded = [unquote(piece) for piece in pieces]
+    if any(re.search(r"(?i)%[0-9a-f]{2}", piece) for piece in decoded):
+        quirks.add(Quirk.DOUBLE_ENCODING)
+    if any(re.search(r"[%?#;*{}\\\ufffd]", p) or not p.isprintable() for p in decoded):
+        return "{id}", "only a pattern can stand for that segment"
+    return "%2F".join(decoded), ""
+
+
+def _numbered(segments: list[str]) -> list[str]:
+    """A name may be in a path only once."""
+    times: Counter[str] = Counter()
+    result = []
+    for segment in segments:
+        times[segment] += 1
+        again = segment.startswith("{") and times[segment] > 1
+        result.append(f"{segment[:-1]}{times[segment]}}}" if again else segment)
+    return result
+
+
+def table(text: str) -> Rewritten | None:
+    """The same for ``TABLE`` or ``DATABASE.TABLE``."""
+    target, remark = text, ""
+    if found := re.search(r"(?i)(?:^|\s)(?:from|into|table|on)\s+(\S+)", target):
+        target, remark = found[1], "rules are by table, not by column"
+    target = re.sub(r"[`\"';]|(?<![^.])\[([A-Za-z_][\w ]*)\](?![^.])", r"\1", target)
+    target = _starred(target, r"[%?]+|(?<=_)\.\*")
+    if found := re.search(r"\s*[,|]", target):
+        target, remark = target[: found.start()].replace("(", ""), _EACH
+    target = re.sub(r"(?i)\s*\(.*|\s+(?:where|set|values|join|as|with)\s.*", "", target)
+    return None if target == text else Rewritten(target or "*", remark=remark)
+
+
+def variable(text: str) -> Rewritten | None:
+    """The same for a session variable."""
+    if re.match(r"(?i)(@@)?(global|persist\w*)[ .]|@\w", text):
+        return Rewritten("NAME", remark="a rule can allow only a session's variable")
+    name = re.sub(r"(?i)^(@@)?((session|local)[ .])?\s*|\s*:?=.*", "", text)
+    target = _starred(name, "%+")
+    return None if target == text else Rewritten(target or "*")
+
+
+def queue(text: str) -> Rewritten | None:
+    """The same for an exchange or a queue."""
+    if text.lower() in ("amq.default", "(amqp default)", '""', "''"):
+        remark = "publishing to the default exchange has the queue as its target"
+        return Rewritten("QUEUE", remark=remark)
+    target = _starred(text, r"(?<![^.])#(?![^.])|#$|%(?!\w\w)|(?<![^_-])\.\*")
+    if found := re.search(r"\||,\s", target):
+        return Rewritten(target[: found.start()].replace("(", ""), remark=_EACH)
+    if target == text:
+        return None
+    remark = "it names exchanges and queues, not routing keys" if "#" in text else ""
+    return Rewritten(target or "*", remark=remark)
+
+
+def _starred(text: str, wildcards: str) -> str:
+    text = re.sub(r"^\^|\$$", "", text)
+    text = re.sub(rf"{_EXPRESSION}|{_PLACEHOLDER}|{wildcards}|^\.\*$", "*", text)
+    return text.replace("\\.", ".").replace("\\_", "_")
