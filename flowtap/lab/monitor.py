@@ -4,7 +4,8 @@
     daemon.member_id, daemon.records(project_id, "eve")
     daemon.stop()
 
-The engine is passive or inline as that monitor's ``mode`` says.
+The member is passive or inline as that monitor's ``mode`` says. The engine is
+"zeek", "suricata", "none" for the gate alone, or None for the daemon's default.
 """
 
 import contextlib
@@ -49,7 +50,7 @@ def start(
     lab: "Lab",
     vm: Vm,
     monitor: str,
-    engine: str = "zeek",
+    engine: str | None = None,
     *,
     return_vm: Vm | None = None,
     wait: bool = True,
@@ -100,6 +101,14 @@ def _connect_to_api(lab: "Lab", vm: Vm) -> None:
     raise LabError(f"a lab has room for {len(_ADDRESSES)} monitor VMs; delete some")
 
 
+def _family(pid: int | None) -> list[psutil.Process]:
+    if pid:
+        with contextlib.suppress(psutil.Error):
+            top = psutil.Process(pid)
+            return [top, *top.children(recursive=True)]
+    return []
+
+
 class Daemon:
     """One ``flowtap-monitor`` on a host, with all its files in one directory."""
 
@@ -108,7 +117,7 @@ class Daemon:
         host: Host,
         directory: Path,
         login: Mapping[str, str],
-        engine: str,
+        engine: str | None,
         **options: object,
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
@@ -171,7 +180,9 @@ class Daemon:
             if not self.pid:
                 said = self.output.read_text()[-3000:]
                 raise LabError(f"flowtap-monitor has ended:\n{said}")
-            return bool(self.status.get("member_id") and self.engine_pid)
+            status = self.status
+            pids = (pid for name, pid in status.items() if name.endswith("_pid"))
+            return bool(status.get("member_id")) and all(pids)
 
         processes.wait_for(f"flowtap-monitor; see {self.output}", ready)
 
@@ -196,8 +207,13 @@ class Daemon:
 
     @property
     def engine_pid(self) -> int | None:
-        """Zeek's, Suricata's or the gate's, while it works."""
+        """Suricata's or passive Zeek's, or else the gate's, while it works."""
         return self.status.get("engine_pid")
+
+    @property
+    def gate_pid(self) -> int | None:
+        """An inline member's gate's, while it works."""
+        return self.status.get("gate_pid")
 
     def records(self, project_id: str | None, log: str) -> list[dict[str, Any]]:
         """A project's log, such as "conn" or "eve". None stands for the operator."""
@@ -229,24 +245,28 @@ class Daemon:
 
     def kill_engine(self) -> None:
         """The daemon restarts it."""
-        self._signal(signal.SIGKILL, self._processes(engine_only=True))
+        self._signal(signal.SIGKILL, _family(self.pid and self.engine_pid))
 
     def pause_engine(self) -> None:
         """The daemon restarts it after ``hang_timeout``."""
-        self._signal(signal.SIGSTOP, self._processes(engine_only=True))
+        self._signal(signal.SIGSTOP, _family(self.pid and self.engine_pid))
+
+    def kill_gate(self) -> None:
+        """With its Zeek, if it has one. The daemon restarts it."""
+        self._signal(signal.SIGKILL, _family(self.pid and self.gate_pid))
+
+    def pause_gate(self) -> None:
+        """The daemon restarts it after ``hang_timeout``."""
+        self._signal(signal.SIGSTOP, _family(self.pid and self.gate_pid))
 
     def remove(self) -> None:
         """Kill it, and delete its state and its logs."""
         self.kill()
         shutil.rmtree(self.output.parent)
 
-    def _processes(self, engine_only: bool = False) -> list[psutil.Process]:
-        engine = self.engine_pid
-        if self.pid and (pid := engine if engine_only else self.pid):
-            with contextlib.suppress(psutil.Error):
-                top = psutil.Process(pid)
-                return [top, *top.children(recursive=True)]
-        return []
+    def _processes(self) -> list[psutil.Process]:
+        self._cgroups = self.status.get("cgroups", self._cgroups)
+        return _family(self.pid)
 
     def _signal(self, number: int, targets: list[psutil.Process]) -> None:
         for target in targets:

@@ -10,6 +10,8 @@ from flowtap.monitor.errors import MonitorError
 
 # Short, since a throttled inline engine holds frames until the period ends.
 _PERIOD_MICROSECONDS = 50_000
+# In version 2, the group that the daemon moves itself to.
+_LEAF = "flowtap-daemon"
 
 
 class Cgroup:
@@ -58,7 +60,7 @@ class Cgroup:
     def _create(self, home: Path, unified: bool, controller: str) -> Path:
         if unified:
             # A group that hands out controllers may hold no process itself.
-            if not (leaf := home / f"{self._name}-daemon").exists():
+            if not (leaf := home / _LEAF).exists():
                 leaf.mkdir()
             _set(leaf / "cgroup.procs", os.getpid())
             _set(home / "cgroup.subtree_control", f"+{controller}")
@@ -104,6 +106,7 @@ def _own_group(controller: str, proc: Path) -> tuple[Path, bool]:
     for root, point in _mounts(proc, None if unified else controller):
         if own and own.is_relative_to(root):
             home = point / own.relative_to(root)
+            home = home.parent if home.name == _LEAF else home
             if not (home / "cgroup.procs").exists():
                 continue
             if not unified or controller in _words(home / "cgroup.controllers"):

@@ -12,9 +12,17 @@ _ALSO = ("/usr/sbin", "/sbin", "/opt/zeek/bin")
 _SECONDS = 60
 
 
-def find(program: str) -> str:
+def _which(program: str) -> str | None:
     path = os.pathsep.join((os.environ.get("PATH", os.defpath), *_ALSO))
-    if found := shutil.which(program, path=path):
+    return shutil.which(program, path=path)
+
+
+def has(program: str) -> bool:
+    return _which(program) is not None
+
+
+def find(program: str) -> str:
+    if found := _which(program):
         return os.path.abspath(found)
     raise MonitorError(f"cannot find the program {program}; install it")
 

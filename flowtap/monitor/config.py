@@ -65,9 +65,10 @@ MEMBER_OPTIONS: list[cfg.Opt] = [
 ENGINE_OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
         "name",
-        default="zeek",
-        choices=["zeek", "suricata"],
-        help="The engine. The monitor's mode decides if it is passive or inline.",
+        choices=["zeek", "suricata", "none"],
+        help="The engine that reads and logs the traffic. An inline member also runs "
+        "the gate, which enforces the rules; with none it runs only that. The default "
+        "is zeek, but none on an inline member where Zeek is not installed.",
     ),
     cfg.StrOpt("program", help="The engine's executable, if it is not on PATH."),
     cfg.ListOpt(
@@ -80,8 +81,8 @@ ENGINE_OPTIONS: list[cfg.Opt] = [
         default=1,
         min=1,
         max=64,
-        help="How many gates, each with its own Zeek, share an inline member's ports. "
-        "Each can use two cores.",
+        help="How many gates share an inline member's ports. With Zeek, each has its "
+        "own and can use two cores.",
     ),
     cfg.ListOpt(
         "suricata_rules", default=[], help="Absolute paths of Suricata's rule files."
@@ -104,7 +105,10 @@ ENGINE_OPTIONS: list[cfg.Opt] = [
         "longer bursts, and shows overload later.",
     ),
     cfg.FloatOpt(
-        "cpu_limit", min=0.02, help="How many cores the engine may use, such as 0.5."
+        "cpu_limit",
+        min=0.02,
+        help="How many cores the engine may use, such as 0.5. The gate shares this "
+        "limit and the next with its Zeek; beside Suricata, each of the two has them.",
     ),
     cfg.IntOpt(
         "memory_limit_mb",
@@ -116,7 +120,7 @@ ENGINE_OPTIONS: list[cfg.Opt] = [
         default=True,
         help="Run the engine in its own namespaces: with no network, no sight of "
         "other processes, of the configuration or of the projects' logs, and no "
-        "privilege but to capture.",
+        "privilege but to capture. The gate also keeps those to load BPF programs.",
     ),
     cfg.FloatOpt(
         "hang_timeout",

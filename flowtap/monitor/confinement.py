@@ -10,8 +10,6 @@ from flowtap.monitor import commands
 from flowtap.monitor.cgroup import Cgroup
 from flowtap.monitor.errors import MonitorError
 
-_CAPABILITIES = "-all,+net_raw,+net_admin,+ipc_lock"
-
 
 class Confinement:
     def __init__(self, cgroup: Cgroup, isolate: bool, hidden: Sequence[Path]) -> None:
@@ -20,12 +18,13 @@ class Confinement:
         #: The path of the engine's network namespace, which lasts as long as we do.
         self.network = _new_network() if isolate else None
 
-    def command(self, argv: Sequence[str]) -> list[str]:
+    def command(self, argv: Sequence[str], privileges: Sequence[str]) -> list[str]:
         """Any step that fails ends the command, so the engine never runs unconfined."""
         setpriv = commands.find("setpriv")
         signal = "TERM"
         if self.network:
-            drop = [f"--bounding-set={_CAPABILITIES}", "--inh-caps=-all"]
+            kept = "".join(f",+{name}" for name in privileges)
+            drop = [f"--bounding-set=-all{kept}", "--inh-caps=-all"]
             argv = [
                 *(commands.find("nsenter"), f"--net={self.network}"),
                 *(commands.find("unshare"), "--pid", "--ipc", "--uts", "--mount-proc"),

@@ -1,40 +1,41 @@
 """The running member: its engine, its logs, and its dealings with Neutron."""
 
 import contextlib
+import functools
 import logging
 import socket
 import threading
 import time
 import zlib
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 from oslo_config import cfg
 
 from flowtap.client.api import Client
-from flowtap.monitor import detour, process, stored
+from flowtap.monitor import process, stored
 from flowtap.monitor.cgroup import Cgroup
 from flowtap.monitor.chores import Chore, Complaints
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.confinement import Confinement
+from flowtap.monitor.engines import choice
 from flowtap.monitor.engines.base import Answer, Engine, Site
-from flowtap.monitor.engines.suricata import Suricata
-from flowtap.monitor.engines.suricata_inline import InlineSuricata
-from flowtap.monitor.engines.zeek import GatedZeek, PassiveZeek
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.links import Links
-from flowtap.monitor.load import Meter, Totals
 from flowtap.monitor.logs.archive import Archive, Bounds
 from flowtap.monitor.logs.sorter import Sorter
 from flowtap.monitor.membership import Membership, Monitor, is_refusal
 from flowtap.monitor.outbox import Alert, Outbox
-from flowtap.monitor.supervisor import Supervisor
+from flowtap.monitor.station import Station
 from flowtap.monitor.wiring import Wiring
 
 LOG = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.2
 _PARTING_SECONDS = 3
+# The names of the first program and the second, for their locks and cgroups.
+_ROLES = ("engine", "gate")
 # Where a configuration that came as user data is kept too.
 _USER_DATA = ("/var/lib/cloud", "/run/cloud-init", "/mnt/config")
 
@@ -55,60 +56,61 @@ class Daemon:
         self._monitor = monitor
         self._wiring = wiring
         self._state = Path(conf.member.state_directory).absolute()
-        self._engine = self._choose_engine()
         self._outbox = Outbox(self._state / "alerts.json")
         self._links = Links()
-        lock = self._state / "engine.lock"
-        process.end_leftovers(lock, conf.engine.stop_timeout)
-        self._sorter = self._make_sorter()
-        confinement = self._confine(undo)
-        undo.callback(wiring.remove)
-        wiring.build(self._engine.lanes, monitor.tagged, confinement.network)
-        self._detour = None
-        if detour.LANE in self._engine.lanes.own:
-            ends = wiring.far_end(detour.LANE), wiring.near_end("data")
-            self._detour = detour.Detour(*ends)
-        self._supervisor = Supervisor(
-            self._engine, confinement, lock, wiring.delivered, self._sorter.engine_ended
-        )
+        site = Site(conf.engine, self._state, monitor.inline, monitor.tagged, wiring)
+        self._engine_name = choice.name(site)
+        self._stations = self._set_up(choice.engines(site, self._engine_name), undo)
         self._assigned: Answer | None = None
-        self._meter = Meter(self._totals(), self._engine.buffer_frames)
         self._measured_at = time.monotonic()
-        self._figures = {"cpu": 0.0, **self._meter.rates(self._totals(), ())}
+        self._figures = self._load()
         self._report: dict[str, Any] | None = None
         self._reported: object = None
         self._status: dict[str, Any] = {}
         self._fatal: MonitorError | None = None
 
-    def _choose_engine(self) -> Engine:
-        options, inline = self._conf.engine, self._monitor.inline
-        directory = self._state / options.name
-        directory.mkdir(exist_ok=True)
-        wiring = self._wiring
-        site = Site(
-            options, directory, inline, self._monitor.tagged, wiring.mtu, wiring.far_end
+    def _set_up(
+        self, engines: Sequence[Engine], undo: contextlib.ExitStack
+    ) -> list[Station]:
+        locks = [self._state / f"{role}.lock" for role in _ROLES]
+        for lock in locks:
+            process.end_leftovers(lock, self._conf.engine.stop_timeout)
+        sorters = self._make_sorters(engines)
+        confinements = [
+            self._confine(role, [e.directory for e in engines if e is not engine], undo)
+            for role, engine in zip(_ROLES, engines, strict=False)
+        ]
+        undo.callback(self._wiring.remove)
+        self._wiring.build(
+            [(e.lanes, c.network) for e, c in zip(engines, confinements, strict=True)],
+            self._monitor.tagged,
         )
-        if options.name == Suricata.name:
-            return InlineSuricata(site, wiring) if inline else Suricata(site)
-        return GatedZeek(site) if inline else PassiveZeek(site)
+        return list(map(Station, engines, confinements, locks, sorters))
 
-    def _make_sorter(self) -> Sorter:
+    def _make_sorters(self, engines: Sequence[Engine]) -> list[Sorter]:
         logs = self._conf.logs
         sizes = logs.max_file_mb, logs.max_project_mb, logs.max_total_mb
-        return Sorter(
-            self._engine,
-            self._state,
-            Archive(Path(logs.directory), Bounds(*(mb * MEGABYTE for mb in sizes))),
-            self._outbox,
-            lambda: self._membership.tenures,
-            logs.max_backlog_mb * MEGABYTE,
-            self._links if self._conf.member.link_interval else None,
-        )
+        archive = Archive(Path(logs.directory), Bounds(*(n * MEGABYTE for n in sizes)))
+        return [
+            Sorter(
+                engine,
+                self._state,
+                archive,
+                self._outbox,
+                lambda: self._membership.tenures,
+                logs.max_backlog_mb * MEGABYTE / len(engines),
+                self._links if self._conf.member.link_interval else None,
+            )
+            for engine in engines
+        ]
 
-    def _confine(self, undo: contextlib.ExitStack) -> Confinement:
+    def _confine(
+        self, role: str, others: Sequence[Path], undo: contextlib.ExitStack
+    ) -> Confinement:
+        """Each has its own limits, so that Suricata cannot starve the gate."""
         conf, options = self._conf, self._conf.engine
         cgroup = Cgroup(
-            f"flowtap-engine-{zlib.crc32(bytes(self._state)):08x}",
+            f"flowtap-{role}-{zlib.crc32(bytes(self._state)):08x}",
             options.cpu_limit,
             (options.memory_limit_mb or 0) * MEGABYTE,
         )
@@ -118,11 +120,12 @@ class Daemon:
             secrets += Path(directory).glob("*.conf")
         logs = [Path(conf.logs.directory, name) for name in ("projects", "operator")]
         hidden = [Path(path).resolve() for path in (*secrets, *_USER_DATA, *logs)]
+        hidden += others
         return Confinement(cgroup, options.isolate, hidden)
 
     def run(self, stop: threading.Event) -> None:
         self._assign()
-        sorting = Chore("sort the logs", self._sorter.step, _TICK_SECONDS)
+        sorting = Chore("sort the logs", self._sort, _TICK_SECONDS)
         calls = [
             Chore("get the assignments", self._poll, self._conf.member.poll_interval),
             Chore("report", self._send_report, _TICK_SECONDS),
@@ -130,9 +133,15 @@ class Daemon:
         ]
         if interval := self._conf.member.link_interval:
             calls.append(Chore("report links", self._send_links, max(interval, 1)))
-        duties = [
+        duties: list[tuple[Complaints, Callable[[], object]]] = [
             (Complaints("give the engine its assignments"), self._assign),
-            (Complaints("supervise the engine"), self._supervise),
+            *(
+                (
+                    Complaints(f"supervise {station.engine.name}"),
+                    functools.partial(self._supervise, station),
+                )
+                for station in self._stations
+            ),
             (Complaints("measure the load"), self._measure),
             (Complaints("write the status"), self._write_status),
         ]
@@ -143,7 +152,8 @@ class Daemon:
                 if self._fatal:
                     raise self._fatal
         finally:
-            self._supervisor.stop(self._conf.engine.stop_timeout)
+            for station in reversed(self._stations):
+                station.supervisor.stop(self._conf.engine.stop_timeout)
             sorting.stop(self._conf.engine.stop_timeout)
             Complaints("sort the last records").attempt(self._finish_logs)
             # In a thread of its own, so that a silent Neutron does not hold up the end.
@@ -158,56 +168,66 @@ class Daemon:
                 chore.stop(_PARTING_SECONDS)
             (self._state / "status.json").unlink(missing_ok=True)
 
+    def _sort(self) -> bool:
+        """Whether more is ready to be sorted."""
+        return sum(station.sorter.step() for station in self._stations) > 0
+
     def _finish_logs(self) -> None:
         """What still waits for Neutron after this is sorted after the next start."""
         ended = time.time()
-        self._sorter.engine_ended()
-        while self._sorter.step():
+        for station in self._stations:
+            station.sorter.engine_ended()
+        while self._sort():
             pass
         while time.time() < ended + _PARTING_SECONDS + self._conf.member.poll_interval:
             if not self._membership.registered:
                 return
             polled = self._membership.tenures.confirmed >= ended
-            if not self._sorter.step() and polled and self._outbox.is_empty():
+            if not self._sort() and polled and self._outbox.is_empty():
                 return
             time.sleep(0.05)
 
     def _assign(self) -> None:
         if (answer := self._membership.answer) is not self._assigned:
-            self._engine.assign(answer)
+            for station in self._stations:
+                station.engine.assign(answer)
             if not self._monitor.tagged:
                 self._wiring.count_addresses(
                     ip for each in answer["assignments"] for ip in each["ip_addresses"]
                 )
             self._assigned = answer
 
-    def _supervise(self) -> None:
+    def _supervise(self, station: Station) -> None:
         try:
-            self._supervisor.step()
+            station.supervisor.step()
         except MonitorError as error:
             self._fatal = error
-        if self._supervisor.pid and self._sorter.rotate():
-            self._engine.reopen(self._supervisor.pid)
+        station.rotate()
 
-    def _totals(self) -> Totals:
-        pulse, wiring = self._supervisor.pulse, self._wiring
-        return Totals(
-            offered=wiring.offered(),
-            at=time.monotonic(),
-            missed=wiring.missed(),
-            spilled=wiring.spilled() + (self._detour.lost() if self._detour else 0),
-            engine=(pulse.packets, pulse.drops) if pulse else None,
-            run=self._supervisor.starts,
-        )
+    def _load(self) -> dict[str, Any]:
+        """Every program is offered the same frames, and the one worst off counts."""
+        offered = self._wiring.offered()
+        assignments = self._membership.answer["assignments"]
+        each = [station.figures(offered, assignments) for station in self._stations]
+        return each[0] | {
+            name: max(figures[name] for figures in each)
+            for name in ("cpu", "drops_per_second")
+        }
+
+    def _loaded(self) -> list[Any]:
+        """The gate's word, while no program that frames wait for is missing."""
+        holders = (each for each in self._stations if each.engine.lanes.returns)
+        pulse = self._stations[-1].supervisor.pulse
+        is_open = all(each.supervisor.pulse for each in holders)
+        return list(pulse.loaded) if pulse and is_open else []
 
     def _measure(self) -> None:
-        now, pulse = time.monotonic(), self._supervisor.pulse
+        now = time.monotonic()
         due = now - self._measured_at >= self._conf.member.report_interval
         if due:
             self._measured_at = now
-            assignments = self._membership.answer["assignments"]
             try:
-                rates = self._meter.rates(self._totals(), assignments)
+                self._figures = self._load()
             except MonitorError:
                 # Or the member would be blind for good, and still seem to be well.
                 if not self._wiring.is_whole():
@@ -216,30 +236,31 @@ class Daemon:
                         "firewall's 'flush ruleset'; start again"
                     )
                 raise
-            self._figures = {"cpu": round(self._supervisor.cpu(), 3), **rates}
-        held = {
-            "loaded": list(pulse.loaded) if pulse else [],
-            "refused": list(pulse.refused) if pulse else [],
-        }
+        loaded = self._loaded()
         # A contract waits for this, so a change does not wait for the next report.
-        if due or self._report is None or self._report | held != self._report:
+        if due or self._report is None or self._report["loaded"] != loaded:
+            capabilities = self._stations[-1].engine.capabilities
             self._report = {
-                "engine": self._engine.name,
-                "capabilities": sorted(map(str, self._engine.capabilities)),
-                **held,
+                "engine": self._engine_name,
+                "capabilities": sorted(map(str, capabilities)),
+                "loaded": loaded,
                 **self._figures,
             }
 
     def _write_status(self) -> None:
         membership = self._membership
+        supervisors = [station.supervisor for station in self._stations]
         status = {
             "member_id": membership.member_id,
             "registered": membership.registered and not membership.deleted,
-            "engine_pid": self._supervisor.pid,
-            "engine_starts": self._supervisor.starts,
-            "cgroups": list(map(str, self._supervisor.cgroups)),
+            "engine_pid": supervisors[0].pid,
+            "engine_starts": supervisors[0].starts,
+            "cgroups": [str(group) for each in supervisors for group in each.cgroups],
             "report": self._report,
         }
+        if self._monitor.inline:
+            gate = supervisors[-1]
+            status |= {"gate_pid": gate.pid, "gate_starts": gate.starts}
         if status != self._status:
             stored.save(self._state / "status.json", status)
             self._status = status
@@ -248,7 +269,8 @@ class Daemon:
         membership = self._membership
         if not membership.registered:
             # A new member draws traffic at once, so not before its engine works.
-            if not (membership.member_id or self._supervisor.pulse):
+            works = all(station.supervisor.pulse for station in self._stations)
+            if not (membership.member_id or works):
                 return
             self._register()
         membership.poll()

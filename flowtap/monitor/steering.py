@@ -13,7 +13,7 @@ PROBES = f"ether saddr {PROBE_SOURCE} vlan type {PROBE_TYPE:#x}"
 
 
 class Lanes(NamedTuple):
-    """The virtual links between the member's interface and its engine."""
+    """The virtual links between the member's interface and one program."""
 
     #: Pairs of an nftables match and a lane. The first that matches takes a frame.
     routes: Sequence[tuple[str, str]] = (("", "data"),)
@@ -24,8 +24,10 @@ class Lanes(NamedTuple):
     own: Sequence[str] = ()
     #: Lanes whose frames the daemon takes, instead of their going back as they are.
     held: Sequence[str] = ()
-    #: Whether tagged frames are dropped until the engine gives a `screen`.
-    screened: bool = False
+    #: Whether it hands frames back. If not, it gets copies of those that others need.
+    returns: bool = False
+    #: Whether it takes frames whose checksums and segments are still to be made.
+    takes_offloads: bool = False
 
     @property
     def names(self) -> list[str]:
@@ -47,23 +49,30 @@ class Counts(NamedTuple):
 
 def ruleset(
     table: str,
-    lanes: Lanes,
+    path: Sequence[Lanes],
     devices: Mapping[str, str],
     interface: str,
     way_back: str | None,
     tagged: bool,
 ) -> str:
-    """``devices`` has our end of each lane. Without ``way_back`` nothing returns."""
+    """``path`` has the programs in turn, and ``devices`` our end of each lane.
+
+    A frame that one hands back goes to the next, and from the last to ``way_back``.
+    """
+    copies: list[str] = []
+    if len(path) > 1 and not path[0].returns:
+        copies = [f"{rule} return" for rule in _routes(path[0], "dup", devices)]
+    taker = path[1] if copies else path[0]
     if tagged:
-        probes = f'fwd to "{devices[lanes.probes]}"' if lanes.probes else "drop"
+        probes = f'fwd to "{devices[taker.probes]}"' if taker.probes else "drop"
         rules = [
             # Untagged frames are the VM's own.
             "ether type != 8021q accept",
             f"{PROBES} {probes}",
             "counter name offered",
             "update @tags { vlan id }",
-            "jump screen",
-            *(f'{match} fwd to "{devices[lane]}"' for match, lane in lanes.routes),
+            "jump copies",
+            *_routes(taker, "fwd", devices),
         ]
     else:
         rules = [
@@ -75,12 +84,14 @@ def ruleset(
             ),
             f'dup to "{devices["data"]}"',
         ]
-    back = [f'fwd to "{way_back}"' if way_back else "drop"]
     chains = [_chain("arrivals", interface, rules)]
-    chains += [
-        _chain(f"from_{lane}", device, ["drop"] if lane in lanes.held else back)
-        for lane, device in devices.items()
-    ]
+    onward = [_routes(lanes, "fwd", devices) for lanes in path[1:]]
+    for lanes, back in zip(path, [*onward, [f'fwd to "{way_back}"']], strict=True):
+        for lane in lanes.names:
+            returns = lanes.returns and lane not in lanes.held
+            chains.append(
+                _chain(f"from_{lane}", devices[lane], back if returns else ["drop"])
+            )
     return "\n".join(
         [
             removal(table),
@@ -89,11 +100,15 @@ def ruleset(
             "set tags { typeof vlan id; size 4096; flags dynamic; counter; }",
             "set ip_sources { type ipv4_addr; counter; }",
             "set ip6_sources { type ipv6_addr; counter; }",
-            f"chain screen {{ {'drop;' if lanes.screened else ''} }}",
+            *("chain copies {", *copies, "}"),
             *chains,
             "}\n",
         ]
     )
+
+
+def _routes(lanes: Lanes, verb: str, devices: Mapping[str, str]) -> list[str]:
+    return [f'{match} {verb} to "{devices[lane]}"' for match, lane in lanes.routes]
 
 
 def _chain(name: str, device: str, rules: Iterable[str]) -> str:
@@ -103,12 +118,6 @@ def _chain(name: str, device: str, rules: Iterable[str]) -> str:
 
 def removal(table: str) -> str:
     return f"add table netdev {table}\ndelete table netdev {table}\n"
-
-
-def screen(table: str, rules: Iterable[str]) -> str:
-    """Replace the rules that tagged frames, but not probes, meet before any lane."""
-    chain = f"netdev {table} screen"
-    return f"flush chain {chain}\n" + "".join(f"add rule {chain} {r}\n" for r in rules)
 
 
 def address_changes(table: str, old: set[str], new: set[str]) -> str:

@@ -64,7 +64,7 @@ class Supervisor:
         self._ended()
         environment = {k: v for k, v in os.environ.items() if k.startswith(_VARIABLES)}
         self._run = process.Run(
-            self._confinement.command(self._engine.prepare()),
+            self._confinement.command(self._engine.prepare(), self._engine.privileges),
             self._engine.directory,
             self._engine.environment | environment,
             self._lock,
@@ -124,3 +124,4 @@ class Supervisor:
         run, self._run, self.pulse, self.pid = self._run, None, None, None
         if run:
             run.stop(grace)
+            self._engine.ended()

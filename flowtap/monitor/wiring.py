@@ -5,7 +5,7 @@ import ipaddress
 import logging
 import re
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from flowtap.monitor import commands, steering
@@ -13,8 +13,9 @@ from flowtap.monitor.errors import MonitorError
 
 LOG = logging.getLogger(__name__)
 
-# Merged frames are too long to hand back, and are not what the receiver sees.
-_OFFLOADS = ("gro", "lro", "rx-gro-hw", "rx-vlan-filter", "tso", "gso", "tx")
+# Merged frames are not what their receiver is meant to see. The offloads for sending
+# stay as they are: the kernel does in software what the interface cannot.
+_OFFLOADS = ("gro", "lro", "rx-gro-hw", "rx-vlan-filter")
 
 
 class Interface:
@@ -53,6 +54,7 @@ class Wiring:
         self._index = interface.read("ifindex")
         self._table = f"flowtap_monitor_{self._index}"
         self._ours: dict[str, Interface] = {}
+        self._entrances: dict[str, Sequence[str]] = {}
         self._addresses: set[str] = set()
         self.mtu = int(interface.read("mtu"))
         # An abstract name belongs to the network namespace, and ends with us.
@@ -70,24 +72,28 @@ class Wiring:
     def far_end(self, lane: str) -> str:
         return f"fe{self._index}-{lane}"
 
-    def build(self, lanes: steering.Lanes, tagged: bool, network: str | None) -> None:
-        """``network`` is the path of the engine's network namespace, if it has one."""
+    def build(
+        self, path: Sequence[tuple[steering.Lanes, str | None]], tagged: bool
+    ) -> None:
+        """Each program has its lanes, and its network namespace if it has one."""
         self.remove()
         for interface in filter(None, {self._interface, self._way_back}):
             interface.prepare()
-        for lane in lanes.names:
-            self._add_lane(lane, None if lane in lanes.own else network)
+        for lanes, network in path:
+            for lane in lanes.names:
+                there = None if lane in lanes.own else network
+                self._add_lane(lane, there, lanes.takes_offloads)
         rules = steering.ruleset(
             self._table,
-            lanes,
-            {lane: self.near_end(lane) for lane in lanes.names},
+            [lanes for lanes, _ in path],
+            {lane: near.name for lane, near in self._ours.items()},
             self._interface.name,
             self._way_back.name if self._way_back else None,
             tagged,
         )
         commands.run("nft", "-f", "-", input=rules)
 
-    def _add_lane(self, lane: str, network: str | None) -> None:
+    def _add_lane(self, lane: str, network: str | None, offloads: bool) -> None:
         near, far = self.near_end(lane), self.far_end(lane)
         # With room for a second tag. The interface itself limits what returns.
         mtu = ("mtu", str(min(self.mtu + 4, 65535)))
@@ -95,10 +101,12 @@ class Wiring:
         pair = ("type", "veth", "peer", "name", far, *mtu, *there)
         commands.run("ip", "link", "add", "name", near, *mtu, *pair)
         enter = ("nsenter", f"--net={network}") if network else ()
+        self._entrances[lane] = enter
+        # So the kernel finishes the checksums and segments that a sender left.
+        finish = () if offloads else ("tx", "off", "tso", "off", "gso", "off")
         for name, prefix in ((far, enter), (near, ())):
-            # So the kernel finishes the checksums and segments that a sender left.
-            offloads = ("tx", "off", "tso", "off", "gso", "off", "gro", "off")
-            commands.run(*prefix, commands.find("ethtool"), "-K", name, *offloads)
+            ethtool = (*prefix, commands.find("ethtool"), "-K", name)
+            commands.run(*ethtool, *finish, "gro", "off")
             link = (*prefix, commands.find("ip"), "link", "set", "dev", name)
             with contextlib.suppress(MonitorError):  # The kernel may have no IPv6.
                 commands.run(*link, "addrgenmode", "none")
@@ -111,8 +119,11 @@ class Wiring:
             commands.run("nft", "-f", "-", input=changes)
         self._addresses = wanted
 
-    def screen(self, rules: Iterable[str]) -> None:
-        commands.run("nft", "-f", "-", input=steering.screen(self._table, rules))
+    def remove_filters(self, lane: str) -> None:
+        """Those that a program has attached to its end, which outlive it."""
+        with contextlib.suppress(MonitorError):  # There may be none.
+            tc = (*self._entrances[lane], commands.find("tc"))
+            commands.run(*tc, "qdisc", "del", "dev", self.far_end(lane), "clsact")
 
     def way_back(self) -> str:
         """The interface on which an inline member hands frames back."""
@@ -125,17 +136,17 @@ class Wiring:
     def is_whole(self) -> bool:
         return self._table in commands.run("nft", "list", "tables", "netdev").split()
 
-    def delivered(self) -> int:
-        """How many frames have gone down the engine's main lane."""
-        return self._ours["data"].count("tx_packets")
+    def delivered(self, lanes: steering.Lanes) -> int:
+        """How many frames have gone down a program's main lane."""
+        return self._ours[lanes.names[0]].count("tx_packets")
 
     def missed(self) -> int:
         """Frames that the interface had no room for, which `offered` never saw."""
         return sum(map(self._interface.count, ("rx_missed_errors", "rx_fifo_errors")))
 
-    def spilled(self) -> int:
+    def spilled(self, lanes: steering.Lanes) -> int:
         """Frames that a lane had no room for."""
-        return sum(lane.count("tx_dropped") for lane in self._ours.values())
+        return sum(self._ours[lane].count("tx_dropped") for lane in lanes.names)
 
     def remove(self) -> None:
         """Also what a daemon that was killed has left."""

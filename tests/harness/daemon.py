@@ -140,6 +140,8 @@ class Bench:
         for n in (0, 1):
             peer = f"peer name eth{n} netns {self.vm.pid}"
             switch.configure(f"ip link add name tap{n} up type veth {peer}")
+            # The test's switch cannot finish frames, as a real one's tap device can.
+            self.vm.check(["ethtool", "-K", f"eth{n}", "tx", "off"])
         self.wire, self.return_wire = Wire(switch, "tap0"), Wire(switch, "tap1")
         self.neutron = Neutron(self.vm)
         self._daemons = []

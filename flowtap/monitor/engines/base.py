@@ -1,15 +1,15 @@
 """What the daemon needs to know of an engine."""
 
 import abc
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowtap.monitor import commands
+from flowtap.monitor import stored
 from flowtap.monitor.engines.connections import Connection
-from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.steering import Lanes
 from flowtap.monitor.tenures import Clue
+from flowtap.monitor.wiring import Wiring
 
 Record = dict[str, Any]
 #: The API's answer: ``version`` and ``assignments``.
@@ -21,13 +21,19 @@ class Site(NamedTuple):
 
     #: The ``[engine]`` options.
     options: Any
-    #: Its working directory. It logs there, as JSON lines in ``*.log``.
-    directory: Path
+    #: The daemon's state directory.
+    state: Path
     inline: bool
     tagged: bool
-    mtu: int
-    #: Gives the name of the engine's end of a lane.
-    device: Callable[[str], str]
+    wiring: Wiring
+
+    @property
+    def mtu(self) -> int:
+        return self.wiring.mtu
+
+    def device(self, lane: str) -> str:
+        """The name of the engine's end of a lane."""
+        return self.wiring.far_end(lane)
 
 
 class Pulse(NamedTuple):
@@ -38,8 +44,6 @@ class Pulse(NamedTuple):
     drops: int
     #: As in a report: the assignments that the engine now enforces.
     loaded: Sequence[Mapping[str, Any]]
-    #: And those whose rules are more than it can hold.
-    refused: Sequence[Mapping[str, Any]] = ()
 
 
 class Engine(abc.ABC):
@@ -48,6 +52,8 @@ class Engine(abc.ABC):
     name: str
     #: Values of `flowtap.model.rules.Capability`.
     capabilities: Sequence[str] = ()
+    #: The Linux capabilities that it keeps when it is isolated.
+    privileges: Sequence[str] = ("net_raw", "net_admin", "ipc_lock")
     environment: dict[str, str] = {}
     #: If so, it has hung when its count stands still while frames arrive.
     counts_every_frame = True
@@ -60,8 +66,9 @@ class Engine(abc.ABC):
     def __init__(self, site: Site) -> None:
         self.site = site
         self.options = site.options
-        self.directory = site.directory
-        self.program = commands.find(site.options.program or self.name)
+        #: Its working directory. It logs there, as JSON lines in ``*.log``.
+        self.directory = site.state / self.name
+        self.directory.mkdir(exist_ok=True)
         self.assignments: Sequence[Mapping[str, Any]] = ()
 
     def log_directories(self) -> list[Path]:
@@ -76,13 +83,13 @@ class Engine(abc.ABC):
     def pulse(self) -> Pulse | None:
         """Asked a few times a second. None if it does not answer, or not yet."""
 
-    @abc.abstractmethod
     def clue(self, log: str, record: Record) -> Clue | None:
         """Where a record came from, if it says; and take out what is only for us."""
+        return None
 
-    @abc.abstractmethod
     def connection(self, log: str, record: Record) -> Connection | None:
         """The connection that a record is about, if it is to make a link."""
+        return None
 
     def assign(self, answer: Answer) -> None:
         """Called before the first start and on each change, running or not."""
@@ -95,6 +102,15 @@ class Engine(abc.ABC):
     def reopen(self, pid: int) -> None:  # noqa: B027
         """Logs of `reopens` have been renamed."""
 
+    def ended(self) -> None:  # noqa: B027
+        """A run's last process is gone."""
+
+    def status(self) -> tuple[int, Any] | None:
+        """When it last wrote its ``status.json``, and what."""
+        path = self.directory / "status.json"
+        status = stored.load(path)
+        return (path.stat().st_mtime_ns, status) if status else None
+
     def ruleless(self) -> list[Mapping[str, Any]]:
         """The assignments that ask for nothing to be enforced, as ``loaded``."""
         return [
@@ -102,10 +118,3 @@ class Engine(abc.ABC):
             for assignment in self.assignments
             if not assignment["rules"]
         ]
-
-
-def require_file(name: str, option: str) -> None:
-    if not Path(name).is_absolute():
-        raise MonitorError(f"[engine] {option}: {name} must be an absolute path")
-    if not Path(name).is_file():
-        raise MonitorError(f"[engine] {option}: there is no file {name}")

@@ -17,8 +17,8 @@ _EVE_PROTOCOLS = {"ipv6-icmp": "icmp", "igmp": _IGMP}
 # Plain tuples, as named ones would add much to what each connection costs the daemon.
 #: The fields of `flowtap.model.link.Ends`.
 PlainEnds = tuple[str, str, str, int | None]
-#: And whether it was answered, and whether it has ended.
-Connection = tuple[PlainEnds, bool, bool]
+#: And whether it was answered, and how many such connections are now to be counted.
+Connection = tuple[PlainEnds, bool, int]
 
 
 def of_zeek(log: str, record: Mapping[str, Any]) -> Connection | None:
@@ -42,8 +42,7 @@ def of_suricata(record: Mapping[str, Any]) -> Connection | None:
     kind = record.get("event_type")
     if kind != "flow" and kind not in _EARLY_EVENTS:
         return None
-    protocol = record["proto"].lower().lstrip("0")
-    protocol = _EVE_PROTOCOLS.get(protocol, protocol)
+    protocol = eve_protocol(record["proto"])
     if kind != "flow":
         answered = saw_syn = True
     elif protocol == "tcp":
@@ -58,6 +57,32 @@ def of_suricata(record: Mapping[str, Any]) -> Connection | None:
     server = record["dest_ip"], record.get("dest_port", 0)
     ends = _ends(client, server, protocol, saw_syn)
     return (ends, answered, kind == "flow") if ends else None
+
+
+def eve_protocol(name: str) -> str:
+    protocol = name.lower().lstrip("0")
+    return _EVE_PROTOCOLS.get(protocol, protocol)
+
+
+def of_gate(
+    record: Mapping[str, Any], assignment: Mapping[str, Any]
+) -> Connection | None:
+    """An observation names neither the port's own address, nor any answer."""
+    peer, protocol = record["peer_address"], record["transport"]
+    own = [a for a in assignment["ip_addresses"] if (":" in a) == (":" in peer)]
+    # These do not tell who connected. A delivery has the direction of its message.
+    is_vague = record["action"] == "deliver" or record["violation"] == "unseen"
+    if not own or is_vague or record.get("lost"):
+        return None
+    client, server = (peer, own[0]) if record["direction"] == "in" else (own[0], peer)
+    ends = _ends(
+        (client, _ECHO_REQUESTS[0]), (server, record["port"]), protocol, saw_syn=True
+    )
+    # A request only shows that its connection is still in use.
+    is_request = record["protocol"] is not None
+    audited = all(rules.get("mode") == "audit" for rules in assignment["rules"])
+    passed = is_request or audited or not record["violation"]
+    return (ends, passed, 0 if is_request else record["count"]) if ends else None
 
 
 def _ends(

@@ -1,4 +1,4 @@
-"""Suricata, passive or inline, with the operator's rule files."""
+"""Suricata as a reader of copies, with the operator's rule files."""
 
 import contextlib
 import datetime
@@ -8,13 +8,15 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any
 
 import yaml
 
-from flowtap.monitor import stored
-from flowtap.monitor.engines import connections, suricata_config
-from flowtap.monitor.engines.base import Engine, Pulse, Record, Site, require_file
+from flowtap.monitor import commands, stored
+from flowtap.monitor.engines import connections, suricata_alerts, suricata_config
+from flowtap.monitor.engines.base import Engine, Pulse, Record, Site
+from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.tenures import Clue
 
 # The longest that Suricata, as shipped, keeps a silent flow, with room to spare.
@@ -22,26 +24,34 @@ _FLOW_TIMEOUT_SECONDS = 3600.0
 _FTP_SESSIONS = 10_000
 
 
+def require_files(options: Any) -> None:
+    named = [("suricata_rules", name) for name in options.suricata_rules]
+    for option, name in [("suricata_config", options.suricata_config), *named]:
+        if not Path(name).is_absolute():
+            raise MonitorError(f"[engine] {option}: {name} must be an absolute path")
+        if not Path(name).is_file():
+            raise MonitorError(f"[engine] {option}: there is no file {name}")
+
+
 class Suricata(Engine):
     name = "suricata"
     reopens = (suricata_config.LOG,)
+    #: Whether frames wait for its verdict.
+    holds = False
 
     def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.lanes = suricata_config.lanes(site)
+        self.program = commands.find(self.options.program or self.name)
+        self.lanes = suricata_config.lanes(site, self.holds)
         self.buffer_frames = suricata_config.buffer_frames(site)
         self._ftp_tags: dict[int, int | None] = {}
-        require_file(self.options.suricata_config, "suricata_config")
-        for name in self.options.suricata_rules:
-            require_file(name, "suricata_rules")
-
-    def configuration(self) -> dict[str, Any]:
-        return suricata_config.overlay(self.site)
+        require_files(self.options)
 
     def prepare(self) -> list[str]:
         (self.directory / suricata_config.SOCKET).unlink(missing_ok=True)
         path = self.directory / "suricata.yaml"
-        text = yaml.safe_dump(self.configuration(), sort_keys=False, version=(1, 1))
+        settings = suricata_config.overlay(self.site, self.holds)
+        text = yaml.safe_dump(settings, sort_keys=False, version=(1, 1))
         stored.replace(path, text)
         return [
             *(self.program, "-c", str(path), "-l", str(self.directory)),
@@ -50,10 +60,10 @@ class Suricata(Engine):
         ]
 
     @contextlib.contextmanager
-    def commands(self, timeout: float = 1) -> Iterator[Callable[..., Any]]:
+    def _commands(self) -> Iterator[Callable[..., Any]]:
         """Yields ``call(command, **arguments)``. Failures are `OSError`."""
         with socket.socket(socket.AF_UNIX) as link, link.makefile("rb") as replies:
-            link.settimeout(timeout)
+            link.settimeout(1)
             directory = os.open(self.directory, os.O_PATH)
             try:
                 link.connect(f"/proc/self/fd/{directory}/{suricata_config.SOCKET}")
@@ -73,7 +83,7 @@ class Suricata(Engine):
     def pulse(self) -> Pulse | None:
         lanes = dict.fromkeys(lane for _, lane in self.lanes.routes)
         try:
-            with self.commands() as call:
+            with self._commands() as call:
                 stats = [call("iface-stat", iface=self.site.device(n)) for n in lanes]
         except (OSError, ValueError):
             return None
@@ -110,6 +120,12 @@ class Suricata(Engine):
 
     def connection(self, log: str, record: Record) -> connections.Connection | None:
         return connections.of_suricata(record)
+
+    def alert(self, log: str, record: Record) -> Record | None:
+        if record.get("event_type") != "alert":
+            return None
+        when = _seconds(record["timestamp"])
+        return {"ts": when, **suricata_alerts.read(record, self.holds)}
 
     def _keep_ftp_apart(self, record: Record, tag: int | None) -> None:
         """Suricata pairs a transfer with any FTP session between the same addresses."""

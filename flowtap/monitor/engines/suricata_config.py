@@ -9,6 +9,7 @@ from flowtap.monitor.steering import Lanes
 LOG = "eve"
 SOCKET = "command.socket"
 TUNNELS = "tun"
+RESETS = "rst"
 # It insists on more than its max-pending-packets.
 _LEAST_FRAMES = 1025
 
@@ -19,6 +20,25 @@ _RECORDS = [
     *("dns", "files", "flow", "ftp", "http2", "ssh", "quic", "mqtt", "smb", "nfs"),
     *("rdp", "rfb", "sip", "snmp", "tftp", "ike", "krb5", "dcerpc", "bittorrent-dht"),
 ]
+
+# What Suricata does when it cannot follow a stream. Inline its defaults are to drop,
+# and it sees neither the gate's resets nor the windows that the gate offers.
+_EXCEPTIONS = (
+    *("exception-policy", "app-layer.error-policy", "stream.midstream-policy"),
+    *(f"{part}.memcap-policy" for part in ("defrag", "flow", "stream")),
+    "stream.reassembly.memcap-policy",
+)
+_INLINE = {
+    **dict.fromkeys(_EXCEPTIONS, "ignore"),
+    "stream.drop-invalid": "no",
+    "stream.reassembly.urgent.oob-limit-policy": "gap",
+    # Or it would wait for an acknowledgement, which a denied request never gets.
+    "stream.inline": "yes",
+    # Beyond a depth, a connection's later requests would go unread.
+    "stream.reassembly.depth": 0,
+    # As a "router" it would send resets through the member's own network.
+    "host-mode": "sniffer-only",
+}
 
 
 def _untunnelled(ip: int, v4: str, v6: str) -> list[str]:
@@ -50,16 +70,16 @@ _ROUTES = [
 ]
 
 
-def lanes(site: Site) -> Lanes:
+def lanes(site: Site, holds: bool) -> Lanes:
     if not site.tagged:
         return Lanes()
-    if not site.inline:
+    if not holds:
         return Lanes(_ROUTES)
     # Probes cross the same pair the other way, so they have a buffer to themselves.
-    return Lanes(_ROUTES, probes="out", exits=["tout"])
+    return Lanes(_ROUTES, probes="out", exits=["tout"], held=[RESETS], returns=True)
 
 
-def overlay(site: Site) -> dict[str, Any]:
+def overlay(site: Site, holds: bool) -> dict[str, Any]:
     """A key with dots replaces one setting; any other, its whole section."""
     eve = {
         "enabled": "yes",
@@ -72,7 +92,7 @@ def overlay(site: Site) -> dict[str, Any]:
     settings = {
         "include": site.options.suricata_config,
         "runmode": "workers",
-        "af-packet": _captures(site),
+        "af-packet": _captures(site, holds),
         "default-packet-size": site.mtu + 32,
         "outputs": [{"eve-log": eve}],
         "stats": {"enabled": "no"},
@@ -90,7 +110,7 @@ def overlay(site: Site) -> dict[str, Any]:
     if site.tagged:
         for tunnel in ("vxlan", "geneve", "teredo"):
             settings[f"decoder.{tunnel}.enabled"] = "false"
-    return settings
+    return settings | _INLINE if site.inline else settings
 
 
 def buffer_frames(site: Site) -> int:
@@ -98,12 +118,13 @@ def buffer_frames(site: Site) -> int:
     return int(max(wanted, _LEAST_FRAMES * site.options.suricata_threads))
 
 
-def _captures(site: Site) -> list[dict[str, Any]]:
+def _captures(site: Site, holds: bool) -> list[dict[str, Any]]:
     threads = site.options.suricata_threads
     frames = buffer_frames(site) // threads
     peers = {"data": "out", "out": "data", TUNNELS: "tout", "tout": TUNNELS}
     captures = []
-    for number, lane in enumerate(lanes(site).names, 1):
+    names = [lane for lane in lanes(site, holds).names if lane != RESETS]
+    for number, lane in enumerate(names, 1):
         capture = {
             "interface": site.device(lane),
             "threads": threads if lane in ("data", "out") else 1,
@@ -116,7 +137,7 @@ def _captures(site: Site) -> list[dict[str, Any]]:
             "ring-size": frames if lane in ("data", TUNNELS) else _LEAST_FRAMES,
             "checksum-checks": "yes" if site.inline else "no",
         }
-        if site.inline:
+        if holds:
             capture |= {"copy-mode": "ips", "copy-iface": site.device(peers[lane])}
         captures.append(capture)
     return captures

@@ -1,101 +1,51 @@
-"""Suricata inline, which also enforces the projects' rules that it can."""
+"""Suricata in front of the gate, for an operator whose rules stop traffic."""
 
-import logging
-import threading
-import time
-from collections.abc import Mapping, Sequence
+import re
+from pathlib import Path
 from typing import Any
 
-from flowtap.monitor import suricata_rules
-from flowtap.monitor.engines.base import Answer, Pulse, Record, Site
-from flowtap.monitor.engines.suricata import Suricata
-from flowtap.monitor.suricata_rules import alerts, screen, tenants
-from flowtap.monitor.suricata_rules.resets import Resets
-from flowtap.monitor.wiring import Wiring
+from flowtap.monitor.engines import suricata_config
+from flowtap.monitor.engines.base import Answer, Site
+from flowtap.monitor.engines.suricata import Suricata, require_files
+from flowtap.monitor.engines.suricata_resets import Resets
 
-LOG = logging.getLogger(__name__)
+# A rule's action, a rule that rewrites a packet, and a rate_filter's new action.
+_VERDICT = re.compile(
+    r"^[ \t]*(?:drop|reject)"
+    r"|^[^#\n].*(?:;[ \t]*replace[ \t]*:|\bnew_action[ \t]+(?:drop|reject))",
+    re.IGNORECASE | re.MULTILINE,
+)
+_THRESHOLD_FILE = re.compile(r"^threshold-file:[ \t]*[\"']?([^\s\"']+)", re.MULTILINE)
+_USUAL_THRESHOLDS = "/etc/suricata/threshold.config"
 
-_RESETS = "rst"
-_RETRY_SECONDS = 2
+
+def has_verdicts(options: Any) -> bool:
+    """Whether the operator's rules can do what a reader of copies cannot."""
+    require_files(options)
+    named = _THRESHOLD_FILE.search(_text(options.suricata_config))
+    files = [*options.suricata_rules, named[1] if named else _USUAL_THRESHOLDS]
+    return any(_VERDICT.search(_text(name)) for name in files if Path(name).is_file())
 
 
-class InlineSuricata(Suricata):
-    capabilities = suricata_rules.CAPABILITIES
+def _text(name: str) -> str:
+    return Path(name).read_text(errors="replace").replace("\\\n", "")
 
-    def __init__(self, site: Site, wiring: Wiring) -> None:
+
+class HoldingSuricata(Suricata):
+    holds = True
+
+    def __init__(self, site: Site) -> None:
         super().__init__(site)
-        self.lanes = self.lanes._replace(held=[_RESETS], screened=True)
-        self._wiring = wiring
         self._resets = Resets()
-        self._by_tag: Mapping[int, Mapping[str, Any]] = {}
-        self._tenants: tenants.Tenants | None = None
-        self._screened: Mapping[int, screen.Admission] = {}
-        self._loader = threading.Thread()
-        self._retry_at = 0.0
-        self._counts = (0, 0)
-
-    def configuration(self) -> dict[str, Any]:
-        return super().configuration() | tenants.SETTINGS
 
     def prepare(self) -> list[str]:
-        options = self.options
-        self._tenants = tenants.Tenants(
-            self.directory / "tenants", options.suricata_config, options.suricata_rules
-        )
-        self._loader = threading.Thread()
-        self._screen()
-        self._resets.start(self._wiring.near_end(_RESETS), self._wiring.way_back())
-        return [*super().prepare(), "--reject-dev", self.site.device(_RESETS)]
+        lane, wiring = suricata_config.RESETS, self.site.wiring
+        self._resets.start(wiring.near_end(lane), wiring.way_back())
+        return [*super().prepare(), "--reject-dev", self.site.device(lane)]
 
     def assign(self, answer: Answer) -> None:
         super().assign(answer)
-        self._by_tag = {one["vlan_id"]: one for one in self.assignments}
         self._resets.macs = {
-            tag: bytes.fromhex(one["mac_address"].replace(":", ""))
-            for tag, one in self._by_tag.items()
+            one["vlan_id"]: bytes.fromhex(one["mac_address"].replace(":", ""))
+            for one in self.assignments
         }
-        self._screen()
-
-    def pulse(self) -> Pulse | None:
-        assert self._tenants
-        # It answers one command at a time, and a load has a time limit of its own.
-        self.counts_every_frame = not self._loader.is_alive()
-        if self.counts_every_frame:
-            if not (pulse := super().pulse()):
-                return None
-            self._counts = pulse.packets, pulse.drops
-        # In this order, so that what is said to be loaded has been let through.
-        has_work = self._tenants.note(self.assignments)
-        loaded = self._tenants.loaded(self.assignments)
-        refused = self._tenants.loaded(self.assignments, succeeded=False)
-        self._screen()
-        if has_work and self.counts_every_frame and time.monotonic() >= self._retry_at:
-            arguments = (self._tenants, self.assignments)
-            self._loader = threading.Thread(
-                target=self._load, args=arguments, daemon=True
-            )
-            self._loader.start()
-        return Pulse(time.monotonic(), *self._counts, loaded, refused)
-
-    def alert(self, log: str, record: Record) -> Record | None:
-        assignment = self._by_tag.get(record["vlan"][0])
-        return alerts.read(record, assignment) if assignment else None
-
-    def _load(
-        self, run: tenants.Tenants, assignments: Sequence[Mapping[str, Any]]
-    ) -> None:
-        try:
-            with self.commands(self.options.start_timeout) as call:
-                run.load(assignments, call)
-        except (OSError, ValueError) as error:
-            LOG.error("Cannot give Suricata the projects' rules: %s", error)
-            self._retry_at = time.monotonic() + _RETRY_SECONDS
-
-    def _screen(self) -> None:
-        admitted = {}
-        if self._tenants:
-            self._tenants.note(self.assignments)
-            admitted = self._tenants.admitted(self.assignments)
-        if admitted != self._screened:
-            self._wiring.screen(screen.rules(admitted))
-            self._screened = admitted

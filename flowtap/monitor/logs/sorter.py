@@ -114,7 +114,7 @@ class Sorter:
                 for log, each in {ALERTS: alert, batch.log: record}.items():
                     if each is not None:
                         sorted_[owner.project_id, log].append(_line(each, owner))
-            if alert and owners and clue:
+            if alert and clue and owners and owners[0].port_id:
                 alerts.append(
                     {**alert, "vlan_id": clue.vlan, "port_id": owners[0].port_id}
                 )

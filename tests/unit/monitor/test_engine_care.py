@@ -118,6 +118,14 @@ def test_limits_in_cgroup_version_2(unified):
     assert (group / "memory.max").read_text() == str(2**30)
 
 
+def test_a_second_programs_group_lies_beside_the_first(unified):
+    (unified / "service/cgroup.controllers").write_text("cpu\n")
+    Cgroup("engine", 0.5, None, unified)
+    (leaf,) = (unified / "service").glob("*-daemon")
+    (unified / "cgroup").write_text(f"0::/service/{leaf.name}\n")
+    assert Cgroup("gate", 0.5, None, unified).directories == [unified / "service/gate"]
+
+
 def test_a_controller_that_is_not_delegated_is_an_error(unified):
     (unified / "service/cgroup.controllers").write_text("memory\n")
     with pytest.raises(MonitorError, match=r"'cpu' is not available.*Delegate=yes"):
