@@ -55,6 +55,10 @@ class Operation:
         """
         raise Missing(f"it has no {selector}")
 
+    def fingerprint(self) -> int:
+        """Equal for all deliveries of one message."""
+        return 0
+
     def size(self) -> int:
         """About the bytes that it holds."""
         return 256 + len(self.target)

@@ -1,0 +1,61 @@
+"""The one interface of every protocol: bytes in, events out, and no I/O."""
+
+from collections.abc import Iterable
+
+from flowtap.monitor.gate.protocols.requests import Operation, Request
+
+
+class Delivery:
+    """A message that the protected port is given, and serves until it is settled."""
+
+    def __init__(self, message: Operation, redelivered: bool, receipt: object) -> None:
+        self.message = message
+        self.redelivered = redelivered
+        # What a Settlement will name. None if no acknowledgement is to come.
+        self.receipt = receipt
+
+
+class Settlement:
+    """The request or delivery with this receipt is answered or acknowledged."""
+
+    def __init__(self, receipt: object, may_return: bool) -> None:
+        self.receipt = receipt
+        # A broker may deliver the message again.
+        self.may_return = may_return
+
+
+Event = Request | Delivery | Settlement
+
+
+class Reader:
+    """Follows both directions of one connection.
+
+    After it has raised ``Unreadable``, only ``refusal`` and ``close`` are called.
+    """
+
+    def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
+        """Take the next bytes, in order but cut anywhere.
+
+        They are passed on whole if every request that they bring is allowed. So
+        give each request as soon as a server could act on it. An event is judged
+        before the next is taken, which lets a generator see what the rules asked for.
+        """
+        raise NotImplementedError
+
+    def size(self) -> int:
+        """About the bytes that it holds."""
+        raise NotImplementedError
+
+    def hang_up(self, from_client: bool) -> None:
+        """Raise ``Unreadable`` if this FIN could complete what was not judged."""
+
+    def under_way(self) -> Request | None:
+        """What goes on without being asked for again, for new rules to judge."""
+        return None
+
+    def refusal(self, rule: str, detail: str) -> bytes:
+        """Tell the client that its last bytes were denied, if that is safe now."""
+        return b""
+
+    def close(self) -> None:
+        """Let go of what it shares with other readers."""
