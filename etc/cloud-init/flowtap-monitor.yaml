@@ -10,7 +10,7 @@
 # application credential that has the role flowtap_monitor alone.
 
 package_update: true
-packages: [ethtool, iproute2, nftables, python3-venv, suricata]
+packages: [ethtool, iproute2, libbpf1, nftables, python3-venv, suricata]
 
 write_files:
   - path: /etc/flowtap-monitor/flowtap-monitor.conf

@@ -101,7 +101,8 @@ def judge_with_monitor(
         if contract.rules and any(channel.is_refused for channel in used):
             return Status.ERROR, (
                 "This port's rules are too many for the monitor's engine. Frames are "
-                "dropped, or in audit mode pass unread. Use fewer rules, or Zeek."
+                "dropped, or in audit mode pass unread. Use fewer rules, or ask the "
+                "monitor's owner to upgrade its members."
             )
         if finding.settling and not progress.established:
             return Status.BUILD, "Waiting for the monitor to be ready for the port."
