@@ -1,0 +1,1 @@
+"""The shop's Django project, which is its only app too."""

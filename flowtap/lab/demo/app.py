@@ -1,0 +1,151 @@
+"""The story of a real application: observe it, suggest a policy, and enforce that."""
+
+import contextlib
+import time
+from pathlib import Path
+
+from flowtap.lab import processes
+from flowtap.lab.app import journeys
+from flowtap.lab.app.deployment import NODES, App
+from flowtap.lab.demo.telling import heading, require, say, show
+from flowtap.lab.lab import Lab
+
+POLICY = "shop"
+# What policies/observe.dl does not name.
+_MORE_PARTS = '\npart("front")  part("worker")\nlistens("front", "http", 80)\n'
+_THEFT = (
+    "from django.contrib.auth.models import User; "
+    "print(*User.objects.values_list('username', 'password').get())"
+)
+_HASH = "pbkdf2_sha256$"
+
+
+class Story:
+    def __init__(self, app: App, policies: Path) -> None:
+        self._app = app
+        self.suggested = app.directory / "shop.dl"
+        observe = (policies / "observe.dl").read_text() + _MORE_PARTS
+        (app.directory / "observe.dl").write_text(observe)
+
+    def unprotected(self) -> None:
+        for name, node in NODES.items():
+            say(f"{name:<10} node {node}  {self._app.addresses[name]}")
+        heading("A compromised worker reads the password table, with its own login")
+        stolen = self._app.run_in_worker(_THEFT).stdout
+        require(_HASH in stolen, "the worker could read auth_user")
+        say(f"{stolen[:48]}...")
+
+    def observe(self) -> None:
+        heading("Observing, in audit mode")
+        self._store("create", "--file", "observe.dl", "--mode", "audit")
+        self._restart("so that their connections are read from the start")
+        self._journeys()
+        self._restart("so that stopping is seen too")
+        self._wait_for_logs()
+
+    def suggest(self) -> None:
+        heading("The policy that ftc suggests")
+        app = self._app
+        project = str(app.client.connection.current_project_id)
+        (app.directory / "logs").mkdir()
+        logs = []
+        for number, daemon in enumerate(app.daemons, 1):
+            if (own := daemon.log_directory / "projects" / project).exists():
+                logs.append(f"logs/{number}")
+                (app.directory / logs[-1]).symlink_to(own)
+        self._show("ftc", "suggest", *logs, "--policy", "observe.dl", "-o", "shop.dl")
+        say(self.suggested.read_text())
+
+    def enforce(self) -> None:
+        heading("Enforcing it, unedited")
+        self._store("set", "--file", "shop.dl", "--mode", "enforce")
+        self._restart("which gives the worker's queues new names")
+        self._journeys()
+
+        heading("The compromised worker tries again")
+        theft = self._app.run_in_worker(_THEFT)
+        require(theft.returncode and _HASH not in theft.stdout, "the theft would fail")
+        say(theft.stderr.splitlines()[-1])
+        processes.wait_for("the theft's alert", self._blocked)
+        heading("The shop still works")
+        self._journeys()
+        self._wait_for_logs()
+        blocked = self._blocked()
+        heading("All that was blocked")
+        say("\n".join(blocked))
+        require(
+            all(line.startswith("worker") and "auth_user" in line for line in blocked),
+            "only the theft would raise an alert",
+        )
+
+    def _blocked(self) -> list[str]:
+        return [
+            f"{alert.src_service} to {alert.dst_service}: {alert.detail}"
+            for alert in self._app.client.alerts()
+            if alert.verdict == "blocked"
+        ]
+
+    def _journeys(self) -> None:
+        for done in journeys.run(self._app):
+            say(f"ok  {done}")
+
+    def _restart(self, why: str) -> None:
+        say(f"Restarting all five programs, {why}")
+        self._app.restart()
+
+    def _wait_for_logs(self) -> None:
+        """Until the monitor has logged a later request, and so all before it."""
+        app, since = self._app, time.time()
+        project = str(app.client.connection.current_project_id)
+        with contextlib.closing(journeys.Browser(app)) as browser:
+            browser.get("/")
+
+        def logged() -> set[str]:
+            return {
+                record["service"]
+                for daemon in app.daemons
+                for record in daemon.records(project, "flowtap_requests")
+                if record["ts"] > since
+            }
+
+        wanted = {"front", "web", "database"}
+        processes.wait_for("the monitor's logs", lambda: logged() >= wanted)
+
+    def _store(self, verb: str, *options: str) -> None:
+        wait = ("--wait", "--wait-timeout", str(processes.patience()))
+        brief = ("-c", "name", "-c", "mode", "-c", "status") if verb == "create" else ()
+        words = ("openstack", "flowtap", "policy", verb, POLICY)
+        self._show(*words, *options, *wait, *brief)
+
+    def _show(self, *argv: str) -> None:
+        show(self._app.lab, "demo", self._app.directory, *argv)
+
+    def withdraw(self) -> None:
+        for policy in list(self._app.client.policies(name=POLICY)):
+            self._app.client.delete_policy(policy)
+
+
+def tell(
+    lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack
+) -> list[str]:
+    """Returns the commands to try in a lab that is kept."""
+    heading("Starting nginx, Django, MariaDB, RabbitMQ and Celery, each in a VM")
+    app = App(lab)
+    story = Story(app, policies)
+    story.unprotected()
+    heading("Starting a shared monitor, with a member on each node")
+    undo.enter_context(app.guarded(engine))
+    # Or the stored policy restores the contracts while their monitor is removed.
+    undo.callback(story.withdraw)
+    story.observe()
+    story.suggest()
+    story.enforce()
+    heading(f"Done. Engine: {engine}.")
+    front = app.addresses["front"]
+    return [
+        f"vm exec customers -- curl -i http://{front}/",
+        f"vm exec customers -- curl -i http://{front}/admin/auth/group/",
+        f"vm exec worker -- curl -m3 http://{front}/",
+        "run --as demo -- openstack flowtap alert list",
+        f"run --as demo -- openstack flowtap policy show {POLICY}",
+    ]
