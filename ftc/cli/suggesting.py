@@ -12,7 +12,7 @@ from ftc.language.diagnostics import PolicyError
 from ftc.suggest import comparison, graph, logs, spelling
 from ftc.suggest.current import Current
 from ftc.suggest.usage import Usage
-from ftc.suggest.writer import Suggestion
+from ftc.suggest.writer import Suggestion, gap_warnings
 
 
 class Advice(NamedTuple):
@@ -47,6 +47,8 @@ def advise(options: Namespace, model: Model | None) -> Advice:
         )
     if options.compare and current:
         findings = comparison.compare(usage, current)
+        for warning in gap_warnings(usage):
+            _warn(warning)
         title = f"{current.name} against the traffic seen"
         if options.format == "json":
             text = json.dumps(comparison.as_json(findings), indent=2) + "\n"

@@ -6,8 +6,9 @@ A policy takes such text literally, so its rule would never match.
 import re
 from collections import Counter
 from typing import NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote
 
+from flowtap.model import paths
 from flowtap.model.rules import Quirk
 
 
@@ -103,15 +104,19 @@ def _segment(text: str, quirks: set[Quirk]) -> tuple[str, str]:
         return ("*", _WHOLE) if re.search(r"^\*.|\w\*", text) else ("{id}", "")
     if _CHOICE.search(text):
         return "{id}", _EACH
-    pieces = re.split(r"(?i)%2f", text)
-    if pieces[1:]:
-        quirks.add(Quirk.ENCODED_SLASH)
-    decoded = [unquote(piece) for piece in pieces]
-    if any(re.search(r"(?i)%[0-9a-f]{2}", piece) for piece in decoded):
-        quirks.add(Quirk.DOUBLE_ENCODING)
-    if any(re.search(r"[%?#;*{}\\\ufffd]", p) or not p.isprintable() for p in decoded):
+    if "%" not in text:
+        return text, ""
+    # A lone % is the character itself.
+    raw = re.sub(r"%(?![0-9A-Fa-f]{2})", "%25", quote(text, safe="%"))
+    try:
+        read = paths.read(f"/{raw}".encode())
+    except paths.PathError as error:
+        return "{id}", f"a request is always blocked if {error}"
+    quirks.update(read.quirks)
+    rest = read.text.replace("%2F", "") if "%25" not in raw else read.text
+    if re.search(r"[%?#;*{}\\]", rest) or not rest.isprintable():
         return "{id}", "only a pattern can stand for that segment"
-    return "%2F".join(decoded), ""
+    return read.text[1:], ""
 
 
 def _numbered(segments: list[str]) -> list[str]:

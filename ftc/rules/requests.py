@@ -4,7 +4,7 @@ import functools
 import re
 from typing import NamedTuple
 
-from flowtap.model import limits, rules
+from flowtap.model import limits, patterns, rules
 from flowtap.model.rules import Protocol, Quirk
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
@@ -25,8 +25,8 @@ _ACTIONS = {
 # What other tools write for every method.
 _ANY_METHOD = ("any", "all")
 _WITH = re.compile(r"(.*\S)\s+with\s+([\w\s,-]+)", re.I)
-_SYSTEM_DATABASES = ("mysql", "information_schema", "performance_schema", "sys")
 _EXAMPLES = 'write one such as "POST /users", "INSERT users" or "publish events"'
+_matcher = functools.lru_cache(4096)(patterns.matcher)
 
 
 class RuleError(AdviceError):
@@ -74,20 +74,8 @@ class Request(NamedTuple):
 
     def matches(self, seen: "Request") -> bool:
         """As the monitor would decide. A ``*`` in what was seen is only text."""
-        if not self._admits(seen):
-            return False
-        mine, theirs = self._parts(), [seen.target]
-        if self.protocol is Protocol.HTTP:
-            theirs = seen.target.split("/")[: len(mine) if self._open_ended else None]
-            if any(a == "*" and not b for a, b in zip(mine, theirs, strict=False)):
-                return False
-            if Quirk.SEMICOLON in seen.quirks:
-                theirs = [part.partition(";")[0] for part in theirs]
-        elif self.protocol is Protocol.MYSQL:
-            theirs = list(seen.target.rpartition(".")[::2])
-            if "." not in self.target and theirs[0].casefold() in _SYSTEM_DATABASES:
-                return False
-        return len(mine) == len(theirs) and all(map(_includes, mine, theirs))
+        matcher = _matcher(self.protocol, self.target, Quirk.SEMICOLON in seen.quirks)
+        return self._admits(seen) and matcher(seen.target)
 
     def overlaps(self, other: "Request") -> bool:
         """Whether some request matches both."""

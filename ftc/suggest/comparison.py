@@ -70,7 +70,9 @@ def compare(usage: Usage, current: Current) -> Findings:
         for row in rows:
             used[row].uses[use] = count
         # Other reports may be of an older policy, and this one has been asked.
-        timed = any((g.client, g.request) in permissions.occasions for g in allowing)
+        timed = any(
+            (g.client, g.request.plain) in permissions.occasions for g in allowing
+        )
         if use not in ungranted and (
             use.violation in ("integrity", "protocol", "limit")
             or (use.violation == "request" and timed)
@@ -89,12 +91,15 @@ def compare(usage: Usage, current: Current) -> Findings:
         else:
             found["excess"].append(finding)
     connections, requests = Draft(unlinked), Draft(ungranted)
+    wanted = requests.grants | requests.shelved
+    named = {use for evidence in wanted.values() for use in evidence.uses}
+    nameless = {use: count for use, count in ungranted.items() if use not in named}
     found["missing"] = [
         *(_finding(*item) for item in connections.links.items()),
-        *(_finding(*item) for item in requests.grants.items()),
+        *(_finding(*item) for item in wanted.items()),
         *(
             Finding(*use[:2], spelling.event(use), spelling.deed(use), count)
-            for use, count in (connections.unwritable | requests.unwritable).items()
+            for use, count in (connections.unwritable | nameless).items()
         ),
     ]
     found["violated"] = [f._replace(times=count) for f, count in violated.items()]

@@ -1,14 +1,19 @@
 """The least that a policy must allow for some traffic to pass."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from flowtap.model import limits
 from flowtap.model.rules import Protocol, Transport
 from ftc.rules.permissions import Grant, Link
 from ftc.rules.requests import Request
 from ftc.suggest import generalise, spelling
+from ftc.suggest.logs import Gap
 from ftc.suggest.usage import Use
+
+_WITH_PORTS = (Transport.TCP, Transport.UDP, Transport.SCTP)
 
 
 @dataclass
@@ -20,14 +25,17 @@ class Evidence:
     @property
     def count(self) -> int:
         """Of connections, or if a log has only the requests, of those."""
-        plain = [n for use, n in self.uses.items() if use.request is None]
-        return sum(plain or self.uses.values())
+        return sum(self.uses[use] for use in self._counted)
 
     @property
     def forbidden(self) -> bool:
         """Whether the monitor's rules were against all of it."""
-        plain = [use for use in self.uses if use.request is None]
-        return bool(self.uses) and all(use.violation for use in plain or self.uses)
+        return bool(self.uses) and all(use.violation for use in self._counted)
+
+    @property
+    def _counted(self) -> Collection[Use]:
+        opened = (None, Gap.OLDER)
+        return [u for u in self.uses if not u.request and u.gap in opened] or self.uses
 
 
 class Draft:
@@ -36,56 +44,99 @@ class Draft:
     def __init__(self, uses: Mapping[Use, int], kept: Collection[Grant] = ()) -> None:
         self.links: dict[Link, Evidence] = defaultdict(Evidence)
         self.grants: dict[Grant, Evidence] = defaultdict(Evidence)
-        # What no rule can name without allowing more.
+        # For requests on ports that must go unread, or other traffic would be blocked.
+        self.shelved: dict[Grant, Evidence] = defaultdict(Evidence)
+        # Traffic of a service whose name no string can hold, or to an unknown port.
         self.unwritable: dict[Use, int] = {}
 
         pairs: dict[tuple[str, str], dict[Use, int]] = defaultdict(dict)
         for use, count in uses.items():
-            if spelling.can_quote(use.client) and spelling.can_quote(use.server):
+            has_place = use.port is not None or use.transport not in _WITH_PORTS
+            if has_place and all(map(spelling.can_quote, use[:2])):
                 pairs[use.client, use.server][use] = count
             else:
                 self.unwritable[use] = count
         for grant in kept:
             self.grants[grant] = Evidence()
+        chosen = {
+            pair: _patterns(between, [g.request for g in kept if g[:2] == pair])
+            for pair, between in pairs.items()
+        }
+        crowded = _crowded(chosen)
         for pair, between in pairs.items():
-            self._add_links(between)
-            self._add_grants(between, [g.request for g in kept if g[:2] == pair])
+            needed = {grant.request.protocol for grant in kept if grant[:2] == pair}
+            spoken = {} if pair in crowded else _spoken(between, chosen[pair], needed)
+            for use, count in between.items():
+                read = spoken.get(use.port) if use.transport == Transport.TCP else None
+                self.links[_link(use, read)].uses[use] = count
+                if use.request in chosen[pair]:
+                    grant = Grant(*pair, chosen[pair][use.request])
+                    is_read = read is grant.request.protocol
+                    (self.grants if is_read else self.shelved)[grant].uses[use] = count
 
-    def _add_links(self, uses: Mapping[Use, int]) -> None:
-        spoken: dict[int | None, Protocol] = {}
-        for use in sorted(uses, key=uses.__getitem__):
-            if use.request:
-                spoken[use.port] = use.request.protocol
-        for use, count in uses.items():
-            if use.transport not in list(Transport) or (
-                use.transport != Transport.ICMP and not use.port
-            ):
-                self.unwritable[use] = count
-                continue
-            transport = Transport(use.transport)
-            read = spoken.get(use.port) if transport is Transport.TCP else None
-            ports = range(use.port, use.port + 1) if use.port else None
-            link = Link(use.client, use.server, read or transport, ports)
-            self.links[link].uses[use] = count
 
-    def _add_grants(self, uses: Mapping[Use, int], kept: list[Request]) -> None:
-        requests = {use.request for use in uses if use.request}
-        chosen = {r: found for r in requests if (found := _first_match(kept, r))}
-        rest = generalise.patterns(requests - chosen.keys())
-        usable = {p for p in {*rest.values()} if p and spelling.request(p)}
-        wide = sorted(p for p in usable if "{" in p.target or "*" in p.target)
-        for request, pattern in rest.items():
-            # /users/me needs no rule beside /users/{id}.
-            if pattern == request or pattern not in usable:
-                pattern = _first_match(wide, request) or pattern
-            if pattern in usable:
-                chosen[request] = pattern
-        for use, count in uses.items():
-            if use.request in chosen and use not in self.unwritable:
-                grant = Grant(use.client, use.server, chosen[use.request])
-                self.grants[grant].uses[use] = count
-            elif use.request:
-                self.unwritable[use] = count
+def _link(use: Use, read: Protocol | None) -> Link:
+    if use.transport == Transport.ICMP:
+        return Link(use.client, use.server, Transport.ICMP, None)
+    if use.transport not in _WITH_PORTS:
+        return Link(use.client, use.server, None, None)
+    ports = range(use.port, use.port + 1) if use.port else None
+    return Link(use.client, use.server, read or Transport(use.transport), ports)
+
+
+def _spoken(
+    uses: Iterable[Use], chosen: Mapping[Request, Request], needed: set[Protocol]
+) -> dict[int | None, Protocol]:
+    """The ports on which rules can allow all that was done, or that must be read."""
+    protocols: dict[int | None, set[Protocol]] = defaultdict(set)
+    unreadable = set()
+    for use in uses:
+        if use.request:
+            protocols[use.port].add(use.request.protocol)
+        if use.gap is Gap.UNREADABLE or (use.request and use.request not in chosen):
+            unreadable.add(use.port)
+    return {
+        port: min(found & needed or found)
+        for port, found in protocols.items()
+        if found & needed or (len(found) == 1 and port not in unreadable)
+    }
+
+
+def _patterns(uses: Iterable[Use], kept: list[Request]) -> dict[Request, Request]:
+    requests = {use.request for use in uses if use.request}
+    chosen = {}
+    for request in requests:
+        # A kept rule's only_while holds for it whatever forms it accepts.
+        if found := _first_match(
+            (k._replace(quirks=request.quirks) for k in kept), request
+        ):
+            chosen[request] = found
+    rest = generalise.patterns(requests - chosen.keys())
+    wide = sorted({p for p in rest.values() if p and re.search(r"[{*]", p.target)})
+    for request, pattern in rest.items():
+        # /users/me needs no rule beside /users/{id}.
+        if pattern == request:
+            alike = (other for other in wide if other.quirks == request.quirks)
+            pattern = _first_match(alike, request) or pattern
+        if pattern:
+            chosen[request] = pattern
+    return chosen
+
+
+def _crowded(
+    chosen: Mapping[tuple[str, str], Mapping[Request, Request]],
+) -> set[tuple[str, str]]:
+    """The pairs of services whose rules would no longer fit in a contract."""
+    sizes = {pair: len(set(found.values())) for pair, found in chosen.items()}
+    rules: Counter[str] = Counter()
+    crowded = set()
+    for pair in sorted(sizes, key=lambda pair: (sizes[pair], pair)):
+        more = Counter({name: sizes[pair] * pair.count(name) for name in pair})
+        if any(rules[name] + more[name] > limits.RULES_ENTRIES for name in pair):
+            crowded.add(pair)
+        else:
+            rules += more
+    return crowded
 
 
 def _first_match(patterns: Iterable[Request], request: Request) -> Request | None:

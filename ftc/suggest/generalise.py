@@ -1,53 +1,87 @@
 """Find the narrowest patterns that will also fit tomorrow's ids."""
 
+import functools
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 
-from flowtap.model.rules import Protocol
+from flowtap.model.rules import OBSERVED_CHARACTERS, Protocol, Quirk
+from ftc.rules import requests as notation
 from ftc.rules.requests import Request
+from ftc.suggest import names, spelling
 
 # With this many different words in one place, they are data and not the API's.
 VARIED = 12
+# The same for words such as blue-mug, after a plural such as products.
+VARIED_SLUGS = 3
 
-_TOKEN = (
-    r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-    r"|(?=[a-f]*\d)[0-9a-f]{12,}"
-    r"|(?=(?:[a-z]*\d){3})[0-9a-z]{20,}"
-)
+_EXTENSION = r"(?:\.[a-z]\w{1,4})"
+_TOKEN = re.compile(rf"(?:{names.TOKEN}){_EXTENSION}?", re.I | re.A)
 _ID = re.compile(
-    rf"(?:\d+|\d{{4}}-\d\d-\d\d|{_TOKEN})(?:\.[a-z]\w{{1,3}})?", re.I | re.A
+    rf"""(?: \d+ | \d{{4}}-\d\d-\d\d
+        | (?:[\w-]+[_-])?(?:{names.TOKEN})(?:[_-][\w-]+)?
+        | \d+(?:-[a-z]+){{2,}} | [a-z]+(?:-\w+)*-\d{{3,}}      # 7-blue-mug, ORD-1042
+        | [a-z]+_(?=(?:[a-z]*\d){{2}})[0-9a-z]{{12,}}         # cus_9s6XKzkNRiz8i3
+        ){_EXTENSION}?
+    | [^@]+@[^@]+\.[a-z]{{2,}}(?<!\dx\.png)
+    # Static files with a hash of their content, in hexadecimal or base64.
+    | .+[.-](?=[a-f]*\d)[0-9a-f]{{8,}}{_EXTENSION}+
+    | .+[.-](?-i:(?=[\w-]*[a-z])(?=(?:[a-z_-]*[A-Z\d]){{3}}))[\w-]{{8}}\.(?:js|css)
+    """,
+    re.I | re.A | re.X,
 )
-_GENERATED = re.compile(rf"(amq\.gen-).*|([a-z][\w.-]*?[._-])(?:{_TOKEN})", re.I)
+_SLUG = re.compile(r"[0-9a-z]+(?:-[0-9a-z]+)+")
 # What follows these is the name of an operation, however many there are.
 _BEFORE_OPERATIONS = re.compile(r"|api|rest|rpc|admin|internal|v\d[\w.]*", re.I)
+# Longer segments are data, and would soon make a rule too long.
+_LONGEST_SEGMENT = 80
 
 # None is a segment that may be anything.
 Path = tuple[str | None, ...]
 
 
 def patterns(requests: Iterable[Request]) -> dict[Request, Request | None]:
-    """For each request its pattern, or None if its own text would read as one."""
-    found: dict[Request, Request | None] = {}
+    """For each request a pattern that matches it, or None if no rule can allow it."""
+    choices: dict[Request, Iterable[Request]] = {}
     alike: dict[object, list[Request]] = defaultdict(list)
     for request in requests:
         if request.protocol is Protocol.HTTP:
             alike[request.verb, request.target.count("/")].append(request)
         else:
-            found[request] = _name(request)
+            general = names.general(request)
+            exact = [general] * ("*" not in request.target)
+            choices[request] = [*exact, names.blurred(general)]
     for group in alike.values():
-        paths = _paths({r: tuple(r.target.split("/")) for r in group})
-        found |= {request: _pattern(request, path) for request, path in paths.items()}
-    return {r: None if r.verb == "*" else pattern for r, pattern in found.items()}
+        for request, path in _paths({r: _segments(r) for r in group}).items():
+            choices[request] = _widening(request, path)
+    return {
+        request: next((p for p in some if _is_good(p) and p.matches(request)), None)
+        if request.verb != "*"
+        else None
+        for request, some in choices.items()
+    }
 
 
-def _name(request: Request) -> Request | None:
-    if "*" in request.target:
-        return None
-    amqp = request.protocol is Protocol.AMQP
-    if amqp and (made := _GENERATED.fullmatch(request.target[:300])):
-        return request._replace(target=f"{made[1] or made[2]}*")
-    return request
+@functools.lru_cache(4096)
+def _is_good(pattern: Request) -> bool:
+    return spelling.request(pattern) is not None and not notation.advice(pattern)
+
+
+def _segments(request: Request) -> Path:
+    """With None for those that a rule cannot spell, or would take for a pattern."""
+    texts = request.target.split("/")
+    if Quirk.SEMICOLON in request.quirks:
+        texts = [text.partition(";")[0] for text in texts]
+    return tuple(text if _is_plain(text) else None for text in texts)
+
+
+def _is_plain(segment: str) -> bool:
+    alone = Request(Protocol.HTTP, "get", f"/{segment}")
+    return bool(re.fullmatch(r"[0-9A-Za-z_-]{0,64}", segment)) or (
+        len(segment) <= _LONGEST_SEGMENT
+        and not re.search(r"[*{}\"]|\s$", segment)
+        and _is_good(alone)
+    )
 
 
 def _paths(paths: dict[Request, Path]) -> dict[Request, Path]:
@@ -66,10 +100,14 @@ def _paths(paths: dict[Request, Path]) -> dict[Request, Path]:
 
 def _varying(paths: Collection[Path], at: int) -> set[Path]:
     ids = {path for path in paths if _ID.fullmatch(path[at] or "")}
-    before = next(iter(paths))[at - 1]
+    one = next(iter(paths))
+    before = one[at - 1]
     if before is not None and _BEFORE_OPERATIONS.fullmatch(before):
-        return ids if len({path[at] for path in ids}) >= VARIED else set()
-    if len(paths) < VARIED:
+        if len({path[at] for path in ids}) >= VARIED:
+            return ids
+        # No operation is named by a UUID, but /{id} would allow all of them.
+        return {p for p in ids if len(one) > 2 and _TOKEN.fullmatch(p[at] or "")}
+    if len(paths) < VARIED_SLUGS:
         return ids
     # Words are data only if many lead on to the same thing: /users/admin/reset
     # must not become /users/{id}/reset because of /users/{id}/profile.
@@ -80,18 +118,23 @@ def _varying(paths: Collection[Path], at: int) -> set[Path]:
         if path[at]:
             rest = (None if _ID.fullmatch(path[n] or "") else path[n] for n in fixed)
             by_rest[tuple(rest)].add(path)
-    many = (g for g in by_rest.values() if len({path[at] for path in g}) >= VARIED)
-    return ids.union(*many)
+    for group in by_rest.values():
+        words = {path[at] or "" for path in group}
+        slugs = sum(bool(_SLUG.fullmatch(word)) for word in words)
+        is_plural = (before or "").endswith("s")
+        if len(words) >= VARIED or (is_plural and slugs >= VARIED_SLUGS):
+            ids |= group
+    return ids
 
 
-def _pattern(request: Request, path: Path) -> Request | None:
+def _widening(request: Request, path: Path) -> Iterator[Request]:
+    """The path's pattern; then, for one that is too long, ever shorter beginnings."""
     segments, ids = [], 0
     for segment in path:
-        if segment is None:
-            ids += 1
-            segments.append("{id}" if ids == 1 else f"{{id{ids}}}")
-        elif re.search(r"[*{}]", segment):
-            return None
-        else:
-            segments.append(segment)
-    return request._replace(target="/".join(segments))
+        ids += segment is None
+        name = "{id}" if ids == 1 else f"{{id{ids}}}"
+        segments.append(name if segment is None else segment)
+    if len(request.target) < OBSERVED_CHARACTERS:
+        yield request._replace(target="/".join(segments))
+    for length in range(min(len(segments) - 1, 16), 0, -1):
+        yield request._replace(target="/".join([*segments[:length], "**"]))

@@ -1,6 +1,7 @@
 """Read traffic from a monitor's observations, Zeek's logs and Suricata's EVE."""
 
 import codecs
+import enum
 import gzip
 import io
 import ipaddress
@@ -12,9 +13,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import unquote
+from urllib.parse import quote
 
-from flowtap.model.rules import Direction, Observation, Protocol
+from flowtap.model import paths
+from flowtap.model.rules import Direction, Observation, Protocol, Quirk
 from ftc.errors import FtcError
 
 _FORMATS = (
@@ -29,6 +31,23 @@ _FREE_ICMP = {4: (3, 11, 12), 6: (1, 2, 3, 4, *range(130, 137), 143)}
 _TRANSPORTS = {"ipv6-icmp": "icmp", "icmpv6": "icmp", "unknown_transport": "other"}
 
 Record = Mapping[str, Any]
+
+
+class Gap(enum.Enum):
+    """Why some of a connection's requests are missing from the logs."""
+
+    OLDER = (
+        "began before the observation, so their requests were not read; "
+        "restart their clients and observe again"
+    )
+    UNREADABLE = (
+        "could not be read, as with TLS; the alerts with the rule protocol or limit "
+        "say why"
+    )
+    LOST = (
+        "had more different requests in a second than the monitor logs; "
+        "observe again under less load"
+    )
 
 
 class End(NamedTuple):
@@ -51,9 +70,11 @@ class Seen(NamedTuple):
     protocol: Protocol | None = None
     action: str = ""
     target: str = ""
+    quirks: tuple[Quirk, ...] = ()
     # The kind of rule that it broke, according to the monitor.
     violation: str | None = None
     answered: bool = True
+    gap: Gap | None = None
 
     @property
     def by_monitor(self) -> bool:
@@ -61,24 +82,32 @@ class Seen(NamedTuple):
         return self.vantage in (Direction.IN, Direction.OUT)
 
 
-def read(paths: Iterable[str | Path], warn: Callable[[str], None]) -> Counter[Seen]:
+# By the watched port whose copy of the traffic the record is about.
+Tagged = Counter[tuple[Seen, str]]
+
+
+def read(logs: Iterable[str | Path], warn: Callable[[str], None]) -> Counter[Seen]:
     """A directory stands for the logs in and below it."""
-    traffic: Counter[Seen] = Counter()
-    for path in _files(paths):
+    tagged: Tagged = Counter()
+    for path in _files(logs):
         try:
-            _read_file(path, traffic, warn)
+            _read_file(path, tagged, warn)
         except (gzip.BadGzipFile, zlib.error, UnicodeError) as error:
             raise FtcError(f"cannot read {path}: {error}") from None
         except OSError as error:
             raise FtcError(f"cannot read {path}: {error.strerror}") from None
-    if not traffic:
+    if not tagged:
         raise FtcError(f"the logs hold no connection or request; {_FORMATS}")
+    # An engine that watches both ends logs each event twice.
+    traffic: Counter[Seen] = Counter()
+    for (seen, _), count in tagged.items():
+        traffic[seen] = max(traffic[seen], count)
     return traffic
 
 
-def _files(paths: Iterable[str | Path]) -> list[Path]:
+def _files(given: Iterable[str | Path]) -> list[Path]:
     found = []
-    for path in map(Path, paths):
+    for path in map(Path, given):
         if not path.is_dir():
             found.append(path)
         elif logs := [p for p in path.rglob("*") if _LOG_NAME.fullmatch(p.name)]:
@@ -88,7 +117,7 @@ def _files(paths: Iterable[str | Path]) -> list[Path]:
     return list({path.resolve(): path for path in found}.values())
 
 
-def _read_file(path: Path, traffic: Counter[Seen], warn: Callable[[str], None]) -> None:
+def _read_file(path: Path, traffic: Tagged, warn: Callable[[str], None]) -> None:
     table = _ZeekTable()
     known = other = bad = 0
     first_problem = ""
@@ -101,7 +130,7 @@ def _read_file(path: Path, traffic: Counter[Seen], warn: Callable[[str], None]) 
                 record = json.loads(line) if line[0] == "{" else table.record(line)
                 reader = _reader(record)
                 for seen, count in reader(record) if reader else ():
-                    traffic[seen] += count
+                    traffic[seen, _tag(record)] += count
                 known, other = known + bool(reader), other + (not reader)
             except (ValueError, KeyError, TypeError, RecursionError) as error:
                 bad += 1
@@ -112,6 +141,10 @@ def _read_file(path: Path, traffic: Counter[Seen], warn: Callable[[str], None]) 
         warn(f"{first_problem}; left out {bad:,} such of the file's lines")
     elif other and not known:
         warn(f"{path} is a log of another kind, so it is left out")
+
+
+def _tag(record: Record) -> str:
+    return str(record.get("port_id") or record.get("vlan"))
 
 
 def _lines(path: Path, warn: Callable[[str], None]) -> Iterator[str]:
@@ -175,21 +208,38 @@ def _observation(record: Record) -> Iterator[tuple[Seen, int]]:
     seen = Observation.from_json(record)
     if type(seen.count) is not int or seen.count < 1:
         raise ValueError(f"the count is {seen.count!r}")
-    # Without its start, nobody knows which end of a connection is the server.
-    if seen.action == "deliver" or seen.violation == "unseen":
+    if seen.action == "deliver":
         return
     own = End(None, _text(seen.service), _text(seen.port_id))
     peer = End(_address(seen.peer_address), seen.peer and _text(seen.peer))
     direction = Direction(seen.direction)
     ends = (own, peer) if direction is Direction.OUT else (peer, own)
     found = Seen(direction, *ends, _text(seen.transport), _port(seen.port))
+    if seen.violation == "unseen":
+        yield _older(found, seen.source_port), seen.count
+        return
     if seen.protocol and seen.action:
         found = found._replace(
             protocol=Protocol(seen.protocol),
             action=_text(seen.action).lower(),
             target=_text(seen.target),
+            quirks=tuple(sorted(set(map(Quirk, seen.quirks)))),
         )
+    if seen.violation in ("protocol", "limit"):
+        found = found._replace(gap=Gap.UNREADABLE)
+    elif seen.lost:
+        found = found._replace(gap=Gap.LOST)
     yield found._replace(violation=seen.violation and _text(seen.violation)), seen.count
+
+
+def _older(seen: Seen, source_port: object) -> Seen:
+    """Without a connection's start, only its ports tell which end is the server."""
+    source = _port(source_port)
+    if source and seen.port and source < seen.port:
+        other = {"in": "out", "out": "in"}.get(seen.vantage, seen.vantage)
+        seen = Seen(other, seen.server, seen.client, seen.transport, source)
+    is_known = (seen.port or 0) < _FIRST_EPHEMERAL_PORT
+    return seen._replace(port=seen.port if is_known else None, gap=Gap.OLDER)
 
 
 def _zeek_connection(record: Record) -> Iterator[tuple[Seen, int]]:
@@ -198,8 +248,10 @@ def _zeek_connection(record: Record) -> Iterator[tuple[Seen, int]]:
         state, history = record["conn_state"], _text(record.get("history", "S"))
         if seen.transport != "tcp":
             yield seen, 1
-        elif "S" in history or (seen.port or 0) < _FIRST_EPHEMERAL_PORT:
+        elif "S" in history:
             yield seen._replace(answered=state not in ("S0", "REJ", "RSTOS0", "SH")), 1
+        else:
+            yield _older(seen, record["id.orig_p"]), 1
 
 
 def _zeek_request(record: Record) -> Iterator[tuple[Seen, int]]:
@@ -207,7 +259,7 @@ def _zeek_request(record: Record) -> Iterator[tuple[Seen, int]]:
         # Zeek has decoded the path, and then escaped the bytes beyond ASCII.
         escaped = _text(record["uri"]).partition("?")[0].encode(errors="replace")
         raw = re.sub(rb"\\x(\w\w)", lambda m: codecs.decode(m[1], "hex"), escaped)
-        path = raw.decode(errors="surrogateescape")
+        path = quote(raw, safe="/;:*")
         yield _request("zeek", _zeek_ends(record), record["method"], path), 1
 
 
@@ -224,8 +276,7 @@ def _eve(record: Record) -> Iterator[tuple[Seen, int]]:
         if "url" in http:
             if "http_method" not in http:
                 raise ValueError("no method; give EVE's http type 'extended: yes'")
-            raw = _text(http["url"]).partition("?")[0]
-            path = unquote(raw, errors="surrogateescape")
+            path = _text(http["url"]).partition("?")[0]
             yield _request("eve", ends, http["http_method"], path), 1
         return
     for seen in _connection("eve", ends, record["proto"], record.get("icmp_type")):
@@ -233,8 +284,8 @@ def _eve(record: Record) -> Iterator[tuple[Seen, int]]:
         sent, got = (int(tcp.get(f"tcp_flags_{to}", "02"), 16) for to in ("ts", "tc"))
         if sent & 2:  # SYN
             yield seen._replace(answered=bool(got & 2)), 1
-        elif (seen.port or 0) < _FIRST_EPHEMERAL_PORT:
-            yield seen, 1
+        else:
+            yield _older(seen, record.get("src_port")), 1
 
 
 def _connection(
@@ -256,8 +307,19 @@ def _connection(
 
 def _request(vantage: str, ends: tuple[Any, Any, Any], method: Any, path: str) -> Seen:
     client, server = End(_address(ends[0])), End(_address(ends[1]))
-    request = Protocol.HTTP, _text(method).lower(), path
-    return Seen(vantage, client, server, "tcp", _port(ends[2]), *request)
+    seen = Seen(vantage, client, server, "tcp", _port(ends[2]))
+    if not re.fullmatch(r"[A-Z][A-Z_-]*", _text(method)) or method == "CONNECT":
+        return seen._replace(gap=Gap.UNREADABLE)
+    try:
+        read = paths.read(path.encode(errors="replace"))
+    except paths.PathError:
+        return seen._replace(gap=Gap.UNREADABLE)
+    return seen._replace(
+        protocol=Protocol.HTTP,
+        action=method.lower(),
+        target=read.text,
+        quirks=tuple(sorted(map(Quirk, read.quirks))),
+    )
 
 
 def _text(value: object) -> str:

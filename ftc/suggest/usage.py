@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from ftc.rules.requests import Request
 from ftc.suggest.current import Current
-from ftc.suggest.logs import End, Seen
+from ftc.suggest.logs import End, Gap, Seen
 
 # More strangers than this at one port are the public, not a list worth keeping.
 _CROWD = 8
-_ANYONE = "anyone"
 
 
 class Use(NamedTuple):
@@ -22,6 +22,7 @@ class Use(NamedTuple):
     request: Request | None
     violation: str | None
     answered: bool
+    gap: Gap | None
 
 
 class Usage:
@@ -35,6 +36,8 @@ class Usage:
         self.members: dict[str, set[str]] = defaultdict(set)
         self.protected = set(current.protected if current else ())
         self.uses: Counter[Use] = Counter()
+        # Only one service can have every address.
+        self._public = "anyone"
 
         ends = {end for seen in traffic for end in (seen.client, seen.server)}
         self._names = {end: self._name(end) for end in ends}
@@ -42,23 +45,35 @@ class Usage:
             self._learn(ends)
         needed = {seen: n for seen, n in traffic.items() if self._needs_a_rule(seen)}
         self._name_strangers(needed, apart)
-        counts: dict[Use, Counter[str]] = defaultdict(Counter)
+        self._count(needed)
+
+    def _count(self, traffic: Mapping[Seen, int]) -> None:
+        """Each event once, although both ends and an engine may have logged it."""
+        # By what was done, by the rule that it broke, and by where it was logged.
+        counts: dict[Use, dict[str | None, Counter[str]]] = defaultdict(dict)
         judged = set()
-        for seen, count in sorted(needed.items(), key=lambda i: not i[0].by_monitor):
+        for seen, count in sorted(traffic.items(), key=lambda i: not i[0].by_monitor):
             request = None
             if seen.protocol:
-                request = Request(seen.protocol, seen.action, seen.target)
-            client, server = self._names[seen.client], self._names[seen.server]
-            use = Use(
-                str(client), str(server), seen.transport, seen.port, request, None, True
-            )
+                request = Request(seen.protocol, seen.action, seen.target, seen.quirks)
+            ends = str(self._names[seen.client]), str(self._names[seen.server])
+            where = *ends, seen.transport, seen.port
+            # An engine knows no verdict, and may have decoded more of the path.
+            event = where, seen.action, unquote(seen.target), seen.action or seen.gap
             if seen.by_monitor:
-                judged.add(use)
-            elif use in judged:
-                continue  # The engine's log of the same event knows no verdict.
-            use = use._replace(violation=seen.violation, answered=seen.answered)
-            counts[use][seen.vantage] += count
-        self.uses.update({use: max(by.values()) for use, by in counts.items()})
+                judged.add(event)
+            elif event in judged:
+                continue
+            use = Use(*where, request, None, seen.answered, seen.gap)
+            counts[use].setdefault(seen.violation, Counter())[seen.vantage] += count
+        for use, by_rule in counts.items():
+            rest = max(sum(by_rule.values(), Counter()).values())
+            for rule in filter(None, by_rule):
+                count = max(by_rule[rule].values())
+                self.uses[use._replace(violation=rule)] = count
+                rest -= count
+            if rest > 0:
+                self.uses[use] = rest
 
     def _name(self, end: End) -> str | None:
         current = self._current
@@ -76,12 +91,19 @@ class Usage:
             if end.service and end.port_id:
                 self.members[end.service].add(end.port_id)
                 self.protected.add(end.service)
-        for end in sorted(ends, key=str):
-            if end.service and end.address and end.service not in self.protected:
-                self.members[end.service].add(end.address)
-        for name, members in self.members.items():
-            if name not in self.protected and len(members) > _CROWD:
-                self.members[name] = set(map(_everywhere, members))
+        addresses: dict[str, set[str]] = defaultdict(set)
+        for end in ends:
+            if end.service and end.address:
+                addresses[end.service].add(end.address)
+        for name, found in addresses.items():
+            # More addresses than ports: the logs of some of its ports are missing.
+            if max(Counter(map(_everywhere, found)).values()) > len(self.members[name]):
+                self.members[name] |= found
+        others = sorted(addresses.keys() - self.protected)
+        largest = max(others, key=lambda name: len(addresses[name]), default=None)
+        if largest and len(addresses[largest]) > _CROWD:
+            self._public = largest
+            self.members[largest] = set(map(_everywhere, addresses[largest]))
 
     def _needs_a_rule(self, seen: Seen) -> bool:
         client, server = self._names[seen.client], self._names[seen.server]
@@ -113,8 +135,8 @@ class Usage:
                 self._names[end] = end.address
                 self.members[end.address].add(end.address)
             elif end.address in crowd and name is None:
-                self._names[end] = _ANYONE
-                self.members[_ANYONE].add(_everywhere(end.address))
+                self._names[end] = self._public
+                self.members[self._public].add(_everywhere(end.address))
 
 
 def _roles(seen: Seen) -> Iterator[tuple[End, End, bool]]:

@@ -1,7 +1,8 @@
 """Write a whole policy for observed traffic."""
 
 import itertools
-from collections.abc import Iterator, Mapping
+import textwrap
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from flowtap.model.rules import Protocol, Transport
@@ -12,6 +13,7 @@ from ftc.rules.permissions import Grant, Link
 from ftc.suggest import spelling
 from ftc.suggest.current import Current
 from ftc.suggest.draft import Draft, Evidence
+from ftc.suggest.logs import Gap
 from ftc.suggest.usage import Usage, Use
 
 _HEADER = """\
@@ -57,21 +59,45 @@ class Suggestion:
                 spelling.rule(c, ambiguous=c.service in self._bilingual)
                 for c in self._conditions
             ],
-            _left_out("no rule can name these alone", self.draft.unwritable),
-            _left_out("these were never answered", self.unanswered),
+            self._shelved(),
+            *(
+                _listed(f"These connections {gap.value}", found)
+                for gap, found in self._gaps()
+            ),
+            _listed("Left out, as no rule can name them", self.draft.unwritable),
+            _listed("Left out, as they were never answered", self.unanswered),
         ]
         return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
     @property
     def warnings(self) -> Iterator[str]:
-        evidence = (*self.draft.links.values(), *self.draft.grants.values())
-        if count := sum(each.forbidden for each in evidence):
+        rules = (*self.draft.links.values(), *self.draft.grants.values())
+        if count := sum(evidence.forbidden for evidence in rules):
             yield (
                 f"the monitor had reported the traffic of {plural(count, 'rule')}, "
                 "marked FORBIDDEN; delete those that allow attacks"
             )
         if count := len(self.draft.unwritable):
             yield f"no rule can name {count:,} of the things seen; see the policy's end"
+        yield from gap_warnings(self._usage)
+        for link, evidence in self.draft.links.items():
+            ends = f"{show(link.client)} to {show(link.server)}"
+            if not isinstance(link.protocol, Protocol):
+                if any(use.request for use in evidence.uses):
+                    yield f"nothing is read from {ends}, as not all of it would pass"
+            elif any(use.gap is Gap.UNREADABLE for use in evidence.uses):
+                yield (
+                    f"only_while or must_match needs the requests from {ends} to be "
+                    "read, so those that cannot be are still blocked"
+                )
+
+    def _gaps(self) -> Iterator[tuple[Gap, list[Use]]]:
+        return ((g, [use for use in self._usage.uses if use.gap is g]) for g in Gap)
+
+    def _shelved(self) -> list[str]:
+        lines = [f"# {line}" for line in self._rules(self.draft.shelved)]
+        heading = '# Once their "tcp" ports can be read, these would be the rules:'
+        return lines and [heading, *lines]
 
     def _kept_grants(self) -> list[Grant]:
         """Those that ``only_while`` and ``must_match`` refer to."""
@@ -80,8 +106,11 @@ class Suggestion:
         return [
             grant
             for grant in (self._current.permissions.grants if self._current else ())
-            if (grant.client, grant.request) in sent
-            or (grant.client if grant.request.receives else grant.server, grant.request)
+            if (grant.client, grant.request.plain) in sent
+            or (
+                grant.client if grant.request.receives else grant.server,
+                grant.request.plain,
+            )
             in served
         ]
 
@@ -116,20 +145,38 @@ class Suggestion:
 
 def _remark(row: Link | Grant, evidence: Evidence) -> str:
     remark = f"seen {spelling.times(evidence.count)}"
+    gaps = {use.gap for use in evidence.uses}
     if isinstance(row, Grant):
         targets = {use.request.target: use for use in evidence.uses if use.request}
         if targets.keys() - {row.request.target}:
             example = spelling.deed(targets[min(targets)])
             forms = f"in {len(targets):,} forms such " if len(targets) > 1 else ""
             remark += f", {forms}as {example}"
+    elif row.protocol is None:
+        remark += "; no narrower rule can name its IP protocol"
+    elif row.protocol is Transport.TCP and Gap.UNREADABLE in gaps:
+        remark += "; some of it could not be read, so anything passes"
+    elif row.protocol is Transport.TCP and gaps == {Gap.OLDER}:
+        remark += "; older than the observation, so anything passes"
     elif row.protocol is Transport.TCP:
         remark += "; its requests are not read"
     return remark + "; FORBIDDEN at the time" * evidence.forbidden
 
 
-def _left_out(reason: str, uses: Mapping[Use, int]) -> list[str]:
+def gap_warnings(usage: Usage) -> Iterator[str]:
+    for gap in Gap:
+        uses = (use._replace(request=None) for use in usage.uses if use.gap is gap)
+        if events := sorted(set(map(spelling.event, uses))):
+            more = f" and {len(events) - 1:,} more" * (len(events) > 1)
+            yield f"some connections ({events[0]}{more}) {gap.value}"
+
+
+def _listed(heading: str, uses: Iterable[Use]) -> list[str]:
     events = sorted(set(map(spelling.event, uses)))
     lines = [f"#   {event}" for event in itertools.islice(events, _LISTED)]
     if len(events) > _LISTED:
         lines.append(f"#   and {len(events) - _LISTED:,} more")
-    return lines and [f"# Left out, as {reason}:", *lines]
+    return lines and [
+        *textwrap.wrap(f"# {heading}:", 84, subsequent_indent="# "),
+        *lines,
+    ]

@@ -82,9 +82,10 @@ def test_each_engines_logs_give_the_same_policy(engine, tmp_path, monkeypatch, c
         ("dvd-update", "shipping", "http", 80),
         ("dvd-update", "shipping", "GET /parcels/{id}"),
         ("dvd-update", "shipping", "POST /caf\xe9"),
+        ("dvd-update", "shipping", "GET /{id}"),
         ("user-update", "database", "tcp", 3306),
         ("shipping", "queue", "udp", 8125),
         ("queue", "shipping", "icmp", "*"),
     }
-    assert '#   "dvd-update" to "shipping": GET /**\n' in text
+    assert "seen once, as GET /**\n" in text
     assert '#   "shipping" to "database": tcp/22\n' in text

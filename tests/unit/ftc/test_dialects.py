@@ -89,7 +89,7 @@ HTTP = r"""
     GET /a/../b  ->  GET /b
     GET /a/.. /b  ->  GET /b
     GET /p/a%2fb  ->  GET /p/a%2Fb with encoded_slash
-    GET /p/a%2520b  ->  GET /p/{id} with double_encoding
+    GET /p/a%252Fb  ->  GET /p/{id} with double_encoding
     GET /a;v=1 with encoded_slash  ->  GET /a with encoded_slash, semicolon
     GET /a//b  ->  GET /a//b with empty_segment
     ANY /health  ->  * /health

@@ -10,10 +10,9 @@ import pytest
 from pika.spec import Basic, Queue
 
 from flowtap.model import rules
-from flowtap.model.rules import Direction, Protocol
-from flowtap.monitor.gate.judge import Flow, Judge, Port, patterns
+from flowtap.model.rules import Direction
+from flowtap.monitor.gate.judge import Flow, Judge, Port
 from ftc import audit
-from ftc.rules.requests import Request
 from tests.harness.court import PORTS, Court, Mysql, why
 from tests.unit.ftc import store
 from tests.unit.ftc.samples import POLICIES
@@ -64,14 +63,18 @@ class Store(Court):
             c.src_port_id: Port("shop", [rules.parse(json.loads(c.rules))])
             for c in said.contracts
         }
+        self.protected = set(ports)
         self.judge.load(ports, self.now)
 
-    def dial(self, client, server, protocol):
+    def dial(self, client, server, protocol, server_port=None):
+        """With a port, the protocol is the number of an IP protocol."""
+        if server_port is None:
+            protocol, server_port = 6, PORTS[protocol]
         source, target = (store.ADDRESSES.get(end, end) for end in (client, server))
         number, ends = next(self.numbers), []
         for port, direction in ((client, Direction.OUT), (server, Direction.IN)):
-            if port in store.PARTS and direction in self.only:
-                flow = Flow(direction, 6, source, number, target, PORTS[protocol])
+            if port in self.protected and direction in self.only:
+                flow = Flow(direction, protocol, source, number, target, server_port)
                 connection, verdict = self.judge.connect(port, flow, self.now)
                 passes(why(verdict))
                 ends.append(connection)
@@ -218,18 +221,13 @@ def test_a_suggested_policy_passes_its_traffic_and_stops_attacks(ftc, with_polic
     assert "0 missing, 0 excess, 0 violated" in ftc(*words, facts=store.cloud()).out
 
 
-@pytest.mark.parametrize(
-    ("protocol", "targets"),
-    [
-        (Protocol.HTTP, "/ /a /a/ /a/b /a/* /*/b /{x} /** /a/** /a/b/c /{x}/"),
-        (Protocol.MYSQL, "t * d.t *.t d.* *.* mysql.t SYS.t t*u tu d*.*u"),
-        (Protocol.AMQP, "a * a* *a a*a a.b aa a*b*a aba"),
-    ],
-)
-def test_comparisons_match_as_the_judge_does(protocol, targets):
-    for pattern, target in itertools.product(targets.split(), repeat=2):
-        ours = Request(protocol, "*", pattern).matches(Request(protocol, "x", target))
-        assert ours == bool(patterns.matcher(protocol, pattern)(target)), (
-            pattern,
-            target,
-        )
+def test_a_tag_shuts_a_port_in_and_its_removal_releases_it():
+    text = Path(__file__).with_name("quarantine.dl").read_text()
+    tagged = store.decide(text, store.cloud(tags={"shipping": "quarantine"}))
+    assert [contract.src_port_id for contract in tagged.contracts] == ["shipping"]
+    site = Store(tagged)
+    site.dial("10.1.0.5", "shipping", 6, 22)
+    for ends in (("10.1.0.6", "shipping"), ("shipping", "10.1.0.5")):
+        with pytest.raises(Blocked, match=r"^connection: "):
+            site.dial(*ends, 6, 22)
+    assert not store.decide(text).contracts

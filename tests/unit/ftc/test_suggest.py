@@ -23,6 +23,7 @@ from ftc.suggest.writer import Suggestion
 from tests.unit.ftc import store
 
 NAMES = [first + last for first in ("ann", "bob", "cy", "di") for last in "wxyz"]
+UUID = "0b9e54c1-73f0-4c55-8f0d-6a8f0f9f2b11"
 SERVICES = "service(tag, port) :- flowtap:port_tags(port, tag)\n"
 
 
@@ -58,6 +59,23 @@ def suggest(ftc, log, *more, text=SERVICES):
         (["/users/7"], ["/users/{id}"]),
         (["/u/1/dvds/0b9e54c1-73f0-4c55-8f0d-6a8f0f9f2b11"], ["/u/{id}/dvds/{id2}"]),
         (["/img/9f86d081884c.png", "/img/logo.png"], ["/img/logo.png", "/img/{id}"]),
+        ([f"/v2/{UUID}/servers", f"/{UUID}"], ["/v2/{id}/servers", f"/{UUID}"]),
+        (
+            ["/mugs/blue-mug/", "/mugs/big-cup/", "/mugs/a-b/", "/mugs/x/"],
+            ["/mugs/{id}/"],
+        ),
+        (["/users/reset-password", "/users/change-email"], None),
+        (["/auth/sign-in", "/auth/sign-out", "/auth/sign-up"], None),
+        (["/p/7-blue-mug", "/o/ORD-1042"], ["/p/{id}", "/o/{id}"]),
+        (["/c/cus_9s6XKzkNRiz8i3", "/u/ann@example.org"], ["/c/{id}", "/u/{id}"]),
+        (
+            ["/css/base.5af66c1b1797.css", "/js/main.8f3a2b1c.chunk.js"],
+            ["/css/{id}", "/js/{id}"],
+        ),
+        (["/assets/index-BxK3j9aZ.js"], ["/assets/{id}"]),
+        (["/js/jquery-3.7.1.min.js", "/js/date-calendar.js", "/i/logo@2x.png"], None),
+        (["/tags/C#", "/a/50%/b", "/q/*"], ["/tags/{id}", "/a/{id}/b", "/q/{id}"]),
+        (["/a" + "/long" * 60], ["/a" + "/long" * 14 + "/**"]),
         (["/v1/x", "/api/2/x", "/404", "/oauth2/token", "/x/feedface", "/x/"], None),
         ([f"/users/{name}" for name in NAMES[:5]], None),
         ([f"/users/{name}" for name in NAMES], ["/users/{id}"]),
@@ -79,10 +97,39 @@ def test_ids_are_generalised_and_operations_are_not(paths, expected):
     assert {pattern.target for pattern in found.values()} == set(expected or paths)
 
 
-def test_only_generated_queue_names_are_generalised():
-    names = ["amq.gen-JzTY20BRgKO", "reply_9f86d081884c7d659a2f", "orders-2"]
-    found = generalise.patterns(Request(Protocol.AMQP, "consume", n) for n in names)
-    assert [p.target for p in found.values()] == ["amq.gen-*", "reply_*", "orders-2"]
+@pytest.mark.parametrize(
+    ("protocol", "name", "expected"),
+    [
+        ("amqp", "amq.gen-JzTY20BRgKO", "amq.gen-*"),
+        ("amqp", "amq.gen-", "amq.gen-*"),
+        ("amqp", "reply_9f86d081884c7d659a2f", "reply_*"),
+        ("amqp", f"celeryev.{UUID}", "celeryev.*"),
+        ("amqp", f"{UUID}.reply.celery.pidbox", "*.reply.celery.pidbox"),
+        ("amqp", "celery@web-1.example.org.celery.pidbox", "celery@*.celery.pidbox"),
+        ("amqp", "mail@7f3a9c.dq2", "mail@*.dq2"),
+        ("amqp", UUID, "*-*-*-*-*"),
+        ("amqp", "orders.anonymous.Zx-9_kQ1TfOa", "orders.anonymous.*"),
+        ("amqp", "amq.rabbitmq.reply-to.g1h2AA==.x/y", "amq.rabbitmq.reply-to.*"),
+        ("amqp", "worker.31337.results", "worker.*.results"),
+        ("amqp", 'a "b" it\'s\n', "a*b*it*s*"),
+        *(("amqp", name, name) for name in ("orders-2", "celeryev", "s3.v2", "12345")),
+        ("mysql", "shop.events_2027_01_31", "shop.events_*"),
+        ("mysql", "shop.log_20270131_old", "shop.log_*_old"),
+        ("mysql", "shop.sales_2027q1", "shop.sales_*"),
+        ("mysql", "shop.tmp_k3x9", "shop.tmp_*"),
+        ("mysql", f"shop.import_{UUID.replace('-', '_')}", "shop.import_*"),
+        ("mysql", "tenant_10442.users", "tenant_*.users"),
+        *(
+            ("mysql", f"shop.{name}", f"shop.{name}")
+            for name in ("oauth2_token", "tmp_users", "sha256_sums", "2027", "a b")
+        ),
+    ],
+)
+def test_only_the_generated_part_of_a_name_is_generalised(protocol, name, expected):
+    [pattern] = generalise.patterns(
+        [Request(Protocol(protocol), "delete", name)]
+    ).values()
+    assert pattern.target == expected
 
 
 HOSTILE = st.lists(
@@ -102,11 +149,11 @@ def test_observed_text_stays_text(protocol, verb, target, name):
     ends = End("10.0.0.1", f"c{name}"), End(None, "s", "port")
     traffic = {Seen("in", *ends, "tcp", 80, *request): 1}
     text = Suggestion(Usage(traffic, None, apart=True), None).text("guard")
+    assert len(permissions(text)) <= 2
     for row in permissions(text):
         assert row[:2] == (f"c{name}", "s")
-        if row[2:] != (protocol, 80):
-            assert request in requests.read(row[2]) and "*" not in row[2]
-            assert protocol != "http" or "{" not in row[2]
+        if row[2:] not in ((protocol, 80), ("tcp", 80)):
+            assert any(rule.matches(request) for rule in requests.read(row[2]))
     link = graph.Link(name, target, graph.Standing.VIOLATION, target, (name,))
     drawn = ElementTree.fromstring(graph.svg(graph.Graph([], [link], name)).encode())
     tags = {element.tag.partition("}")[2] for element in drawn.iter()}

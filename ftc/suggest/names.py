@@ -1,0 +1,82 @@
+"""Find the pattern of a table, queue or exchange whose name a program made up."""
+
+import re
+
+from flowtap.model.rules import Protocol
+from ftc.rules.requests import Request
+
+UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+TOKEN = (
+    rf"{UUID}"
+    r"|(?=[a-f]*\d)[0-9a-f]{12,}"
+    r"|(?=(?:[a-z]*\d){3})[0-9a-z]{20,}"
+)
+_DATE = r"(?:19|20)\d\d(?:[_.-]?[mwq]?\d\d?){0,5}"  # 2027, 2027_01_31, 2027q1
+_WORD = r"(?<![0-9a-z])(?:{})(?![0-9a-z])"
+_SHORT_HASH = r"(?=[a-f]*\d+[a-f]+\d)[0-9a-f]{7,}"
+_MADE_UP = _WORD.format(rf"{TOKEN}|{_SHORT_HASH}|[py]?{_DATE}|\d{{4,}}")
+
+_IN_TABLES = re.compile(
+    "|".join(
+        (
+            _WORD.format(r"[0-9a-f]{8}(?:_[0-9a-f]{4}){3}_[0-9a-f]{12}"),
+            _MADE_UP,
+            r"(?:(?<=^tmp_)|(?<=^temp_))[a-z]*\d[0-9a-z]*$",
+        )
+    ),
+    re.I,
+)
+_IN_QUEUES = re.compile(
+    "|".join(
+        (
+            # RabbitMQ's, Spring's and the STOMP plugin's, which end in base64.
+            r"(?:(?<=\.gen-)|(?<=\.anonymous\.)|(?<=^stomp-subscription-)).*",
+            r"(?<=^amq\.rabbitmq\.reply-to\.).+",
+            # The host in the name of a Celery node.
+            r"(?<=@).+(?=\.\w+\.pidbox$|\.dq2?$)",
+            _MADE_UP,
+        )
+    ),
+    re.I,
+)
+# What a rule would take for a pattern or a mistake, or a string cannot hold.
+_ODD = re.compile(r"[^\w.@:/=+~!&-]")
+_LONGEST = 200
+
+
+def general(request: Request) -> Request:
+    """The request with ``*`` for what will differ after a restart, or tomorrow."""
+    target = request.target
+    if request.verb == "set":
+        return request
+    if request.protocol is Protocol.MYSQL:
+        parts = [_starred(_IN_TABLES, part) for part in target.rsplit(".", 1)]
+        return request._replace(target=".".join(parts))
+    if re.fullmatch(UUID, target, re.I):
+        return request._replace(target="*-*-*-*-*")
+    return request._replace(target=_starred(_IN_QUEUES, target))
+
+
+def blurred(request: Request) -> Request:
+    """The request with ``*`` for all that a rule might be unable to spell."""
+    target = request.target
+    if request.protocol is Protocol.MYSQL:
+        database, dot, table = target.rpartition(".")
+        target = f"{database.replace('.', '*')}{dot * bool(database)}{table or '*'}"
+    target = _ODD.sub("*", target)
+    if len(target) > _LONGEST:
+        parts = target.split(".") if request.protocol is Protocol.MYSQL else [target]
+        target = ".".join(f"{part[: _LONGEST // 2]}*" for part in parts)
+    return request._replace(target=_joined(target) or "*")
+
+
+def _starred(generated: re.Pattern[str], name: str) -> str:
+    pattern = generated.sub("*", name)
+    # With no word left, it would allow every other name too.
+    return (
+        _joined(pattern) if pattern != name and re.search(r"[^\W_]", pattern) else name
+    )
+
+
+def _joined(pattern: str) -> str:
+    return re.sub(r"\*(?:[_-]?\*)+", "*", pattern)
