@@ -37,7 +37,7 @@ E = TypeVar("E", bound=enum.StrEnum)
 # Takes a value and the words for where it is.
 Reader = Callable[[Any, str], T]
 
-_SOURCES = {
+SOURCES = {
     Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
     Protocol.MYSQL: (Source.SQL, Source.SET),
     Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
@@ -363,8 +363,8 @@ def _check_integrity(rule: IntegrityRule, kinds: Kinds, where: str) -> None:
 def _check_selector(selector: Selector, named: list[RequestRule], where: str) -> None:
     shown = _shown(str(selector))
     for rule in named:
-        if selector.source not in _SOURCES[rule.protocol]:
-            sources = ", ".join(_SOURCES[rule.protocol])
+        if selector.source not in SOURCES[rule.protocol]:
+            sources = ", ".join(SOURCES[rule.protocol])
             _fail(where, f"is {shown}, but {rule.protocol} has only {sources}")
         segment = f"{{{selector.name}}}"
         if selector.source is Source.PATH and segment not in rule.target.split("/"):

@@ -5,7 +5,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from flowtap.model import dialects
 from flowtap.model.rules import Protocol, Selector, Source, Transport
+from flowtap.model.rules_json import SOURCES
 from ftc.language.diagnostics import did_you_mean
 from ftc.rules import tables
 from ftc.rules.entries import Entries, Entry
@@ -181,7 +183,7 @@ class Permissions:
 
     def _fits(self, entry: Entry, column: str, request: Request) -> bool:
         selector: Selector = entry.values[column]
-        sources, segment = tables.SOURCES[request.protocol], f"{{{selector.name}}}"
+        sources, segment = SOURCES[request.protocol], f"{{{selector.name}}}"
         if selector.source not in sources:
             message = f"{brief(str(request))} has no {selector.source} values"
             hint = f"{request.protocol} has {', '.join(sources)}"
@@ -189,9 +191,21 @@ class Permissions:
             message = f"{brief(str(request))} has no segment {segment}"
             hint = "name the segment in the path, as in /users/{id}"
         else:
+            self._check_spelling(entry, column, selector)
             return True
         self._entries.error(entry, column, message, hint)
         return False
+
+    def _check_spelling(self, entry: Entry, column: str, selector: Selector) -> None:
+        meant = dialects.rewrite_selector(selector)
+        if meant.source is Source.JSON and re.search(r"\*|\[\??\]|\[\?", meant.name):
+            hint = 'a selector names one value, such as "json:items.0.id"'
+        elif meant != selector:
+            hint = f"write {brief(str(meant))}"
+        else:
+            return
+        message = f"{brief(str(selector))} is taken literally, so it will find no value"
+        self._entries.warning(entry, column, message, hint)
 
     def _check_links_are_used(self) -> None:
         used = {(g.client, g.server, g.request.protocol) for g in self.grants}

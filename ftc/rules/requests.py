@@ -4,12 +4,11 @@ import functools
 import re
 from typing import NamedTuple
 
-from flowtap.model import limits, patterns, rules
+from flowtap.model import dialects, limits, patterns, rules
 from flowtap.model.rules import Protocol, Quirk
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.values import Value, show
-from ftc.rules import dialects
 
 HTTP_METHODS = ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
 _RARE_METHODS = (
@@ -194,15 +193,12 @@ def advice(request: Request) -> str:
     if protocol is not Protocol.HTTP:
         if set(words) & set(Quirk):
             return 'leave out "with ...", which is only for HTTP'
-        reader = dialects.variable if verb == "set" else dialects.table
-        meant = (dialects.queue if protocol is Protocol.AMQP else reader)(target)
     elif unknown := [word for word in words if word not in list(Quirk)]:
         hint = did_you_mean(unknown[0], map(str, Quirk), f"use {', '.join(Quirk)}")
         return f"{brief(unknown[0])} is not a form that a rule can accept; {hint}"
     elif hint := _method_advice(verb, target):
         return hint
-    else:
-        meant = dialects.path(target)
+    meant = dialects.rewrite(protocol, verb, target)
     if meant is None:
         return ""
     needed = tuple(sorted({*quirks, *meant.quirks}))

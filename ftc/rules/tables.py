@@ -44,11 +44,6 @@ COLUMNS = {
 # The columns that refer to a row of `service`.
 REFERENCES = ("service", "client", "server")
 
-SOURCES = {
-    Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
-    Protocol.MYSQL: (Source.SQL, Source.SET),
-    Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
-}
 ANY = "*"
 
 _PORTS = range(1, 65536)

@@ -39,6 +39,7 @@ def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
         empty=stated.isdisjoint(program.policies),
         warnings=tuple(
             f"{w.file}, line {w.line}, column {w.column}: {w.message}"
+            + f"; {w.hint}" * bool(w.hint)
             for w in program.warnings
         ),
     )

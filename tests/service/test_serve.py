@@ -186,3 +186,16 @@ def test_the_commands(lab, demo, tmp_path):
     assert openstack("show", policy["id"], "-f", "json")["status"] == "DEGRADED"
     assert "1 of 2" in openstack("delete", "--wait", "web", "nothing", fails=True)
     assert demo.search() == demo.owned(policy) == []
+
+
+def test_set_tells_of_a_rule_that_cannot_match(lab, demo):
+    argv = [SCRIPTS / "openstack", "flowtap", "policy"]
+    text = (
+        'service("a", "10.0.0.1") service("b", "10.0.0.2")\n'
+        'may_connect("a", "b", "http", 80) may_request("a", "b", "GET /o/:id")\n'
+        'execute[flowtap:protect("a", "guard")] :- flowtap:port_tags(_, "nowhere")'
+    )
+    lab.run([*argv, "create", "p", "--file", "-"], user="demo", input="p(1)")
+    words = "set", "p", "--file", "-", "--wait"
+    done = lab.run([*argv, *words], user="demo", input=text)
+    assert done.returncode == 0 and "GET /o/{id}" in done.stderr

@@ -1,13 +1,17 @@
 """Read the files that a command is given."""
 
 import json
+import logging
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from osc_lib.exceptions import CommandError
 
-from flowtap.model import encoding, rules
+from flowtap.model import dialects, encoding, rules
+
+LOG = logging.getLogger(__name__)
 
 
 def read_text(path: str, what: str) -> str:
@@ -37,7 +41,31 @@ def read_rules(path: str) -> dict[str, Any]:
         raise CommandError(f"{_name(path)}: {error}") from None
     if not isinstance(document, dict):
         raise CommandError(f"{_name(path)}: the rules must be a JSON object")
+    for warning in _literal(document):
+        LOG.warning("Warning: %s: %s.", _name(path), warning)
     return document
+
+
+def _literal(document: dict[str, Any]) -> Iterator[str]:
+    """The rules that are in another tool's notation."""
+    try:
+        parsed = rules.parse(document)
+    except rules.RulesError:
+        return
+    meanings = [
+        (rule.target, meant.target)
+        for rule in parsed.requests
+        if (meant := dialects.rewrite(rule.protocol, rule.action, rule.target))
+    ]
+    meanings += (
+        (str(selector), str(dialects.rewrite_selector(selector)))
+        for rule in parsed.integrity
+        for selector in (rule.value, rule.equals)
+        if selector
+    )
+    for written, better in dict.fromkeys(meanings):
+        if written != better:
+            yield f"{written!r} is taken literally; you may mean {better!r}"
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

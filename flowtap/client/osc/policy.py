@@ -2,6 +2,7 @@
 
 import argparse
 import functools
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,8 @@ from flowtap.client.api import Client
 from flowtap.client.osc import base, deletion, files, options
 from flowtap.client.osc.lookup import project_attribute
 from flowtap.client.resources import FlowTapPolicy
+
+LOG = logging.getLogger(__name__)
 
 _MODES = ("enforce", "audit")
 _STATUSES = ("BUILD", "ACTIVE", "DEGRADED", "ERROR")
@@ -120,7 +123,10 @@ class SetPolicy(base.Command):
         client = self.client
         policy = client.update_policy(client.find_policy(args.policy), **attrs)
         if args.wait:
-            _wait(client, policy, args.wait_timeout, "changed")
+            policy = _wait(client, policy, args.wait_timeout, "changed")
+            # The first line counts its contracts, and the rest are warnings.
+            if warnings := (policy.status_detail or "").partition("\n")[2]:
+                LOG.warning("%s", warnings)
 
 
 class DeletePolicy(base.Delete):

@@ -198,3 +198,29 @@ def test_a_policy_that_the_last_release_took_stays_in_force(rows):
     assert json.loads(contract.rules)["requests"][0]["target"] == "/o/:id"
     [warning] = (*policy.from_text(text).warnings, *decided.warnings)
     assert "GET /o/{id}" in str(warning)
+
+
+@pytest.mark.parametrize(
+    ("written", "hint"),
+    [
+        *(
+            (f"json:{a}", 'write "json:a.0.b"')
+            for a in ("$.a[0].b", "/a/0/b", ".a.0.b")
+        ),
+        ("json:$['a'][0]", 'write "json:a.0"'),
+        ("json:items[*].id", "names one value"),
+        ("header:HTTP_X_USER", 'write "header:X_USER"'),
+        ("query:?user=", 'write "query:user"'),
+        ("sql:users.`name`", 'write "sql:name"'),
+        *((honest, None) for honest in ("json:$ref", "form:user[id]", "json:a.0")),
+    ],
+)
+def test_a_selector_in_another_notation(written, hint):
+    sent = "SELECT users" if written.startswith("sql") else "POST /bill"
+    text = text_of("POST /bill", "http") + (
+        'may_connect("a", "b", "mysql", 2) may_request("a", "b", "SELECT users")\n'
+        'may_connect("b", "a", "http", 1) may_request("b", "a", "POST /rent")\n'
+        f'must_match("a", "{sent}", "{written}", "POST /rent", "json:user")'
+    )
+    warnings = policy.from_text(text).warnings
+    assert [hint in warning.hint for warning in warnings] == [True] * bool(hint)

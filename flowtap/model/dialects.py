@@ -1,6 +1,6 @@
-"""Recognise a target in another tool's notation, and say how a policy writes it.
+"""Recognise a target in another tool's notation, and say how a rule writes it.
 
-A policy takes such text literally, so its rule would never match.
+The monitor takes such text literally, so its rule would never match.
 """
 
 import re
@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from flowtap.model import paths
-from flowtap.model.rules import Quirk
+from flowtap.model.rules import Protocol, Quirk, Selector, Source
 
 
 class Rewritten(NamedTuple):
@@ -48,8 +48,33 @@ _PLACEHOLDER = r"\$?\{+[^}]*\}+|<[^>]*>|%\(\w+\)s|%[sd]\b"
 _EXPRESSION = r"(?:\[[^\]]*\]|\\[dw])(?:[+*]|\{[\d,]+\})?|\(\.[*+]\)|\.\+"
 
 
-def path(text: str) -> Rewritten | None:
-    """None if the path means what it seems to."""
+def rewrite(protocol: Protocol, action: str, target: str) -> Rewritten | None:
+    """None if the target means what it seems to."""
+    if protocol is Protocol.HTTP:
+        return _path(target)
+    if protocol is Protocol.AMQP:
+        return _queue(target)
+    return _variable(target) if action == "set" else _table(target)
+
+
+def rewrite_selector(selector: Selector) -> Selector:
+    """As its author probably meant it."""
+    name = selector.name
+    if selector.source is Source.JSON:
+        if name.startswith("/"):  # A JSON Pointer.
+            name = name[1:].replace("/", ".")
+        name = re.sub(r"""\[(?:(\d+)|["']([^"']+)["'])\]""", r".\1\2", name)
+        name = re.sub(r"^\$?\.+", "", name)
+    elif selector.source in (Source.SQL, Source.SET):
+        name = re.sub(r"[`\"']|\s*=.*", "", name).rpartition(".")[2]
+    elif selector.source is Source.HEADER:
+        name = re.sub(r"^HTTP_|:$", "", name)
+    elif selector.source in (Source.QUERY, Source.FORM):
+        name = name.lstrip("?&").partition("=")[0]
+    return Selector(selector.source, name or selector.name)
+
+
+def _path(text: str) -> Rewritten | None:
     quirks: set[Quirk] = set()
     whole, remark = _path_alone(text)
     parts = _NOT_SLASH.sub("[id]", whole).replace("\\/", "/").split("/")[1:]
@@ -130,8 +155,7 @@ def _numbered(segments: list[str]) -> list[str]:
     return result
 
 
-def table(text: str) -> Rewritten | None:
-    """The same for ``TABLE`` or ``DATABASE.TABLE``."""
+def _table(text: str) -> Rewritten | None:
     target, remark = text, ""
     if found := re.search(r"(?i)(?:^|\s)(?:from|into|table|on)\s+(\S+)", target):
         target, remark = found[1], "rules are by table, not by column"
@@ -143,8 +167,7 @@ def table(text: str) -> Rewritten | None:
     return None if target == text else Rewritten(target or "*", remark=remark)
 
 
-def variable(text: str) -> Rewritten | None:
-    """The same for a session variable."""
+def _variable(text: str) -> Rewritten | None:
     if re.match(r"(?i)(@@)?(global|persist\w*)[ .]|@\w", text):
         return Rewritten("NAME", remark="a rule can allow only a session's variable")
     name = re.sub(r"(?i)^(@@)?((session|local)[ .])?\s*|\s*:?=.*", "", text)
@@ -152,8 +175,7 @@ def variable(text: str) -> Rewritten | None:
     return None if target == text else Rewritten(target or "*")
 
 
-def queue(text: str) -> Rewritten | None:
-    """The same for an exchange or a queue."""
+def _queue(text: str) -> Rewritten | None:
     if text.lower() in ("amq.default", "(amqp default)", '""', "''"):
         remark = "publishing to the default exchange has the queue as its target"
         return Rewritten("QUEUE", remark=remark)
