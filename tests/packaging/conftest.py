@@ -14,3 +14,9 @@ def tracked():
 def wheel(tracked, tmp_path_factory):
     source = installing.copy(tracked, tmp_path_factory.mktemp("source"))
     return installing.build(source, "wheel")
+
+
+@pytest.fixture(scope="package")
+def pure_wheel(tracked, tmp_path_factory):
+    source = installing.copy(tracked, tmp_path_factory.mktemp("source"))
+    return installing.build(source, "wheel", **installing.NO_COMPILER)

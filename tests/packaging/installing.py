@@ -9,6 +9,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[2]
 SHARE = "share/networking-flowtap"
 PACKAGES = ("flowtap", "flowtap_agent", "flowtap_tempest_plugin", "ftc")
+NO_COMPILER = {"CC": "/nonexistent/cc"}
 
 
 def run(*argv, cwd="/", status=0, **env):
@@ -44,10 +45,10 @@ def copy(names, source):
     return source
 
 
-def build(source, kind):
+def build(source, kind, **env):
     output = source.with_name(f"{source.name}-{kind}")
     options = ("--no-isolation", f"--{kind}", "--outdir", output)
-    run(sys.executable, "-m", "build", *options, source)
+    run(sys.executable, "-m", "build", *options, source, **env)
     (package,) = output.iterdir()
     return package
 
@@ -55,12 +56,13 @@ def build(source, kind):
 class Venv:
     """A new virtual environment with one requirement installed."""
 
-    def __init__(self, path, requirement, pip=False):
+    def __init__(self, path, requirement, pip=False, **env):
         self.path, self.bin, self.share = path, path / "bin", path / SHARE
         self.python = self.bin / "python"
         run(sys.executable, "-m", "venv", path)
         installer = ("-m", "pip", "install") if pip else (ROOT / "tools/pip-install",)
-        run(self.python, *installer, "-q", "-c", ROOT / "constraints.txt", requirement)
+        options = ("-q", "-c", ROOT / "constraints.txt")
+        run(self.python, *installer, *options, requirement, **env)
 
     def run(self, command, *arguments, **options):
         return run(self.bin / command, *arguments, **options)

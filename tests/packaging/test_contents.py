@@ -10,8 +10,8 @@ from tests.packaging.installing import PACKAGES, ROOT, SHARE, run
 OLDEST_RELEASE = "2026.1"  # Neutron 28
 
 
-def test_the_wheel_has_every_file_of_the_packages_and_the_samples(tracked, wheel):
-    with zipfile.ZipFile(wheel) as archive:
+def test_a_wheel_built_without_a_compiler_has_every_file(tracked, pure_wheel):
+    with zipfile.ZipFile(pure_wheel) as archive:
         names = {name.split(".data/data/")[-1] for name in archive.namelist()}
     code = {name for name in tracked if name.split("/")[0] in PACKAGES}
     samples = {
@@ -21,7 +21,8 @@ def test_the_wheel_has_every_file_of_the_packages_and_the_samples(tracked, wheel
         and not name.startswith("etc/oslo-")
     }
     assert "ftc/language/grammar.lark" in code
-    code.add("flowtap/monitor/gate/_relay.abi3.so")
+    assert "flowtap/monitor/gate/wire/cache.bpf.o" in code
+    assert pure_wheel.name.endswith("-py3-none-any.whl")
     assert {name for name in names if ".dist-info/" not in name} == code | samples
 
 

@@ -11,7 +11,7 @@ from tests.harness import scenarios
 from tests.harness.frames import syn, udp
 from tests.harness.guest import Trial
 from tests.harness.tenant import Tenant
-from tests.packaging.installing import Venv, build, copy, run
+from tests.packaging.installing import NO_COMPILER, Venv, build, copy, run
 
 # A test's time includes that of the installations that it is the first to need.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
@@ -52,7 +52,7 @@ def sdist(tracked, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def installs(tracked, wheel, sdist, tmp_path_factory):
-    """The plain install of each kind."""
+    """The plain install of each kind. That from git finds no compiler."""
     repository = copy(tracked, tmp_path_factory.mktemp("repository"))
     git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
     for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
@@ -62,7 +62,7 @@ def installs(tracked, wheel, sdist, tmp_path_factory):
         "wheel": Venv(home / "wheel", wheel),
         # One goes through pip itself, which is what most users have.
         "sdist": Venv(home / "sdist", sdist, pip=True),
-        "git": Venv(home / "git", f"git+{repository.as_uri()}"),
+        "git": Venv(home / "git", f"git+{repository.as_uri()}", **NO_COMPILER),
     }
 
 
@@ -76,6 +76,12 @@ def test_the_three_install_the_same_files(installs):
     assert any(name.endswith("/EXPAND_HEAD") for name in first)
     for other in others:
         assert not {name for name, _ in first.items() ^ other.items()}
+
+
+def test_the_gate_is_compiled_where_there_is_a_compiler(installs):
+    judge = "lib/*/site-packages/flowtap/monitor/gate/judge/*.so"
+    compiled = {kind for kind, venv in installs.items() if any(venv.path.glob(judge))}
+    assert compiled == {"wheel", "sdist"}
 
 
 def test_the_sdist_has_the_whole_project(tracked, sdist):
