@@ -10,7 +10,17 @@
 # application credential that has the role flowtap_monitor alone.
 
 package_update: true
-packages: [ethtool, iproute2, libbpf1, nftables, python3-venv, suricata]
+packages:
+  - ethtool
+  - iproute2
+  - libbpf1
+  - nftables
+  - python3-venv
+  - suricata
+  # With these, pip compiles the gate of an inline member, which is then faster.
+  - gcc
+  - libc6-dev
+  - python3-dev
 
 write_files:
   - path: /etc/flowtap-monitor/flowtap-monitor.conf
