@@ -9,7 +9,7 @@ import pytest
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.ui import Select
 
-from flowtap.lab.demo.rentals import POLICY, attempt, for_suricata, rent_and_return
+from flowtap.lab.demo.rentals import POLICY, attempt, rent_and_return
 from flowtap.lab.store.attacks import ATTACKS, USERS
 from flowtap.lab.store.deployment import Store
 from tests.dashboard.browser import PANEL
@@ -49,12 +49,11 @@ def store(lab):
 
 
 class TestTheStore:
-    @pytest.fixture(params=[pytest.param("zeek", marks=pytest.mark.zeek), "suricata"])
-    def engine(self, request, lab, store, tmp_path):
-        text = (POLICIES / POLICY).read_text()
-        policy = tmp_path / POLICY
-        policy.write_text(text if request.param == "zeek" else for_suricata(text))
-        with store.guarded(request.param), applied(store, policy):
+    @pytest.fixture(
+        params=[pytest.param("zeek", marks=pytest.mark.zeek), "suricata", "none"]
+    )
+    def engine(self, request, lab, store):
+        with store.guarded(request.param), applied(store, POLICIES / POLICY):
             store.restart_services()
             yield request.param
         ports = [vm.port_id for vm in store.vms.values()]
@@ -73,7 +72,7 @@ class TestTheStore:
             ("dvd-update", "shipping"),
             ("dvd-return", "user-update"),
         }
-        if engine == "zeek":
+        if engine != "suricata":
             # A consumer, whose connection stays open.
             expected.add(("dvd-update", "queue"))
 

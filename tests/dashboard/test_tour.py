@@ -6,7 +6,7 @@ import shlex
 import pytest
 
 from flowtap.lab.demo import tour
-from flowtap.lab.demo.rentals import Rentals
+from flowtap.lab.demo.rentals import POLICY
 from flowtap.lab.demo.telling import default_engine, store_policy
 from flowtap.lab.store.attacks import USERS
 from flowtap.lab.store.deployment import Store
@@ -23,7 +23,7 @@ def store(has_chromium, lab):
         for user in USERS:
             made.ask("user-create", user=user)
         try:
-            store_policy(lab, Rentals(made, POLICIES, default_engine()).policy)
+            store_policy(lab, POLICIES / POLICY)
             made.restart_services()
             yield made
         finally:
@@ -65,7 +65,7 @@ def test_the_printed_steps_work(store, browser):
     browser.follow("#flowtap-save")
     browser.wait_for("Active")
 
-    assert customer.run(guide.trespass).returncode
+    assert " 403 " in customer.run(guide.trespass).stdout
     request = f"GET {tour.FORBIDDEN}"
 
     def listed():

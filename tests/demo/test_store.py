@@ -12,7 +12,7 @@ import time
 
 import pytest
 
-from flowtap.lab.demo.rentals import NOT_RUN, POLICY, Rentals, attempt, rent_and_return
+from flowtap.lab.demo.rentals import POLICY, Rentals, attempt, rent_and_return
 from flowtap.lab.store.attacks import ATTACKS, USERS
 from flowtap.lab.store.backends import DVDS
 from flowtap.lab.store.deployment import Store
@@ -66,26 +66,47 @@ def observations(store, since):
     )
 
 
-def tell(store, capsys, engine):
-    story = Rentals(store, POLICIES, engine)
+def assert_the_demo_blocks_each_attack(store, capsys, engine):
+    def unseen():
+        counts = collections.Counter()
+        for alert in store.client.alerts(rule="unseen"):
+            counts[alert.port_id] += alert.count
+        return counts
+
+    before, story = unseen(), Rentals(store, POLICIES, engine)
     story.unprotected()
     try:
         story.protected()
     finally:
         withdraw(store)
-    return capsys.readouterr().out
+    told = capsys.readouterr().out
+    assert told.count("nothing changed") == told.count("blocked:") == len(ATTACKS)
+    assert "HTTP/1.1 403 " in told and "FlowTap-Alert: " in told
+    # The services' pooled connections are older than the policy.
+    assert set((unseen() - before).values()) == {1}
+    assert (re.search(r"\d  POST /charges", told) is None) == (engine == "none")
 
 
-@pytest.mark.zeek
-class TestWithZeek:
+@pytest.mark.parametrize(
+    "engine",
+    [
+        pytest.param("zeek", marks=pytest.mark.zeek),
+        pytest.param("suricata", marks=pytest.mark.slow),
+    ],
+)
+def test_an_engine_logs_the_requests_and_changes_no_verdict(store, capsys, engine):
+    with store.guarded(engine):
+        assert_the_demo_blocks_each_attack(store, capsys, engine)
+
+
+class TestTheGateAlone:
     @pytest.fixture(scope="class", autouse=True)
     def guard(self, store):
-        with store.guarded("zeek"):
+        with store.guarded("none"):
             yield
 
     def test_the_demo_blocks_each_attack(self, store, capsys):
-        told = tell(store, capsys, "zeek")
-        assert told.count("nothing changed") == told.count("blocked:") == len(ATTACKS)
+        assert_the_demo_blocks_each_attack(store, capsys, "none")
 
     @pytest.mark.slow
     def test_no_disguise_gets_an_attack_through(self, store):
@@ -166,18 +187,3 @@ class TestWithZeek:
         for user, dvd in orders:
             books.subtract({f"{user}'s balance": PRICE, f"stock of DVD {dvd}": 1})
         assert store.changes(before) == dict(books)
-
-
-@pytest.mark.slow
-def test_suricata_enforces_what_it_can_and_refuses_the_rest(store, capsys):
-    with store.guarded("suricata"):
-        told = tell(store, capsys, "suricata")
-        beyond = sum(attack.needs_zeek for attack in ATTACKS)
-        assert told.count(NOT_RUN) == 2 * beyond
-        assert told.count("nothing changed") == len(ATTACKS) - beyond
-
-        whole = store.lab.run(
-            ["ftc", "apply", "--wait", POLICIES / POLICY], user="demo"
-        )
-        assert whole.returncode
-        assert "capabilities" in whole.stdout + whole.stderr

@@ -83,7 +83,7 @@ def test_rules_follow_ports_and_mode(demo, network, guard):
 
 
 @pytest.mark.slow
-def test_an_engine_that_cannot_enforce_the_rules(demo, network, guard, node):
+def test_an_older_daemon_that_cannot_enforce_the_rules(demo, network, guard, node):
     member = guard.add(node)
     member.report(engine="suricata", capabilities=["connection", "http"])
     _, db = demo.tagged("api", "db", network_id=network)

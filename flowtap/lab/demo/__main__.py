@@ -12,9 +12,10 @@ from typing import NamedTuple
 
 from flowtap.client.api import Client
 from flowtap.lab import horizon
+from flowtap.lab.demo import app
 from flowtap.lab.demo.rentals import Rentals
 from flowtap.lab.demo.taps import ATTACK, ENGINES, Story
-from flowtap.lab.demo.telling import default_engine, heading, say, show
+from flowtap.lab.demo.telling import default_engine, gate_with, heading, say, show
 from flowtap.lab.demo.tour import Tour, command
 from flowtap.lab.errors import LabError
 from flowtap.lab.lab import Lab
@@ -44,16 +45,19 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--engine",
-        choices=ENGINES,
+        choices=(*ENGINES, "none"),
         default=default_engine(),
-        help="of the monitors (default: zeek if it is installed)",
+        help="reads the monitors' traffic; the gate needs none, and taps then takes "
+        "suricata (default: zeek if it is installed, else none)",
     )
     parser.add_argument(
         "--story",
         choices=_STORIES,
         default="store",
         help="store confines the services of a DVD rental store; taps copies a web "
-        "shop's requests to an IDS and passes them through a WAF (default: store)",
+        "shop's requests to an IDS and passes them through a WAF; app "
+        "confines nginx, Django and Celery by a policy drawn from their traffic "
+        "(default: store)",
     )
     return parser
 
@@ -63,7 +67,7 @@ def _store(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) ->
     store = Store(lab)
     story = Rentals(store, policies, engine)
     story.unprotected()
-    heading(f"Starting a shared monitor, with {engine.title()} on each node")
+    heading(f"Starting a shared monitor, with {gate_with(engine)} on each node")
     undo.enter_context(store.guarded(engine))
     # Or the stored policy restores the contracts while their monitor is removed.
     undo.callback(_delete_policies, lab)
@@ -85,6 +89,7 @@ def _store(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) ->
 
 
 def _taps(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _Next:
+    engine = engine if engine in ENGINES else "suricata"
     story = Story(lab, policies, engine)
     story.watch()
     story.protect(stored=True)
@@ -101,7 +106,11 @@ def _taps(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> 
     return _Next(commands)
 
 
-_STORIES = {"store": _store, "taps": _taps}
+def _app(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _Next:
+    return _Next(app.tell(lab, policies, engine, undo))
+
+
+_STORIES = {"store": _store, "taps": _taps, "app": _app}
 
 
 def _suggest(lab: Lab, ideas: _Next) -> None:
@@ -124,7 +133,7 @@ def _delete_policies(lab: Lab) -> None:
 def main() -> int:
     parser = _parser()
     args = parser.parse_args()
-    if not shutil.which(args.engine):
+    if args.engine in ENGINES and not shutil.which(args.engine):
         parser.error(f"{args.engine} is not on PATH")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

@@ -1,25 +1,24 @@
 """The story of the DVD store: each attack without the policy, and then with it."""
 
-import re
+import collections
 from pathlib import Path
 
 import prettytable
 
 from flowtap.lab import processes
-from flowtap.lab.demo.telling import heading, require, say, show, store_policy
-from flowtap.lab.store.attacks import ATTACKS, USERS, Attack
+from flowtap.lab.demo.telling import (
+    gate_with,
+    heading,
+    require,
+    say,
+    show,
+    store_policy,
+)
+from flowtap.lab.store.attacks import ATTACKS, USERS, Attack, Intruder
 from flowtap.lab.store.deployment import NODES, Store
-from flowtap.lab.store.services import DEPOSIT, PRICE
+from flowtap.lab.store.services import DEPOSIT, PRICE, ROUTES
 
 POLICY = "dvd-store.dl"
-NOT_RUN = "not run: needs Zeek"
-
-
-def for_suricata(policy: str) -> str:
-    """The policy's connection and HTTP request rules, with the rest left out."""
-    beyond = r'(only_while|must_match)\(|may_request\(.*"(database|queue)",'
-    kept = (line for line in policy.splitlines() if not re.match(beyond, line))
-    return re.sub(r'"(mysql|amqp)"', '"tcp"', "\n".join(kept)) + "\n"
 
 
 def _in_words(changes: dict[str, int]) -> str:
@@ -62,12 +61,7 @@ class Rentals:
     def __init__(self, store: Store, policies: Path, engine: str) -> None:
         self._store = store
         self.policy = policies / POLICY
-        self._attacks = [a for a in ATTACKS if engine == "zeek" or not a.needs_zeek]
         self._before: dict[Attack, str] = {}
-        if engine != "zeek":
-            whole, self.policy = self.policy, store.directory / "policies" / POLICY
-            self.policy.parent.mkdir(exist_ok=True)
-            self.policy.write_text(for_suricata(whole.read_text()))
         self._engine = engine
 
     def unprotected(self) -> None:
@@ -80,7 +74,7 @@ class Rentals:
                 store.ask("user-create", user=user)
         rent_and_return(store)
         heading("Attacks from inside each service, with no policy")
-        for attack in self._attacks:
+        for attack in ATTACKS:
             changes = attack.run(store)
             require(changes, f"this would succeed: {attack}")
             self._before[attack] = _in_words(changes)
@@ -89,10 +83,7 @@ class Rentals:
     def protected(self, stored: bool = False) -> None:
         """With ``stored``, the policy stays in the cloud and restores its contracts."""
         store = self._store
-        heading(f"The policy, enforced inline by {self._engine.title()}")
-        if self._engine != "zeek":
-            say("Suricata reads no SQL or AMQP, so this policy has only the rules")
-            say("for connections and for HTTP methods and paths.")
+        heading(f"The policy, enforced inline by {gate_with(self._engine)}")
         if stored:
             store_policy(store.lab, self.policy)
         else:
@@ -106,13 +97,41 @@ class Rentals:
         table = prettytable.PrettyTable(["Attack", "No policy", "Policy", "Alert"])
         table.align, table.max_width = "l", 30
         for attack in ATTACKS:
-            if attack not in self._attacks:
-                table.add_row([attack, NOT_RUN, NOT_RUN, ""])
-                continue
             changes, alert = attempt(store, attack)
             require(not changes, f"this would change nothing: {attack} ({changes})")
             require(alert, f"this would raise an alert: {attack}")
             table.add_row([attack, self._before[attack], _in_words(changes), alert])
         say(table.get_string())
+        self._refusal()
         heading("The store still works")
         rent_and_return(store)
+        if self._engine != "none":
+            self._logs()
+
+    def _refusal(self) -> None:
+        heading("What dvd-return is told when it bills Bob")
+        answer = Intruder(self._store, "dvd-return").charge("bob")
+        require(answer.startswith(b"HTTP/1.1 403 "), "the answer would be a 403")
+        say("\n".join(answer.decode().splitlines()))
+
+    def _logs(self) -> None:
+        # Nobody signs up under the policy.
+        asked = {path for paths in ROUTES.values() for path in paths}
+        asked -= set(ROUTES["user-create"])
+        processes.holds_within(processes.patience(), lambda: asked <= set(self._read()))
+        heading(f"The requests in {self._engine.title()}'s log, from both ends' ports")
+        logged = self._read()
+        for path, count in sorted(logged.items()):
+            say(f"{count:>3}  POST {path}")
+        require(asked <= set(logged), "the engine would log the honest requests")
+
+    def _read(self) -> collections.Counter[str]:
+        """How often the engine has logged each path with a success."""
+        project = self._store.client.connection.current_project_id
+        paths: list[str] = []
+        for daemon in self._store.daemons:
+            zeek, eve = (daemon.records(project, log) for log in ("http", "eve"))
+            paths += (r["uri"] for r in zeek if r.get("status_code") == 200)
+            events = (r["http"] for r in eve if r["event_type"] == "http")
+            paths += (r["url"] for r in events if r.get("status") == 200)
+        return collections.Counter(paths)

@@ -11,7 +11,11 @@ from flowtap.lab.lab import Lab
 
 
 def default_engine() -> str:
-    return "zeek" if shutil.which("zeek") else "suricata"
+    return "zeek" if shutil.which("zeek") else "none"
+
+
+def gate_with(engine: str) -> str:
+    return "the gate alone" if engine == "none" else f"the gate and {engine.title()}"
 
 
 def heading(text: str) -> None:

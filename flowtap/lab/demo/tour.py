@@ -29,7 +29,7 @@ class Tour:
         rental = '{"user": "bob", "dvd": 3}'
         #: The commands that the customer runs.
         self.rent = ["curl", "-i", "--json", rental, f"{front}/rentals"]
-        self.trespass = ["curl", "-m", "10", front + FORBIDDEN]
+        self.trespass = ["curl", "-i", "-m", "10", front + FORBIDDEN]
 
     def steps(self) -> str:
         rent, trespass = (
@@ -47,7 +47,7 @@ Log in as demo, which opens Project > Network > FlowTap.
 3. Policies > Create Policy. Paste this, press Preview, and then Save Policy:
 
 {textwrap.indent(POLICY, "     ")}
-4. Send a request that the policy dvd-store does not allow:
+4. Send a request that the policy dvd-store does not allow. It gets a 403:
 
      {trespass}
 

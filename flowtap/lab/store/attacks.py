@@ -41,17 +41,22 @@ class Intruder:
         link.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         return link
 
-    def http(self, service: str, *segments: bytes) -> None:
-        """Send bytes, and wait for the server to be done with them."""
+    def http(self, service: str, *segments: bytes) -> bytes:
+        """Send bytes, and return all that is answered before the connection ends."""
+        answer = b""
         with self.connect(service) as link:
-            for segment in segments:
-                link.sendall(segment)
-            link.shutdown(socket.SHUT_WR)
-            while link.recv(4096):
-                pass
+            # A refusal may come before the last segment, and is followed by a reset.
+            with contextlib.suppress(OSError):
+                for segment in segments:
+                    link.sendall(segment)
+                link.shutdown(socket.SHUT_WR)
+            with contextlib.suppress(ConnectionError):
+                while data := link.recv(4096):
+                    answer += data
+        return answer
 
-    def charge(self, user: str) -> None:
-        self.http("user-update", request("/charges", about(user)))
+    def charge(self, user: str) -> bytes:
+        return self.http("user-update", request("/charges", about(user)))
 
     def sql(self, statement: str) -> None:
         address = self.store.addresses["database"]
@@ -131,7 +136,6 @@ class Attack:
     deed: str
     act: Callable[[Intruder], object]
     scene: Scene = at_rest
-    needs_zeek: bool = True
 
     def __str__(self) -> str:
         return f"{self.service} {self.deed}"
@@ -151,9 +155,9 @@ def _steal_a_dvd(intruder: Intruder) -> None:
 
 
 ATTACKS = (
-    Attack("shipping", "connects to the database", _steal_a_dvd, needs_zeek=False),
-    Attack("dvd-return", "connects to the database", _steal_a_dvd, needs_zeek=False),
-    Attack("dvd-return", "bills Bob", lambda i: i.charge("bob"), needs_zeek=False),
+    Attack("shipping", "connects to the database", _steal_a_dvd),
+    Attack("dvd-return", "connects to the database", _steal_a_dvd),
+    Attack("dvd-return", "bills Bob", lambda i: i.charge("bob")),
     Attack(
         "user-create",
         "reads a user",
