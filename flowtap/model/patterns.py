@@ -1,0 +1,166 @@
+"""Find the rules whose target matches, in time that no pattern can blow up."""
+
+from collections.abc import Callable
+from typing import Final, Generic, TypeVar
+
+from flowtap.model.rules import Protocol
+
+T = TypeVar("T")
+
+SYSTEM_DATABASES: Final = ("mysql", "information_schema", "performance_schema", "sys")
+
+
+class Index(Generic[T]):
+    """Patterns of one protocol, each with an item."""
+
+    def __init__(self) -> None:
+        # How many patterns, or segments of them, the last ``find`` looked at.
+        self.steps = 0
+
+    def add(self, pattern: str, item: T) -> None:
+        raise NotImplementedError
+
+    def find(self, target: str, semicolon: bool) -> list[T]:
+        """``semicolon``: a path has the quirk of that name."""
+        raise NotImplementedError
+
+    def loosened(self, text: str) -> str:
+        """A target or pattern without the differences that some servers ignore."""
+        return text.casefold().removesuffix("/")
+
+
+def index(protocol: Protocol) -> Index[T]:
+    if protocol is Protocol.HTTP:
+        return _Paths()
+    return _Tables() if protocol is Protocol.MYSQL else _Names()
+
+
+def matcher(
+    protocol: Protocol, pattern: str, semicolon: bool = False
+) -> Callable[[str], bool]:
+    alone: Index[str] = index(protocol)
+    alone.add(pattern, pattern)
+    return lambda target: bool(alone.find(target, semicolon))
+
+
+class _Segment(Generic[T]):
+    """The patterns that begin alike up to here."""
+
+    def __init__(self) -> None:
+        self.literals: dict[str, _Segment[T]] = {}
+        self.wildcard: _Segment[T] | None = None
+        self.ending: list[T] = []
+        # Those that go on with ``**``.
+        self.open: list[T] = []
+
+
+class _Paths(Index[T]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._root: _Segment[T] = _Segment()
+        self._depth = 0
+
+    def add(self, pattern: str, item: T) -> None:
+        node, segments = self._root, pattern.removesuffix("/**").split("/")
+        self._depth = max(self._depth, len(segments))
+        for segment in segments[1:]:
+            if segment == "*" or segment.startswith("{"):
+                node.wildcard = node = node.wildcard or _Segment()
+            else:
+                node = node.literals.setdefault(segment, _Segment())
+        (node.open if pattern.endswith("/**") else node.ending).append(item)
+
+    def find(self, target: str, semicolon: bool) -> list[T]:
+        found: list[T] = []
+        self.steps = 0
+        self._walk(self._root, target.split("/", self._depth), 1, semicolon, found)
+        return found
+
+    def _walk(
+        self,
+        node: _Segment[T],
+        segments: list[str],
+        at: int,
+        semicolon: bool,
+        found: list[T],
+    ) -> None:
+        self.steps += 1
+        if node.open:
+            found.extend(node.open)
+        if at == len(segments):
+            found.extend(node.ending)
+            return
+        segment = segments[at].partition(";")[0] if semicolon else segments[at]
+        if node.literals and (literal := node.literals.get(segment)) is not None:
+            self._walk(literal, segments, at + 1, semicolon, found)
+        if node.wildcard is not None and segment:
+            self._walk(node.wildcard, segments, at + 1, semicolon, found)
+
+
+class _Glob:
+    def __init__(self, pattern: str) -> None:
+        self._parts = pattern.split("*")
+
+    def matches(self, text: str) -> bool:
+        first, last = self._parts[0], self._parts[-1]
+        if len(self._parts) == 1:
+            return text == first
+        start, end = len(first), len(text) - len(last)
+        if start > end or not (text.startswith(first) and text.endswith(last)):
+            return False
+        for number in range(1, len(self._parts) - 1):
+            start = text.find(self._parts[number], start, end)
+            if start < 0:
+                return False
+            start += len(self._parts[number])
+        return True
+
+
+class _Names(Index[T]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._literals: dict[str, list[T]] = {}
+        self._globs: list[tuple[_Glob, T]] = []
+
+    def add(self, pattern: str, item: T) -> None:
+        if "*" in pattern:
+            self._globs.append((_Glob(pattern), item))
+        else:
+            self._literals.setdefault(pattern, []).append(item)
+
+    def find(self, target: str, semicolon: bool) -> list[T]:
+        found = [item for glob, item in self._globs if glob.matches(target)]
+        if (literals := self._literals.get(target)) is not None:
+            found.extend(literals)
+        self.steps = len(self._globs)
+        return found
+
+    def loosened(self, text: str) -> str:
+        return text
+
+
+class _Tables(Index[T]):
+    def __init__(self) -> None:
+        super().__init__()
+        self._tables: _Names[tuple[_Glob | None, T]] = _Names()
+
+    def add(self, pattern: str, item: T) -> None:
+        # The server takes these names in any case, so its reader gives them in one.
+        if pattern.lower().startswith("information_schema."):
+            pattern = pattern.lower()
+        database, _, table = pattern.rpartition(".")
+        self._tables.add(table, (_Glob(database) if database else None, item))
+
+    def find(self, target: str, semicolon: bool) -> list[T]:
+        database, _, table = target.rpartition(".")
+        named = self._tables.find(table, False)
+        self.steps = self._tables.steps + len(named)
+        return [
+            item
+            for glob, item in named
+            if (glob.matches(database) if glob else not _is_system(database))
+        ]
+
+
+def _is_system(database: str) -> bool:
+    return database.casefold() in SYSTEM_DATABASES
