@@ -101,7 +101,7 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
 import enum
 import ipaddress
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
 VERSION = 1
@@ -128,7 +128,7 @@ class RulesError(ValueError):
 
 
 class Capability(enum.StrEnum):
-    """What an engine can enforce."""
+    """A kind of rule. Every gate has all; a member of an older release may not."""
 
     CONNECTION = "connection"
     HTTP = "http"
@@ -293,6 +293,7 @@ class Observation:
     body or SQL value is kept, and ``target`` is cut at ``OBSERVED_CHARACTERS``.
 
     What could not be read has a ``protocol`` and a ``violation``, but no ``action``.
+    A request whose rule does not accept its ``quirks`` has the violation ``protocol``.
     A connection that is older than its rules has the violation ``unseen``, and its
     ends may be the wrong way round.
     """
@@ -321,7 +322,7 @@ class Observation:
     lost: bool = False
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return dict(vars(self))
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any]) -> Self:

@@ -62,7 +62,7 @@ class Request(NamedTuple):
 
     def covers(self, other: "Request") -> bool:
         """Whether it matches all that the other does."""
-        if not self._admits(other):
+        if not self.admits(other):
             return False
         mine, theirs, rest = self._beside(other)
         return (
@@ -74,7 +74,7 @@ class Request(NamedTuple):
     def matches(self, seen: "Request") -> bool:
         """As the monitor would decide. A ``*`` in what was seen is only text."""
         matcher = _matcher(self.protocol, self.target, Quirk.SEMICOLON in seen.quirks)
-        return self._admits(seen) and matcher(seen.target)
+        return self.admits(seen) and matcher(seen.target)
 
     def overlaps(self, other: "Request") -> bool:
         """Whether some request matches both."""
@@ -88,7 +88,7 @@ class Request(NamedTuple):
             mine = mine[: len(theirs)]
         return len(mine) == len(theirs) and all(map(_meet, mine, theirs))
 
-    def _admits(self, other: "Request") -> bool:
+    def admits(self, other: "Request") -> bool:
         """Whether all but the target fits."""
         return (
             self.protocol is other.protocol

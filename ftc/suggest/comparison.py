@@ -9,11 +9,13 @@ from ftc.language.values import printable
 from ftc.rules import tables
 from ftc.rules.entries import Entry
 from ftc.rules.permissions import Grant, Link
+from ftc.rules.requests import Request
 from ftc.suggest import spelling
 from ftc.suggest.current import Current
 from ftc.suggest.draft import Draft, Evidence
 from ftc.suggest.graph import Graph, Service, Standing
 from ftc.suggest.graph import Link as Edge
+from ftc.suggest.lookup import Lookup
 from ftc.suggest.usage import Usage, Use
 
 _HEADINGS = {
@@ -45,11 +47,12 @@ Findings = Mapping[str, list[Finding]]
 def compare(usage: Usage, current: Current) -> Findings:
     permissions = current.permissions
     links: dict[tuple[str, str], list[Link]] = defaultdict(list)
-    grants: dict[tuple[str, str], list[Grant]] = defaultdict(list)
+    granted: dict[tuple[str, str], list[Request]] = defaultdict(list)
     for link in permissions.links:
         links[link[:2]].append(link)
     for grant in permissions.grants:
-        grants[grant[:2]].append(grant)
+        granted[grant[:2]].append(grant.request)
+    lookups = {pair: Lookup(granted[pair]) for pair in {u[:2] for u in usage.uses}}
 
     used: dict[Link | Grant, Evidence] = defaultdict(Evidence)
     unlinked: dict[Use, int] = {}
@@ -60,7 +63,8 @@ def compare(usage: Usage, current: Current) -> Findings:
         allowing: list[Grant] = []
         read = any(isinstance(link.protocol, Protocol) for link in carrying)
         if use.request and (read or not carrying):
-            allowing = [g for g in grants[use[:2]] if g.request.matches(use.request)]
+            matching = lookups[use[:2]].matching(use.request)
+            allowing = [Grant(*use[:2], pattern) for pattern in matching]
             if not allowing:
                 ungranted[use] = count
         if not carrying:

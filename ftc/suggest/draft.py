@@ -6,11 +6,12 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
 from flowtap.model import limits
-from flowtap.model.rules import Protocol, Transport
+from flowtap.model.rules import Protocol, Quirk, Transport
 from ftc.rules.permissions import Grant, Link
 from ftc.rules.requests import Request
 from ftc.suggest import generalise, spelling
 from ftc.suggest.logs import Gap
+from ftc.suggest.lookup import Lookup
 from ftc.suggest.usage import Use
 
 _WITH_PORTS = (Transport.TCP, Transport.UDP, Transport.SCTP)
@@ -105,19 +106,20 @@ def _spoken(
 def _patterns(uses: Iterable[Use], kept: list[Request]) -> dict[Request, Request]:
     requests = {use.request for use in uses if use.request}
     chosen = {}
+    # A kept rule's only_while holds for it whatever forms it accepts.
+    lookup = Lookup(pattern._replace(quirks=tuple(Quirk)) for pattern in kept)
     for request in requests:
-        # A kept rule's only_while holds for it whatever forms it accepts.
-        if found := _first_match(
-            (k._replace(quirks=request.quirks) for k in kept), request
-        ):
-            chosen[request] = found
+        if found := lookup.matching(request):
+            chosen[request] = found[0]._replace(quirks=request.quirks)
     rest = generalise.patterns(requests - chosen.keys())
-    wide = sorted({p for p in rest.values() if p and re.search(r"[{*]", p.target)})
+    wide = {p for p in rest.values() if p and re.search(r"[{*]", p.target)}
+    # With more, the pair is crowded in any case.
+    lookup = Lookup(wide if len(wide) <= limits.RULES_ENTRIES else ())
     for request, pattern in rest.items():
         # /users/me needs no rule beside /users/{id}.
         if pattern == request:
-            alike = (other for other in wide if other.quirks == request.quirks)
-            pattern = _first_match(alike, request) or pattern
+            alike = (p for p in lookup.matching(request) if p.quirks == request.quirks)
+            pattern = next(alike, pattern)
         if pattern:
             chosen[request] = pattern
     return chosen
@@ -137,7 +139,3 @@ def _crowded(
         else:
             rules += more
     return crowded
-
-
-def _first_match(patterns: Iterable[Request], request: Request) -> Request | None:
-    return next((pattern for pattern in patterns if pattern.matches(request)), None)

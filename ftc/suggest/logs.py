@@ -25,6 +25,8 @@ _FORMATS = (
 )
 _LOG_NAME = re.compile(r"(flowtap_requests|conn|http|eve)([.-].*)?\.(log|json)\b.*")
 _FIRST_EPHEMERAL_PORT = 32768
+# The status after which a connection no longer speaks HTTP/1.
+_SWITCHING = "101"
 _DHCP_PORTS = (67, 68, 546, 547)
 # Errors, and for IPv6 neighbour discovery and group membership: they need no rule.
 _FREE_ICMP = {4: (3, 11, 12), 6: (1, 2, 3, 4, *range(130, 137), 143)}
@@ -75,6 +77,8 @@ class Seen(NamedTuple):
     violation: str | None = None
     answered: bool = True
     gap: Gap | None = None
+    # An engine found data in it that is not HTTP. That is a gap only beside HTTP.
+    foreign: bool = False
 
     @property
     def by_monitor(self) -> bool:
@@ -225,11 +229,14 @@ def _observation(record: Record) -> Iterator[tuple[Seen, int]]:
             target=_text(seen.target),
             quirks=tuple(sorted(set(map(Quirk, seen.quirks)))),
         )
-    if seen.violation in ("protocol", "limit"):
+    rule = seen.violation and _text(seen.violation)
+    if rule == "protocol" and found.quirks:
+        rule = "request"  # It was read, and its rule lacked a "with".
+    if rule in ("protocol", "limit"):
         found = found._replace(gap=Gap.UNREADABLE)
     elif seen.lost:
         found = found._replace(gap=Gap.LOST)
-    yield found._replace(violation=seen.violation and _text(seen.violation)), seen.count
+    yield found._replace(violation=rule), seen.count
 
 
 def _older(seen: Seen, source_port: object) -> Seen:
@@ -250,6 +257,9 @@ def _zeek_connection(record: Record) -> Iterator[tuple[Seen, int]]:
             yield seen, 1
         elif "S" in history:
             yield seen._replace(answered=state not in ("S0", "REJ", "RSTOS0", "SH")), 1
+            spoken = _text(record.get("service", "")).split(",")
+            if int(record.get("orig_bytes", 0)) and "http" not in spoken:
+                yield _foreign(seen), 1
         else:
             yield _older(seen, record["id.orig_p"]), 1
 
@@ -260,7 +270,8 @@ def _zeek_request(record: Record) -> Iterator[tuple[Seen, int]]:
         escaped = _text(record["uri"]).partition("?")[0].encode(errors="replace")
         raw = re.sub(rb"\\x(\w\w)", lambda m: codecs.decode(m[1], "hex"), escaped)
         path = quote(raw, safe="/;:*")
-        yield _request("zeek", _zeek_ends(record), record["method"], path), 1
+        status = record.get("status_code") or record.get("info_code")
+        yield _request("zeek", _zeek_ends(record), record["method"], path, status), 1
 
 
 def _zeek_ends(record: Record) -> tuple[Any, Any, Any]:
@@ -277,15 +288,22 @@ def _eve(record: Record) -> Iterator[tuple[Seen, int]]:
             if "http_method" not in http:
                 raise ValueError("no method; give EVE's http type 'extended: yes'")
             path = _text(http["url"]).partition("?")[0]
-            yield _request("eve", ends, http["http_method"], path), 1
+            status = _SWITCHING if http.get("version") == "2" else http.get("status")
+            yield _request("eve", ends, http["http_method"], path, status), 1
         return
     for seen in _connection("eve", ends, record["proto"], record.get("icmp_type")):
         tcp = dict(record.get("tcp", {}))
         sent, got = (int(tcp.get(f"tcp_flags_{to}", "02"), 16) for to in ("ts", "tc"))
         if sent & 2:  # SYN
             yield seen._replace(answered=bool(got & 2)), 1
+            if tcp and record.get("app_proto", "http") != "http":
+                yield _foreign(seen), 1
         else:
             yield _older(seen, record.get("src_port")), 1
+
+
+def _foreign(seen: Seen) -> Seen:
+    return seen._replace(gap=Gap.UNREADABLE, foreign=True)
 
 
 def _connection(
@@ -305,10 +323,13 @@ def _connection(
         yield Seen(vantage, End(client), End(server), transport, port)
 
 
-def _request(vantage: str, ends: tuple[Any, Any, Any], method: Any, path: str) -> Seen:
+def _request(
+    vantage: str, ends: tuple[Any, Any, Any], method: Any, path: str, status: object
+) -> Seen:
     client, server = End(_address(ends[0])), End(_address(ends[1]))
     seen = Seen(vantage, client, server, "tcp", _port(ends[2]))
-    if not re.fullmatch(r"[A-Z][A-Z_-]*", _text(method)) or method == "CONNECT":
+    is_tunnel = method == "CONNECT" or str(status) == _SWITCHING
+    if is_tunnel or not re.fullmatch(r"[A-Z][A-Z_-]*", _text(method)):
         return seen._replace(gap=Gap.UNREADABLE)
     try:
         read = paths.read(path.encode(errors="replace"))

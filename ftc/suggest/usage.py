@@ -52,12 +52,16 @@ class Usage:
         # By what was done, by the rule that it broke, and by where it was logged.
         counts: dict[Use, dict[str | None, Counter[str]]] = defaultdict(dict)
         judged = set()
+        # The ports whose requests only an engine has read.
+        read = [seen for seen in traffic if seen.protocol]
+        unjudged = {self._where(seen) for seen in read if not seen.by_monitor}
+        self.unjudged = unjudged - {self._where(s) for s in read if s.by_monitor}
         for seen, count in sorted(traffic.items(), key=lambda i: not i[0].by_monitor):
-            request = None
+            where, request = self._where(seen), None
+            if seen.foreign and where not in self.unjudged:
+                continue
             if seen.protocol:
                 request = Request(seen.protocol, seen.action, seen.target, seen.quirks)
-            ends = str(self._names[seen.client]), str(self._names[seen.server])
-            where = *ends, seen.transport, seen.port
             # An engine knows no verdict, and may have decoded more of the path.
             event = where, seen.action, unquote(seen.target), seen.action or seen.gap
             if seen.by_monitor:
@@ -74,6 +78,10 @@ class Usage:
                 rest -= count
             if rest > 0:
                 self.uses[use] = rest
+
+    def _where(self, seen: Seen) -> tuple[str, str, str, int | None]:
+        ends = str(self._names[seen.client]), str(self._names[seen.server])
+        return *ends, seen.transport, seen.port
 
     def _name(self, end: End) -> str | None:
         current = self._current

@@ -20,6 +20,9 @@ _HEADER = """\
 # Written by ftc suggest. It allows what was seen, attacks included, and nothing
 # else: read it, and try it in audit mode. Traffic does not show why a request was
 # made, so add only_while and must_match rules yourself."""
+_UNJUDGED = """\
+# Some requests are known only from Zeek's or Suricata's logs, which show no headers
+# or bodies. Audit mode will tell whether their rules lack a "with"."""
 _LISTED = 50
 _COMMENT_COLUMN = 72
 
@@ -49,7 +52,7 @@ class Suggestion:
 
     def text(self, monitor: str) -> str:
         sections = [
-            [_HEADER],
+            [_HEADER, _UNJUDGED] if self._usage.unjudged else [_HEADER],
             self._current.statements() if self._current else [],
             list(self._services()),
             list(self._protection(monitor)),
@@ -79,6 +82,9 @@ class Suggestion:
             )
         if count := len(self.draft.unwritable):
             yield f"no rule can name {count:,} of the things seen; see the policy's end"
+        for grant, evidence in self.draft.grants.items():
+            if evidence.uses and grant.request.target in ("*", "*.*", "/**"):
+                yield f"a rule had to allow every name: {spelling.rule(grant)}"
         yield from gap_warnings(self._usage)
         for link, evidence in self.draft.links.items():
             ends = f"{show(link.client)} to {show(link.server)}"

@@ -115,3 +115,13 @@ def test_without_a_policy_two_crowds_do_not_claim_the_same_addresses(ftc):
     )
     out = ftc("suggest", "log", files={"log": log}).out
     assert out.count("0.0.0.0/0") == 1 and store.decide(out).contracts
+
+
+def test_a_rule_for_every_name_is_pointed_out(ftc):
+    result = suggest(ftc, seen("dvd-update", "queue", 5672, "amqp purge *"))
+    assert 'every name: may_request("dvd-update", "queue", "purge *")' in result.err
+
+
+def test_a_policy_says_when_it_rests_on_an_engines_log(ftc):
+    assert "show no headers" in suggest(ftc, ZEEK).out
+    assert "show no headers" not in suggest(ftc, ZEEK + GET).out
