@@ -2,8 +2,11 @@
 
 import argparse
 import contextlib
+import functools
 import json
 import pathlib
+import shutil
+import signal
 import sys
 import time
 import traceback
@@ -22,19 +25,22 @@ from tests.bench.rows import (
     web,
 )
 
-ROWS = {
+LAB_ROWS = {
     row.__name__.rpartition(".")[2]: row
     for row in (
         *(placements, web, bystanders, filters, chains),
-        *(gate, confinement, creation, agents, scale),
+        *(confinement, creation, agents, scale),
     )
 }
+# The gate's are first, so that no lab runs beside them.
+ROWS = gate.ROWS | LAB_ROWS
 QUICK_ROWS = ("placements", "creation")
 
 
 def parse():
     parser = argparse.ArgumentParser("tox -e bench --", description=__doc__)
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=", ".join(ROWS))
+    names = f"{', '.join(ROWS)}; gate is all of the gate's"
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=names)
     parser.add_argument(
         "--quick", action="store_true", help="two rows, three rounds and small sizes"
     )
@@ -43,12 +49,31 @@ def parse():
     parser.add_argument(
         "--plots", type=pathlib.Path, default="build/bench", metavar="DIRECTORY"
     )
+    parser.add_argument(
+        "--build",
+        type=lambda name: pathlib.Path(name).resolve(),
+        metavar="DIRECTORY",
+        help="take the gate from here, and compile none; '.' is pure Python",
+    )
+    parser.add_argument(
+        "--profile", action="store_true", help="show by perf where the gate's time goes"
+    )
     args = parser.parse_args()
+    if "gate" in args.rows:
+        args.rows = [*gate.ROWS, *(name for name in args.rows if name != "gate")]
+    if args.build and not (args.build / "flowtap").is_dir():
+        parser.error(f"{args.build} has no flowtap; make it with tools/compile")
     if unknown := set(args.rows) - ROWS.keys():
         parser.error(f"no row {min(unknown)!r}; choose from {', '.join(ROWS)}")
     if args.rounds is not None and args.rounds < 1:
         parser.error("--rounds must be 1 or more")
-    args.rows = args.rows or (QUICK_ROWS if args.quick else list(ROWS))
+    chosen = args.rows or (QUICK_ROWS if args.quick else ROWS)
+    args.rows = [name for name in ROWS if name in chosen]
+    needed = {"nginx", *(["perf"] if args.profile else [])}
+    for name in args.rows:
+        needed |= {"iperf3", "wrk"} if name in LAB_ROWS else {"clang", "haproxy"}
+    if missing := [name for name in sorted(needed) if not shutil.which(name)]:
+        parser.error(f"cannot find {', '.join(missing)}; see: tox -e bindep -- bench")
     args.rounds = args.rounds or (3 if args.quick else 9)
     try:
         args.plots.mkdir(parents=True, exist_ok=True)
@@ -59,20 +84,29 @@ def parse():
     return args
 
 
+def measure(name, args, lab):
+    if name in gate.ROWS:
+        yield from gate.ROWS[name](args)
+        return
+    with contextlib.closing(cloud.Cloud(lab(), args.rounds, args.quick)) as made:
+        yield from LAB_ROWS[name].measure(made)
+
+
 def main():
     args, failed = parse(), []
-    with cloud.running() as lab:
-        results = {"machine": cloud.describe(lab), "rounds": args.rounds, "rows": {}}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        lab = functools.cache(lambda: stack.enter_context(cloud.running()))
+        results = {"machine": cloud.describe(), "rounds": args.rounds, "rows": {}}
         print(*(f"{k}: {v}" for k, v in results["machine"].items()), sep="\n")
         for name in args.rows:
             title, figures = ROWS[name].__doc__.splitlines()[0], []
             print(f"\n{name}: {title}", flush=True)
             began = time.monotonic()
             try:
-                with contextlib.closing(cloud.Cloud(lab, args.rounds, args.quick)) as c:
-                    for figure in ROWS[name].measure(c):
-                        print(f"  {figure}", flush=True)
-                        figures.append(figure)
+                for figure in measure(name, args, lab):
+                    print(f"  {figure}", flush=True)
+                    figures.append(figure)
             except Exception:
                 traceback.print_exc()
                 failed.append(name)

@@ -7,7 +7,6 @@ import os
 import pathlib
 import re
 import shutil
-import signal
 import subprocess
 import uuid
 
@@ -39,10 +38,6 @@ _KEYS = itertools.count(1)
 @contextlib.contextmanager
 def running():
     """A lab for this run. One that FLOWTAP_LAB names is left up for the next."""
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    for program in ("iperf3", "wrk", "nginx"):
-        if not shutil.which(program):
-            raise SystemExit(f"{program} is missing; run: tools/bootstrap iperf3 wrk")
     name = os.environ.get("FLOWTAP_LAB")
     lab = Lab(name or f"bench-{uuid.uuid4().hex[:8]}")
     if not lab.is_up():
@@ -56,7 +51,7 @@ def running():
             lab.down()
 
 
-def describe(lab):
+def describe():
     def version(*argv):
         if not shutil.which(argv[0]):
             return "absent"
@@ -64,13 +59,19 @@ def describe(lab):
 
     model = re.search("model name.*: (.*)", pathlib.Path("/proc/cpuinfo").read_text())
     packages = ("neutron", "tap-as-a-service", "networking-sfc")
+    installed = {
+        one.name.replace("_", "-"): one.version
+        for one in importlib.metadata.distributions()
+    }
     return {
         "processor": f"{os.cpu_count()} x {model[1] if model else os.uname().machine}",
-        "datapath": lab.options.datapath,
+        "datapath": OPTIONS.datapath,
         "switch": version("ovs-vswitchd", "--version"),
         "zeek": version("zeek", "--version"),
         "suricata": version("suricata", "-V"),
-        **{name: importlib.metadata.version(name) for name in packages},
+        "haproxy": version("haproxy", "-v"),
+        "kernel": os.uname().release,
+        **{name: installed.get(name, "absent") for name in packages},
     }
 
 

@@ -5,7 +5,6 @@ import json
 import os
 import pathlib
 import re
-import statistics
 import subprocess
 import tempfile
 import time
@@ -113,26 +112,6 @@ def web(client, server, *options, connections=16, seconds=SECONDS):
     return {"rate": float(re.search(r"Requests/sec: +(\S+)", output)[1]), "cpu": cost}
 
 
-@contextlib.contextmanager
-def lone_requests(client, server, request):
-    """Yields a function that asks a `web_server` 25 times, for the median in ms."""
-
-    def ask():
-        began = time.perf_counter()
-        connection.sendall(request)
-        response = connection.recv(4096)
-        took = time.perf_counter() - began
-        assert response.startswith(b"HTTP/1.1 200") and response.endswith(
-            _PAGE.encode()
-        )
-        return 1000 * took
-
-    with client.socket() as connection:
-        connection.settimeout(PATIENCE)
-        connection.connect((server.ips[0], WEB_PORT))
-        yield lambda: {"latency": statistics.median(ask() for _ in range(25))}
-
-
 def round_trip(client, address):
     """The median, in microseconds."""
     output = client.check(["ping", "-c15", "-i0.002", address])
@@ -162,15 +141,6 @@ def _seconds(pid):
     # Unlike cpu_times, this is not counted in ticks.
     stats = pathlib.Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(stat.read_text().split()[0]) for stat in stats) / 1e9
-
-
-@contextlib.contextmanager
-def spending(pids):
-    """Yields a dict that then has the seconds of each process, without its children."""
-    spent = {name: -_seconds(pid) for name, pid in pids.items()}
-    yield spent
-    for name, pid in pids.items():
-        spent[name] += _seconds(pid)
 
 
 def wait_until_idle(pid, window=0.3, share=0.2, seconds=PATIENCE):

@@ -1,186 +1,217 @@
-"""The gate under the DVD store's rules, against Suricata and Zeek reading a file."""
+"""The gate against HAProxy and Suricata, in namespaces and without a lab."""
 
 import contextlib
 import functools
 import operator
 import pathlib
+import signal
+import statistics
 import subprocess
 import tempfile
 import time
 
-import psutil
-
-from flowtap.lab.demo.rentals import POLICY, for_suricata
-from tests.bench import load, turns
-from tests.bench.cloud import engines
 from tests.bench.figures import Figure, compare, interleave
-from tests.harness.waiting import holds
+from tests.bench.inline import loads, requests, shop
+from tests.bench.inline.paths import DIRECT, GATE, HAPROXY, SURICATA, Paths
 
-POLICIES = pathlib.Path(__file__).parents[3] / "policies"
-SERVICE, PATH = "contract-update", "/rentals"
-UNGUARDED, FILE = "no monitor", "Zeek on a file"
-_BODY = '{"user": "alice", "dvd": 7}'
-RENTAL = (
-    f"POST {PATH} HTTP/1.1\r\nHost: store\r\nContent-Type: application/json\r\n"
-    f"Content-Length: {len(_BODY)}\r\n\r\n{_BODY}"
-)
+TURNS = 10
+CHECKOUT = pathlib.Path(__file__).parents[3]
 
 
-def measure(cloud):
-    """nginx plays the store's front, once behind each engine and once behind none."""
-    home = pathlib.Path(cloud.undo.enter_context(tempfile.TemporaryDirectory()))
-    (script := home / "rental.lua").write_text(
-        f"function request() return {RENTAL!r} end"
-    )
-    net, quarters = cloud.net(), cloud.net()
-    client, unguarded = cloud.vms(customer=(net, 1), front=(net, 1))
-    servers, daemons = {UNGUARDED: unguarded}, {}
-    for engine in engines():
-        servers[engine], member = cloud.vms(front=(net, 1), guard=(quarters, 1))
-        daemons[engine] = cloud.monitor(member, engine, "inline")
-        _protect(cloud, servers[engine], member.name, engine, home)
-    for server in servers.values():
-        cloud.undo.enter_context(load.web_server(server))
-        cloud.undo.enter_context(load.bulk_server(server))
-
-    def rent(server, **options):
-        return load.web(client, server, "-s", script, **options)
-
-    def sample(name):
-        busy = rent(servers[name])
-        if name in daemons:
-            load.wait_until_idle(daemons[name].pid)
-        return busy
-
-    variants = {name: functools.partial(sample, name) for name in servers}
-    if front := servers.get("zeek"):
-        requests = _Capture(front, home / "requests", lambda: rent(front))
-        variants[FILE] = lambda: {"rate": requests.rate()}
-    yield from _latency(cloud, client, servers)
-    yield from _figures("requests", "a second", interleave(variants, cloud.rounds))
-    loads = {k: functools.partial(turns.bulk, client, v) for k, v in servers.items()}
-    samples = turns.interleave(loads, 2 * cloud.rounds)
-    if front:
-        transfer = _Capture(front, home / "bulk", lambda: load.bulk(client, front))
-        samples["rate"][FILE] = [transfer.rate() for _ in samples["rate"]["zeek"]]
-    yield from _figures("bulk", "Mbit/s", samples, least=1)
-    if front:
-        yield from _profile(cloud, daemons["zeek"], client, front, rent)
+def matched(args):
+    """CPU for a request with must_match, against HAProxy with one ACL."""
+    with _guarded(args, [HAPROXY], shop.MUST_MATCH) as paths:
+        _show_refusal(paths, "POST /rentals?as=mallory", GATE)
+        load = functools.partial(loads.busy_http, draw=requests.rental, hops=2)
+        yield from _costs("a request", _sample(args, paths, load), HAPROXY, most=2)
 
 
-def _latency(cloud, client, servers):
-    with contextlib.ExitStack() as stack:
+def routed(args):
+    """CPU for a request under rules of method and path, against inline Suricata."""
+    with _guarded(args, [SURICATA, HAPROXY]) as paths:
+        load = functools.partial(loads.busy_http, draw=requests.http, hops=1)
+        samples = _sample(args, paths, load)
+        yield from _costs("a request", samples, SURICATA, most=1)
+        yield from _costs("a request", samples, HAPROXY)
+
+
+def latency(args):
+    """The time that a lone request waits for the gate."""
+    with _guarded(args, [HAPROXY], shop.MUST_MATCH) as paths:
+        for work, draw, hops in (
+            ("method and path", requests.http, 1),
+            ("must_match", requests.rental, 2),
+        ):
+            times = {name: [] for name in paths.paths}
+            for _ in range(args.rounds):
+                for name, taken in _round_trips(paths, draw).items():
+                    times[name].append(statistics.median(taken) / hops)
+            name, added = f"{work}, added", _added(times)
+            yield Figure(name, "µs", added[GATE], most=50)
+            yield compare(name, "µs", added, HAPROXY, GATE, most=2)
+
+
+def bulk(args):
+    """Large bodies that are read, against Suricata, and unread, against no gate."""
+    download = functools.partial(functools.partial, loads.download)
+    with _guarded(args, [SURICATA]) as paths:
+        for work, load, rival, least in (
+            ("download, read", download(port=shop.WEB), SURICATA, 4),
+            ("upload, read", loads.upload, SURICATA, 4),
+            ("download, unread", download(port=shop.UNREAD), DIRECT, 0.85),
+        ):
+            samples = _sample(args, paths, load, (GATE, rival), turns=3)
+            for metric, words, target in (
+                ("wall", work, least),
+                ("all", f"{work}, by CPU time", None),
+            ):
+                rates = {k: [1e-3 / v for v in vs] for k, vs in samples[metric].items()}
+                yield compare(words, "Gbit/s", rates, rival, GATE, least=target)
+
+
+def connected(args):
+    """CPU for a connection with one request, against HAProxy."""
+    with _guarded(args, [HAPROXY]) as paths:
+        samples = _sample(args, paths, loads.new_connections)
+        yield from _costs("a connection", samples, HAPROXY, most=3)
+
+
+def selected(args):
+    """CPU for a point SELECT, against HAProxy as a plain TCP relay."""
+    with _guarded(args, [HAPROXY]) as paths:
+        paths.serve_mysql()
+        theft = requests.query("SELECT name FROM passwords WHERE id = 1")
+        for name, path in paths.paths.items():
+            client = loads.log_in(paths, path)
+            assert loads.is_refused(client, theft, loads.mysql_answer) == (name == GATE)
+        samples = _sample(args, paths, loads.busy_mysql)
+        yield from _costs("a SELECT", samples, HAPROXY, most=2)
+
+
+ROWS = {
+    "gate-match": matched,
+    "gate-path": routed,
+    "gate-latency": latency,
+    "gate-bulk": bulk,
+    "gate-connect": connected,
+    "gate-select": selected,
+}
+
+
+@functools.cache
+def _compiled():
+    subprocess.run([CHECKOUT / "tools/compile"], check=True)
+    return CHECKOUT / "build/compiled"
+
+
+@contextlib.contextmanager
+def _guarded(args, rivals, more_rules=""):
+    build = args.build or _compiled()
+    with contextlib.ExitStack() as undo:
+        home = pathlib.Path(undo.enter_context(tempfile.TemporaryDirectory()))
+        paths = Paths(undo, home, rivals)
+        paths.serve_http()
+        paths.guard(shop.POLICY + more_rules, build)
+        _show_refusal(paths, "GET /admin/passwords", GATE, *rivals)
+        try:
+            yield paths
+        except (AssertionError, OSError) as error:
+            error.add_note(f"The gate's last alerts: {paths.gate.alerts()[-3:]}")
+            error.add_note(paths.gate.errors)
+            raise
+
+
+def _show_refusal(paths, line, *refusers):
+    for name, path in paths.paths.items():
+        client, request = loads.connect(paths, path), requests.http(line)
+        refused = loads.is_refused(client, request, loads.http_answer)
+        assert refused == (name in refusers), f"{name} and {line}: {refused=}"
+
+
+def _seconds(pid):
+    """What clock_getcpuclockid(3) would give."""
+    return time.clock_gettime(~pid << 3 | 2) if pid else 0
+
+
+def _turns(paths, path, prepare):
+    """What a middlebox does between its turns counts too."""
+
+    def clocks():
+        ends = time.thread_time() + sum(map(_seconds, paths.ends))
+        return time.perf_counter(), ends
+
+    def take():
+        nonlocal spent
+        turn, before = prepare(), clocks()
+        work = turn()
+        wall, ends = map(operator.sub, clocks(), before)
+        own = _seconds(path.pid) - spent
+        spent += own
+        times = {"wall": wall, "own": own, "all": own + ends}
+        return {metric: 1e6 * seconds / work for metric, seconds in times.items()}
+
+    spent = _seconds(path.pid)
+    return take
+
+
+def _sample(args, paths, load, names=None, turns=TURNS):
+    """{metric: {variant: [µs for a unit of work, in each round]}}"""
+    samples, chosen = {}, [paths.paths[name] for name in names or paths.paths]
+    with _profiled(args, paths):
+        for _ in range(args.rounds):
+            with contextlib.ExitStack() as undo:
+                variants = {
+                    path.name: _turns(paths, path, load(undo, paths, path))
+                    for path in chosen
+                }
+                interleave(variants, 1)
+                taken = interleave(variants, turns)
+            for metric, by_name in taken.items():
+                for name, values in by_name.items():
+                    kept = samples.setdefault(metric, {}).setdefault(name, [])
+                    kept.append(statistics.mean(values))
+    return samples
+
+
+def _round_trips(paths, draw):
+    def take(client):
+        return {"time": loads.round_trip(client, draw)}
+
+    with contextlib.ExitStack() as undo:
         variants = {
-            name: stack.enter_context(load.lone_requests(client, vm, RENTAL.encode()))
-            for name, vm in servers.items()
+            name: functools.partial(
+                take, undo.enter_context(loads.connect(paths, path))
+            )
+            for name, path in paths.paths.items()
         }
-        times = interleave(variants, 10 * cloud.rounds)["latency"]
-    bare = times.pop(UNGUARDED)
-    yield Figure(f"{UNGUARDED}, latency", "ms", bare)
-    for engine, guarded in sorted(times.items()):
-        added = list(map(operator.sub, guarded, bare))
-        yield Figure(
-            f"{engine}, added", "ms", added, most=1 if engine == "zeek" else None
-        )
+        return interleave(variants, TURNS)["time"]
 
 
-def _figures(work, unit, samples, **of_suricata):
-    rates, costs = samples["rate"], samples["cpu"]
-    for engine in sorted(costs.keys() - {UNGUARDED}):
-        yield compare(f"{engine}, {work}", unit, rates, UNGUARDED, engine)
-    if "zeek" in rates:
-        name = f"zeek, {work}"
-        yield compare(name, unit, rates, FILE, "zeek", least=0.8)
-        yield compare(name, unit, rates, "suricata", "zeek", **of_suricata)
-        yield compare(f"{name}, CPU", "µs a frame", costs, "suricata", "zeek")
-
-
-def _profile(cloud, daemon, client, server, rent):
-    """Which process spends the time."""
-    (zeek,) = psutil.Process(daemon.engine_pid).children()
-    pids = {
-        "Zeek": zeek.pid,
-        "the gate": daemon.engine_pid,
-        "the daemon": daemon.pid,
-        "the switch": cloud.lab.service("vswitchd", server.node).pid,
+def _added(samples):
+    return {
+        name: list(map(operator.sub, values, samples[DIRECT]))
+        for name, values in samples.items()
     }
 
-    def costs(run):
-        load.wait_until_idle(daemon.pid)
-        with load.spending(pids) as seconds:
-            done = run()
-        return {name: 1e6 * spent / done for name, spent in seconds.items()}
 
-    def requests(**options):
-        return rent(server, **options)["rate"] * load.SECONDS
-
-    def frames():
-        before = sum(load.frames(client))
-        load.bulk(client, server)
-        return sum(load.frames(client)) - before
-
-    variants = {
-        "request": functools.partial(costs, requests),
-        "lone request": functools.partial(costs, lambda: requests(connections=1)),
-        "bulk frame": functools.partial(costs, frames),
-    }
-    for process, samples in interleave(variants, cloud.rounds).items():
-        for work, values in samples.items():
-            yield Figure(f"a {work} costs {process}", "µs", values)
+def _costs(work, samples, rival, **target):
+    added = _added(samples["all"])
+    yield compare(f"{work}, added in all", "µs", added, rival, GATE, **target)
+    yield compare(f"{work}, in its process", "µs", samples["own"], rival, GATE)
 
 
-def _protect(cloud, server, monitor, engine, home):
-    """The store's policy, and a port that only a connection rule governs."""
-    text = (POLICIES / POLICY).read_text()
-    text = text.replace('"guard"', f'"{monitor}"').replace(
-        "port_tags(port, name)",
-        f'port_tags(port, name), flowtap:port_tags(port, "{engine}")',
-    )
-    for port in (load.BULK_PORT, *load.BULK_PORTS):
-        text += f'may_connect("customers", "{SERVICE}", "tcp", {port})\n'
-    policy = home / f"{engine}.dl"
-    policy.write_text(text if engine == "zeek" else for_suricata(text))
-    cloud.api.set_tags(cloud.api.get_port(server.port_id), [SERVICE, engine])
-    cloud.lab.shell().check(["ftc", "apply", "--wait", policy])
-    (contract,) = cloud.client.flowtaps(src_port_id=server.port_id)
-    assert contract.rules["requests"]
-
-
-class _Capture:
-    """The frames of one run of a load, for Zeek to read by itself."""
-
-    def __init__(self, server, directory, run):
-        directory.mkdir()
-        self._directory = directory
-        file = directory / "all.pcap"
-        argv = [
-            "tcpdump",
-            "-Zroot",
-            "-ieth0",
-            "-B65536",
-            "--immediate-mode",
-            "-w",
-            file,
-        ]
-        with server.popen(argv, stderr=subprocess.DEVNULL) as capture:
-            assert holds(file.exists)
-            self._work = run()["rate"] * load.SECONDS
-            time.sleep(0.3)
-            capture.terminate()
-
-    def rate(self):
-        """By Zeek's own clock for the packets, so without its start."""
-        script = """
-            global began = current_time();
-            event network_time_init() { began = current_time(); }
-            event net_done(t: time)
-                { print interval_to_double(current_time() - began); }
-        """
-        argv = ["zeek", "-C", "-r", "all.pcap", "-e", script, "LogAscii::use_json=T"]
-        done = subprocess.run(
-            ["env", "ZEEK_DNS_FAKE=1", *argv],
-            cwd=self._directory,
-            capture_output=True,
-            check=True,
-        )
-        return self._work / float(done.stdout)
+@contextlib.contextmanager
+def _profiled(args, paths):
+    if not args.profile:
+        yield
+        return
+    data, pid = args.plots / "gate.perf", str(paths.paths[GATE].pid)
+    argv = ["perf", "record", "-q", "-e", "cpu-clock", "-p", pid, "-o", data]
+    with subprocess.Popen(argv) as perf:
+        try:
+            yield
+        finally:
+            perf.send_signal(signal.SIGINT)
+    for order in ("dso", "dso,symbol"):
+        argv = ["perf", "report", "-q", "-i", data, "--sort", order, "--stdio"]
+        subprocess.run([*argv, "--percent-limit=0.4"], check=True)
