@@ -1,26 +1,13 @@
 """One network and one gate for most tests, and gates of their own for the rest."""
 
-import shutil
-from pathlib import Path
-
 import pytest
 
-from tests.gate.rig import Gate, Network
+from tests.gate.rig import Gate, Network, running
 
 
 @pytest.fixture(scope="session")
 def shared_gate(tmp_path_factory):
-    if not shutil.which("zeek"):
-        pytest.skip("zeek is not on PATH")
-    network = Network()
-    script = Path(__file__).with_name("operator.zeek")
-    gate = Gate(network, tmp_path_factory.mktemp("gate"), "--script", script)
-    yield gate
-    status = gate.stop()
-    network.close()
-    assert status == 0
-    assert "Traceback" not in gate.errors
-    assert "error in" not in gate.errors
+    yield from running(tmp_path_factory.mktemp("gate"))
 
 
 @pytest.fixture

@@ -1,7 +1,8 @@
 """Stands in for the switch: takes each frame past the gate, once for each end.
 
 Run with the tags of the VMs, two to a network. A line of JSON on standard input sets
-the share of frames to lose, to delay and to repeat, at each hop.
+the share of frames to lose, to delay and to repeat, at each hop. With ``open`` it
+takes the gate out of the way.
 """
 
 import json
@@ -40,7 +41,7 @@ class Relay:
 
     def send(self, link, frame):
         copies = 1
-        if self.faults:
+        if "lose" in self.faults:
             if self.random.random() < self.faults["delay"]:
                 self.late.append((link, frame))
                 return
@@ -77,7 +78,10 @@ class Relay:
                 with suppress(OSError):
                     for _ in range(32):
                         frame, side, _, _ = link.recvmsg(70000, 64, socket.MSG_DONTWAIT)
-                        if link in tags:
+                        if "open" in self.faults:
+                            if link in tags:
+                                self.send(self.vms[tags[link] ^ 1], frame)
+                        elif link in tags:
                             self.send(self.member, tagged(frame, tags[link]))
                         else:
                             tci = struct.unpack_from("=16xH", side[0][2])[0]

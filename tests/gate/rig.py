@@ -135,6 +135,10 @@ class Network:
         )
         self._relay.stdout.readline()
 
+    def fail_open(self):
+        """Until the next `impair`, frames go from VM to VM."""
+        self.impair(open=True)
+
     def impair(self, **shares):
         print(json.dumps(shares), file=self._relay.stdin, flush=True)
         self._relay.stdout.readline()
@@ -169,7 +173,8 @@ class Network:
 class Gate:
     def __init__(self, network, directory, *options):
         self.network, self.directory = network, Path(directory)
-        self._read = {}
+        if not {"--zeek", "--script"} & set(options):
+            options = ("--no-zeek", *options)
         argv = [sys.executable, "-m", "flowtap.monitor.gate", "--interface", "eth0"]
         with (self.directory / "stderr").open("w") as stderr:
             self.process = subprocess.Popen(
@@ -252,3 +257,15 @@ class Gate:
     def stop(self):
         self.process.terminate()
         return self.process.wait(PATIENCE)
+
+
+def running(directory, *options):
+    """For a fixture: a gate on a network of its own, which must end without a fault."""
+    network = Network()
+    gate = Gate(network, directory, *options)
+    yield gate
+    status = gate.stop()
+    network.close()
+    assert status == 0
+    assert "Traceback" not in gate.errors
+    assert "error in" not in gate.errors

@@ -123,13 +123,24 @@ def ask(client, message):
     return response(client, message.split()[0].decode())
 
 
-def is_reset(client, *pieces):
-    """Send, and read to the end. A timeout is an error."""
+def ending(client, *pieces):
+    """Send, and read to the end. Give what came, and whether the end was a reset."""
+    received = b""
     try:
         for piece in pieces:
             client.sendall(piece)
-        while client.recv(1 << 16):
-            pass
+        while more := client.recv(1 << 16):
+            received += more
     except (ConnectionResetError, BrokenPipeError):
-        return True
-    return False
+        return received, True
+    return received, False
+
+
+def is_reset(client, *pieces):
+    return ending(client, *pieces)[1]
+
+
+def is_refused(client, *pieces):
+    """By a reset or by the gate's 403. No server of these tests sends one."""
+    received, was_reset = ending(client, *pieces)
+    return was_reset or b"HTTP/1.1 403 " in received

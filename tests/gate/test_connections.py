@@ -9,10 +9,8 @@ import pytest
 
 from tests.gate import policy
 from tests.gate.rig import CLIENT, OTHER, PATIENCE, SERVER, SERVER6, SINK, WEB
-from tests.gate.servers import ask, is_reset, request
+from tests.gate.servers import ask, is_refused, is_reset, request
 from tests.harness.waiting import holds
-
-pytestmark = pytest.mark.zeek
 
 BOTH = {10: policy.web("out"), 11: policy.web("in")}
 OK = request("GET", "/ok")
@@ -95,7 +93,7 @@ def test_new_rules_keep_what_they_allow_and_end_the_rest(gate, red):
         assert is_reset(revoked)
         assert holds(lambda: red.other.ends.get(port), PATIENCE) == "reset"
         ask(kept, later[12:])
-        assert is_reset(kept, OK)
+        assert is_refused(kept, OK)
     assert red.web.begun == [("DELETE", "/now/allowed")]
 
 
@@ -113,13 +111,13 @@ def forget_everything(gate, rules):
 
 
 @pytest.mark.parametrize("tag", [10, 11])
-def test_a_connection_whose_start_was_missed_is_reset(gate, red, tag):
+def test_a_connection_whose_start_was_missed_is_refused(gate, red, tag):
     gate.assign({})
     with red.connect() as client:
         port = client.getsockname()[1]
         ask(client, OK)
         forget_everything(gate, {tag: BOTH[tag]})
-        assert is_reset(client, OK)
+        assert is_refused(client, OK)
     assert holds(lambda: red.web.ends.get(port), PATIENCE) == "reset"
     assert len(red.web.begun) == 1
     gate.alert(rule="unseen", vlan=tag)
@@ -132,9 +130,9 @@ def test_the_rules_can_let_it_finish_under_connection_rules(gate, red):
         ask(unlisted, OK)
         forget_everything(gate, {10: policy.web("out", unseen="finish")})
         ask(old, request("DELETE", "/unjudged"))
-        assert is_reset(unlisted, OK)
+        assert is_refused(unlisted, OK)
     with red.connect() as new:
-        assert is_reset(new, request("DELETE", "/judged"))
+        assert is_refused(new, request("DELETE", "/judged"))
 
 
 def test_loss_reordering_and_repeats_block_nothing_honest(gate, red):

@@ -17,7 +17,7 @@ from tests.gate.rig import PATIENCE, SERVER, SINK
 from tests.gate.servers import ask, request, response
 from tests.harness.waiting import holds
 
-pytestmark = [pytest.mark.zeek, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 OK = request("GET", "/ok")
 FLOOD = """

@@ -10,10 +10,8 @@ import pytest
 
 from tests.gate import policy
 from tests.gate.rig import OTHER, PATIENCE, SERVER, SERVER6
-from tests.gate.servers import ask, is_reset, request
+from tests.gate.servers import ask, is_refused, request
 from tests.harness.waiting import holds, quiet
-
-pytestmark = pytest.mark.zeek
 
 
 @pytest.mark.parametrize("tci", [10, 0x200B, 4000, 0x2FFE])
@@ -74,7 +72,7 @@ def test_a_script_drops_a_request_before_it_arrives(gate, red):
     gate.forget_alerts()
     with red.connect() as client:
         ask(client, request("GET", "/fine"))
-        assert is_reset(client, request("GET", "/%0adone%201%20T%0a/etc/passwd"))
+        assert is_refused(client, request("GET", "/%0adone%201%20T%0a/etc/passwd"))
         port = client.getsockname()[1]
     assert holds(lambda: red.web.ends.get(port), PATIENCE) == "reset"
     assert red.web.begun == [("GET", "/fine")]
@@ -134,7 +132,7 @@ def test_bad_assignments_change_nothing(gate, red):
     assert "port-10 are not loaded" in gate.errors
     with red.connect() as client:
         ask(client, request("GET", "/ok"))
-        assert is_reset(client, request("GET", "/secret"))
+        assert is_refused(client, request("GET", "/secret"))
 
 
 @pytest.mark.parametrize(
@@ -176,7 +174,7 @@ def test_two_arms_holding_everything_and_the_last_logs(own_gate, tmp_path):
     )
     with red.connect(OTHER) as evil, red.connect(OTHER) as still_open:
         ask(still_open, request("GET", "/"))
-        assert is_reset(evil, request("GET", "/evil", None, "Evil: yes"))
+        assert is_refused(evil, request("GET", "/evil", None, "Evil: yes"))
         assert red.other.begun == [("GET", "/")]
         assert gate.stop() == 0
         gate.find("conn", service="http", **{"id.orig_p": still_open.getsockname()[1]})

@@ -10,10 +10,16 @@ import pytest
 
 from tests.gate import policy
 from tests.gate.rig import CLIENT, PATIENCE, SERVER, SERVER6, SINK
-from tests.gate.servers import Web, ask, chunked, is_reset, request, response
+from tests.gate.servers import (
+    Web,
+    ask,
+    chunked,
+    is_refused,
+    is_reset,
+    request,
+    response,
+)
 from tests.harness.waiting import holds
-
-pytestmark = pytest.mark.zeek
 
 BOTH = {10: policy.web("out"), 11: policy.web("in")}
 FORBIDDEN = request("DELETE", "/users/bob")
@@ -30,7 +36,7 @@ def test_a_forbidden_request_resets_both_ends(gate, red, tag, address):
     with red.connect(address=address) as client:
         port = client.getsockname()[1]
         assert ask(client, request("POST", "/ok", b"hello")) == b"hello"
-        assert is_reset(client, FORBIDDEN)
+        assert is_refused(client, FORBIDDEN)
     assert ended(red.web, port) == "reset"
     assert red.web.begun == [("POST", "/ok")]
     alert = gate.alert("/users/bob", vlan=tag, port_id=f"port-{tag}", src_port=port)
@@ -42,7 +48,7 @@ def test_the_same_connection_of_another_tenant_is_not_touched(gate, red, blue):
     gate.assign({**BOTH, 20: policy.web("out", [("DELETE", "/users/*")])})
     with red.connect(source_port=4001) as one, blue.connect(source_port=4001) as two:
         two.sendall(FORBIDDEN[:9])
-        assert is_reset(one, FORBIDDEN)
+        assert is_refused(one, FORBIDDEN)
         two.sendall(FORBIDDEN[9:])
         response(two)
     assert (red.web.begun, blue.web.begun) == ([], [("DELETE", "/users/bob")])
@@ -58,7 +64,7 @@ def test_pipelined_requests_are_judged_one_by_one(gate, red):
     with red.connect() as client:
         client.sendall(b"".join(allowed * 10))
         assert holds(lambda: len(red.web.requests) == 30, PATIENCE)
-        assert is_reset(client, allowed[0] + FORBIDDEN + allowed[0])
+        assert is_refused(client, allowed[0] + FORBIDDEN + allowed[0])
     assert ("DELETE", "/users/bob") not in red.web.begun
 
 
@@ -121,7 +127,7 @@ def test_what_has_two_readings_never_completes(gate, red):
     for name, message in AMBIGUOUS.items():
         with red.connect(SINK) as client:
             port = client.getsockname()[1]
-            assert is_reset(client, message), name
+            assert is_refused(client, message), name
         assert ended(red.sink, port) == "reset", name
         assert len(red.sink.received.pop(port, b"")) < len(message), name
     for name in AMBIGUOUS:
@@ -142,7 +148,7 @@ def test_a_request_cannot_be_completed_by_closing(gate, red):
 def test_a_head_is_judged_without_waiting_for_its_body(gate, red):
     gate.assign(BOTH)
     with red.connect() as client:
-        assert is_reset(client, request("DELETE", "/users/bob", b"never")[:-5])
+        assert is_refused(client, request("DELETE", "/users/bob", b"never")[:-5])
     assert red.web.begun == []
 
 
@@ -150,7 +156,7 @@ def test_what_zeek_did_not_read_does_not_pass(gate, red):
     gate.assign({10: policy.web("out", [("*", "/**")])})
     with red.connect(SINK) as client:
         port = client.getsockname()[1]
-        assert is_reset(client, request("BREW", "/coffee"))
+        assert is_refused(client, request("BREW", "/coffee"))
     gate.alert("Zeek did not read", vlan=10)
     assert ended(red.sink, port) == "reset"
     assert red.sink.received[port] == b""
@@ -239,7 +245,7 @@ def test_a_body_is_judged_the_same_in_any_disguise(red, renting, disguise):
 def test_no_server_gets_to_read_an_unjudged_value(red, renting, message):
     with red.connect(SINK) as client:
         port = client.getsockname()[1]
-        assert is_reset(client, message)
+        assert is_refused(client, message)
     assert ended(red.sink, port) == "reset"
     assert b"bob" not in red.sink.received.pop(port, b"")
 
@@ -264,6 +270,6 @@ def test_text_in_rules_and_requests_stays_text(gate, red):
     gate.assign({10: policy.web("out", [("GET", "/ok"), ("GET", f"/{nasty}")])})
     with red.connect() as client:
         ask(client, request("GET", "/ok?%0adone%201%20T%0a%25s%25d"))
-        assert is_reset(client, request("GET", "/%22;print%22%1b[2J"))
+        assert is_refused(client, request("GET", "/%22;print%22%1b[2J"))
     gate.alert("[2J", verdict="blocked")
     assert gate.network.probe()

@@ -16,8 +16,6 @@ from tests.gate.crafted import Crafted
 from tests.gate.rig import SERVER
 from tests.gate.servers import request
 
-pytestmark = pytest.mark.zeek
-
 GOOD, EVIL = request("GET", "/ok/1"), request("GET", "/evil")
 END = len(GOOD)
 _idents = itertools.count(1)

@@ -7,10 +7,10 @@ import pytest
 
 from tests.gate import policy
 from tests.gate.rig import PATIENCE
-from tests.gate.servers import ask, is_reset, request
+from tests.gate.servers import ask, is_refused, request
 from tests.harness.waiting import holds
 
-pytestmark = [pytest.mark.zeek, pytest.mark.slow]
+pytestmark = pytest.mark.slow
 
 
 def family(gate):
@@ -35,7 +35,7 @@ def test_each_port_has_one_worker_and_probes_need_all(own_gate):
     for tenant in (gate.network.red, gate.network.blue):
         with tenant.connect() as client:
             ask(client, request("GET", "/ok"))
-            assert is_reset(client, request("DELETE", "/ok"))
+            assert is_refused(client, request("DELETE", "/ok"))
         assert tenant.web.begun == [("GET", "/ok")]
     for worker, tags in (("worker-1", (10, 20)), ("worker-2", (11, 21))):
         for tag in tags:

@@ -4,7 +4,8 @@ import contextlib
 import socket
 
 from flowtap.monitor.gate.crew import Seat
-from flowtap.monitor.gate.link import Inlet, Outlet
+from flowtap.monitor.gate.wire.cache import PROBES
+from flowtap.monitor.gate.wire.link import Inlet, Outlet
 
 _LARGEST = 1 << 16
 
@@ -12,26 +13,19 @@ _LARGEST = 1 << 16
 class Probes:
     """Each is preceded by its offloads."""
 
-    def __init__(self, interface: str, outlet: Outlet, seat: Seat) -> None:
-        self._inlet, self._outlet = Inlet(interface), outlet
-        self._before, self._after = seat.before, seat.after
+    def __init__(self, side: str, outlet: Outlet, seat: Seat) -> None:
+        self._source = seat.before or Inlet(side, PROBES)
+        self._outlet, self._after = outlet, seat.after
 
     def fileno(self) -> int:
-        return (self._before or self._inlet).fileno()
-
-    def open(self) -> None:
-        if self._before is None:
-            self._inlet.take_probes()
-
-    def check(self) -> None:
-        self._inlet.check()
+        return self._source.fileno()
 
     def receive(self) -> bytes | None:
-        if self._before is None:
-            received = self._inlet.receive()
-            return received[1] + received[0] if received else None
+        if isinstance(self._source, Inlet):
+            packet = self._source.receive()
+            return packet.offload + packet.frame if packet else None
         try:
-            return self._before.recv(_LARGEST, socket.MSG_DONTWAIT)
+            return self._source.recv(_LARGEST, socket.MSG_DONTWAIT)
         except BlockingIOError:
             return None
 

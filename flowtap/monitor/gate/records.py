@@ -17,6 +17,8 @@ LOG = logging.getLogger(__name__)
 #: Different alerts of one port between two writes. More are counted as one.
 MAX_ALERTS = 100
 
+OWN_LOGS = ALERTS, REQUESTS = "flowtap_alerts", "flowtap_requests"
+
 _WITH_PORTS = {"tcp": 6, "udp": 17, "sctp": 132}
 
 Record = dict[str, Any]

@@ -1,15 +1,15 @@
 ##! Zeek's side of the inline gate. Only the gate loads this.
 ##!
-##! The answers are lines of words. What comes from traffic is hashed or in hex:
+##! The answers are lines of words. What comes from traffic is in hex:
 ##!
-##!     done TIME everything|judged|requests
-##!     request VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P SHA256
+##!     done TIME everything|judged|requests|nothing BYPASS
 ##!     drop VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P REASON
 ##!     opaque VLAN INNER_VLAN PROTOCOL ORIG_H ORIG_P RESP_H RESP_P SERIAL
 ##!
-##! The last answers a question, which is a frame without a tag that holds the words
+##! The gate speaks in frames without a tag, which hold words too:
 ##!
-##!     VLAN ADDRESS PORT ADDRESS PORT SERIAL
+##!     opaque VLAN ADDRESS PORT ADDRESS PORT SERIAL
+##!     http ORIG_H RESP_H RESP_P
 
 @load base/protocols/http
 @load frameworks/conn_key/vlan_fivetuple
@@ -21,15 +21,16 @@ module FlowTap;
 export {
 	## Defined when Zeek runs behind the gate, for ``@ifdef``.
 	const inline = T;
+
+	## Makes Zeek the reader of a copy. No traffic waits for it or depends on it, so it
+	## may miss frames under load, and :zeek:see:`FlowTap::drop` comes after its cause.
+	const reads_copy = F &redef;
 }
 
 redef LogAscii::use_json = T;
 
 # A frame inside a tunnel could carry another project's tag.
 redef Tunnel::max_depth = 0;
-
-# Longer than the gate keeps an idle HTTP connection.
-const http_patience = 65 min;
 
 global answers: file;
 
@@ -48,15 +49,6 @@ function report(kind: string, c: connection, data: string)
 event zeek_init() &priority=10
 	{
 	answers = open("/dev/fd/" + getenv("FLOWTAP_ANSWERS"));
-	}
-
-event http_request(c: connection, method: string, original_URI: string,
-    unescaped_URI: string, version: string) &priority=-10
-	{
-	if ( c$http_state$trans_depth == 1 )
-		set_inactivity_timeout(c$id, http_patience);
-
-	report("request", c, sha256_hash(method, " ", original_URI));
 	}
 
 hook dropping(c: connection, reason: string)
@@ -79,15 +71,31 @@ function consider(words: string_vec)
 		report("opaque", c, words[5]);
 	}
 
+# Or a client could hide its requests from scripts behind a first one whose method
+# Zeek's signature does not know. The connection's SYN is the next frame.
+function expect_http(words: string_vec)
+	{
+	Analyzer::schedule_analyzer(to_addr(words[0]), to_addr(words[1]),
+	    count_to_port(to_count(words[2]), tcp), Analyzer::ANALYZER_HTTP, 1 msec);
+	}
+
 event packet_not_processed(pkt: pcap_packet)
 	{
 	# The mark that ends a batch is shorter than any frame with a tag.
 	if ( pkt$caplen == 17 )
 		{
-		local hold = hold_everything ? "everything" : bypass ? "requests" : "judged";
-		write_file(answers, fmt("done %.6f %s\n", current_time(), hold));
+		local hold = hold_everything ? "everything" : reads_copy ? "nothing" :
+		    bypass ? "requests" : "judged";
+		write_file(answers, fmt("done %.6f %s %s\n", current_time(), hold, bypass));
 		flush_all();
 		}
-	else if ( bypass && pkt$data[12:14] == "\x88\xb6" )
-		consider(split_string(pkt$data[14:], / /));
+	else if ( pkt$data[12:14] == "\x88\xb6" )
+		{
+		local words = split_string(pkt$data[14:], / /);
+
+		if ( words[0] == "http" )
+			expect_http(words[1:]);
+		else
+			consider(words[1:]);
+		}
 	}

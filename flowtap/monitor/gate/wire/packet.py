@@ -7,10 +7,21 @@ from typing import Final
 from flowtap.monitor.gate.errors import Unanalysable
 
 IPV4: Final = 0x0800
-ARP: Final = 0x0806
+#: ARP, and the RARP by which a hypervisor announces a VM that has moved.
+ARPS: Final = (0x0806, 0x8035)
 IPV6: Final = 0x86DD
-ICMP, TCP, UDP, ICMPV6, SCTP = 1, 6, 17, 58, 132
-FIN, SYN, RST, PSH, ACK, URG = 1, 2, 4, 8, 16, 32
+ICMP: Final = 1
+TCP: Final = 6
+UDP: Final = 17
+ICMPV6: Final = 58
+SCTP: Final = 132
+FIN: Final = 1
+SYN: Final = 2
+RST: Final = 4
+PSH: Final = 8
+ACK: Final = 16
+URG: Final = 32
+WRAP: Final = 1 << 32
 #: The types of an echo reply and of its request.
 ECHOES: Final = {ICMP: (0, 8), ICMPV6: (129, 128)}
 
@@ -43,28 +54,32 @@ def ones_sum(data: bytes) -> int:
     return (total << 8) % 0xFFFF if len(data) & 1 else total
 
 
+def distance(later: int, earlier: int) -> int:
+    """Between two sequence numbers. Negative if `later` is not."""
+    return (later - earlier + WRAP // 2) % WRAP - WRAP // 2
+
+
 class Packet:
     """A frame. `parse` fills in as many of the other fields as it can."""
-
-    inner_vlan = 0
-    ethertype = 0
-    protocol = 0
-    src = dst = b""
-    src_port = dst_port = 0
-    #: Where the IP header, the transport header and the payload begin, and the end.
-    network = transport = start = end = 0
-    seq = ack = flags = window = 0
-    #: Of a fragment: the datagram's id, the offset, and whether more follows.
-    fragment: tuple[int, int, bool] | None = None
-    #: Of an IPv6 fragment: the byte that names its fragment header.
-    fragment_named_at = 0
-    #: A header that makes receivers take it for another connection's.
-    oddity = ""
 
     def __init__(self, frame: bytes, offload: bytes = NO_OFFLOAD) -> None:
         self.frame = frame
         self.offload = offload
         self.inbound = bool(frame[14] & TO_VM)
+        self.inner_vlan = self.ethertype = self.protocol = 0
+        self.src = self.dst = b""
+        self.src_port = self.dst_port = 0
+        #: Where the IP header, the transport header and the payload begin, and the end.
+        self.network = self.transport = self.start = self.end = 0
+        self.seq = self.ack = self.flags = self.window = 0
+        #: Of a fragment: the datagram's id, the offset, and whether more follows.
+        self.fragment: tuple[int, int, bool] | None = None
+        #: Of an IPv6 fragment: the byte that names its fragment header.
+        self.fragment_named_at = 0
+        #: A header that makes receivers take it for another connection's.
+        self.oddity = ""
+        #: It came whole, and with no IP option or extension header.
+        self.is_plain = True
 
     @property
     def tag(self) -> int:
@@ -73,6 +88,12 @@ class Packet:
     @property
     def payload(self) -> bytes:
         return self.frame[self.start : self.end]
+
+    @property
+    def next_seq(self) -> int:
+        """The sequence number that follows a TCP segment."""
+        controls = 1 if self.flags & (SYN | FIN) else 0
+        return (self.seq + self.end - self.start + controls) % WRAP
 
     @property
     def key(self) -> Key:
@@ -117,6 +138,7 @@ class Packet:
         if int.from_bytes(frame[at : self.transport]) % 0xFFFF:
             raise Unanalysable("a bad IP checksum")
         if first != 0x45:
+            self.is_plain = False
             # Source routes change the destination. Only IGMP needs an option.
             options = frame[at + 20 : self.transport]
             if options != _ROUTER_ALERT and options.strip(b"\0\1"):
@@ -146,6 +168,7 @@ class Packet:
             self.fragment = ident, offset & 0xFFF8, bool(offset & 1)
             self.fragment_named_at, at = named_at, at + 8
         self.protocol, self.transport = kind, at
+        self.is_plain = at == self.network + 40
 
     def _parse_transport(self, frame: bytes, at: int) -> None:
         protocol, self.start = self.protocol, at
@@ -165,6 +188,14 @@ class Packet:
                 self.src_port = self.dst_port = _two_shorts(frame, at + 4)[0]
         if self.start > self.end:
             raise Unanalysable("a truncated header")
+
+    def headers(self) -> "Packet":
+        """A copy to keep, without the payload."""
+        if self.end == self.start:
+            return self
+        kept = Packet(self.frame).parse()
+        kept.frame, kept.end = self.frame[: self.start], self.start
+        return kept
 
     def pseudo_header_sum(self, length: int) -> int:
         return int.from_bytes(self.src + self.dst) + self.protocol + length
@@ -191,14 +222,18 @@ class Packet:
             raise Unanalysable("a bad checksum")
 
     def tcp_options(self) -> dict[int, bytes]:
-        found, rest = {}, self.frame[self.transport + 20 : self.start]
+        found: dict[int, bytes] = {}
+        rest = self.frame[self.transport + 20 : self.start]
         while len(rest) >= 2 and rest[0]:
             length = 1 if rest[0] == 1 else max(rest[1], 2)
             found[rest[0]], rest = rest[2:length], rest[length:]
         return found
 
-    def quoted(self) -> Key | None:
-        """The connection that an ICMP error is about, if it goes to its sender."""
+    def quoted(self) -> tuple[Key, bytes] | None:
+        """The connection that an ICMP error is about, if it goes to its sender.
+
+        With it comes what the error quotes of the transport header.
+        """
         quote = self.frame[self.start : self.end]
         if self.ethertype == IPV4 and len(quote) >= 28:
             protocol, src, dst = quote[9], quote[12:16], quote[16:20]
@@ -215,8 +250,8 @@ class Packet:
         elif rest[0] in ECHOES.get(protocol, ()):
             src_port = dst_port = _two_shorts(rest, 4)[0]
         if self.inbound:
-            return self.inner_vlan, protocol, src, src_port, dst, dst_port
-        return self.inner_vlan, protocol, dst, dst_port, src, src_port
+            return (self.inner_vlan, protocol, src, src_port, dst, dst_port), rest
+        return (self.inner_vlan, protocol, dst, dst_port, src, src_port), rest
 
 
 def _ipv6_options(options: bytes) -> Iterator[int]:

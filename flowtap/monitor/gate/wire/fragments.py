@@ -1,10 +1,10 @@
-"""Reassemble the IP fragments of one tag, which Zeek would mix with other tags'."""
+"""Reassemble the IP fragments of one tag, which Linux would mix with other tags'."""
 
 from dataclasses import dataclass, field
 
-from flowtap.monitor.gate.craft import with_checksum
 from flowtap.monitor.gate.errors import Unanalysable
-from flowtap.monitor.gate.packet import IPV4, Packet
+from flowtap.monitor.gate.wire.craft import with_checksum
+from flowtap.monitor.gate.wire.packet import IPV4, Packet
 
 SECONDS = 30
 MAX_PIECES = 128
@@ -111,10 +111,11 @@ def _join(pieces: list[Packet]) -> Packet:
         del header[-8:]
         header[first.fragment_named_at - first.network] = first.protocol
         header[4:6] = (len(header) - 40 + len(data)).to_bytes(2)
-    whole = Packet(first.frame[: first.network] + header + data).parse()
+    whole = Packet(first.frame[: first.network] + bytes(header) + data).parse()
     if whole.fragment:
         raise Unanalysable("a fragment inside a fragment")
     if whole.start > whole.end - len(data) + len(_data(first)):
         raise Unanalysable("a first fragment without all of the headers")
+    whole.is_plain = False
     whole.oddity = whole.oddity or next((p.oddity for p in pieces if p.oddity), "")
     return whole

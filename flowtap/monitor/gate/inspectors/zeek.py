@@ -1,30 +1,30 @@
 """Run Zeek on a pipe of frames, and read its answers.
 
-A batch of frames ends with a mark, a frame without a tag, which no VM can send. Zeek
-handles all events of a frame before it reads the next, so its answer to the mark says
-that it has judged the batch. See ``gate.zeek``.
+A batch of frames ends with a mark. Zeek handles all events of a frame before it reads
+the next, so its answer to the mark says that it has judged the batch. See
+``gate.zeek``.
 """
 
 import contextlib
 import fcntl
 import os
+import select
 import socket
 import struct
 import subprocess
+import time
 from collections.abc import Iterator, Sequence
-from ipaddress import ip_address
 from pathlib import Path
 from typing import NamedTuple
 
-from flowtap.monitor.gate.batch import Hold
 from flowtap.monitor.gate.errors import GateError
-from flowtap.monitor.gate.packet import Key
+from flowtap.monitor.gate.wire.backlog import Hold
+from flowtap.monitor.gate.wire.packet import Key
+from flowtap.monitor.gate.wire.questions import MARK
 from flowtap.monitor.zeek import SCRIPTS
 
 _PCAP_HEADER = struct.pack("=IHHiIII", 0xA1B2C3D4, 2, 4, 0, 0, 1 << 18, 1)
 _record = struct.Struct("=IIII").pack
-_UNTAGGED = bytes(12) + b"\x88\xb6"
-_MARK = _UNTAGGED + bytes(3)
 _PIPE_BYTES = 1 << 20
 _EXIT_SECONDS = 10
 
@@ -34,38 +34,35 @@ class Done(NamedTuple):
 
     at: float
     hold: Hold
+    takes_samples: bool
 
 
-class Report(NamedTuple):
-    """Zeek read a request line, or a script drops a connection."""
+class Drop(NamedTuple):
+    """A script drops a connection."""
 
-    drop: bool
     vlan: int
     #: With the originator in the VM's place.
     key: Key
-    #: The line's digest, or the script's reason.
-    data: bytes
+    reason: str
 
 
 class Opaque(NamedTuple):
-    """Zeek has no use for the rest of a connection that a `question` named."""
+    """Zeek has no use for the rest of a connection that the gate asked about."""
 
     vlan: int
     key: Key
     serial: int
 
 
-def question(vlan: int, key: Key, serial: int) -> bytes:
-    """A frame that asks whether a TCP connection is opaque. Only yes is answered."""
-    _, _, own, own_port, peer, peer_port = key
-    words = vlan, ip_address(own), own_port, ip_address(peer), peer_port
-    return _UNTAGGED + " ".join(map(str, (*words, f"{serial:016x}"))).encode()
+class ZeekEnded(GateError):
+    """It has ended, or must be ended."""
 
 
 class Zeek:
     def __init__(self, program: str, scripts: Sequence[str], directory: Path) -> None:
         self.answers, theirs = os.pipe()
-        argv = [program, "-C", "-r", "-", str(SCRIPTS / "gate.zeek"), *scripts]
+        argv = [*_unprivileged(), program, "-C", "-r", "-", str(SCRIPTS / "gate.zeek")]
+        argv += scripts or ["FlowTap::reads_copy=T", "FlowTap::bypass=T"]
         env = {"ZEEK_DNS_FAKE": "1", **os.environ, "FLOWTAP_ANSWERS": str(theirs)}
         reading, self.frames = os.pipe()
         try:
@@ -80,7 +77,7 @@ class Zeek:
                 process_group=0,
             )
         except OSError as error:
-            raise GateError(f"cannot run {program}: {error.strerror}") from None
+            raise GateError(f"cannot run {argv[0]}: {error.strerror}") from None
         finally:
             os.close(theirs)
             os.close(reading)
@@ -88,26 +85,25 @@ class Zeek:
         os.set_blocking(self.answers, False)
         with contextlib.suppress(OSError):
             fcntl.fcntl(self.frames, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
-        self.backlog = bytearray(_PCAP_HEADER)
+        self._unwritten = bytearray(_PCAP_HEADER)
         self._partial = b""
 
-    def show(self, frames: list[bytes], now: float) -> None:
-        seconds, micro = divmod(int(now * 1e6), 1_000_000)
+    def show(self, frames: list[tuple[float, bytes]], now: float) -> None:
+        """Each frame comes with its time."""
         parts: list[bytes] = []
-        for frame in (*frames, _MARK):
+        for when, frame in (*frames, (now, MARK)):
+            seconds, micro = divmod(int(when * 1e6), 1_000_000)
             parts += _record(seconds, micro, len(frame), len(frame)), frame
-        self.backlog += b"".join(parts)
+        self._unwritten += b"".join(parts)
         self.flush()
 
     def flush(self) -> None:
-        try:
-            del self.backlog[: os.write(self.frames, self.backlog)]
-        except BlockingIOError:
-            pass
-        except BrokenPipeError:
-            raise self._died() from None
+        """If Zeek has ended, `read` says so."""
+        with contextlib.suppress(BlockingIOError, BrokenPipeError):
+            while self._unwritten:
+                del self._unwritten[: os.write(self.frames, self._unwritten)]
 
-    def read(self) -> Iterator[Done | Report | Opaque]:
+    def read(self) -> Iterator[Done | Drop | Opaque]:
         try:
             data = os.read(self.answers, 1 << 16)
         except BlockingIOError:
@@ -123,13 +119,15 @@ class Zeek:
         if self._process.poll() is not None:
             raise self._died()
 
-    def _died(self) -> GateError:
+    def _died(self) -> ZeekEnded:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(1)
-        return GateError(f"Zeek ended with status {self._process.returncode}")
+        return ZeekEnded(f"Zeek ended with status {self._process.returncode}")
 
     def stop(self, gently: bool) -> None:
         """At the end of its input Zeek logs the connections that are still open."""
+        if gently:
+            self._finish_writing()
         os.close(self.frames)
         with contextlib.suppress(subprocess.TimeoutExpired):
             self._process.wait(_EXIT_SECONDS if gently else 0)
@@ -137,10 +135,26 @@ class Zeek:
         self._process.wait()
         os.close(self.answers)
 
+    def _finish_writing(self) -> None:
+        deadline = time.monotonic() + _EXIT_SECONDS
+        with contextlib.suppress(ZeekEnded):
+            while self._unwritten and (left := deadline - time.monotonic()) > 0:
+                select.select([self.answers], [self.frames], [], left)
+                list(self.read())
+                self.flush()
 
-def _parse(words: list[str]) -> Done | Report | Opaque:
+
+def _unprivileged() -> list[str]:
+    """Zeek parses hostile traffic, and needs none of the gate's capabilities."""
+    argv = ["setpriv", "--no-new-privs", "--inh-caps=-all"]
+    if os.geteuid() == 0:
+        argv.append("--bounding-set=-bpf,-perfmon,-net_admin,-net_raw,-setpcap")
+    return argv
+
+
+def _parse(words: list[str]) -> Done | Drop | Opaque:
     if words[0] == "done":
-        return Done(float(words[1]), Hold(words[2]))
+        return Done(float(words[1]), Hold(words[2]), words[3] == "T")
     kind, vlan, inner, protocol, client, client_port, server, server_port, data = words
     key = (
         *(int(inner), int(protocol)),
@@ -148,7 +162,7 @@ def _parse(words: list[str]) -> Done | Report | Opaque:
     )
     if kind == "opaque":
         return Opaque(int(vlan), key, int(data, 16))
-    return Report(kind == "drop", int(vlan), key, bytes.fromhex(data))
+    return Drop(int(vlan), key, bytes.fromhex(data).decode(errors="replace"))
 
 
 def _address(text: str) -> bytes:

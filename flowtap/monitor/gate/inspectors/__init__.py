@@ -1,0 +1,1 @@
+"""Programs that read along with the gate."""

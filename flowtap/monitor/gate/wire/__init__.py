@@ -1,0 +1,1 @@
+"""From tagged frames to streams of bytes, and back."""
