@@ -8,6 +8,10 @@ from flowtap.model.rules import Protocol
 T = TypeVar("T")
 
 SYSTEM_DATABASES: Final = ("mysql", "information_schema", "performance_schema", "sys")
+# How many targets are remembered, if they are short and few patterns match them.
+_REMEMBERED: Final = 1024
+_SHORT: Final = 256
+_FEW: Final = 16
 
 
 class Index(Generic[T]):
@@ -18,10 +22,11 @@ class Index(Generic[T]):
         self.steps = 0
 
     def add(self, pattern: str, item: T) -> None:
+        """Only before the first ``find``."""
         raise NotImplementedError
 
     def find(self, target: str, semicolon: bool) -> list[T]:
-        """``semicolon``: a path has the quirk of that name."""
+        """``semicolon``: a path has the quirk of that name. Do not change the list."""
         raise NotImplementedError
 
     def loosened(self, text: str) -> str:
@@ -65,7 +70,8 @@ class _Paths(Index[T]):
         self._depth = max(self._depth, len(segments))
         for segment in segments[1:]:
             if segment == "*" or segment.startswith("{"):
-                node.wildcard = node = node.wildcard or _Segment()
+                node.wildcard = node.wildcard or _Segment()
+                node = node.wildcard
             else:
                 node = node.literals.setdefault(segment, _Segment())
         (node.open if pattern.endswith("/**") else node.ending).append(item)
@@ -116,30 +122,54 @@ class _Glob:
         return True
 
 
-class _Names(Index[T]):
+class _Remembering(Index[T]):
+    """Unlike paths, the names of tables and queues are few."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._found: dict[str, list[T]] = {}
+
+    def search(self, target: str) -> list[T]:
+        raise NotImplementedError
+
+    def find(self, target: str, semicolon: bool) -> list[T]:
+        self.steps = 0
+        found = self._found.get(target)
+        if found is None:
+            found = self.search(target)
+            if len(self._found) >= _REMEMBERED:
+                self._found.clear()
+            if len(target) <= _SHORT and len(found) <= _FEW:
+                self._found[target] = found
+        return found
+
+
+class _Names(_Remembering[T]):
     def __init__(self) -> None:
         super().__init__()
         self._literals: dict[str, list[T]] = {}
         self._globs: list[tuple[_Glob, T]] = []
+        self._stars = 0
 
     def add(self, pattern: str, item: T) -> None:
         if "*" in pattern:
             self._globs.append((_Glob(pattern), item))
+            self._stars += pattern.count("*")
         else:
             self._literals.setdefault(pattern, []).append(item)
 
-    def find(self, target: str, semicolon: bool) -> list[T]:
+    def search(self, target: str) -> list[T]:
         found = [item for glob, item in self._globs if glob.matches(target)]
         if (literals := self._literals.get(target)) is not None:
             found.extend(literals)
-        self.steps = len(self._globs)
+        self.steps = self._stars
         return found
 
     def loosened(self, text: str) -> str:
         return text
 
 
-class _Tables(Index[T]):
+class _Tables(_Remembering[T]):
     def __init__(self) -> None:
         super().__init__()
         self._tables: _Names[tuple[_Glob | None, T]] = _Names()
@@ -151,9 +181,9 @@ class _Tables(Index[T]):
         database, _, table = pattern.rpartition(".")
         self._tables.add(table, (_Glob(database) if database else None, item))
 
-    def find(self, target: str, semicolon: bool) -> list[T]:
+    def search(self, target: str) -> list[T]:
         database, _, table = target.rpartition(".")
-        named = self._tables.find(table, False)
+        named = self._tables.search(table)
         self.steps = self._tables.steps + len(named)
         return [
             item

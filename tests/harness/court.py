@@ -5,10 +5,11 @@ import struct
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge import Flow, HttpHead, Judge, Port
+from flowtap.monitor.gate.judge import Flow, Judge, Port
 
 OWN, PEER = "10.0.0.1", "10.0.0.2"
 PORTS = {"http": 80, "mysql": 3306, "amqp": 5672}
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 
 def request(protocol, action, target, direction="out", **more):
@@ -57,6 +58,19 @@ def why(verdict):
     return "".join(f"{a.rule}: {a.detail}" for a in verdict.alerts[-1:]) or "again"
 
 
+def message(line, body=b"", headers=()):
+    """An HTTP request. A dict is a JSON body."""
+    headers = list(headers)
+    if isinstance(body, dict):
+        body = json.dumps(body).encode()
+    if body:
+        headers.append(("Content-Length", len(body)))
+        if not any(name.lower() == "content-type" for name, _ in headers):
+            headers.append(("Content-Type", "application/json"))
+    lines = [f"{line} HTTP/1.1", *(f"{name}: {value}" for name, value in headers)]
+    return "\r\n".join([*lines, "", ""]).encode() + body
+
+
 class Court:
     def __init__(self, *documents):
         self.judge = Judge()
@@ -74,19 +88,15 @@ class Court:
         return connection
 
     def http(self, connection, line, body=b"", headers=()):
-        """Send a request. A dict is a JSON body."""
-        headers = [(name.encode(), value.encode()) for name, value in headers]
-        if isinstance(body, dict):
-            body = json.dumps(body).encode()
-        if body:
-            headers.append((b"Content-Length", b"%d" % len(body)))
-            if not any(name.lower() == b"content-type" for name, _ in headers):
-                headers.append((b"Content-Type", b"application/json"))
-        method, target = line.encode().split(b" ", 1)
-        verdict = connection.http_head(HttpHead(method, target, headers), self.now)
-        piece = connection.http_body(body, self.now)
-        end = connection.http_end(body if connection.wants_body else None, self.now)
-        return next((one for one in (verdict, piece) if one.alerts), end)
+        return connection.stream(True, message(line, body, headers), self.now)
+
+    def drip(self, connection, data, size, from_client=True):
+        """Send bytes in pieces. Gives the first verdict with an alert, or the last."""
+        for at in range(0, max(len(data), 1), size):
+            verdict = connection.stream(from_client, data[at : at + size], self.now)
+            if verdict.alerts or not verdict.allowed:
+                break
+        return verdict
 
     def call(self, line, body=b"", headers=()):
         return why(self.http(self.connect("out", "http"), line, body, headers))
@@ -99,7 +109,7 @@ class Court:
         return connection
 
     def answer(self, connection):
-        assert connection.http_response(200, self.now).allowed
+        assert connection.stream(False, OK, self.now).allowed
 
 
 def packet(payload, sequence=0):

@@ -1,43 +1,45 @@
 """HTTP is cut into the same messages however it arrives, or refused."""
 
+import contextlib
 import gzip
+import random
 import zlib
 
+import h11
 import pytest
 
-from flowtap.monitor.gate.errors import Unanalysable
+from flowtap.monitor.gate.protocols.budget import Budget, Meter
+from flowtap.monitor.gate.protocols.findings import Unreadable
 from flowtap.monitor.gate.protocols.http.exchange import Exchange
+from flowtap.monitor.gate.protocols.reader import Settlement
 from tests.gate.servers import chunked, request
-
-
-class Listener:
-    wants_body = wants_json = True
-
-    def __init__(self):
-        self.heard = []
-
-    def http_head(self, head, now):
-        self.heard.append(head.target)
-
-    def http_body(self, data, now):
-        pass
-
-    def http_whole(self):
-        pass
-
-    def http_end(self, body, now, is_whole):
-        self.heard.append(body)
-
-    def http_response(self, status, now):
-        self.heard.append(status)
+from tests.harness.court import Court, document, why
+from tests.harness.court import request as rule
 
 
 def hear(requests, responses=b"", size=1 << 30):
-    exchange = Exchange(Listener(), lambda verdict: None)
+    """Each whole request's method, path and body, and each answered one's number."""
+    exchange, heard = Exchange(Meter(Budget()), is_client=False), []
     for from_client, data in ((True, requests), (False, responses)):
         for at in range(0, len(data), size):
-            exchange.feed(from_client, data[at : at + size], False, 0)
-    return exchange.judged.heard
+            for event in exchange.feed(from_client, data[at : at + size]):
+                if isinstance(event, Settlement):
+                    heard.append(event.receipt)
+                elif event.problem:
+                    raise event.problem
+                elif not (one := event.operations[0]).is_partial():
+                    body = one.body.content(False) if one.body else b""
+                    heard.append((one.action, one.target, body))
+    return heard
+
+
+def cause(requests, responses=b"", size=1 << 30):
+    """Why it is denied under the widest rule."""
+    court = Court(document([rule("http", "*", "/**")]))
+    connection = court.connect("out", "http")
+    return why(court.drip(connection, requests, size)) or why(
+        court.drip(connection, responses, size, from_client=False)
+    )
 
 
 def post(*headers, body=b""):
@@ -49,9 +51,9 @@ def test_segments_make_no_difference(size):
     requests = [
         request("HEAD", "/a"),
         request("POST", "/b", b"one") + b"\r\n",
-        chunked("/c", [b"t", b"wo"]).replace(b"\n2\r", b"\n2;x=y\r"),
+        chunked("/c", [b"t", b"wo"]).replace(b"\n2\r", b'\n2;x=y;z="a; b"\r'),
         request("PUT", "/d", gzip.compress(b"three"), "Content-Encoding: GZIP"),
-        request("PUT", "/e", zlib.compress(b"four"), "Content-Encoding: deflate"),
+        request("BREW", "/e", zlib.compress(b"four"), "Content-Encoding: deflate"),
     ]
     responses = [
         b"HTTP/1.1 200 OK\r\nContent-Length: 50\r\n\r\n",
@@ -61,8 +63,9 @@ def test_segments_make_no_difference(size):
         b"HTTP/1.0 500 Oops\r\n\r\nHTTP/1.1 200 OK\r\n\r\n",
     ]
     assert hear(b"".join(requests), b"".join(responses), size) == [
-        *(b"/a", b"", b"/b", b"one", b"/c", b"two", b"/d", b"three", b"/e", b"four"),
-        *(200, 100, 304, 201, 500),
+        *(("HEAD", "/a", b""), ("POST", "/b", b"one"), ("POST", "/c", b"two")),
+        *(("PUT", "/d", b"three"), ("BREW", "/e", b"four")),
+        *(0, 1, 2, 3),
     ]
 
 
@@ -82,6 +85,16 @@ CHUNKED, GZIPPED = "Transfer-Encoding: chunked", "Content-Encoding: gzip"
         post("X: a\rContent-Length: 1"),
         post("X: a\0"),
         post("\tfolded"),
+        post("X:", " folded"),
+        post("X: a\nY: b"),
+        post("Upgrade: websocket", "Content-Length: 1"),
+        post("Upgrade: websocket") + post(),
+        post("Upgrade: h2c", "Content-Length: 99", body=b"PRI * HTTP/2.0"),
+        post().replace(b"HTTP/1.1", b"RTSP/1.0"),
+        post().replace(b"1.1", b"2.0"),
+        post().replace(b" /", b"  /"),
+        post(CHUNKED, body=b'1;a="\\""\r\n'),
+        post(CHUNKED, body=b"0" * 16 + b"1\r\n"),
         post(CHUNKED).replace(b"1.1", b"1.0"),
         *(post(CHUNKED, body=line + b"\r\n") for line in (b"-1", b"1 ", b'1;a="b')),
         post(CHUNKED, body=b"1\na"),
@@ -101,8 +114,7 @@ CHUNKED, GZIPPED = "Transfer-Encoding: chunked", "Content-Encoding: gzip"
     ids=lambda message: repr(message[-30:]),
 )
 def test_a_request_with_two_readings_is_refused(message, size):
-    with pytest.raises(Unanalysable):
-        hear(message, size=size)
+    assert cause(message, size=size).startswith("protocol: ")
 
 
 @pytest.mark.parametrize(
@@ -115,29 +127,101 @@ def test_a_request_with_two_readings_is_refused(message, size):
     ],
 )
 def test_so_is_such_a_response(response):
-    with pytest.raises(Unanalysable):
-        hear(request("GET", "/"), response)
+    assert cause(request("GET", "/"), response).startswith("protocol: ")
 
 
-def test_a_body_that_is_too_large_is_reported_before_its_end():
-    assert hear(request("POST", "/", b"a" * (2 << 20))[:-1], size=60_000) == [
-        b"/",
-        None,
-    ]
+FAULTS = {
+    "both Content-Length": post("Content-Length: 5", CHUNKED, body=b"0\r\n\r\n"),
+    "more than once": post("Content-Length: 0", "Content-Length: 2", body=b"ab"),
+    "without a carriage return": b"GET /ok HTTP/1.1\nHost: shop\n\n",
+    "folded": post("X: y", " Content-Length: 2", body=b"ab"),
+    "chunk size": post(CHUNKED, body=b"0x1\r\na\r\n0\r\n\r\n"),
+    "longer than it says": post(CHUNKED, body=b"1\r\nabc\r\n0\r\n\r\n"),
+    "CONNECT": request("CONNECT", "db:3306"),
+    "HTTP/2": b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+    "not an HTTP/1 request": b"GET /ok\r\n",
+    "TLS": b"\x16\x03\x01\x00\xa5\x01\x00\x00\xa1\x03\x03",
+    "bomb": request("POST", "/", gzip.compress(bytes(8 << 20)), GZIPPED),
+    "with request_in_body": request("GET", "/", request("DELETE", "/")),
+    "over 64 KiB": post(*[f"X-{n}: {'y' * 1000}" for n in range(70)]),
+    "headers over": b"GET /" + b"a" * 70_000,
+    "over 16384 bytes": request("GET", "/" + "a" * 17_000),
+}
 
 
+@pytest.mark.parametrize("size", [3, 1 << 30])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_refusal_names_the_fault_and_says_what_to_do(fault, size):
+    text = cause(FAULTS[fault], size=size)
+    assert fault in text
+    assert any(verb in text.partition("; ")[2] for verb in ("allow", "send", "add"))
+
+
+@pytest.mark.parametrize("size", [1, 1 << 30])
 @pytest.mark.parametrize(
-    ("body", "taken"),
+    "response",
     [
-        (b' {"a": ["}\\"]", {}]} \n', b' {"a": ["}\\"]", {}]}'),
-        (b'{/*{*/"user": "bob"}', b"{/"),
-        ('{"user": "bob"}'.encode("utf-16"), b"\xff"),
-        (b'"bob"', b'"'),
+        b"HTTP/1.1 200 OK\r\nContent-Length: 5\r\n\r\n",
+        b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n",
+        b"HTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\nHTTP/1.0 404 No\r\n\r\n",
+        b"HTTP/1.1 199 Odd\r\n\r\nHTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n",
     ],
 )
-def test_json_is_judged_as_soon_as_a_decoder_could_have_it(body, taken):
-    head = post("Content-Type: application/json", "Content-Length: 99")
-    assert hear(head + taken[:-1], size=1) == [b"/"]
-    assert hear(head + taken, size=1) == [b"/", taken]
-    with pytest.raises(Unanalysable, match="after its JSON value"):
-        hear(head + body + b"x", size=1)
+def test_the_answer_to_a_head_has_no_body(response, size):
+    full = b"HTTP/1.1 200 OK\r\nContent-Length: 6\r\n\r\na\r\n\r\nb"
+    requests = (request("GET", "/") + request("HEAD", "/")) * 2
+    assert hear(requests, (full + response) * 2, size)[4:] == [0, 1, 2, 3]
+
+
+def test_headers_are_limited_only_by_their_size():
+    assert cause(post(*["A: b"] * 10_000)) is None
+
+
+def test_what_follows_connection_close_is_still_judged():
+    first = request("GET", "/a", None, "Connection: close")
+    assert [target for _, target, _ in hear(first + post())] == ["/a", "/"]
+
+
+def as_h11_reads(data):
+    found = []
+    while data := data.lstrip(b"\r\n"):
+        server = h11.Connection(h11.SERVER)
+        server.receive_data(data)
+        head, body = server.next_event(), b""
+        while isinstance(event := server.next_event(), h11.Data):
+            body += event.data
+        if not isinstance(event, h11.EndOfMessage):
+            break
+        found.append((head.method.decode(), body))
+        data = server.trailing_data[0]
+    return found
+
+
+def test_whatever_passes_is_read_alike_by_another_parser():
+    chance, passed = random.Random(0), 0
+    honest = b"".join(
+        [
+            request(
+                "POST", "/a", b"one", "X: y", "Upgrade: h2c", "Connection: upgrade"
+            ),
+            chunked("/b", [b"t", b"wo"]),
+            request("GET", "/c"),
+        ]
+    ).replace(b"Host: shop", b"Host:")
+    for _ in range(3000):
+        data, at = bytearray(honest), chance.randrange(len(honest))
+        marks = chance.choices(b"\r\n\t :;,01\0a", k=chance.randrange(3))
+        data[at : at + chance.randrange(3)] = marks
+        readings = []
+        for size in (1 << 30, chance.randint(1, 9)):
+            try:
+                readings.append([(m, b) for m, _, b in hear(bytes(data), size=size)])
+            except Unreadable:
+                readings.append(None)
+        assert readings[0] == readings[1], data
+        if readings[0] is not None:
+            # It insists on a Host header, and on more than we do in other ways.
+            with contextlib.suppress(h11.RemoteProtocolError):
+                assert as_h11_reads(bytes(data)) == readings[0], data
+                passed += 1
+    assert passed > 300

@@ -116,6 +116,7 @@ def test_an_audit_reads_on_after_what_it_would_block():
     seen = {(o.action, o.target, o.violation, o.count) for o in court.judge.tick(2000)}
     assert seen == {
         (None, None, None, 1),
+        (None, None, "protocol", 2),
         ("select", "store.users", "request", 2),
         ("select", "store.dvds", None, 2),
     }
@@ -184,21 +185,6 @@ def test_memory_is_bounded_for_one_port_and_given_back():
         assert connect_other(flow("out", 3306))[1].allowed
         for mysql in hoard:
             mysql.connection.close(court.now)
-
-
-def test_parsing_is_rationed_but_known_statements_are_not():
-    court, connect_other = two_tenants()
-    mysql, columns = Mysql(court), ", ".join(["a"] * 1500)
-    assert mysql.query("SELECT a FROM t WHERE b = 1") is None
-    causes = [Mysql(court).query(f"SELECT {columns} FROM t{n}") for n in range(8)]
-    assert causes[0] is None
-    assert "faster than its share" in causes[-1]
-    assert mysql.query("SELECT a FROM t WHERE b = 2") is None
-    neighbour = Court()
-    neighbour.connect = lambda *_: connect_other(flow("out", 3306))[0]
-    assert Mysql(neighbour).query("SELECT a FROM new") is None
-    court.now += 2
-    assert mysql.query("SELECT a FROM new") is None
 
 
 def test_a_syn_costs_names_plus_rules_and_not_their_product():

@@ -6,7 +6,6 @@ import struct
 import pytest
 from pika.spec import Basic, Channel, Queue
 
-from flowtap.monitor.gate.judge import HttpHead
 from tests.harness.court import RENT, Court, Mysql, document, integrity, packet, request
 from tests.unit.judge.test_amqp import content, method, publish
 
@@ -47,10 +46,18 @@ AMQP = [
     (True, b"".join(publish("e", body={"user": "a"}, headers={"CC": ["q"]}))),
     (True, method(Basic.Nack(1))),
 ]
+BODY = b'{"user": "a", "b": [1.50, {"c": "\\ud800"}]}'
+HEAD = (
+    b"POST /a/%41?user=a&b=%20 HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade\r\n"
+    b"Content-Type: application/json; charset=utf-8\r\n"
+)
 HTTP = [
-    (None, b"/a/%41?user=a&b=%20"),
-    (None, b"application/json; charset=utf-8"),
-    (None, b'{"user": "a", "b": [1.50, {"c": "\\ud800"}]}'),
+    (True, b"PROXY TCP4 10.0.0.9 10.0.0.2 4000 80\r\n" + HEAD),
+    (True, b"Content-Length: %d\r\n\r\n%b" % (len(BODY), BODY)),
+    (False, b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 204 OK\r\n\r\n"),
+    (True, HEAD + b"Transfer-Encoding: chunked\r\n\r\n%x;a=b\r\n" % len(BODY)),
+    (True, BODY + b"\r\n0\r\n\r\n"),
+    (False, b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na"),
 ]
 
 
@@ -68,13 +75,7 @@ def play(court, protocol, turns):
         connection = Mysql(court).connection
     else:
         connection = court.connect("out", protocol)
-    if protocol == "http":
-        target, media, body = (data for _, data in turns)
-        headers = [(b"Content-Type", media), (b"Content-Length", b"1")]
-        connection.http_head(HttpHead(b"POST", target, headers), court.now)
-        verdicts = [connection.http_end(body, court.now)]
-    else:
-        verdicts = [connection.stream(*turn, court.now) for turn in turns]
+    verdicts = [connection.stream(*turn, court.now) for turn in turns]
     for one in (connection, *served):
         one.close(court.now)
     court.now += 100

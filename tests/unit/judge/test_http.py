@@ -2,9 +2,8 @@
 
 import pytest
 
-from flowtap.monitor.gate.judge import MAX_BODY, HttpHead
-from flowtap.monitor.gate.protocols import documents
-from tests.harness.court import RENT, Court, document, integrity, request, why
+from flowtap.monitor.gate.judge import MAX_BODY
+from tests.harness.court import RENT, Court, document, integrity, message, request, why
 
 FORM = [("Content-Type", "application/x-www-form-urlencoded")]
 PATHS = document(
@@ -49,7 +48,7 @@ def test_not_listed(line):
             for rest in (
                 *("../admin", "%2e%2E/admin", "..%2fadmin", "%252e%252e/admin", "."),
                 *("..;/admin", "..\\admin", "..%5cadmin", "%c0%ae%c0%ae/admin", "/a"),
-                *("%u002e", "%25u002e", "a%00", "a#b", "a%3fb", "é", "a b", "..%20/a"),
+                *("%u002e", "%25u002e", "a%00", "a#b", "a?b#c", "é", "a b", "..%20/a"),
                 *("a?_method=DELETE", "a?x=1;%5Fmethod=DELETE"),
             )
         ),
@@ -69,14 +68,15 @@ def test_ambiguous(line):
     ],
 )
 def test_overrides(body, headers):
-    assert "overrides" in Court(PATHS).call("POST /public", body, headers)
+    assert "_override" in Court(PATHS).call("POST /public", body, headers)
 
 
 def test_an_upgrade_is_denied():
     court = Court(PATHS)
     connection = court.connect("out", "http")
     assert court.http(connection, "GET /public").allowed
-    assert "upgraded" in why(connection.http_response(101, court.now))
+    switching = b"HTTP/1.1 101 Switching Protocols\r\n\r\n"
+    assert "upgrade" in why(connection.stream(False, switching, court.now))
 
 
 @pytest.mark.parametrize(
@@ -175,8 +175,10 @@ def test_a_wide_rule_is_no_way_round_integrity(path):
 def test_a_head_is_charged_for_though_its_body_never_comes():
     court = billing("query:user")
     court.serve({"user": "alice"})
-    head = HttpHead(b"POST", b"/bill?user=alice", [(b"Content-Length", b"5")])
-    verdicts = [court.connect("out", "http").http_head(head, court.now) for _ in "12"]
+    head = message("POST /bill?user=alice", b"a,b", [("Content-Type", "text/csv")])[:-3]
+    verdicts = [
+        court.connect("out", "http").stream(True, head, court.now) for _ in "12"
+    ]
     assert [verdict.allowed for verdict in verdicts] == [True, False]
 
 
@@ -187,16 +189,33 @@ def test_an_incoming_request_may_be_malformed_but_not_ambiguous():
     assert "twice" in why(court.http(court.connect("in", "http"), "POST /rent", twice))
 
 
-def test_large_bodies_use_up_a_share_that_small_ones_do_not_need():
-    court, large = billing("json:user"), {"user": "a", "x": "," * 99_000}
-    causes = [
-        why(court.http(court.connect("in", "http"), "POST /rent", large))
-        for _ in range(5)
-    ]
-    assert causes[0] is None
-    assert "faster than its share" in causes[-1]
-    court.serve({"user": "alice"})
-    assert court.call("POST /bill", {"user": "alice"}) is None
+@pytest.mark.parametrize(
+    ("value", "start", "item", "end", "headers"),
+    [
+        ("json:user", b'{"user": "alice", "x": [0', b",%d", b"]}", []),
+        ("json:user", b'{"user": "alice"', b',"a_%x":{}', b"}", []),
+        ("json:user", b'{"user": "alice", "x": "', b"%d,{[", b'"}', []),
+        ("form:user", b"user=alice", b"&ids[]=%d", b"", FORM),
+        ("form:user", b"user=alice", b"&row[%d][name]=%%41", b"", FORM),
+    ],
+)
+def test_a_body_of_a_mebibyte_may_have_any_number_of_items(
+    value, start, item, end, headers
+):
+    court, body = billing(value, value), bytearray(start)
+    for number in range(MAX_BODY):
+        if len(body) > MAX_BODY - 64:
+            break
+        body += item % number
+    court.serve(bytes(body + end), headers=headers)
+    assert court.call("POST /bill", bytes(body + end), headers) is None
+
+
+def test_large_bodies_are_not_refused_for_their_rate():
+    court, large = billing("json:user"), {"user": "a", "x": "," * 1_000_000}
+    for _ in range(40):
+        court.serve(large)
+    assert court.call("POST /bill", {"user": "a"}) is None
 
 
 def test_a_large_body_passes_where_no_rule_reads_it():
@@ -207,18 +226,17 @@ def test_a_long_content_type_is_not_searched():
     court = billing("json:user")
     kind = [("Content-Type", "application/json;" + "charset" * 40)]
     verdict = court.http(court.connect("in", "http"), "POST /rent", b"{}", kind)
-    assert why(verdict) == "limit: the Content-Type is over 256 bytes"
+    assert why(verdict).startswith("limit: the Content-Type is over 256 bytes")
 
 
-def test_a_body_that_is_not_json_is_parsed_once(monkeypatch):
-    calls, parse = [], documents.parse_json
-    monkeypatch.setattr(
-        documents, "parse_json", lambda *args: calls.append(1) or parse(*args)
-    )
-    kinds = [request("http", "POST", f"/{kind}", kind=kind) for kind in "abc"]
-    court = Court(document([RENT, *kinds], [integrity(k, "json:u") for k in "abc"]))
-    court.serve(b"{oops")
-    assert len(calls) == 1
+@pytest.mark.parametrize("end", [b"}", b""])
+def test_a_body_is_parsed_once_for_all_rules(end):
+    kinds = [request("http", "POST", f"/{n}", kind=f"k{n}") for n in range(20)]
+    bound = [integrity(f"k{n}", "json:user") for n in range(20)]
+    # Twenty times would be more work than one call may do.
+    court = Court(document([RENT, *kinds], bound))
+    court.serve(b'{"user": "a", "x": "%b"%b' % (b"x" * 1_000_000, end))
+    assert (court.call("POST /19", {"user": "a"}) is None) is bool(end)
 
 
 @pytest.mark.parametrize(
@@ -237,5 +255,7 @@ def test_names_that_servers_rewrite(name, allowed):
 
 @pytest.mark.parametrize("name", [".method", "+%2Emethod", "[_method]", "_method[]"])
 def test_names_that_become_an_override(name):
-    assert "overrides" in Court(PATHS).call(f"POST /public?{name}=DELETE")
-    assert "overrides" in Court(PATHS).call("POST /public", f"{name}=x".encode(), FORM)
+    assert "with method_override" in Court(PATHS).call(f"POST /public?{name}=DELETE")
+    assert "with method_override" in Court(PATHS).call(
+        "POST /public", f"{name}=x".encode(), FORM
+    )

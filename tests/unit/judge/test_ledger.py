@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.harness.court import RENT, Court, document, integrity, request
+from tests.harness.court import OK, RENT, Court, document, integrity, request
 
 BILL = request("http", "POST", "/bill", kind="bill")
 RETURN = request("http", "POST", "/return", "in", kind="return")
@@ -19,7 +19,7 @@ def test_only_while_serving():
     cause = "request: POST /bill is allowed only while serving rent"
     assert court.call("POST /bill") == cause
     rent = court.serve()
-    assert rent.http_response(100, court.now).allowed
+    assert rent.stream(False, b"HTTP/1.1 100 Continue\r\n\r\n", court.now).allowed
     assert [court.call("POST /bill") for _ in "12"] == [None, None]
     court.answer(rent)
     assert court.call("POST /bill") == cause
@@ -112,8 +112,10 @@ def test_concurrent_users_on_pooled_connections_are_never_blocked():
             line = rng.choice(["POST /rent", "POST /return"])
             yield court.http(connection, line, body)
             if rng.random() < 0.9:
-                yield court.http(rng.choice(pool), "POST /bill", body)
-            yield connection.http_response(200, court.now)
+                pooled = rng.choice(pool)
+                yield court.http(pooled, "POST /bill", body)
+                court.answer(pooled)
+            yield connection.stream(False, OK, court.now)
 
     users = [user() for _ in range(50)]
     while users:

@@ -7,7 +7,7 @@ from flowtap.model.rules import Observation, Rules
 from flowtap.monitor.gate.judge.connection import Connection
 from flowtap.monitor.gate.judge.flows import Flow
 from flowtap.monitor.gate.judge.protected import Project, Protected
-from flowtap.monitor.gate.judge.verdicts import DENY, Verdict
+from flowtap.monitor.gate.judge.verdicts import ALLOW, DENY, Verdict
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
 
 
@@ -36,7 +36,8 @@ class Judge:
         gone = {one for port in self._gone(ports) for one in port.connections}
         self.assign(ports, now)
         reviews = [(one, one.refresh(now)) for one in known if one.is_stale]
-        return [(one, DENY) for one in gone] + [r for r in reviews if r[1].alerts]
+        found = [review for review in reviews if review[1] is not ALLOW]
+        return [(one, DENY) for one in gone] + found
 
     def _gone(self, ports: Mapping[str, Port]) -> list[Protected]:
         return [
@@ -99,7 +100,12 @@ class Judge:
     def unseen(
         self, port_id: str, reason: str, now: float, flow: Flow | None = None
     ) -> Verdict:
-        """A frame belongs to a connection whose start was missed."""
+        """A frame belongs to a connection whose start was missed.
+
+        Only the first such since the port's rules started has an alert.
+        """
+        if flow and (port := self._ports.get(port_id)) and port.guards:
+            port.tally.other(flow, None, Violation.UNSEEN.value)
         return self._object(port_id, Finding(Violation.UNSEEN, reason), now, flow)
 
     def _object(

@@ -1,28 +1,22 @@
 """What the connections of one protected port share."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from flowtap.model.rules import Observation, Protocol, Rules
+from flowtap.model.rules import Observation, Rules
 from flowtap.monitor.gate.judge import verdicts
 from flowtap.monitor.gate.judge.flows import Flow
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.ledger import Ledger
-from flowtap.monitor.gate.judge.verdicts import ALLOW, Verdict
+from flowtap.monitor.gate.judge.tally import Tally
+from flowtap.monitor.gate.judge.verdicts import ALLOW, DENY, Verdict
 from flowtap.monitor.gate.protocols.budget import Budget, Meter
-from flowtap.monitor.gate.protocols.findings import Finding
-from flowtap.monitor.gate.protocols.requests import Operation
+from flowtap.monitor.gate.protocols.findings import Finding, Violation
 from flowtap.monitor.gate.protocols.sql.plans import Plans
 
 if TYPE_CHECKING:
     from flowtap.monitor.gate.judge.connection import Connection
-
-# Unlike observations that are kept from one tick to the next.
-OBSERVATIONS = 2048
-
-# Direction, peer, transport and port; protocol, action, target and violation.
-_Seen = tuple[str, str, str, int | None, str | None, str | None, str | None, str | None]
 
 
 class Project:
@@ -37,15 +31,19 @@ class Protected:
         self.id = port_id
         self.project = project
         self.meter = Meter(Budget(project.budget))
-        self.guards: Sequence[Guard] = ()
+        self.guards: list[Guard] = []
         self.connections: set[Connection] = set()
+        self.tally = Tally()
         self._ledgers: dict[tuple[str, int], Ledger] = {}
-        self._seen: Counter[_Seen] = Counter()
+        self._has_told_unseen = False
 
     def load(self, all_rules: Sequence[Rules]) -> bool:
         """False if nothing changed. A service keeps its ledger."""
-        if list(all_rules) == [guard.rules for guard in self.guards]:
+        before = [guard.rules for guard in self.guards]
+        if list(all_rules) == before:
             return False
+        if _what_is_read(all_rules) != _what_is_read(before):
+            self._has_told_unseen = False
         old, self._ledgers = self._ledgers, {}
         namesakes: Counter[str] = Counter()
         guards = []
@@ -59,6 +57,12 @@ class Protected:
             ledger.clear()
         return True
 
+    def guard_of(self, ledger: Ledger) -> Guard | None:
+        for guard in self.guards:
+            if guard.ledger is ledger:
+                return guard
+        return None
+
     def advance(self, now: float) -> None:
         self.meter.begin_call(now)
         for guard in self.guards:
@@ -66,7 +70,7 @@ class Protected:
 
     def verdict(
         self,
-        findings: Sequence[tuple[Guard, Finding]],
+        findings: list[tuple[Guard, Finding]],
         flow: Flow | None,
         request: str = "",
     ) -> Verdict:
@@ -74,6 +78,11 @@ class Protected:
         if not findings:
             return ALLOW
         guard, finding = max(findings, key=lambda pair: pair[0].enforces)
+        if finding.violation is Violation.UNSEEN:
+            # A policy's start makes every open connection such a one.
+            if self._has_told_unseen:
+                return DENY if guard.enforces else ALLOW
+            self._has_told_unseen = True
         alert = verdicts.alert(
             finding,
             ts=self.meter.now,
@@ -81,52 +90,16 @@ class Protected:
             blocked=guard.enforces,
             flow=flow,
             service=guard.rules.service,
-            peer=next(iter(guard.peers(flow.peer_ip)), None) if flow else None,
+            peer=guard.scopes.peer(flow.peer_ip) if flow else None,
             request=request,
         )
         return Verdict(not guard.enforces, (alert,))
 
-    def observe(
-        self,
-        flow: Flow,
-        verdict: Verdict,
-        protocol: Protocol | None = None,
-        operations: Iterable[Operation | None] = (None,),
-    ) -> None:
-        for operation in operations:
-            action = operation.action if operation else None
-            seen = (
-                "in" if action == "deliver" else flow.direction.value,
-                flow.peer_ip,
-                flow.transport,
-                flow.dst_port if flow.has_ports else None,
-                protocol.value if protocol else None,
-                action,
-                operation.target[:512] if operation else None,
-                verdict.alerts[0].rule if verdict.alerts else None,
-            )
-            if seen in self._seen or len(self._seen) < OBSERVATIONS:
-                self._seen[seen] += 1
+    def observations(self) -> list[Observation]:
+        guard = self.guards[0] if self.guards else None
+        return self.tally.take(self.meter.now, self.id, guard)
 
-    def observations(self) -> Iterator[Observation]:
-        seen, self._seen = self._seen, Counter()
-        if not self.guards:
-            return
-        guard = self.guards[0]
-        for (direction, address, transport, port, *request), count in seen.items():
-            protocol, action, target, violation = request
-            yield Observation(
-                ts=self.meter.now,
-                port_id=self.id,
-                service=guard.rules.service,
-                direction=direction,
-                peer_address=address,
-                peer=next(iter(guard.peers(address)), None),
-                transport=transport,
-                port=port,
-                protocol=protocol,
-                action=action,
-                target=target,
-                violation=violation,
-                count=count,
-            )
+
+def _what_is_read(all_rules: Sequence[Rules]) -> set[object]:
+    """A change in this can leave connections older than their rules."""
+    return {(one.service, one.mode, one.unseen, one.speaks) for one in all_rules}

@@ -6,13 +6,14 @@ that was returned unspent.
 """
 
 from collections.abc import Hashable
+from typing import Final
 
 from flowtap.monitor.gate.protocols.budget import Meter
 
-REMEMBERED = 65536
-RETURNED = 16384
-_DIGEST = 8
-_SECONDS_PER_SEARCH = 9e-5
+REMEMBERED: Final = 65536
+RETURNED: Final = 16384
+_DIGEST: Final = 8
+_SECONDS_PER_SEARCH: Final = 9e-5
 
 
 class Redeliveries:

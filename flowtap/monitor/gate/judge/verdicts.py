@@ -1,13 +1,19 @@
 """What the judge answers."""
 
+import base64
+import hashlib
+import ipaddress
+import struct
 from dataclasses import asdict, dataclass
-from typing import Any
+from typing import Any, Final
 
+from flowtap.model.alert import printable
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.flows import SCTP, TCP, UDP, Flow
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
 
-SEVERITIES = {
+_WITH_PORTS: Final = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
+SEVERITIES: Final = {
     Violation.CONNECTION: "medium",
     Violation.REQUEST: "high",
     Violation.INTEGRITY: "high",
@@ -39,6 +45,19 @@ class Alert:
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
+    def community_id(self) -> str | None:
+        """The name that Zeek and Suricata have for its connection."""
+        protocol = _WITH_PORTS.get(self.protocol or "")
+        if not (protocol and self.src_ip and self.dst_ip):
+            return None
+        source = (ipaddress.ip_address(self.src_ip).packed, self.src_port or 0)
+        destination = (ipaddress.ip_address(self.dst_ip).packed, self.dst_port or 0)
+        low, high = sorted([source, destination])
+        ports = struct.pack("!BxHH", protocol, low[1], high[1])
+        flow = b"\0\0" + low[0] + high[0] + ports
+        digest = hashlib.sha1(flow, usedforsecurity=False).digest()
+        return "1:" + base64.b64encode(digest).decode()
+
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
@@ -48,8 +67,18 @@ class Verdict:
     reply: bytes = b""
 
 
-ALLOW = Verdict(True)
-DENY = Verdict(False)
+ALLOW: Final = Verdict(True)
+DENY: Final = Verdict(False)
+
+
+def notice(about: Alert) -> str:
+    """The lines that tell a denied client which alert to look for."""
+    return (
+        "FlowTap blocked this request. Its alert:\n"
+        f"openstack flowtap alert list --rule {about.rule} "
+        f"--community-id {about.community_id()}\n"
+        f"{printable(about.detail)}"
+    )
 
 
 def alert(

@@ -36,3 +36,7 @@ class Unreadable(Exception):
 
 class OverLimit(Unreadable):
     violation = Violation.LIMIT
+
+
+class Abandoned(Unreadable):
+    """A client gave up a request that was already answered. That needs no alert."""

@@ -38,7 +38,7 @@ class Reader:
 
         They are passed on whole if every request that they bring is allowed. So
         give each request as soon as a server could act on it. An event is judged
-        before the next is taken, which lets a generator see what the rules asked for.
+        before the next is taken.
         """
         raise NotImplementedError
 
@@ -53,8 +53,11 @@ class Reader:
         """What goes on without being asked for again, for new rules to judge."""
         return None
 
-    def refusal(self, rule: str, detail: str) -> bytes:
-        """Tell the client that its last bytes were denied, if that is safe now."""
+    def refusal(self, request: Request | None, text: str) -> bytes:
+        """Tell the client why its last bytes were denied, if that is safe now.
+
+        Without ``request``, it was ``feed`` that raised.
+        """
         return b""
 
     def close(self) -> None:

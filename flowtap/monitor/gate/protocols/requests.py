@@ -2,10 +2,9 @@
 
 import enum
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flowtap.model.rules import Selector
+from flowtap.model.rules import Quirk, Selector
 from flowtap.monitor.gate.protocols.findings import Unreadable
 
 
@@ -40,16 +39,29 @@ class NeedsBody(Exception):
 class Operation:
     """One action on one target."""
 
-    __slots__ = ("action", "part", "target")
-
     def __init__(self, action: str, target: str, part: int = 0) -> None:
         # Which of a request's statements or copies it is. Each needs its own reason.
         self.part = part
         self.action = action
         self.target = target
+        # Only a rule that accepts all of them can allow it.
+        self.quirks: tuple[Quirk, ...] = ()
+
+    def readings(self) -> Sequence[str]:
+        """The other targets that some server could act on. May raise ``Unreadable``."""
+        return ()
+
+    def is_partial(self) -> bool:
+        """Whether bytes that are still to come may give it a value."""
+        return False
+
+    def is_settled(self) -> bool:
+        """Whether all is known that the rules have asked of it, and all its quirks."""
+        return True
 
     def value(self, selector: Selector, pattern: str) -> Value:
-        """``pattern`` is the target of the rule that matched.
+        """``pattern`` is the target of the rule that matched, or empty if it matched
+        one of ``readings``.
 
         Raises ``Missing``, ``NeedsBody``, or ``Unreadable`` if it is ambiguous.
         """
@@ -64,25 +76,39 @@ class Operation:
         return 256 + len(self.target)
 
     def shrink(self) -> None:
-        """Let go of what is large, as it will be kept while it is served."""
+        """It has been judged, but may be kept: let go of what is large."""
 
 
-@dataclass(eq=False, slots=True)
 class Request:
     """What the server does at once: all of its operations must be allowed."""
 
-    operations: Sequence[Operation]
-    # It does nothing yet, as a statement that is prepared, so needs no reason.
-    tentative: bool = False
-    # The server runs it any number of times, so no one request justifies it.
-    is_repeated: bool = False
-    # Why it could not be read, where the stream after it still can be.
-    problem: Unreadable | None = None
-    # For its alert, where it has no operations.
-    text: str = ""
-    # What ledgers have justified, and which of them have had it reported.
-    justified: set[object] = field(default_factory=set)
-    reported: set[object] = field(default_factory=set)
+    def __init__(
+        self,
+        operations: Sequence[Operation],
+        tentative: bool = False,
+        is_repeated: bool = False,
+        problem: Unreadable | None = None,
+        text: str = "",
+    ) -> None:
+        self.operations = operations
+        # It does nothing yet, as a statement that is prepared, so needs no reason.
+        self.tentative = tentative
+        # The server runs it any number of times, so no one request justifies it.
+        self.is_repeated = is_repeated
+        # Why it could not be read, where the stream after it still can be.
+        self.problem = problem
+        # For its alert, where it has no operations.
+        self.text = text
+        # If a Settlement may name it. Such a request has at most one operation, and
+        # is given again when more of it has come.
+        self.receipt: int | None = None
+        # The rest is the judge's. How many quirks it had when it was last judged.
+        self.judged_quirks = -1
+        # What ledgers have justified, and which of them have had it reported.
+        self.justified: set[object] | None = None
+        self.reported: tuple[object, ...] = ()
+        self.violation: str | None = None
+        self.is_observed = False
 
     def __str__(self) -> str:
         return self.text or ", ".join(

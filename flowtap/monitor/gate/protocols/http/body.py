@@ -1,149 +1,158 @@
-"""Decode a request's body as it arrives, within bounds."""
+"""Decode a request's body as it arrives, and keep it for as long as a rule may ask."""
 
 import re
 import zlib
-from collections.abc import Callable
+from typing import Any, Final
 
-from flowtap.monitor.gate.protocols.documents import MAX_BODY
-from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.model.rules import Quirk
+from flowtap.monitor.gate.protocols.budget import Meter
+from flowtap.monitor.gate.protocols.documents import KEPT_BODY, MAX_BODY
+from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
+from flowtap.monitor.gate.protocols.http.headers import FORM, Headers
+from flowtap.monitor.gate.protocols.http.json_end import NOT_BLANK, JsonEnd
+from flowtap.monitor.gate.protocols.http.override import OverrideSearch
+from flowtap.monitor.gate.protocols.http.refusals import malformed
+from flowtap.monitor.gate.protocols.requests import Missing, NeedsBody
 
-#: Past ``MAX_BODY``, no honest body shrinks by more than this.
-MAX_RATIO = 100
+# Past ``MAX_BODY``, no honest body shrinks by more than this.
+MAX_RATIO: Final = 100
+REQUEST_START: Final = rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT|PRI)\s+(?:/|\*|https?://)"
 
-_CODINGS = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
-_INFLATER_SIZE = 48 << 10
+_REQUEST: Final = re.compile(REQUEST_START).match
+_OPENING: Final = 64
+_WINDOWS: Final = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+_INFLATER_SIZE: Final = 48 << 10
 # Compressed bytes that are inflated at a time.
-_STEP = 1024
-_OPENING = 64
-_REQUEST = re.compile(
-    rb"(GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT)\s+(/|\*|https?://)"
-)
-_FORMS = (b"", b"application/x-www-form-urlencoded")
-# Comments, other quotes and UTF-16: lenient decoders end the value elsewhere.
-_LENIENT = b"/#'\0\xef\xfe\xff"
-_OUTSIDE_STRING = re.compile(rb'[][{}"%s]' % _LENIENT)
-_STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
-_NOT_BLANK = re.compile(rb"[^ \t\r\n]")
+_STEP: Final = 1024
+_SECONDS_PER_INFLATED_BYTE: Final = 1e-8
 
 
 class Body:
-    def __init__(
-        self,
-        coding: bytes,
-        kind: bytes,
-        wanted: bool,
-        as_json: bool = True,
-        on_piece: Callable[[bytes], None] | None = None,
-    ) -> None:
-        """Without `as_json`, a wanted body is sealed only if it opens an object."""
-        self._as_json = as_json
-        self._on_piece = on_piece
-        self._is_form = kind.partition(b";")[0].strip().lower() in _FORMS
-        coding = coding.lower()
-        bits = _CODINGS.get(coding)
-        if wanted and bits is None and coding not in (b"", b"identity"):
-            raise Unreadable("a Content-Encoding other than gzip or deflate")
-        # Even if the rules do not look at the body, Zeek will inflate it.
-        self._inflater = zlib.decompressobj(bits) if bits else None
-        #: None if it is not wanted, or too large.
-        self.kept = bytearray() if wanted else None
-        self._opening = b""
-        self._received = self._decoded = 0
+    def __init__(self, headers: Headers, is_post: bool, meter: Meter) -> None:
+        self._meter = meter
+        # Some servers take a POST without a type for a form.
+        self.is_form = headers.media == FORM or not headers.media
+        self._search = OverrideSearch() if is_post and self.is_form else None
+        self._inflater: Any = None
+        self._is_opaque = False
+        if headers.coding in _WINDOWS:
+            # Even if no rule looks at the body, inspectors will inflate it.
+            self._inflater = zlib.decompressobj(_WINDOWS[headers.coding])
+        elif headers.coding and headers.coding != b"identity":
+            self._is_opaque = True
+            if self._search:
+                raise _opaque("give the body a Content-Type that is not a form's")
+        self._received = self._inflated = 0
         self._credit = MAX_BODY
-        self._scanned = self._depth = 0
-        self._in_string = self._is_json = self._not_json = self._sealed = False
+        # None once it is known whether the body begins like a request.
+        self._opening: bytes | None = b""
+        self.quirks: tuple[Quirk, ...] = ()
+        self.is_whole = False
+        # The bytes so far, and then all that a server would act on.
+        self._growing: bytearray | None = bytearray()
+        self._content: bytes | None = None
+        self._json_end: JsonEnd | None = None
+        self._is_wanted = self._is_sealed = self._is_too_long = False
 
-    @property
     def size(self) -> int:
-        return len(self.kept or b"") + (_INFLATER_SIZE if self._inflater else 0)
+        size = 0 if self._inflater is None else _INFLATER_SIZE
+        size += 0 if self._growing is None else len(self._growing)
+        return size + (0 if self._content is None else len(self._content))
+
+    def is_awaited(self) -> bool:
+        """Whether a rule has asked for it, and has not had it yet."""
+        return self._is_wanted and self._growing is not None
+
+    def is_settled(self) -> bool:
+        return self._opening is None and self._search is None and not self.is_awaited()
 
     def add(self, data: bytes) -> None:
-        if len(self._opening) < _OPENING:
-            self._opening = (self._opening + data).lstrip()[:_OPENING]
-            if _REQUEST.match(self._opening):
-                # A server that leaves a body unread takes it for the next request.
-                raise Unreadable("an HTTP body that begins like a request")
+        if self._opening is not None:
+            opening = (self._opening + data).lstrip()[:_OPENING]
+            self._opening = opening if len(opening) < _OPENING else None
+            # A server that leaves a body unread takes it for the next request.
+            if _REQUEST(opening):
+                self.quirks, self._opening = (*self.quirks, Quirk.REQUEST_IN_BODY), None
         if self._inflater is None:
             self._take(data)
             return
         for at in range(0, len(data), _STEP):
             self._take(self._inflate(data[at : at + _STEP]))
 
+    def end(self) -> None:
+        if self._inflater is not None and self._received and not self._inflater.eof:
+            raise malformed("an HTTP body whose compressed data is cut short")
+        self.is_whole = True
+        self._opening = self._search = self._inflater = None
+        if self._growing is not None:
+            self._content, self._growing = bytes(self._growing), None
+
+    def content(self, must_be_json: bool) -> bytes:
+        """Raises ``NeedsBody`` until a server could act on what has come.
+
+        One that decodes JSON as it reads acts on the value at once, whether or not
+        the client ever sends the rest of the message. Only blanks may follow then.
+        """
+        if self._is_opaque:
+            raise _opaque("use one of those where a rule needs a value")
+        if self._is_too_long:
+            raise OverLimit(
+                f"the body is over {MAX_BODY} bytes, and a rule needs a value in it; "
+                "send less at once, or bind a value in the path or a header"
+            )
+        if self._content is not None:
+            return self._content
+        if self._growing is None:
+            raise Missing("its body was not kept")
+        self._is_wanted = True
+        if self._json_end is None:
+            self._json_end = JsonEnd(self.is_form)
+        if not self._json_end.is_in(self._growing, must_be_json):
+            raise NeedsBody
+        content = self._content = bytes(self._growing)
+        self._growing, self._is_sealed = None, True
+        return content
+
+    def shrink(self) -> None:
+        if not self._is_wanted:
+            self._growing = None
+        if self.is_whole and self.size() > KEPT_BODY:
+            self._content = None
+
     def _take(self, data: bytes) -> None:
-        if self._on_piece:
-            self._on_piece(data)
-        if self._sealed and _NOT_BLANK.search(data):
-            raise Unreadable("more in an HTTP body after its JSON value")
-        if self.kept is not None:
-            self.kept += data
-            if len(self.kept) > MAX_BODY:
-                self.kept = None
+        if self._search is not None and self._search.finds(data):
+            self.quirks, self._search = (*self.quirks, Quirk.METHOD_OVERRIDE), None
+        if self._is_sealed and NOT_BLANK(data):
+            raise malformed("more in an HTTP body after its JSON value")
+        if self._growing is None:
+            return
+        if len(self._growing) + len(data) > MAX_BODY:
+            self._growing, self._is_too_long = None, True
+        else:
+            self._growing += data
 
     def _inflate(self, data: bytes) -> bytes:
-        assert self._inflater
         self._received += len(data)
         # What shrank little earlier cannot be saved up for a bomb.
         self._credit = min(self._credit, MAX_BODY) + len(data) * MAX_RATIO
-        room = max(MAX_BODY, self._received * MAX_RATIO) - self._decoded
+        room = max(MAX_BODY, self._received * MAX_RATIO) - self._inflated
         room = min(room, self._credit)
         try:
-            data = self._inflater.decompress(data, room + 1)
+            inflated: bytes = self._inflater.decompress(data, room + 1)
         except zlib.error:
-            raise Unreadable("an HTTP body that does not decompress") from None
-        if len(data) > room:
-            raise Unreadable("a decompression bomb")
+            raise malformed("an HTTP body that does not decompress") from None
+        if len(inflated) > room:
+            raise Unreadable(
+                f"a decompression bomb: over {MAX_BODY} bytes, at over {MAX_RATIO} "
+                "to 1; send the body without Content-Encoding"
+            )
         if self._inflater.unused_data:
-            raise Unreadable("more in an HTTP body after its compressed data")
-        self._decoded += len(data)
-        self._credit -= len(data)
-        return data
+            raise malformed("more in an HTTP body after its compressed data")
+        self._meter.work(len(inflated) * _SECONDS_PER_INFLATED_BYTE)
+        self._inflated += len(inflated)
+        self._credit -= len(inflated)
+        return inflated
 
-    def end(self) -> None:
-        if self._inflater and self._received and not self._inflater.eof:
-            raise Unreadable("an HTTP body whose compressed data is cut short")
 
-    def seal(self) -> bytes | None:
-        """Take the body if it holds a whole JSON value. Only blanks may follow.
-
-        A server that decodes as it reads acts on the value at once, whether or not
-        the client ever sends the rest of the message. So a body is also taken, for
-        the judge to refuse, as soon as only a lenient decoder could find its end.
-        """
-        if self.kept is None or not self._json_is_whole(self.kept):
-            return None
-        whole, self.kept, self._sealed = bytes(self.kept), None, True
-        return whole
-
-    def _json_is_whole(self, text: bytearray) -> bool:
-        if not self._is_json:
-            if self._not_json:
-                return False
-            first = _NOT_BLANK.search(text, self._scanned)
-            if first is None:
-                self._scanned = len(text)
-                return False
-            if not self._as_json and first[0] != b"{":
-                self._not_json = True
-                return False
-            if first[0] not in b"{[":
-                self._not_json = self._is_form and first[0] not in _LENIENT
-                return not self._not_json
-            self._is_json = True
-        at = self._scanned
-        while at < len(text):
-            if self._in_string:
-                rest = _STRING_REST.match(text, at)
-                assert rest
-                at = rest.end()
-                if text[at : at + 1] != b'"':
-                    break
-                at, self._in_string = at + 1, False
-            elif mark := _OUTSIDE_STRING.search(text, at):
-                at, self._in_string = mark.end(), mark[0] == b'"'
-                self._depth += (mark[0] in b"{[") - (mark[0] in b"}]")
-                if not self._depth or mark[0] in _LENIENT:
-                    return True
-            else:
-                at = len(text)
-        self._scanned = at
-        return False
+def _opaque(advice: str) -> Unreadable:
+    return Unreadable(f"a Content-Encoding other than gzip or deflate; {advice}")

@@ -1,160 +1,173 @@
-"""Tell the judge of an HTTP connection's messages, before a server can act on them."""
+"""Give an HTTP connection's requests, before a server can act on them."""
 
-import re
-from collections import deque
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Final
 
-from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.http.body import Body
-from flowtap.monitor.gate.protocols.http.framing import (
-    TOKEN,
-    UNTIL_CLOSE,
-    Framer,
-    Headers,
-    body_length,
-    only,
-)
-from flowtap.monitor.gate.protocols.http.request import HttpHead
+from flowtap.monitor.gate.protocols.budget import Meter
+from flowtap.monitor.gate.protocols.findings import Abandoned, Unreadable
+from flowtap.monitor.gate.protocols.http import proxy, refusals
+from flowtap.monitor.gate.protocols.http.framing import Framer, Listener
+from flowtap.monitor.gate.protocols.http.headers import Headers
+from flowtap.monitor.gate.protocols.http.refusals import UNREAD, malformed
+from flowtap.monitor.gate.protocols.http.request import HttpRequest
+from flowtap.monitor.gate.protocols.http.responses import Responses
+from flowtap.monitor.gate.protocols.reader import Event, Reader, Settlement
+from flowtap.monitor.gate.protocols.requests import Request
 
-MAX_PIPELINED = 100
-
-_REQUEST_LINE = re.compile(rb"(%s) ([\x21-\x7e\x80-\xff]+) HTTP/1\.([01])" % TOKEN)
-_STATUS_LINE = re.compile(rb"HTTP/1\.([01]) ([1-9][0-9][0-9])(?: [^\0\r]*)?")
-_FRAMING = (b"content-length", b"transfer-encoding")
-_SINGLE = (*_FRAMING, b"content-encoding", b"content-type", b"host", b"upgrade")
+MAX_PIPELINED: Final = 100
 
 
-class Exchange:
-    """Both directions. `heed` gets each verdict, and raises to stop at a denial."""
+class _Requests(Listener):
+    """Turns the parts of requests into events.
 
-    def __init__(self, judged: Any, heed: Callable[[Any], None]) -> None:
-        self.judged = judged
-        self.heed = heed
-        self.now = 0.0
-        #: For each request that has no final response yet, whether it is a HEAD.
-        self.unanswered: deque[bool] = deque()
-        self._requests = _Requests(self)
-        self._responses = _Responses(self)
+    A request is given once for each call that brings news of it. So one that comes
+    whole is judged once, and a rule finds its body already there.
+    """
 
-    @property
-    def size(self) -> int:
-        return self._requests.size + self._responses.size
+    def __init__(self, responses: Responses, meter: Meter) -> None:
+        self._responses = responses
+        self._meter = meter
+        self._method = self._target = b""
+        # The number of the last request that offered an upgrade with no greeting.
+        self._switching = -1
+        self.events: list[Event] = []
+        # From its first line until its end.
+        self.is_open = False
+        # From the end of its head. One with a problem has no operation.
+        self.request: Request | None = None
+        self.operation: HttpRequest | None = None
+        self._has_news = False
 
-    def feed(self, from_client: bool, data: bytes, ended: bool, now: float) -> None:
-        self.now = now
-        if not from_client:
-            self._responses.feed(data)
-            return
-        self._requests.feed(data)
-        if ended and not self._requests.between_messages:
-            # Many servers take the end of the stream for the end of the request.
-            raise Unreadable("a FIN in the middle of an HTTP request")
-        self._requests.pause()
-
-
-class _Requests(Framer):
-    def __init__(self, exchange: Exchange) -> None:
-        super().__init__()
-        self._exchange = exchange
-        self._line = (b"", b"", b"")
-        self._content: Body | None = None
-        self._judged = True
-
-    @property
-    def size(self) -> int:
-        return super().size + (self._content.size if self._content else 0)
-
-    def _begin(self, line: bytes) -> None:
-        match = _REQUEST_LINE.fullmatch(line)
-        if not match:
-            what = "HTTP/2" if line.startswith(b"PRI * ") else "not an HTTP/1 request"
-            raise Unreadable(f"a first line that is {what}")
-        method, _, _ = self._line = match[1], match[2], match[3]
+    def begin(self, method: bytes, target: bytes) -> None:
+        responses = self._responses
+        responses.expect(method == b"HEAD")
+        self._method, self._target, self.is_open = method, target, True
         # Zeek takes every prefix of the word for it.
-        if b"CONNECT".startswith(method.upper()):
-            raise Unreadable("an HTTP tunnel (CONNECT)")
-        exchange = self._exchange
-        if len(exchange.unanswered) >= MAX_PIPELINED:
-            raise Unreadable(f"more than {MAX_PIPELINED} pipelined HTTP requests")
-        exchange.unanswered.append(method == b"HEAD")
+        if method[0] | 0x20 == ord("c") and b"CONNECT".startswith(method.upper()):
+            raise Unreadable(f"an HTTP tunnel (CONNECT); {UNREAD}")
+        if responses.asked - responses.answered > MAX_PIPELINED:
+            raise Unreadable(
+                f"more than {MAX_PIPELINED} pipelined HTTP requests; "
+                "have the client wait for answers"
+            )
+        if self._switching >= responses.answered:
+            raise malformed("a request behind an unanswered offer to upgrade")
 
-    def _head(self, headers: Headers) -> int:
-        method, target, version = self._line
-        self._line = (b"", b"", b"")
-        found = only(headers, *_SINGLE)
-        if b"upgrade" in found:
-            raise Unreadable("an HTTP upgrade to another protocol")
-        length = body_length(found, version) or 0
-        exchange, head = self._exchange, HttpHead(method, target, headers)
-        exchange.heed(exchange.judged.http_head(head, exchange.now))
-        coding = found.get(b"content-encoding", b"")
-        kind = found.get(b"content-type", b"")
-        judged = exchange.judged
-        self._content = Body(
-            coding, kind, judged.wants_body, judged.wants_json, self._decoded
-        )
-        self._judged = False
-        return length
+    def head(self, headers: Headers, size: int) -> None:
+        method, target, number = self._method, self._target, self._responses.asked - 1
+        self._target = b""
+        if headers.may_switch:
+            self._switching = number
+        try:
+            operation = HttpRequest(method, target, headers, size, self._meter)
+            self.operation, request = operation, Request([operation])
+        except Unreadable as problem:
+            line = b"%b %b" % (method[:32], target[:200].partition(b"?")[0])
+            # A copy, since the traceback of this one holds the client's bytes.
+            kept = type(problem)(str(problem))
+            request = Request((), problem=kept, text=line.decode("latin-1"))
+        request.receipt = number
+        self.request, self._has_news = request, True
 
-    def _body(self, data: bytes) -> None:
-        assert self._content
-        self._content.add(data)
+    def body(self, data: bytes) -> None:
+        operation = self.operation
+        if operation is not None and operation.body is not None:
+            self._has_news = self._has_news or not operation.body.is_settled()
+            operation.body.add(data)
+            operation.add_quirks(operation.body.quirks)
 
-    def _decoded(self, data: bytes) -> None:
-        exchange = self._exchange
-        exchange.heed(exchange.judged.http_body(data, exchange.now))
+    def end(self) -> None:
+        if self.operation is not None and self.operation.body is not None:
+            self.operation.body.end()
+            self._has_news = True
+        self.tell()
+        self.is_open, self.request, self.operation = False, None, None
 
-    def _trailer(self) -> None:
-        raise Unreadable("HTTP headers behind a request's body")
+    def tell(self) -> None:
+        if self._has_news and self.request is not None:
+            self._has_news = False
+            self.events.append(self.request)
+            # A server may answer a request as soon as it has its first line.
+            if self._responses.answered == self._responses.asked:
+                self.events.append(Settlement(self.request.receipt, False))
 
-    def _end(self) -> None:
-        assert self._content
-        content, self._content = self._content, None
-        content.end()
-        self._judge(None if content.kept is None else bytes(content.kept))
-        self._exchange.judged.http_whole()
 
-    def pause(self) -> None:
-        """No more has come for now, so judge what a server could already act on."""
-        if self._content is None or self._judged:
+class Exchange(Reader):
+    def __init__(self, meter: Meter, is_client: bool) -> None:
+        """``is_client``: the protected port is, so it serves none of the requests."""
+        self._is_client = is_client
+        self._framer = Framer()
+        self._responses = Responses()
+        self._requests = _Requests(self._responses, meter)
+        # The client's first bytes, until they are known to be past a PROXY header.
+        self._opening: bytes | None = b""
+
+    def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
+        if not from_client:
+            return self._answers(data)
+        if self._opening is not None:
+            data = self._opening + data
+            length = proxy.header_length(data)
+            if length < 0:
+                self._opening = data
+                return ()
+            self._opening, data = None, data[length:]
+        requests = self._requests
+        try:
+            self._framer.feed(data, requests)
+        except Unreadable as problem:
+            return _failing_after(requests.events, problem)
+        requests.tell()
+        events, requests.events = requests.events, []
+        return events
+
+    def _answers(self, data: bytes) -> Iterable[Event]:
+        before = self._responses.answered
+        self._responses.feed(data)
+        if self._is_client:
+            return ()
+        return [Settlement(n, False) for n in range(before, self._responses.answered)]
+
+    def size(self) -> int:
+        operation = self._requests.operation
+        size = self._framer.size() + (0 if operation is None else operation.size())
+        return size if self._opening is None else size + len(self._opening)
+
+    def hang_up(self, from_client: bool) -> None:
+        """Many servers take the end of the stream for the end of the request."""
+        if not from_client:
             return
-        if self._content.kept is None:
-            self._judge(None)
-        elif (whole := self._content.seal()) is not None:
-            self._judge(whole)
+        operation = self._requests.operation
+        body = None if operation is None else operation.body
+        if self._framer.is_in_head() or (body is not None and body.is_awaited()):
+            text = (
+                "a FIN in the middle of an HTTP request, before it could be judged; "
+                "if the client gave up, nothing need be done"
+            )
+            responses = self._responses
+            if self._requests.is_open and responses.answered == responses.asked:
+                raise Abandoned(text)
+            raise Unreadable(text)
 
-    def _judge(self, body: bytes | None) -> None:
-        if not self._judged:
-            self._judged, exchange = True, self._exchange
-            is_whole = self._content is None
-            exchange.heed(exchange.judged.http_end(body, exchange.now, is_whole))
+    def under_way(self) -> Request | None:
+        return self._requests.request
+
+    def refusal(self, request: Request | None, text: str) -> bytes:
+        responses = self._responses
+        if request is not None:
+            number = request.receipt
+        else:
+            # Without a request line, the client may not speak HTTP at all.
+            number = responses.asked - 1 if self._requests.is_open else None
+        # Otherwise the client would take it for another answer, or a part of one.
+        if number != responses.answered or responses.is_under_way:
+            return b""
+        return refusals.forbidden(text, responses.is_next_head())
+
+    def close(self) -> None:
+        self._responses.close()
 
 
-class _Responses(Framer):
-    def __init__(self, exchange: Exchange) -> None:
-        super().__init__()
-        self._exchange = exchange
-        self._version, self._status = b"", 0
-
-    def _begin(self, line: bytes) -> None:
-        match = _STATUS_LINE.fullmatch(line)
-        if not match:
-            raise Unreadable("a first line that is not an HTTP/1 response")
-        self._version, self._status = match[1], int(match[2])
-        if self._status == 101:
-            raise Unreadable("an HTTP upgrade to another protocol")
-
-    def _head(self, headers: Headers) -> int:
-        exchange, status = self._exchange, self._status
-        length = body_length(only(headers, *_FRAMING), self._version)
-        if exchange.unanswered:
-            exchange.heed(exchange.judged.http_response(status, exchange.now))
-            if status >= 200 and exchange.unanswered.popleft():
-                return 0
-        elif status < 400:
-            # An error may come unasked, as when a server tires of an idle client.
-            raise Unreadable("an HTTP response to no request")
-        if status < 200 or status in (204, 304):
-            return 0
-        return UNTIL_CLOSE if length is None else length
+def _failing_after(events: list[Event], problem: Unreadable) -> Iterator[Event]:
+    yield from events
+    raise problem

@@ -1,24 +1,26 @@
 """Find the parameter ``_method`` in a body of any size, as it streams."""
 
-import re
+from typing import Final
 
-# What servers strip from a name, or turn into an underscore.
-_PAD = rb"(?:[][ +._]|%(?:20|2e|5[bdf]))"
-_WORD = b"".join(rb"(?:%c|%%%x|%%%x)" % (c, c, c ^ 0x20) for c in b"method")
-_PADDED = re.compile(rb"[&;](%b)+" % _PAD, re.I)
-_OVERRIDE = re.compile(
-    rb"&(?:[_.]|%%5f|%%2e)%b%b{0,8}(?:[][=\0]|%%(?:5[bd]|00))" % (_WORD, _PAD), re.I
-)
-# Longer than any match.
-_TAIL = 64
+from flowtap.model import paths
+
+# Longer than any match, once the padding before the name is left out.
+_TAIL: Final = 64
 
 
 class OverrideSearch:
     def __init__(self) -> None:
-        self._tail = b"&"
+        # The start of the last parameter, while it could still become the name.
+        self._tail: bytes | None = b""
 
     def finds(self, data: bytes) -> bool:
-        # Of the padding before a name, however long, only the last counts.
-        text = _PADDED.sub(rb"&\1", self._tail + data)
-        self._tail = text[-_TAIL:]
-        return bool(_OVERRIDE.search(text))
+        text = (b"=" if self._tail is None else self._tail) + data
+        if paths.overrides_method(text):
+            return True
+        start = max(text.rfind(b"&"), text.rfind(b";")) + 1
+        cut = max(start, len(text) - _TAIL)
+        if (escape := text.rfind(b"%", max(start, cut - 2), cut)) >= 0:
+            cut = escape
+        is_open = cut == start or paths.is_padding(text[start:cut])
+        self._tail = text[cut:] if is_open else None
+        return False

@@ -1,215 +1,214 @@
 """Read an HTTP request as its server would, or refuse to."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any
-from urllib.parse import unquote_to_bytes
+from collections.abc import Sequence
+from typing import Final
 
-from flowtap.model.rules import Selector, Source
+from flowtap.model import paths
+from flowtap.model.rules import Quirk, Selector, Source
 from flowtap.monitor.gate.protocols import documents
 from flowtap.monitor.gate.protocols.budget import Meter
-from flowtap.monitor.gate.protocols.documents import KEPT_BODY, MAX_BODY, Parameters
+from flowtap.monitor.gate.protocols.documents import Json, Parameters
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
-from flowtap.monitor.gate.protocols.http.override import OverrideSearch
-from flowtap.monitor.gate.protocols.requests import Missing, NeedsBody, Operation, Value
+from flowtap.monitor.gate.protocols.http.body import Body
+from flowtap.monitor.gate.protocols.http.headers import (
+    FORM,
+    URL_OVERRIDES,
+    Headers,
+    usual,
+)
+from flowtap.monitor.gate.protocols.http.refusals import malformed
+from flowtap.monitor.gate.protocols.requests import Missing, Operation, Value
 
-MAX_TARGET = 16384
-MAX_CONTENT_TYPE = 256
-# With these, a framework serves another method or path than the request line's.
-OVERRIDES = (
-    "x-http-method-override",
-    "x-http-method",
-    "x-method-override",
-    "x-original-url",
-    "x-rewrite-url",
-)
-_METHOD = re.compile(rb"[A-Z][A-Z_-]{0,31}")
-_TARGET = re.compile(rb"/[!\"$-~]*")
-_BAD_ESCAPE = re.compile(rb"%(?![0-9a-f]{2})|%2f", re.I)
-_BAD_PATH = re.compile(
-    r"[\0-\x1f\x7f\\;?#]|%(?:[0-9a-f]{2}|u)|//|/\.\.? *(?:/|$)", re.I
-)
-_CHARSET = re.compile(rb'charset[^=]*=\s*"?([^";\s]*)')
-_FORM = b"application/x-www-form-urlencoded"
+MAX_TARGET: Final = 16384
+MAX_CONTENT_TYPE: Final = 256
+
+_USUAL_METHODS: Final = {
+    name.encode(): name
+    for name in ("GET", "HEAD", "POST", "PUT", "PATCH", "DELETE", "OPTIONS")
+}
+_METHOD: Final = re.compile(rb"[A-Z][A-Z_-]{0,31}").fullmatch
+_ORIGIN: Final = re.compile(rb"^https?://[^/?#\\]*", re.I)
+_CHARSET: Final = re.compile(rb'charset[^=]*=\s*"?([^";\s]*)')
 # What clients label JSON with when they are not told. Few servers mind.
-_MAYBE_JSON = (b"application/json", b"text/json", b"text/plain", b"", _FORM)
-_UNPARSED = object()
+_MAYBE_JSON: Final = {b"application/json", b"text/json", b"text/plain", b"", FORM}
+_SECONDS_PER_ODD_BYTE: Final = 2e-7
 
 
-@dataclass(frozen=True, slots=True)
-class HttpHead:
-    """The bytes as sent: ``target`` is not unescaped, and no header is left out."""
+def _action(method: bytes) -> str:
+    action = _USUAL_METHODS.get(method)
+    if action is not None:
+        return action
+    if not _METHOD(method):
+        raise malformed("the method is not a word in capitals")
+    return method.decode()
 
-    method: bytes
-    target: bytes
-    headers: Sequence[tuple[bytes, bytes]]
 
-
-def decoded_path(raw: bytes) -> str:
-    """Servers resolve ``..``, ``//``, ``;`` and ``%2F`` each in their own way."""
-    if found := _BAD_ESCAPE.search(raw):
-        escape = raw[found.start() :][:3].decode()
-        raise Unreadable(f"the path has {escape!r}, which servers read differently")
+def _path(raw: bytes) -> paths.Path:
     try:
-        path = unquote_to_bytes(raw).decode()
-    except UnicodeDecodeError:
-        raise Unreadable("the path is not UTF-8") from None
-    if bad := _BAD_PATH.search(path):
-        raise Unreadable(f"the path has {bad[0]!r}, which servers read differently")
-    return path
+        return paths.read(raw)
+    except paths.PathError as error:
+        raise malformed(f"{error}, which servers read differently") from None
 
 
 class HttpRequest(Operation):
-    def __init__(self, head: HttpHead, meter: Meter) -> None:
-        if not _METHOD.fullmatch(head.method) or head.method == b"CONNECT":
-            raise Unreadable("the method is CONNECT, or not in capitals")
-        if len(head.target) > MAX_TARGET:
-            raise OverLimit(f"the path and query are over {MAX_TARGET} bytes")
-        if not _TARGET.fullmatch(head.target):
-            raise Unreadable("the target is not a path in ASCII, without host or #")
-        path, _, query = head.target.partition(b"?")
-        super().__init__(head.method.decode(), decoded_path(path))
+    def __init__(
+        self, method: bytes, target: bytes, headers: Headers, size: int, meter: Meter
+    ) -> None:
+        """``target`` is as it was sent, and ``size`` that of the whole head."""
+        if len(target) > MAX_TARGET:
+            raise OverLimit(
+                f"the path and query are over {MAX_TARGET} bytes; send them in a body"
+            )
+        raw_path, _, query = target.partition(b"?")
+        path = _path(raw_path)
+        super().__init__(_action(method), path.text)
+        self.quirks = path.quirks
+        self._path = path
+        self._headers = headers
         self._meter = meter
-        self._size = 1024 + 8 * len(head.target)
-        self._headers: dict[str, list[bytes]] = {}
-        for raw, value in head.headers:
-            # CGI and its heirs read an underscore as a hyphen.
-            name = raw.decode("latin-1").strip().lower().replace("_", "-")
-            if name in OVERRIDES:
-                raise Unreadable(f"the header {name} overrides the request line")
-            self._headers.setdefault(name, []).append(value.strip(b" \t"))
-            self._size += 192 + len(raw) + len(value)
-        self._query = Parameters(query, meter)
-        if "_method" in self._query:
-            raise Unreadable("the parameter _method overrides the request line")
-        self._content_type = (self._header("content-type") or b"").lower()
-        self._media = re.split(rb"[;,\s]", self._content_type)[0]
-        self._has_body = "transfer-encoding" in self._headers or any(
-            length.strip(b"0") for length in self._headers.get("content-length", ())
-        )
-        # Some servers take a POST without a type for a form.
-        self._is_form = self._media in (_FORM, b"")
-        self.wants_body = self.wants_json = False
-        self.search: OverrideSearch | None = None
-        if self._has_body and self._is_form and self.action == "POST":
-            self._check_coding()
-            self.search = OverrideSearch()
-        self._is_whole = not self._has_body
-        self._body: bytes | None = None if self._has_body else b""
-        self._json: Any = _UNPARSED
+        self._size = 1024 + size + 4 * len(target) + 96 * headers.count()
+        self._raw_query: bytes = query
+        self._query: Parameters | None = None
         self._form: Parameters | None = None
+        self._json: Json | None = None
+        self._not_json = ""
+        self.body: Body | None = None
+        if headers.has_body:
+            self.body = Body(headers, self.action == "POST", meter)
+        self.add_quirks(headers.quirks)
+        if query:
+            if ord("#") in query:
+                raise malformed("the query has '#', which servers read differently")
+            if paths.overrides_method(query):
+                self.add_quirks((Quirk.METHOD_OVERRIDE,))
 
-    def finish(self, body: bytes | None) -> bool:
-        """Take the body. True if it was wanted, so that there is more to judge."""
-        self._is_whole = True
-        if not self.wants_body:
-            return False
-        if body is None or len(body) > MAX_BODY:
-            raise OverLimit(f"the body is over {MAX_BODY} bytes")
-        self._check_coding()
-        self._body = body
-        return True
+    def add_quirks(self, quirks: tuple[Quirk, ...]) -> None:
+        for quirk in quirks:
+            if quirk not in self.quirks:
+                self.quirks = (*self.quirks, quirk)
+
+    def readings(self) -> Sequence[str]:
+        if self._path.is_plain and not self.quirks:
+            return ()
+        found = [self._path]
+        for name in URL_OVERRIDES if Quirk.URL_OVERRIDE in self.quirks else ():
+            if (url := self._headers.get(name)) is not None:
+                found.append(_path(_ORIGIN.sub(b"", url).partition(b"?")[0] or b"/"))
+        readings = [path.text for path in found[1:]]
+        for path in found:
+            self._meter.work(len(path.text) * _SECONDS_PER_ODD_BYTE)
+            readings += path.readings()
+        return readings
+
+    def is_partial(self) -> bool:
+        return self.body is not None and not self.body.is_whole
+
+    def is_settled(self) -> bool:
+        return self.body is None or self.body.is_settled()
+
+    def size(self) -> int:
+        return self._size + (0 if self.body is None else self.body.size())
+
+    def shrink(self) -> None:
+        self._json = self._form = self._query = None
+        self._headers.shrink()
+        if self.body is not None:
+            self.body.shrink()
 
     def value(self, selector: Selector, pattern: str) -> Value:
         source, name = selector.source, selector.name
         if source is Source.PATH:
-            index = pattern.split("/").index(f"{{{name}}}")
-            return Value(self.target.split("/")[index])
+            return self._segment(name, pattern)
         if source is Source.HEADER:
-            raw = self._header(name.lower().replace("_", "-"))
+            raw = self._headers.get(usual(name.encode()))
             if raw is None:
                 raise Missing(f"it has no {selector}")
             return Value(raw.decode(errors="surrogateescape"))
-        if self._could_hold(source):
-            self.wants_body = self._has_body
-            self.wants_json |= source is Source.JSON or self._media.endswith(b"json")
-        elif source is not Source.QUERY:
-            raise Missing(f"its Content-Type does not go with {selector}")
-        if source is Source.QUERY:
-            value = self._query.value(name, "query")
-        elif self._body is None:
-            raise Missing("its body was not kept") if self._is_whole else NeedsBody
-        elif source is Source.FORM:
-            value = self._parsed_form().value(name, "form")
-        else:
-            value = documents.json_value(self._parsed_json(), name, self._meter)
+        media = self._headers.media
+        may_be_json = media in _MAYBE_JSON or media.endswith(b"+json")
         # Rails, PHP and others merge the query and the body into one set.
-        top, dot, _ = name.partition(".") if source is Source.JSON else (name, "", "")
-        for other in self._elsewhere(source, top):
-            if dot or other is None or other.text != value.text:
-                raise Unreadable(f"{top!r} differs between the query and the body")
+        others: list[Value | None] = []
+        if source is Source.QUERY:
+            # A body that no rule can read is still one that could override the query.
+            if self.body is not None and media.startswith(b"multipart/"):
+                raise Unreadable(
+                    f"a multipart body could override the query's {name!r}; "
+                    "bind a value in the path or a header"
+                )
+            top = name
+            value = self._parsed_query().value(name, "query")
+            text = self._text(media.endswith(b"json")) if may_be_json else b""
+        elif media == FORM if source is Source.FORM else may_be_json:
+            text = self._text(source is Source.JSON)
+            if source is Source.FORM:
+                top, value = name, self._parsed_form(text).value(name, "form")
+            else:
+                top, value = name.partition(".")[0], self._parsed_json(text).value(name)
+            if self._raw_query:
+                others += self._parsed_query().like(top)
+        else:
+            raise Missing(f"its Content-Type does not go with {selector}")
+        if text and source is not Source.FORM and (media == FORM or not media):
+            others += self._parsed_form(text).like(top)
+        if text and source is not Source.JSON:
+            others += self._members_like(top, text)
+        for other in others:
+            if top != name or other is None or other.text != value.text:
+                raise Unreadable(
+                    f"{top!r} differs between the query and the body; send it once"
+                )
         return value
 
-    def size(self) -> int:
-        return self._size + len(self._body or b"")
+    def _segment(self, name: str, pattern: str) -> Value:
+        if not pattern or Quirk.URL_OVERRIDE in self.quirks:
+            raise Missing(f"servers differ on which segment is its path:{name}")
+        index = pattern.split("/").index(f"{{{name}}}")
+        text = paths.value(self.target.split("/")[index], self.quirks)
+        if text is None:
+            raise Missing(f"servers differ on what its path:{name} stands for")
+        return Value(text)
 
-    def shrink(self) -> None:
-        self._json, self._form = _UNPARSED, None
-        if self._body and len(self._body) > KEPT_BODY:
-            self._body = None
-
-    def _header(self, name: str) -> bytes | None:
-        values = self._headers.get(name, ())
-        if len(values) > 1:
-            raise Unreadable(f"the header {name} is there twice")
-        return values[0] if values else None
-
-    def _check_coding(self) -> None:
-        coding = (self._header("content-encoding") or b"identity").lower()
-        if coding not in (b"identity", b"gzip", b"x-gzip", b"deflate"):
-            raise Unreadable("the Content-Encoding is not gzip or deflate")
-
-    def _could_hold(self, source: Source) -> bool:
-        """Whether the body could have such a value, or override the query's."""
-        if source is Source.FORM:
-            return self._media == _FORM
-        return self._may_be_json()
-
-    def _may_be_json(self) -> bool:
-        return self._media in _MAYBE_JSON or self._media.endswith(b"+json")
-
-    def _text(self) -> bytes:
-        if len(self._content_type) > MAX_CONTENT_TYPE:
-            raise OverLimit(f"the Content-Type is over {MAX_CONTENT_TYPE} bytes")
-        body = self._body or b""
-        for charset in _CHARSET.findall(self._content_type):
+    def _text(self, must_be_json: bool) -> bytes:
+        text = b"" if self.body is None else self.body.content(must_be_json)
+        content_type = self._headers.content_type
+        if len(content_type) == len(self._headers.media):
+            return text
+        if len(content_type) > MAX_CONTENT_TYPE:
+            raise OverLimit(
+                f"the Content-Type is over {MAX_CONTENT_TYPE} bytes; shorten it"
+            )
+        for charset in _CHARSET.findall(content_type):
             if charset not in (b"utf-8", b"utf8") and not (
-                charset in (b"us-ascii", b"iso-8859-1") and body.isascii()
+                charset in (b"us-ascii", b"iso-8859-1") and text.isascii()
             ):
-                raise Unreadable("the body's charset is not UTF-8")
-        return body
+                raise Unreadable("the body's charset is not UTF-8; send it in UTF-8")
+        return text
 
-    def _parsed_json(self) -> Any:
-        if self._json is _UNPARSED:
-            try:
-                self._json = documents.parse_json(self._text(), self._meter)
-            except Missing as missing:
-                self._json = Missing(*missing.args)
-        if isinstance(self._json, Missing):
-            raise Missing(*self._json.args)
-        return self._json
+    def _parsed_query(self) -> Parameters:
+        if self._query is None:
+            self._query = Parameters(self._raw_query)
+        return self._query
 
-    def _parsed_form(self) -> Parameters:
+    def _parsed_form(self, text: bytes) -> Parameters:
         if self._form is None:
-            self._form = Parameters(self._text(), self._meter)
+            self._meter.work(len(text) * documents.SECONDS_PER_BYTE)
+            self._form = Parameters(text)
         return self._form
 
-    def _elsewhere(self, source: Source, name: str) -> Iterator[Value | None]:
-        if source is not Source.QUERY:
-            yield from self._query.like(name)
-        if self._has_body and self._media.startswith(b"multipart/"):
-            raise Unreadable(f"a multipart body could override the query's {name!r}")
-        if not self._body:
-            return
-        if source is not Source.FORM and self._is_form:
-            yield from self._parsed_form().like(name)
-        if source is not Source.JSON and self._may_be_json():
+    def _parsed_json(self, text: bytes) -> Json:
+        if self._json is None and not self._not_json:
+            self._meter.work(len(text) * documents.SECONDS_PER_BYTE)
             try:
-                document = self._parsed_json()
-            except Missing:
-                # A decoder may take the first object, and ignore what follows.
-                if self._media.endswith(b"json") or self._body.lstrip()[:1] == b"{":
-                    raise
-            else:
-                yield from map(documents.scalar, documents.json_members(document, name))
+                self._json = Json(text)
+            except Missing as missing:
+                self._not_json = str(missing)
+        if self._json is None:
+            raise Missing(self._not_json)
+        return self._json
+
+    def _members_like(self, name: str, text: bytes) -> list[Value | None]:
+        # A decoder may take the first object, and ignore what follows.
+        if self._headers.media.endswith(b"json") or text.lstrip().startswith(b"{"):
+            return self._parsed_json(text).like(name)
+        return []

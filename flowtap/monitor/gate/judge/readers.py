@@ -1,0 +1,18 @@
+"""Choose the reader of a connection."""
+
+from flowtap.model.rules import Direction, Protocol
+from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.protected import Protected
+from flowtap.monitor.gate.protocols.amqp.session import AmqpSession
+from flowtap.monitor.gate.protocols.http.exchange import Exchange
+from flowtap.monitor.gate.protocols.mysql.session import MysqlSession
+from flowtap.monitor.gate.protocols.reader import Reader
+
+
+def reader_of(protocol: Protocol, port: Protected, flow: Flow) -> Reader:
+    is_client = flow.direction is Direction.OUT
+    if protocol is Protocol.HTTP:
+        return Exchange(port.meter, is_client)
+    if protocol is Protocol.MYSQL:
+        return MysqlSession(port.meter, port.project.plans)
+    return AmqpSession(port.meter, is_client)

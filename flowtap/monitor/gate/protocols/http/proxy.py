@@ -1,0 +1,36 @@
+"""Pass over the PROXY protocol's header, with which a load balancer may begin."""
+
+import re
+from typing import Final
+
+from flowtap.monitor.gate.protocols.http.body import REQUEST_START
+from flowtap.monitor.gate.protocols.http.refusals import malformed
+
+_TEXT: Final = b"PROXY "
+_MAX_LINE: Final = 107
+# A server that expects no such line must not be able to take it for a request.
+_LINE: Final = re.compile(rb"PROXY (?:TCP[46]|UNKNOWN)(?: [0-9A-Fa-f.:]+){0,4}\r\n")
+_BINARY: Final = b"\r\n\r\n\0\r\nQUIT\n"
+_FIXED: Final = 16
+_MAX_BINARY: Final = 4096
+_REQUEST: Final = re.compile(REQUEST_START)
+
+
+def header_length(opening: bytes) -> int:
+    """Of a connection's first bytes: 0 if there is no header, -1 if more must come."""
+    if opening.startswith(_TEXT):
+        if line := _LINE.match(opening, 0, _MAX_LINE):
+            return line.end()
+        if b"\n" in opening or len(opening) >= _MAX_LINE:
+            raise malformed("a malformed PROXY line")
+        return -1
+    if not opening.startswith(_BINARY):
+        return -1 if _TEXT.startswith(opening) or _BINARY.startswith(opening) else 0
+    if len(opening) < _FIXED:
+        return -1
+    end = _FIXED + int.from_bytes(opening[_FIXED - 2 : _FIXED], "big")
+    if opening[len(_BINARY)] not in (0x20, 0x21) or end > _MAX_BINARY:
+        raise malformed(f"a PROXY header that is malformed or over {_MAX_BINARY} bytes")
+    if _REQUEST.search(opening, 0, end):
+        raise malformed("a PROXY header that holds a request")
+    return end if len(opening) >= end else -1
