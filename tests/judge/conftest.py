@@ -1,110 +1,31 @@
 """A real MariaDB and RabbitMQ on loopback, and a relay that obeys the judge."""
 
 import contextlib
-import os
 import selectors
-import signal
 import socket
-import subprocess
 import threading
 
-import pika
-import pymysql
 import pytest
 
+from tests.harness import backends
 from tests.harness.court import why
-from tests.harness.waiting import holds
 
-LOOPBACK = "127.0.0.1"
-
-
-def free_port():
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return listener.getsockname()[1]
-
-
-@contextlib.contextmanager
-def running(argv, log, **options):
-    with log.open("ab") as output:
-        process = subprocess.Popen(
-            argv, stdout=output, stderr=output, start_new_session=True, **options
-        )
-    try:
-        yield process
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
-def wait_for(connect, error):
-    def answers():
-        with contextlib.suppress(error):
-            connect().close()
-            return True
-
-    assert holds(answers, seconds=300, pause=0.5)
+LOOPBACK = backends.LOOPBACK
 
 
 @pytest.fixture(scope="module")
 def mariadb(tmp_path_factory):
     """Its port."""
-    home, port = tmp_path_factory.mktemp("mariadb"), free_port()
-    settings = [
-        *("--no-defaults", "--user=root", f"--datadir={home}/data"),
-        *("--innodb-log-file-size=16M", "--innodb-flush-log-at-trx-commit=0"),
-        *("--innodb-use-native-aio=0", "--skip-name-resolve"),
-    ]
-    install = ["--auth-root-authentication-method=normal", "--skip-test-db"]
-    subprocess.run(
-        ["mariadb-install-db", *settings, *install], check=True, capture_output=True
-    )
-    argv = [
-        *("mariadbd", *settings, f"--socket={home}/socket", f"--port={port}"),
-        *(f"--bind-address={LOOPBACK}", "--max-allowed-packet=64M"),
-        "--character-set-server=utf8mb4",
-    ]
-    with running(argv, home / "log"):
-        wait_for(
-            lambda: pymysql.connect(host=LOOPBACK, port=port, user="root"),
-            pymysql.OperationalError,
-        )
+    port = backends.free_port()
+    with backends.mariadb(tmp_path_factory.mktemp("mariadb"), LOOPBACK, port):
         yield port
 
 
 @pytest.fixture(scope="module")
 def rabbitmq(tmp_path_factory):
     """Its port."""
-    home, port = tmp_path_factory.mktemp("rabbitmq"), free_port()
-    (home / "rabbitmq.conf").write_text(f"listeners.tcp.1 = {LOOPBACK}:{port}\n")
-    (home / "plugins").write_text("[].")
-    env = {
-        "PATH": os.environ["PATH"],
-        "HOME": str(home),
-        "ERL_EPMD_ADDRESS": LOOPBACK,
-        "ERL_EPMD_PORT": str(free_port()),
-        "ERL_CRASH_DUMP_SECONDS": "0",
-        "RABBITMQ_NODENAME": "judge@localhost",
-        "RABBITMQ_DIST_PORT": str(free_port()),
-        "RABBITMQ_CONF_ENV_FILE": os.devnull,
-        "RABBITMQ_CONFIG_FILE": f"{home}/rabbitmq.conf",
-        "RABBITMQ_ADVANCED_CONFIG_FILE": f"{home}/advanced.config",
-        "RABBITMQ_ENABLED_PLUGINS_FILE": f"{home}/plugins",
-        "RABBITMQ_MNESIA_BASE": f"{home}/data",
-        "RABBITMQ_LOG_BASE": str(home),
-        "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": (
-            "+S 1:1 +sbwt none +sbwtdcpu none +sbwtdio none "
-            "-kernel inet_dist_use_interface {127,0,0,1}"
-        ),
-    }
-    # Started here, or the broker would leave one behind as a daemon.
-    with (
-        running(["epmd"], home / "log", env=env),
-        running(["/usr/lib/rabbitmq/bin/rabbitmq-server"], home / "log", env=env),
-    ):
-        wait_for(
-            lambda: pika.BlockingConnection(pika.ConnectionParameters(LOOPBACK, port)),
-            pika.exceptions.AMQPError,
-        )
+    port = backends.free_port()
+    with backends.rabbitmq(tmp_path_factory.mktemp("rabbitmq"), LOOPBACK, port):
         yield port
 
 

@@ -14,6 +14,8 @@ ORDERS = [
     request("amqp", "deliver", "orders", "in", kind="rent"),
     request("http", "POST", "/ship", kind="ship"),
 ]
+TO_ANY = {"x-dead-letter-exchange": ""}
+TO_R = TO_ANY | {"x-dead-letter-routing-key": "r"}
 
 
 def method(one, channel=1):
@@ -82,6 +84,17 @@ def ships(court, user):
             [Queue.Declare(queue="q", arguments={"x-dead-letter-exchange": "f"})],
             {"declare q", "publish f"},
         ),
+        ([Queue.Declare(queue="q", arguments=TO_ANY)], {"declare q", "publish *"}),
+        ([Queue.Declare(queue="q", arguments=TO_R)], {"declare q", "publish r"}),
+        ([Queue.Declare(queue="q", passive=True, arguments=TO_R)], {"declare q"}),
+        (
+            [
+                Exchange.Declare(
+                    exchange="e", arguments=TO_R | {"alternate-exchange": ""}
+                )
+            ],
+            {"declare e", "publish *"},
+        ),
         ([Basic.Qos(), spec.Confirm.Select(), Basic.Ack(1), Basic.Cancel("t")], set()),
     ],
 )
@@ -102,7 +115,6 @@ def test_operations(frames, expected):
         [method(Basic.Get(queue=""))],
         [method(Channel.Open())],
         [method(Basic.Qos())[:-1] + b"\0"],
-        [method(Queue.Declare(queue="q", arguments={"x-dead-letter-exchange": ""}))],
         [method(Basic.Consume(0, q, "t", nowait=True)) for q in "ab"],
         [struct.pack(">BHI", 1, 1, 2**21)],
         content(1),
@@ -118,6 +130,41 @@ def test_unreadable(frames):
 @pytest.mark.parametrize("start", [b"\x16\x03\x01", b"AMQP\0\1\0\0", b"GET"])
 def test_other_protocols(worker, start):
     assert "0-9-1" in why(worker.connect("out", "amqp").stream(True, start, 0))
+
+
+@pytest.mark.parametrize(("target", "allowed"), [("*", True), ("q*", False)])
+def test_a_queue_that_leads_anywhere_needs_a_rule_for_every_queue(target, allowed):
+    amqp = Amqp(Court(document([request("amqp", "*", target)])))
+    cause = amqp.send(method(Queue.Declare(queue="q", arguments=TO_ANY)))
+    assert (cause is None) is allowed
+
+
+def test_a_load_balancer_may_begin_with_its_header(worker):
+    data = b"PROXY TCP4 192.0.2.1 10.0.0.2 1 5672\r\nAMQP\0\0\x09\x01"
+    connection = worker.connect("in", "amqp")
+    assert worker.drip(connection, data, 3).allowed
+    assert "no rule" in why(connection.stream(True, method(Queue.Purge(queue="q")), 0))
+
+
+@pytest.mark.parametrize(("is_bound", "count"), [(False, 65535), (True, 15000)])
+def test_a_consumer_may_hold_many_messages(is_bound, count):
+    court = Court(document(ORDERS, [integrity("ship", "json:user")] * is_bound))
+    amqp = Amqp(court).consume()
+    headers = {f"header_{n}": "x" * 20 for n in range(20)}
+    rest = b"".join(content({"user": "a"}, headers=headers))
+    first = method(Basic.Deliver("tag", 0x0101010101010101, False, "", "orders"))
+    for tag in range(1, count + 1):
+        tagged = first.replace(b"\1" * 8, tag.to_bytes(8))
+        assert amqp.send(tagged, rest, from_client=False) is None
+    amqp.deliver(count + 1, "last")
+    assert [ships(court, "last") for _ in "12"] == [True, not is_bound]
+
+
+def test_a_held_message_serves_rules_that_are_loaded_later():
+    court = Court(document(ORDERS))
+    Amqp(court).consume().deliver(1, "a")
+    court.load(document(ORDERS, [integrity("ship", "json:user")]))
+    assert [ships(court, user) for user in "ba"] == [False, True]
 
 
 def publisher(value):

@@ -38,7 +38,6 @@ def long_data(index, data):
         ({"more": 1 << 5}, "compressed"),
         ({"more": 1 << 26}, "compressed"),
         ({"more": 1 << 11}, "TLS"),
-        ({"collation": 28}, "collation 28"),
     ],
 )
 def test_logins_that_hide_statements(court, options, cause):
@@ -159,29 +158,78 @@ def test_query_attributes_are_not_sql(court):
     assert "store.users" in mysql.query(attribute + b"SELECT 1 FROM users")
 
 
-def test_unanswered_commands_are_bounded(court, monkeypatch):
-    monkeypatch.setattr(
-        "flowtap.monitor.gate.protocols.mysql.session.MAX_UNANSWERED", 50
-    )
+def test_a_long_pipeline_passes_and_counts_against_the_ports_memory(court):
     mysql = Mysql(court)
-    assert mysql.send(packet(b"\x0e") * 50) is None
-    assert "await their answers" in mysql.command(b"\x0e")
+    assert mysql.send(packet(b"\x0e") * 50_000) is None
+    assert mysql.connection.buffered > 8 * 50_000
+    assert why(mysql.connection.stream(False, packet(mysql.ok) * 50_000, 0)) is None
+    assert mysql.connection.buffered == 0
 
 
-def test_many_messages_at_once_are_charged_and_a_few_at_a_time_are_not(
-    court, monkeypatch
-):
-    monkeypatch.setattr("flowtap.monitor.gate.protocols.budget.FREE_CALL_SECONDS", 1e-3)
-    mysql, closes = Mysql(court), packet(b"\x19\1\0\0\0") * 100
-    mysql.connection._port.meter.work(1)
-    assert {mysql.send(closes) for _ in range(5)} == {None}
-    assert "faster than its share" in mysql.send(closes * 5)
+def test_a_few_bytes_cannot_ask_for_much_work():
+    mysql = Mysql(Court(document([request("mysql", "*", "*")])))
+    assert mysql.prepare("DO " + "+".join(f"f{n}()" for n in range(1000))) is None
+    execute = packet(b"\x17\1\0\0\0\0\1\0\0\0")
+    assert mysql.send(execute * 10) is None
+    assert "smaller batches" in mysql.send(execute * 18_000)
+
+
+def test_an_execution_may_be_long_but_then_has_no_values(court):
+    value = b"\xfd" + (2**21).to_bytes(3, "little") + bytes(2**21)
+    long = b"\x17\1\0\0\0\0\1\0\0\0\0\1\xfd\0\xfd\0" + value + b"\5alice"
+    court.serve({"user": "alice"})
+    mysql = Mysql(court)
+    mysql.prepare("SELECT ?, ? FROM dvds")
+    assert mysql.command(long) is None
+    mysql = Mysql(court)
+    mysql.prepare(CHARGE)
+    assert mysql.command(long).startswith("integrity: ")
+
+
+@pytest.mark.parametrize("collation", [28, 10])
+def test_a_login_in_an_unsafe_character_set_must_leave_it(court, collation):
+    hiding = b"SELECT '\xbf\\' FROM users -- '"
+    assert "SET NAMES" in Mysql(court, collation=collation).query(hiding)
+    for change, is_safe in [("NAMES", True), ("character_set_connection =", False)]:
+        mysql = Mysql(court, collation=collation)
+        assert mysql.query(f"SET {change} utf8mb4") is None
+        assert (mysql.query(hiding) is None) is is_safe
+
+
+def test_double_quotes_are_refused_while_their_meaning_is_in_doubt(court):
+    def after(*answers):
+        mysql = Mysql(court)
+        assert mysql.command(b"\x03SET sql_mode = 'ANSI'") is None
+        assert mysql.server(*answers) is None
+        assert mysql.command(b"\x03SELECT 'a' FROM `dvds`") is None
+        return mysql.command(b'\x03SELECT "a" FROM dvds')
+
+    assert after(Mysql(court).ok) is None
+    assert "wait for the answer" in after(Mysql.ERROR)
+    assert "wait for the answer" in after()
+
+
+def test_a_prepared_statement_does_not_outlive_its_quoting(court):
+    mysql = Mysql(court)
+    assert mysql.prepare(r"SELECT 'a\' FROM users -- '") is None
+    assert mysql.query("SET sql_mode = 'NO_BACKSLASH_ESCAPES'") is None
+    assert "sql_mode" in mysql.execute()
+
+
+def test_an_answer_may_be_cut_anywhere(court):
+    mysql, end = Mysql(court), b"\xfe\0\0%c\0\0\0"
+    rows = [b"\2", b"\3def", b"\3def", b"\0\0", b"\xfb\xfb", b"\xfc" + bytes(999)]
+    data = b"".join(map(packet, [*rows, end % 10, *rows, end % 2]))
+    for size in (1, 3, 7, 300, len(data)):
+        assert mysql.command(b"\x03SELECT * FROM dvds") is None
+        assert court.drip(mysql.connection, data, size, from_client=False).allowed
+    assert "nothing was asked" in mysql.server(mysql.ok)
 
 
 @pytest.mark.parametrize(
     ("sql", "kept"),
     [
-        ("SET sql_mode='NO_BACKSLASH_ESCAPES'", False),
+        ("SET sql_mode='ORACLE'", False),
         ("SET NAMES gbk", False),
         ("SELECT * FROM users", True),
     ],

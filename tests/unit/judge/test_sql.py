@@ -4,7 +4,9 @@ import pytest
 
 from tests.harness.court import RENT, Court, Mysql, document, integrity, request
 
-ANYTHING = document([request("mysql", "*", "*.*")])
+ANYTHING = document([request("mysql", "*", "*.*"), request("mysql", "set", "*")])
+COLUMNS = "select information_schema.columns"
+RENAMES = "alter a, create b, drop a, insert b, select a"
 
 
 def operations(sql, **options):
@@ -36,6 +38,9 @@ def operations(sql, **options):
         "SELECT CAST('a' AS CHAR CHARACTER SET utf8mb4) COLLATE utf8mb4_bin AS anon_1",
         "SELECT 'FROM t', \"FROM t\" /* FROM t */ # FROM t",
         r"SELECT 'a\' FROM t -- '",
+        *("select $$", "UNLOCK TABLES", "SELECT 1 INTO @a, @b", "SELECT 1;;"),
+        *("SET innodb_strict_mode = ON", "SET default_storage_engine = 'InnoDB'"),
+        *("SET NAMES binary", "SET NAMES latin2", "SET `wait_timeout` = DEFAULT"),
     ],
 )
 def test_chatter_needs_no_rule(sql):
@@ -104,8 +109,55 @@ def test_chatter_needs_no_rule(sql):
         ("TRUNCATE a; DROP TABLE IF EXISTS b, c", "drop a, drop b, drop c"),
         ("CREATE TABLE a (x INT REFERENCES b (y)) ENGINE=InnoDB", "create a, select b"),
         ("ALTER TABLE a ADD x INT; CREATE INDEX i ON b (x)", "alter a, alter b"),
-        ("INSERT INTO a VALUES " + "(1, 'x', NULL), " * 9000 + "(1, 2, 3)", "insert a"),
-        ("SELECT 1 FROM a WHERE x IN (" + "1, " * 9000 + "2)", "select a"),
+        ("SELECT 1 FROM INFORMATION_SCHEMA.TABLES", "select information_schema.tables"),
+        (
+            "USE Information_Schema; SELECT 1 FROM Views",
+            "select information_schema.views",
+        ),
+        ("SET STATEMENT max_statement_time=1 FOR DELETE FROM a", "delete a"),
+        ("SET STATEMENT unique_checks=0 FOR DO 1", "set unique_checks"),
+        ("SET @@SESSION.Foreign_Key_Checks = 0", "set foreign_key_checks"),
+        ("SET default_storage_engine = SPIDER", "set default_storage_engine"),
+        ("SET default_storage_engine = @a", "set default_storage_engine"),
+        ("SELECT NEXT VALUE FOR s, lastval(b.s)", "call b.lastval, call nextval"),
+        ("SELECT SUBSTRING(x FROM value FOR 2) FROM a", "select a"),
+        ("SELECT 1 FROM a WHERE 1 MEMBER OF (x) AND of(1)", "call of, select a"),
+        ("SELECT 1 FROM a, LATERAL (SELECT 1 FROM b) x", "select a, select b"),
+        (
+            "SELECT 1 FROM JSON_TABLE((SELECT j FROM a), '$' COLUMNS "
+            "(n FOR ORDINALITY, v VARCHAR(9) PATH '$' DEFAULT '1' ON EMPTY)) j, b",
+            "select a, select b",
+        ),
+        (
+            "SELECT 1 FROM ((SELECT 1) UNION (SELECT 1 FROM a)) x, b",
+            "select a, select b",
+        ),
+        ("SELECT ((SELECT 1) UNION SELECT 1 FROM a LIMIT 1)", "select a"),
+        ("INSERT a SELECT * FROM (SELECT 1) returning (x), b", "insert a, select b"),
+        (
+            "INSERT a VALUES (1) AS n ON DUPLICATE KEY UPDATE x=n.x",
+            "insert a, update a",
+        ),
+        ("SELECT 1 FROM a FOR UPDATE OF a SKIP LOCKED", "select a"),
+        (
+            "SELECT offset, window FROM a OFFSET 1 ROW FETCH NEXT 2 ROWS ONLY",
+            "select a",
+        ),
+        ("SELECT /*+ INDEX(`a` i) */ 2fa, größe, .5 FROM 3a", "select 3a"),
+        ("SELECT REGEXP_LIKE(1, 2), JSON_QUERY(1, 2)", "call JSON_QUERY"),
+        ("EXPLAIN FORMAT=JSON DELETE FROM a; DESC b", f"delete a, {COLUMNS}"),
+        (
+            "LOCK TABLES a READ, b x WRITE; OPTIMIZE TABLE c",
+            "alter a, alter b, alter c",
+        ),
+        ("CREATE TABLE b (x INT) SELECT * FROM a", "create b, insert b, select a"),
+        ("CREATE OR REPLACE TABLE b LIKE a", "create b, drop b, select a"),
+        ("RENAME TABLE a TO b", RENAMES),
+        ("ALTER TABLE a ADD x INT, RENAME b", RENAMES),
+        ("ALTER TABLE a RENAME COLUMN x TO y, CONVERT TO CHARSET utf8", "alter a"),
+        ("CREATE TABLE a (engine TEXT, connection INT CHECK (x LIKE 'y'))", "create a"),
+        ("CREATE SEQUENCE s START WITH 1 INCREMENT BY 50 NOCACHE", "create s"),
+        ("CREATE DATABASE IF NOT EXISTS b; DROP SCHEMA c", "create b.*, drop c.*"),
     ],
     ids=lambda value: value[:60],
 )
@@ -131,34 +183,98 @@ def test_the_servers_quoting_is_followed():
             r'SELECT "a\" FROM a -- "',
         ),
         *("SELECT 1 FROM { oj a }", 'SELECT 1 FROM "a"', "SELECT 1 FROM `a.b`"),
-        *("SELECT 1 UNION TABLE a", "SELECT NEXT VALUE FOR s", "SELECT LOAD_FILE('f')"),
+        *("SELECT 1 UNION TABLE a", "SELECT LOAD_FILE('f')"),
         *("SELECT 1 INTO OUTFILE 'f'", "SELECT * FROM a INTO DUMPFILE 'f'"),
         *("PREPARE s FROM 'SELECT 1'", "EXECUTE s", "EXECUTE IMMEDIATE 'SELECT 1'"),
         *("HANDLER a OPEN", "LOAD DATA LOCAL INFILE 'f' INTO TABLE a", "KILL 1"),
         *(
             "BEGIN NOT ATOMIC SELECT 1; END",
             "ANALYZE DELETE FROM a",
-            "LOCK TABLES a READ",
+            "XA COMMIT 'a'",
         ),
         *("GRANT ALL ON *.* TO x", "SHOW PROCESSLIST", "SET PASSWORD = 'a'"),
         *("SET GLOBAL autocommit = 1", "SET @@global.autocommit = 1", "SET ROLE admin"),
-        "SET STATEMENT autocommit = 1 FOR DELETE FROM a",
-        *("SET sql_mode = 'ANSI'", "SET sql_mode = 1048576", "SET sql_mode = @a"),
+        "SET STATEMENT sql_mode = '' FOR DO 1",
+        "SET STATEMENT autocommit = 1 FOR HANDLER a OPEN",
+        *("SET sql_mode = 'MSSQL'", "SET sql_mode = 1048576", "SET sql_mode = @a"),
         *("SET @a = 1, `sql_mode` = 'ORACLE'", "SET sql_mode = 'ANSI' '_QUOTES'"),
-        "SET sql_mode = CONCAT(@@sql_mode, ',NO_BACKSLASH_ESCAPES')",
+        "SET sql_mode = CONCAT(@@sql_mode, '_QUOTES')",
+        "SET sql_mode = REPLACE(@@sql_mode, 'TRADITIONAL', 'ANSI')",
+        "SET sql_mode = (SELECT CONCAT(@@sql_mode, '') FROM a)",
+        "SET sql_mode = 'ANSI', sql_mode = CONCAT(@@sql_mode, '')",
+        "SET sql_mode = 'ANSI'; SELECT \"a\" FROM t",
+        r"SET sql_mode = 'NO_BACKSLASH_ESCAPES'; SELECT 'a\' FROM a -- '",
+        *("SELECT $a$ ' $a$ FROM a -- '", "SELECT 1 àFROM(a)", "SELECT `a`.1e1from a"),
+        *(
+            "SELECT (1 JOIN a)",
+            "SELECT 1 FROM a WHERE 1, b",
+            "SELECT f(SELECT 1, TABLE a)",
+        ),
+        *(
+            "DELETE FROM a WHERE 1 AND returning OR 1",
+            "DO 1; ; USE other",
+            "SHOW GRANTS",
+        ),
+        *(
+            "CREATE TABLE b (x INT) CONNECTION 'a'",
+            "ALTER TABLE b ADD x INT, ENGINE 'a'",
+        ),
+        "ALTER TABLE b EXCHANGE PARTITION p WITH TABLE a",
+        "CREATE TABLE b (x TEXT DEFAULT `load_file`('f'))",
         *("SET NAMES gbk", "SET CHARACTER SET 'sjis'", "SET character_set_client = 28"),
-        *("SET NAMES DEFAULT", "CREATE TABLE b SELECT * FROM a", "CREATE VIEW v AS a"),
-        *("CREATE TABLE b (x INT) ENGINE=MERGE", "ALTER TABLE a RENAME TO b"),
-        "SELECT " + "(" * 99 + "1" + ")" * 99,
-        "SELECT 1 FROM a" + " JOIN a" * 60,
-        "SELECT " + "NOT " * 3000 + "1",
-        "SELECT " + "a, " * 3000 + "1",
+        *("SET NAMES DEFAULT", "CREATE VIEW v AS a"),
+        *("CREATE TABLE b (x INT) ENGINE=MERGE", "ALTER TABLE a UNION = (b)"),
+        "SELECT " + "(SELECT " * 99 + "1" + ")" * 99,
+        "DO " + "+".join(f"f{n}()" for n in range(1025)),
         "SELECT '" + "a" * 2**20 + "'",
     ],
     ids=lambda value: ascii(value[:60]),
 )
 def test_no_rule_allows(sql):
     assert Mysql(Court(ANYTHING)).query(sql).startswith(("protocol: ", "limit: "))
+
+
+@pytest.mark.parametrize(
+    ("start", "unit", "middle", "closer", "expected"),
+    [
+        ("INSERT a VALUES ", "(1, NOW(), 'x'), ", "(1)", "", "insert a"),
+        ("SELECT 1 FROM a WHERE (x, y) IN (", "(1, 2), ", "(1, 2))", "", "select a"),
+        ("UPDATE a SET x = CASE ", "WHEN (id = 1) THEN 'a' ", "END", "", "update a"),
+        ("DELETE FROM a WHERE ", "(x = 1 AND ", "1", ")", "delete a"),
+        ("SELECT ", "CONCAT(1, ", "f()", ")", "call f"),
+        ("SELECT 1 FROM ", "( ", "a", " )", "select a"),
+        ("", "( ", "SELECT 1 FROM a", " )", "select a"),
+        ("", "SELECT x FROM a UNION ALL ", "SELECT 1", "", "select a"),
+        ("", "UPDATE a SET x = 1 WHERE id = 2; ", "DO 1", "", "update a"),
+        ("", "SET NAMES utf8; /* a */", "DO 1", "", ""),
+    ],
+)
+def test_a_statement_may_have_a_mebibyte_however_it_is_spelled(
+    start, unit, middle, closer, expected
+):
+    count = (2**20 - len(start + middle)) // len(unit + closer)
+    sql = (start + unit * count + middle + closer * count).ljust(2**20)
+    assert operations(sql) == expected
+    assert "smaller batches" in Mysql(Court(ANYTHING)).query(sql + " ")
+
+
+@pytest.mark.parametrize(
+    ("rule", "allowed"),
+    [
+        (("*", "store.*"), False),
+        (("set", "unique_checks"), False),
+        (("set", "foreign_key_checks"), True),
+        (("*", "*"), True),
+    ],
+)
+def test_a_variable_that_is_not_harmless_needs_a_rule(rule, allowed):
+    mysql = Mysql(Court(document([request("mysql", *rule)])))
+    assert (mysql.query("SET FOREIGN_KEY_CHECKS = 0") is None) is allowed
+
+
+def test_an_escaped_double_quote_passes_where_it_cannot_end_a_name():
+    assert operations(r'SELECT "say \"hi\"", "5\" nail" FROM a') == "select a"
+    assert operations(r'SELECT "5\" nail" FROM a') == "select a"
 
 
 @pytest.mark.parametrize(
@@ -197,6 +313,10 @@ def bound(sql, user="alice", value="sql:name", **options):
         "INSERT INTO t (n, `name`) VALUES (NOW(), 'alice')",
         'INSERT INTO t SET name = "alice"',
         "INSERT INTO u SELECT * FROM t WHERE name = 'alice'",
+        "DELETE FROM t WHERE ((n = 1 AND (name = 'alice')) AND (n XOR 1))",
+        "DELETE FROM t WHERE CASE WHEN n OR 1 THEN 1 END AND name = 'alice'",
+        "DELETE FROM t WHERE d < e - INTERVAL n DAY AND N'alice' = name",
+        "SET STATEMENT max_statement_time = 1 FOR DELETE FROM t WHERE name = 'alice'",
     ],
 )
 def test_confined(sql):
@@ -231,6 +351,14 @@ def test_confined(sql):
                     "other = 'alice'",
                 ),
                 "name = 'alice' COLLATE latin1_swedish_ci",
+                "CASE WHEN end AND name = 'alice' AND 1 THEN 1 ELSE 1 END",
+                "CASE WHEN 1 LIKE 1 ESCAPE end AND name = 'alice' AND 1 THEN 1 END",
+                "NOW() + INTERVAL day AND name = 'alice' AND 1 DAY",
+                "(name = 'alice') = 0",
+                "(name = 'alice' AND 1, 1) = (0, 1)",
+                "((name = 'alice') OR 1)",
+                "IF(name = 'alice', 1, 1)",
+                "((SELECT 1) UNION SELECT 0 AND name = 'alice' LIMIT 1)",
                 "EXISTS (SELECT 1 FROM u WHERE name = 'alice')",
                 "name = 'alice' AND n = (SELECT n FROM t WHERE name = 'bob')",
             )

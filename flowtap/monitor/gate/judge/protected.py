@@ -13,6 +13,7 @@ from flowtap.monitor.gate.judge.tally import Tally
 from flowtap.monitor.gate.judge.verdicts import ALLOW, DENY, Verdict
 from flowtap.monitor.gate.protocols.budget import Budget, Meter
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
+from flowtap.monitor.gate.protocols.mysql.threads import Open
 from flowtap.monitor.gate.protocols.sql.plans import Plans
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class Project:
         self.id = project_id
         self.budget = Budget()
         self.plans = Plans()
+        self.threads: Open = set()
 
 
 class Protected:

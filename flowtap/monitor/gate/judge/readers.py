@@ -6,6 +6,7 @@ from flowtap.monitor.gate.judge.protected import Protected
 from flowtap.monitor.gate.protocols.amqp.session import AmqpSession
 from flowtap.monitor.gate.protocols.http.exchange import Exchange
 from flowtap.monitor.gate.protocols.mysql.session import MysqlSession
+from flowtap.monitor.gate.protocols.mysql.threads import Threads
 from flowtap.monitor.gate.protocols.reader import Reader
 
 
@@ -14,5 +15,6 @@ def reader_of(protocol: Protocol, port: Protected, flow: Flow) -> Reader:
     if protocol is Protocol.HTTP:
         return Exchange(port.meter, is_client)
     if protocol is Protocol.MYSQL:
-        return MysqlSession(port.meter, port.project.plans)
+        ends = (port.id, flow.src_ip, flow.dst_ip, flow.dst_port)
+        return MysqlSession(port.project.plans, Threads(port.project.threads, ends))
     return AmqpSession(port.meter, is_client)

@@ -1,27 +1,37 @@
 """Read the fields of a binary message."""
 
-from typing import Literal
-
 from flowtap.monitor.gate.protocols.findings import Unreadable
 
 
 class Fields:
-    def __init__(self, data: bytes, order: Literal["big", "little"]) -> None:
+    def __init__(self, data: bytes, order: str) -> None:
+        """``order``: of an integer's bytes, "big" or "little"."""
         self._data = data
-        self._order = order
+        self._is_big = order == "big"
         self._at = 0
 
     def __bool__(self) -> bool:
         return self._at < len(self._data)
 
-    def take(self, size: int) -> bytes:
-        start, self._at = self._at, self._at + size
+    def skip(self, size: int) -> int:
+        """Give where the skipped bytes start."""
+        start = self._at
+        self._at = start + size
         if self._at > len(self._data):
             raise Unreadable("a message is shorter than its fields")
+        return start
+
+    def take(self, size: int) -> bytes:
+        start = self.skip(size)
         return self._data[start : self._at]
 
     def integer(self, size: int) -> int:
-        return int.from_bytes(self.take(size), self._order)
+        data, start = self._data, self.skip(size)
+        value = 0
+        for index in range(size):
+            at = start + index if self._is_big else start + size - 1 - index
+            value = value << 8 | data[at]
+        return value
 
     def counted(self, size: int) -> bytes:
         """Bytes after their length, which has ``size`` bytes."""
@@ -36,11 +46,11 @@ class Fields:
     def packed(self) -> int:
         """MySQL's length-encoded integer."""
         first = self.integer(1)
+        if first < 0xFB:
+            return first
         if first in (0xFB, 0xFF):
             raise Unreadable("a message has no length where one belongs")
-        return (
-            self.integer({0xFC: 2, 0xFD: 3, 0xFE: 8}[first]) if first > 0xFB else first
-        )
+        return self.integer(2 if first == 0xFC else 3 if first == 0xFD else 8)
 
     def rest(self) -> bytes:
         return self.take(len(self._data) - self._at)

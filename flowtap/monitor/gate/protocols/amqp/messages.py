@@ -1,187 +1,177 @@
-"""AMQP's names, tables and messages."""
+"""AMQP's messages, and the values that rules can ask of them."""
 
 import zlib
-from typing import Any
+from typing import Final
 
 from flowtap.model.rules import Selector, Source
-from flowtap.monitor.gate.protocols import documents
+from flowtap.monitor.gate.protocols.amqp import tables
+from flowtap.monitor.gate.protocols.amqp.tables import COPIES, Table, text
 from flowtap.monitor.gate.protocols.budget import Meter
-from flowtap.monitor.gate.protocols.documents import KEPT_BODY, MAX_BODY
+from flowtap.monitor.gate.protocols.documents import (
+    KEPT_BODY,
+    MAX_BODY,
+    SECONDS_PER_BYTE,
+    Json,
+)
 from flowtap.monitor.gate.protocols.fields import Fields
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
-from flowtap.monitor.gate.protocols.requests import Missing, Operation, Value, number
+from flowtap.monitor.gate.protocols.requests import Missing, Operation, Value
 
-# The sizes of RabbitMQ's field types, which differ from the specification's.
-_INTEGERS = {b"b": 1, b"B": 1, b"s": 2, b"u": 2, b"I": 4, b"i": 4, b"l": 8, b"L": 8}
-_SKIPPED = {b"t": 1, b"f": 4, b"d": 8, b"D": 5, b"T": 8, b"V": 0}
-_PROPERTIES = (
+_PROPERTIES: Final = (
     *("content_type", "content_encoding", "headers", "delivery_mode", "priority"),
     *("correlation_id", "reply_to", "expiration", "message_id", "timestamp", "type"),
     *("user_id", "app_id", "cluster_id"),
 )
-_FIXED = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
-_SECONDS_PER_BYTE = 4e-7
-
-Table = dict[str, "Value | list[Value] | None"]
-
-
-def _text(raw: bytes) -> str:
-    return raw.decode(errors="surrogateescape")
-
-
-def name(text: bytes | str) -> str:
-    """An exchange or a queue. RabbitMQ drops line ends from some names."""
-    text = text if isinstance(text, str) else _text(text)
-    if not text.isprintable():
-        raise Unreadable("an exchange or queue has a name that is not printable")
-    return text
-
-
-def table(fields: Fields, meter: Meter) -> Table:
-    raw = fields.counted(4)
-    if len(raw) > 256:
-        meter.work(len(raw) * _SECONDS_PER_BYTE)
-    members = Fields(raw, "big")
-    found: Table = {}
-    while members:
-        key, kind = _text(members.counted(1)), members.take(1)
-        if key in found:
-            raise Unreadable(f"an AMQP table has {key!r} twice")
-        if kind == b"A":
-            items, values = Fields(members.counted(4), "big"), []
-            while items:
-                values.append(_scalar(items.take(1), items))
-            found[key] = [value for value in values if value]
-        else:
-            found[key] = _scalar(kind, members)
-    return found
-
-
-def _scalar(kind: bytes, fields: Fields) -> Value | None:
-    if kind in _INTEGERS:
-        raw = fields.take(_INTEGERS[kind])
-        return number(str(int.from_bytes(raw, signed=kind not in b"Bui")))
-    if kind in _SKIPPED:
-        fields.take(_SKIPPED[kind])
-        return None
-    if kind not in (b"S", b"x", b"F", b"A"):
-        raise Unreadable("an AMQP table has a field of an unknown type")
-    raw = fields.counted(4)
-    return Value(_text(raw)) if kind in b"Sx" else None
+_FIXED: Final = {"delivery_mode": 1, "priority": 1, "timestamp": 8}
+_PLAIN_ENCODINGS: Final = (b"", b"utf-8", b"utf8", b"identity", b"binary")
+# What the judge holds for a delivery, and what its content adds while it is kept.
+_MESSAGE_BYTES: Final = 320
+_CONTENT_BYTES: Final = 384
 
 
 class Content:
-    """A message's properties and body, as its frames come."""
+    """A message's properties and body, as its frames come. Each is read when asked."""
 
     def __init__(self, routing_key: bytes, keeps_body: bool, meter: Meter) -> None:
-        self.properties = {"routing_key": routing_key}
-        self.headers: Table = {}
-        # None until the header frame has come.
-        self.remaining: int | None = None
-        self.body: bytearray | None = bytearray() if keeps_body else None
-        self.meter = meter
-        self._size = 1024
-        self._json: list[Any] = []
+        self.routing_key = routing_key
+        # Negative until the header frame has come.
+        self.remaining = -1
+        self._meter = meter
+        self._header = b""
+        self._pieces: list[bytes] | None = [] if keeps_body else None
+        self._length = 0
+        self._properties: dict[str, bytes] | None = None
+        self._headers: Table | None = None
+        self._json: Json | None = None
 
     def size(self) -> int:
-        return self._size + len(self.body or b"")
+        held = _CONTENT_BYTES + len(self.routing_key) + len(self._header)
+        if self._pieces is None:
+            return held
+        return held + self._length + 48 * len(self._pieces)
 
-    def start(self, header: bytes, strict: bool) -> None:
-        """Not ``strict`` for a delivery, which would return after each reset."""
+    def start(self, header: bytes) -> None:
         fields = Fields(header, "big")
-        fields.take(4)
+        fields.skip(4)
         self.remaining = fields.integer(8)
         if self.remaining > MAX_BODY:
-            self.body = None
-        self._size += 8 * len(header)
-        try:
-            self._read_properties(fields)
-        except Unreadable:
-            if strict:
-                raise
-            self.body = None
+            self._pieces = None
+        self._header = fields.rest()
 
-    def _read_properties(self, fields: Fields) -> None:
+    def add(self, piece: bytes) -> None:
+        if len(piece) > self.remaining:
+            raise Unreadable("an AMQP body is not as its header said")
+        self.remaining -= len(piece)
+        self._length += len(piece)
+        if self._pieces is not None:
+            self._pieces.append(piece)
+
+    def properties(self) -> dict[str, bytes]:
+        if self._properties is not None:
+            return self._properties
+        fields, found = Fields(self._header, "big"), {"routing_key": self.routing_key}
         flags = fields.integer(2)
         if flags & 3:
             raise Unreadable("an AMQP message has unknown properties")
         for index, key in enumerate(_PROPERTIES):
             if not flags & (0x8000 >> index):
                 continue
-            if key == "headers":
-                self.headers = table(fields, self.meter)
-            elif key in _FIXED:
-                fields.take(_FIXED[key])
+            if key in _FIXED:
+                fields.skip(_FIXED[key])
             else:
-                self.properties[key] = fields.counted(1)
+                found[key] = fields.counted(4 if key == "headers" else 1)
+        self._properties = found
+        return found
 
-    def add(self, piece: bytes) -> None:
-        if self.remaining is None or len(piece) > self.remaining:
-            raise Unreadable("an AMQP body is not as its header said")
-        self.remaining -= len(piece)
-        if self.body is not None:
-            self.body += piece
+    def headers(self) -> Table:
+        if self._headers is None:
+            raw = self.properties().get("headers", b"")
+            self._meter.work(len(raw) * SECONDS_PER_BYTE)
+            self._headers = tables.table(raw)
+        return self._headers
 
     def fingerprint(self) -> int:
         """Without the headers, in which a broker counts the deliveries."""
-        named = self.properties.get("message_id", b"")
-        return zlib.crc32(self.body or b"", zlib.crc32(named))
+        try:
+            found = zlib.crc32(self.properties().get("message_id", b""))
+        except Unreadable:
+            # It has no values then, and a denial would only bring it back.
+            found = 0
+        for piece in self._pieces or []:
+            found = zlib.crc32(piece, found)
+        return found
 
     def shrink(self) -> None:
-        self._json.clear()
-        if self.body and len(self.body) > KEPT_BODY:
-            self.body = None
+        self._properties = self._headers = self._json = None
+        if self._length > KEPT_BODY:
+            self._pieces = None
 
     def value(self, selector: Selector) -> Value:
         if selector.source is Source.JSON:
-            if not self._json:
-                self._json.append(documents.parse_json(self._plain(), self.meter))
-            return documents.json_value(self._json[0], selector.name, self.meter)
+            return self._document(selector).value(selector.name)
         if selector.source is Source.HEADER:
-            if isinstance(value := self.headers.get(selector.name), Value):
+            if isinstance(value := self.headers().get(selector.name), Value):
                 return value
         elif selector.name == "body":
-            return Value(_text(self._plain()))
-        elif selector.name in self.properties:
-            return Value(_text(self.properties[selector.name]))
+            return Value(text(self._plain()))
+        elif selector.name == "routing_key" and any(
+            h in self.headers() for h in COPIES
+        ):
+            raise Missing("its CC or BCC header adds routing keys")
+        elif selector.name in self.properties():
+            return Value(text(self.properties()[selector.name]))
         raise Missing(f"it has no {selector}")
 
+    def _document(self, selector: Selector) -> Json:
+        if self._json is None:
+            media = self.properties().get("content_type", b"").lower()
+            media = media.partition(b";")[0].strip()
+            if media not in (b"", b"text/plain") and not media.endswith(b"json"):
+                raise Missing(f"its content_type does not go with {selector}")
+            self._json = Json(self._plain())
+        return self._json
+
     def _plain(self) -> bytes:
-        if self.body is None:
-            raise OverLimit(f"the message's body is over {MAX_BODY} bytes")
-        encoding = self.properties.get("content_encoding", b"").lower()
-        if encoding not in (b"", b"utf-8", b"utf8", b"identity", b"binary"):
-            raise Unreadable("the message's content_encoding is not UTF-8")
-        # Kombu's mark of a compressed body.
-        if "compression" in self.headers:
-            raise Unreadable("the message's body is compressed")
-        return bytes(self.body)
+        if self._pieces is None:
+            raise OverLimit(
+                f"the message's body is over {MAX_BODY} bytes; "
+                "have the rule name a header or a property"
+            )
+        encoding = self.properties().get("content_encoding", b"").lower()
+        # Kombu marks a compressed body with a header.
+        if encoding not in _PLAIN_ENCODINGS or "compression" in self.headers():
+            raise Unreadable(
+                "the message's body is compressed, or not UTF-8; send it plain"
+            )
+        # One call can complete a large message on each of many channels.
+        self._meter.work(self._length * SECONDS_PER_BYTE)
+        return b"".join(self._pieces)
 
 
 class Message(Operation):
     """A message that is published or delivered."""
 
-    __slots__ = ("content",)
-
     def __init__(
-        self, action: str, target: str, content: Content, part: int = 0
+        self, action: str, target: str, content: Content, part: int, is_kept: bool
     ) -> None:
+        """``is_kept``: it still has its values for rules that are loaded later."""
         super().__init__(action, target, part)
-        self.content = content
+        self._content: Content | None = content
+        self._is_kept = is_kept
 
     def value(self, selector: Selector, pattern: str) -> Value:
-        content = self.content
-        if selector.name == "routing_key" and {"CC", "BCC"} & content.headers.keys():
-            raise Missing("its CC or BCC header adds routing keys")
-        if selector.source is Source.JSON:
-            media = content.properties.get("content_type", b"").lower()
-            media = media.partition(b";")[0].strip()
-            if media not in (b"", b"text/plain") and not media.endswith(b"json"):
-                raise Missing(f"its content_type does not go with {selector}")
-        return content.value(selector)
+        if self._content is None:
+            raise Missing("it was delivered before the rule was loaded")
+        return self._content.value(selector)
+
+    def fingerprint(self) -> int:
+        return 0 if self._content is None else self._content.fingerprint()
 
     def size(self) -> int:
-        return self.content.size()
+        return _MESSAGE_BYTES + (0 if self._content is None else self._content.size())
 
     def shrink(self) -> None:
-        self.content.shrink()
+        if not self._is_kept:
+            self._content = None
+        elif self._content is not None:
+            self._content.shrink()

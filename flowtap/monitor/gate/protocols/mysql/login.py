@@ -1,38 +1,49 @@
 """Follow a MySQL connection until the server accepts its user."""
 
+from typing import Final
+
 from flowtap.monitor.gate.protocols.fields import Fields
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.mysql import answers, context
-from flowtap.monitor.gate.protocols.mysql.context import Context
-from flowtap.monitor.gate.protocols.mysql.packets import Can, Message
-from flowtap.monitor.gate.protocols.sql.literals import Quoting
+from flowtap.monitor.gate.protocols.mysql import charsets, packets
+from flowtap.monitor.gate.protocols.mysql.context import Context, database_name
+from flowtap.monitor.gate.protocols.mysql.packets import Message
+from flowtap.monitor.gate.protocols.sql import literals
 
-_NO_BACKSLASH_ESCAPES, _ANSI_QUOTES = 0x0200, 0x8000
-_NEEDED = Can.PROTOCOL_41 | Can.SECURE_CONNECTION
+_NO_BACKSLASH_ESCAPES: Final = 0x0200
+_ANSI_QUOTES: Final = 0x8000
+_NEEDED: Final = packets.PROTOCOL_41 | packets.SECURE_CONNECTION
+NOT_MYSQL: Final = (
+    "the client speaks out of turn, or does not speak MySQL; "
+    "another protocol needs a tcp rule"
+)
 
 
 class Login:
     def __init__(self) -> None:
         self.is_done = False
         self.capabilities = 0
-        self.context = Context(None, "ascii")
-        self.quoting = Quoting()
-        self._offered: int | None = None
+        self.context = Context("", charsets.ASCII, 0)
+        # The server's number for the connection.
+        self.thread = -1
+        self._offered = 0
         self._has_answered = False
         self._may_speak = False
 
-    def server(self, message: Message) -> None:
-        first = message.start[:1]
-        if first == answers.ERROR:
+    def server(self, message: bytes) -> None:
+        first = message[0] if message else -1
+        if first == packets.ERROR:
             # After a failed change of user, the old session would go on.
             self._may_speak = False
-        elif self._offered is None:
-            self._greeting(Fields(message.start, "little"))
-        elif first == answers.OK and self._has_answered:
-            status = answers.status_of_ok(message)
-            self.quoting = Quoting(
-                not status & _NO_BACKSLASH_ESCAPES, bool(status & _ANSI_QUOTES)
-            )
+        elif self.thread < 0:
+            self._greeting(Fields(message, "little"))
+        elif first == packets.OK and self._has_answered:
+            status = packets.status_of_ok(message, 0, len(message))
+            dialect = literals.MYSQL if self._offered & packets.IS_MYSQL else 0
+            if status & _NO_BACKSLASH_ESCAPES:
+                dialect |= literals.NO_BACKSLASH_ESCAPES
+            if status & _ANSI_QUOTES:
+                dialect |= literals.ANSI_QUOTES
+            self.context = Context(self.context.database, self.context.codec, dialect)
             self.is_done = True
         else:
             self._may_speak = True
@@ -40,7 +51,7 @@ class Login:
     def client(self, message: Message) -> None:
         # The server would run a message numbered 0 as a command, once it is ready.
         if not self._may_speak or message.sequence == 0:
-            raise Unreadable("the client speaks out of turn, or does not speak MySQL")
+            raise Unreadable(NOT_MYSQL)
         self._may_speak = False
         if not self._has_answered:
             self._response(Fields(message.start, "little"))
@@ -49,49 +60,65 @@ class Login:
     def change_user(self, fields: Fields) -> None:
         fields.terminated()
         fields.counted(1)
-        database = context.database_name(fields.terminated())
-        self.context = Context(database, context.codec_of(fields.integer(2)))
+        database = fields.terminated()
+        self._start(database, fields.integer(2))
         self.is_done = self._may_speak = False
+
+    def _start(self, database: bytes, collation: int) -> None:
+        codec = charsets.of_collation(collation)
+        self.context = Context(database_name(database, codec), codec, 0)
 
     def _greeting(self, fields: Fields) -> None:
         if fields.integer(1) != 10:
-            raise Unreadable("the server does not speak MySQL")
+            raise Unreadable(
+                "the server does not speak MySQL; give its port a tcp rule"
+            )
         fields.terminated()
-        fields.take(13)
+        thread = fields.integer(4)
+        fields.take(9)
         offered, collation = fields.integer(2), fields.integer(1)
         fields.take(2)
         offered |= fields.integer(2) << 16
         fields.take(7)
-        if not offered & Can.MYSQL:
+        if not offered & packets.IS_MYSQL:
             offered |= fields.integer(4) << 32
         # The server falls back to it when it does not know the client's.
-        if collation in context.UNSAFE_COLLATIONS:
-            raise Unreadable("the server's character set can hide a quote")
-        self._offered = offered
+        if charsets.of_collation(collation) == charsets.UNSAFE:
+            raise Unreadable(
+                "the server's character set can hide a quote; "
+                "set its character_set_server to utf8mb4"
+            )
+        self.thread, self._offered = thread, offered
         self._may_speak = True
 
     def _response(self, fields: Fields) -> None:
         asked = fields.integer(4)
-        if asked & Can.SSL:
-            raise Unreadable("the client starts TLS, which hides its statements")
-        if asked & (Can.COMPRESS | Can.ZSTD):
-            raise Unreadable("the client asks for the compressed protocol")
+        if asked & packets.SSL:
+            raise Unreadable(
+                "the client starts TLS, which hides its statements; "
+                "turn it off in the driver, or use a tcp rule"
+            )
+        if asked & (packets.COMPRESS | packets.ZSTD):
+            raise Unreadable(
+                "the client asks for the compressed protocol; turn it off in the driver"
+            )
         if asked & _NEEDED != _NEEDED:
-            raise Unreadable("the client speaks a protocol older than MySQL 4.1")
+            raise Unreadable(
+                "the client speaks a protocol older than MySQL 4.1; upgrade its driver"
+            )
         fields.take(4)
-        codec = context.codec_of(fields.integer(1))
+        collation = fields.integer(1)
         fields.take(19)
         extended = fields.integer(4)
-        if not asked & Can.MYSQL:
+        if not asked & packets.IS_MYSQL:
             asked |= extended << 32
-        self.capabilities = asked & (self._offered or 0)
+        self.capabilities = asked & self._offered
         fields.terminated()
-        length = fields.packed() if asked & Can.LONG_AUTH_DATA else fields.integer(1)
-        fields.take(length)
-        database = (
-            fields.terminated() if asked & Can.CONNECT_WITH_DB and fields else b""
-        )
+        is_long = asked & packets.LONG_AUTH_DATA
+        fields.take(fields.packed() if is_long else fields.integer(1))
+        has_database = asked & packets.CONNECT_WITH_DB and fields
+        database = fields.terminated() if has_database else b""
         # The server would strip them, as old clients sent them.
         if database.startswith((b"'", b'"')):
-            raise Unreadable("the database's name is in quotes")
-        self.context = Context(context.database_name(database), codec)
+            raise Unreadable("the database's name is in quotes; take them off")
+        self._start(database, collation)

@@ -1,310 +1,236 @@
 """Follow both directions of a MySQL connection, whose commands may be pipelined."""
 
-import enum
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from typing import Final
 
-from flowtap.monitor.gate.protocols.budget import MESSAGE_SECONDS, Meter
 from flowtap.monitor.gate.protocols.fields import Fields
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
-from flowtap.monitor.gate.protocols.mysql import answers, context, parameters
-from flowtap.monitor.gate.protocols.mysql.answers import Answer, Outcome
-from flowtap.monitor.gate.protocols.mysql.context import Contexts, Statement
-from flowtap.monitor.gate.protocols.mysql.login import Login
-from flowtap.monitor.gate.protocols.mysql.packets import Can, Message, Packets
+from flowtap.monitor.gate.protocols.mysql import answers, packets
+from flowtap.monitor.gate.protocols.mysql.answers import Answers, Awaited
+from flowtap.monitor.gate.protocols.mysql.context import Context, database_name
+from flowtap.monitor.gate.protocols.mysql.login import NOT_MYSQL, Login
+from flowtap.monitor.gate.protocols.mysql.packets import Message, Packets
+from flowtap.monitor.gate.protocols.mysql.parameters import UNKNOWN, Bound, Parameters
+from flowtap.monitor.gate.protocols.mysql.state import Prepared, State
+from flowtap.monitor.gate.protocols.mysql.statement import Run, Statement
+from flowtap.monitor.gate.protocols.mysql.threads import Threads
+from flowtap.monitor.gate.protocols.opening import Opening
+from flowtap.monitor.gate.protocols.reader import Event, Reader
 from flowtap.monitor.gate.protocols.requests import Operation, Request
-from flowtap.monitor.gate.protocols.sql import literals, plans
-from flowtap.monitor.gate.protocols.sql.effects import Change
+from flowtap.monitor.gate.protocols.sql.plans import Plans
 
-MAX_STATEMENT = 2**20
-MAX_UNANSWERED = 16384
-# Longer long data passes, but is no value for an integrity rule.
-MAX_LONG_VALUE = 4096
-# In MariaDB, the statement that was prepared last.
-_LAST = 0xFFFFFFFF
-_PROGRESS = b"\xff\xff\xff"
-_HAS_PARAMETER_COUNT = 8
-_SECONDS_PER_PARAMETER = 2e-6
+MAX_STATEMENT: Final = 2**20
+# Steps of judging for one call. A few bytes can run a large prepared statement.
+MAX_WORK: Final = 2**18
 
+_QUIT: Final = 1
+_INIT_DB: Final = 2
+_QUERY: Final = 3
+_FIELD_LIST: Final = 4
+_STATISTICS: Final = 9
+_PROCESS_KILL: Final = 12
+_PING: Final = 14
+_CHANGE_USER: Final = 17
+_PREPARE: Final = 22
+_EXECUTE: Final = 23
+_LONG_DATA: Final = 24
+_CLOSE: Final = 25
+_RESET: Final = 26
+_SET_OPTION: Final = 27
+_FETCH: Final = 28
+_RESET_CONNECTION: Final = 31
+_BULK_EXECUTE: Final = 250
 
-class Command(enum.IntEnum):
-    QUIT = 1
-    INIT_DB = 2
-    QUERY = 3
-    FIELD_LIST = 4
-    STATISTICS = 9
-    PING = 14
-    CHANGE_USER = 17
-    PREPARE = 22
-    EXECUTE = 23
-    LONG_DATA = 24
-    CLOSE = 25
-    RESET = 26
-    SET_OPTION = 27
-    FETCH = 28
-    RESET_CONNECTION = 31
-    BULK_EXECUTE = 250
-
-
-@dataclass(slots=True)
-class _Prepared:
-    # None if it could not be read, and audit mode let it pass.
-    statement: Statement | None
-    size: int
-    types: Sequence[int] | None = None
-    long_data: dict[int, bytes | None] = field(default_factory=dict)
+_HAS_PARAMETER_COUNT: Final = 8
+# A statement's own length is limited, so there is room for what comes before it.
+_KEPT: Final = MAX_STATEMENT + 4096
+_SINGLE: Final = Awaited(answers.SINGLE)
+_RESULTS: Final = Awaited(answers.RESULTS)
+_ROWS: Final = Awaited(answers.ROWS)
 
 
-@dataclass(slots=True)
-class _Awaited:
-    answer: Answer
-    # The contexts that the command leads through, if it changes any.
-    steps: Sequence[Contexts]
-    prepared: _Prepared | None
-    # If it fails, it has changed nothing.
-    is_atomic: bool
-
-
-class MysqlSession:
-    def __init__(self, meter: Meter, cache: plans.Plans) -> None:
-        self._meter = meter
-        self._plans = cache
-        self._from_client = Packets(MAX_STATEMENT)
-        self._from_server = Packets(256)
+class MysqlSession(Reader):
+    def __init__(self, plans: Plans, threads: Threads) -> None:
+        self._plans = plans
+        self._threads = threads
+        self._opening = Opening()
         self._login = Login()
-        self._contexts: Contexts = frozenset()
-        self._awaited: deque[_Awaited] = deque()
-        self._prepared: dict[int, _Prepared] = {}
-        self._last: _Prepared | None = None
-        self._changes = 0
-        self._size = 0
+        self._packets = Packets(_KEPT)
+        self._answers = Answers(self._login)
+        self._state = State(self._login.context)
+        self._work = 0
 
     def size(self) -> int:
-        return self._size + len(self._from_client.start) + 1024 * len(self._awaited)
+        return self._state.size + self._packets.size() + 16 * self._answers.count
 
-    def feed(self, from_client: bool, data: bytes) -> Iterator[Request]:
+    def close(self) -> None:
+        self._threads.leave()
+
+    def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
+        login = self._login
         if not from_client:
-            for message in self._from_server.feed(data):
-                self._meter.work(MESSAGE_SECONDS)
-                self._server(message)
-            return
-        for message in self._from_client.feed(data):
-            self._meter.work(MESSAGE_SECONDS)
+            was_done = login.is_done
+            self._answers.feed(data)
+            if login.is_done and not was_done:
+                self._state = State(login.context)
+                self._threads.enter(login.thread)
+            return ()
+        if not self._opening.is_past:
+            data = self._opening.feed(data)
+        self._work = 0
+        messages = self._packets.feed(data)
+        if len(messages) != 1 or not login.is_done:
+            return self._several(messages)
+        request = self._command(messages[0])
+        return [] if request is None else [request]
+
+    def _several(self, messages: list[Message]) -> Iterator[Event]:
+        for message in messages:
             if not self._login.is_done:
                 self._login.client(message)
-            elif request := self._command(message):
+            elif (request := self._command(message)) is not None:
                 yield request
         # Other protocols would look like the start of a long message for ever.
-        if not self._login.is_done and self._from_client.length > 65536:
-            raise Unreadable("the client does not speak MySQL")
-
-    def _server(self, message: Message) -> None:
-        if not self._login.is_done:
-            self._login.server(message)
-            self._contexts = frozenset([self._login.context])
-        elif message.start[:1] == answers.ERROR:
-            # With nothing awaited, it is the server's goodbye.
-            if self._awaited and not message.start.startswith(_PROGRESS):
-                self._answered(answers.FAILED)
-        elif not self._awaited:
-            raise Unreadable("the server answers when nothing was asked")
-        else:
-            try:
-                self._awaited[0].answer.send(message)
-            except StopIteration as end:
-                self._answered(end.value)
-
-    def _await(
-        self,
-        kind: Callable[[int], Answer],
-        steps: Sequence[Contexts] = (),
-        prepared: _Prepared | None = None,
-    ) -> None:
-        answer = kind(self._login.capabilities)
-        next(answer)
-        if len(steps) > 1:
-            self._contexts = context.merged(*steps)
-            self._changes += 1
-        self._awaited.append(_Awaited(answer, steps, prepared, kind is answers.single))
-
-    def _answered(self, outcome: Outcome) -> None:
-        awaited = self._awaited.popleft()
-        if len(awaited.steps) > 1:
-            self._changes -= 1
-            # A later change was worked out from all that this one could lead to.
-            if not self._changes and outcome.succeeded:
-                self._contexts = awaited.steps[-1]
-            elif not self._changes and awaited.is_atomic:
-                self._contexts = awaited.steps[0]
-        if prepared := awaited.prepared:
-            statement = prepared.statement
-            if not outcome.succeeded:
-                self._size -= prepared.size
-                self._last = None if self._last is prepared else self._last
-            elif statement and statement.text.parameters != outcome.parameters:
-                raise Unreadable("the server counts other parameters than the monitor")
-            else:
-                self._prepared[outcome.statement_id] = prepared
+        if not self._login.is_done and self._packets.length > 65536:
+            raise Unreadable(NOT_MYSQL)
 
     def _command(self, message: Message) -> Request | None:
-        if message.sequence:
+        if message.sequence or not message.length:
             raise Unreadable("the client sends data where a command belongs")
-        if len(self._awaited) >= MAX_UNANSWERED:
-            raise OverLimit(f"over {MAX_UNANSWERED} commands await their answers")
-        fields = Fields(message.start, "little")
+        fields, state = Fields(message.start, "little"), self._state
         command = fields.integer(1)
-        if command in (Command.QUERY, Command.PREPARE):
-            return self._statement(command, fields, message)
-        if command in (Command.EXECUTE, Command.BULK_EXECUTE):
-            self._await(answers.results)
-            return self._execute(command, fields, message)
-        if command == Command.LONG_DATA:
-            self._long_data(fields, message)
-        elif command == Command.CLOSE:
-            self._close(fields.integer(4))
-        elif command == Command.RESET:
-            self._await(answers.single)
-            self._drop_long_data(self._find(fields.integer(4)))
-        elif command == Command.FETCH:
-            self._await(answers.rows)
-        elif command == Command.FIELD_LIST:
-            self._await(answers.rows)
+        if command == _QUERY:
+            return self._query(fields, message)
+        if command in (_EXECUTE, _BULK_EXECUTE):
+            return self._execute(fields, message, command == _BULK_EXECUTE)
+        if command == _PREPARE:
+            return self._prepare(fields, message)
+        if command == _LONG_DATA:
+            prepared, index = state.find(fields.integer(4)), fields.integer(2)
+            prepared.add_long_data(index, fields.rest())
+        elif command == _CLOSE:
+            state.close(fields.integer(4))
+        elif command == _RESET:
+            self._answers.expect(_SINGLE)
+            state.find(fields.integer(4)).drop_long_data()
+        elif command == _FETCH:
+            self._answers.expect(_ROWS)
+        elif command == _FIELD_LIST:
+            self._answers.expect(_ROWS)
             return Request([Operation("select", "information_schema.columns")])
-        elif command in (Command.PING, Command.STATISTICS, Command.SET_OPTION):
-            self._await(answers.single)
-        elif command == Command.INIT_DB:
-            self._change(database=context.database_name(fields.rest()))
-        elif command in (Command.RESET_CONNECTION, Command.CHANGE_USER):
-            self._start_afresh(command, fields)
-        elif command != Command.QUIT:
-            raise Unreadable(f"no rule can allow the MySQL command {command}")
+        elif command in (_PING, _STATISTICS, _SET_OPTION):
+            self._answers.expect(_SINGLE)
+        elif command == _PROCESS_KILL:
+            self._threads.check(str(fields.integer(4)))
+            self._answers.expect(_SINGLE)
+        elif command == _INIT_DB:
+            name = database_name(fields.rest(), state.contexts.codec)
+            self._change(
+                {Context(name, c.codec, c.dialect) for c in state.contexts.each}
+            )
+        elif command == _RESET_CONNECTION:
+            state.forget_statements()
+            _, codec, dialect = self._login.context
+            self._change({Context(d, codec, dialect) for d in state.contexts.databases})
+        elif command == _CHANGE_USER:
+            if self._answers.count:
+                raise Unreadable("the user is changed before the server has answered")
+            self._login.change_user(fields)
+        elif command != _QUIT:
+            raise Unreadable(
+                f"no rule can allow the MySQL command {command}; "
+                "give a client that replicates or administers the server a tcp rule"
+            )
         return None
 
-    def _change(self, **changes: str | None) -> None:
-        after = frozenset(
-            one._replace(**changes)  # type: ignore[arg-type]
-            for one in self._contexts
-        )
-        self._await(answers.single, [self._contexts, after])
+    def _change(self, after: set[Context]) -> None:
+        self._answers.expect(self._state.change(answers.SINGLE, after, after))
 
-    def _start_afresh(self, command: int, fields: Fields) -> None:
-        if command == Command.CHANGE_USER and self._awaited:
-            raise Unreadable("the user is changed before the server has answered")
-        if any(awaited.prepared for awaited in self._awaited):
-            raise Unreadable("the session is reset while a statement is prepared")
-        self._prepared.clear()
-        self._last, self._size = None, 0
-        if command == Command.CHANGE_USER:
-            self._login.change_user(fields)
-        else:
-            self._change(codec=self._login.context.codec)
-
-    def _statement(self, command: int, fields: Fields, message: Message) -> Request:
-        prepares = command == Command.PREPARE
-        statement, steps = None, [self._contexts]
-        request = Request((), tentative=prepares)
+    def _query(self, fields: Fields, message: Message) -> Request:
         try:
-            _check_length(message)
-            if not prepares and self._login.capabilities & Can.QUERY_ATTRIBUTES:
-                count = fields.packed()
-                fields.packed()
-                if count:
-                    self._parameters(fields, count, _Prepared(None, 0))
-            text = literals.split(fields.rest(), self._login.quoting, self._meter)
-            plan = self._plans.of(text.skeleton, self._meter)
-            if prepares and any(isinstance(effect, Change) for _, effect in plan):
-                raise Unreadable("USE, SET NAMES and SET sql_mode may not be prepared")
-            read = Statement(text, plan, self._login.quoting, self._contexts)
-            request.operations, steps = read.run()
+            if self._login.capabilities & packets.QUERY_ATTRIBUTES:
+                _skip_attributes(fields)
+            return Request(self._run(self._read(fields, message), UNKNOWN))
+        except Unreadable as problem:
+            return self._refused(problem)
+
+    def _read(self, fields: Fields, message: Message) -> Statement:
+        sql = fields.rest()
+        if len(sql) > MAX_STATEMENT or message.length > _KEPT:
+            raise OverLimit(
+                f"the statement is over {MAX_STATEMENT} bytes; send smaller batches, "
+                "or bind large values to a prepared statement"
+            )
+        return Statement(sql, self._state.contexts, self._plans)
+
+    def _refused(self, problem: Unreadable) -> Request:
+        """Audit mode lets it pass, so it will be answered."""
+        self._answers.expect(_RESULTS)
+        return Request((), problem=problem)
+
+    def _run(self, statement: Statement, bound: Bound) -> list[Operation]:
+        now = self._state.contexts
+        self._count(statement)
+        if not statement.plan.has_changes:
+            self._answers.expect(_RESULTS)
+            return statement.operations(bound, now)
+        run = Run(statement, now, self._login.context, self._threads)
+        run.follow(bound)
+        changes = self._state.change(answers.RESULTS, run.passed, run.after.each)
+        self._answers.expect(changes)
+        return run.operations
+
+    def _count(self, statement: Statement) -> None:
+        contexts = len(statement.contexts.each) + len(self._state.contexts.each) - 1
+        self._work += statement.work() * contexts
+        if self._work > MAX_WORK:
+            raise OverLimit(
+                f"the client uses tables over {MAX_WORK} times at once; "
+                "send smaller batches"
+            )
+
+    def _prepare(self, fields: Fields, message: Message) -> Request:
+        statement: Statement | None = None
+        count = 0
+        try:
+            read = self._read(fields, message)
+            count = read.prepare()
+            self._count(read)
+            request = Request(read.operations(UNKNOWN, read.contexts), tentative=True)
             statement = read
         except Unreadable as problem:
-            request.problem = problem
-        if prepares:
-            size = 1024 + 2 * message.length
-            if statement:
-                size += plans.size(text.skeleton, plan) + 128 * text.parameters
-                size += 64 * len(text.values)
-            self._size += size
-            self._last = _Prepared(statement, size)
-            self._await(answers.preparation, prepared=self._last)
-        else:
-            self._await(answers.results, steps)
+            request = Request((), tentative=True, problem=problem)
+        self._answers.expect(Prepared(self._state, statement, count))
         return request
 
-    def _find(self, statement_id: int) -> _Prepared:
-        found = (
-            self._last if statement_id == _LAST else self._prepared.get(statement_id)
-        )
-        if found is None:
-            raise Unreadable("the client uses a statement that was not prepared")
-        return found
-
-    def _close(self, statement_id: int) -> None:
-        if prepared := self._prepared.pop(statement_id, None):
-            self._drop_long_data(prepared)
-            self._size -= prepared.size
-            self._last = None if self._last is prepared else self._last
-
-    def _long_data(self, fields: Fields, message: Message) -> None:
-        prepared, index = self._find(fields.integer(4)), fields.integer(2)
-        if prepared.statement and index >= prepared.statement.text.parameters:
-            raise Unreadable("long data is sent for a parameter that does not exist")
-        self._size += 0 if index in prepared.long_data else MAX_LONG_VALUE
-        before = prepared.long_data.get(index, b"")
-        if before is None or len(before) + message.length > MAX_LONG_VALUE:
-            prepared.long_data[index] = None
-        else:
-            prepared.long_data[index] = before + fields.rest()
-
-    def _drop_long_data(self, prepared: _Prepared) -> None:
-        self._size -= MAX_LONG_VALUE * len(prepared.long_data)
-        prepared.long_data = {}
-
-    def _execute(self, command: int, fields: Fields, message: Message) -> Request:
-        request = Request(())
+    def _execute(self, fields: Fields, message: Message, is_bulk: bool) -> Request:
         try:
-            prepared = self._find(fields.integer(4))
-            if prepared.statement is None:
+            prepared = self._state.find(fields.integer(4))
+            statement, bound = prepared.statement, UNKNOWN
+            if statement is None:
                 raise Unreadable("the client runs a statement that could not be read")
-            _check_length(message)
-            bound: list[parameters.Bound] = []
-            if command == Command.BULK_EXECUTE:
-                request.is_repeated = True
-                prepared.types = None
+            # The server reads it again when one of its tables has been altered.
+            statement.check(self._state.contexts)
+            if is_bulk or message.length > _KEPT:
+                prepared.parameters.types = None
             else:
-                flags, count = fields.integer(1), prepared.statement.text.parameters
-                fields.take(4)
-                if self._login.capabilities & Can.QUERY_ATTRIBUTES and (
-                    count or flags & _HAS_PARAMETER_COUNT
-                ):
-                    count = fields.packed()
-                bound = self._parameters(fields, count, prepared) if count else []
-            self._drop_long_data(prepared)
-            request.operations, _ = prepared.statement.run(bound, self._contexts)
+                bound = self._bind(fields, prepared)
+            prepared.drop_long_data()
+            return Request(self._run(statement, bound), is_repeated=is_bulk)
         except Unreadable as problem:
-            request.problem = problem
-        return request
+            return self._refused(problem)
 
-    def _parameters(
-        self, fields: Fields, count: int, prepared: _Prepared
-    ) -> list[parameters.Bound]:
-        if count > 32:
-            self._meter.work(min(count, 65535) * _SECONDS_PER_PARAMETER)
-        if count > 65535:
-            raise OverLimit("a statement has over 65535 parameters")
-        are_named = bool(self._login.capabilities & Can.QUERY_ATTRIBUTES)
-        types, bound = parameters.read(
-            fields, count, are_named, prepared.types, prepared.long_data
-        )
-        if types is None and prepared.statement is None:
-            raise Unreadable("a query's attributes have no types")
-        # A server that refuses long data for its size never reads the new types.
-        is_sure = None not in prepared.long_data.values() or types == prepared.types
-        prepared.types = types if is_sure else None
-        return bound
+    def _bind(self, fields: Fields, prepared: Prepared) -> Bound:
+        flags, count = fields.integer(1), prepared.count
+        fields.integer(4)
+        are_named = self._login.capabilities & packets.QUERY_ATTRIBUTES != 0
+        if are_named and (count or flags & _HAS_PARAMETER_COUNT):
+            count = fields.packed()
+        return prepared.parameters.read(fields, count, are_named) if count else UNKNOWN
 
 
-def _check_length(message: Message) -> None:
-    if message.length > MAX_STATEMENT:
-        raise OverLimit(f"the statement is over {MAX_STATEMENT} bytes")
+def _skip_attributes(fields: Fields) -> None:
+    count = fields.packed()
+    fields.packed()
+    if count and Parameters().read(fields, count, True) is UNKNOWN:
+        raise Unreadable("a query's attributes have no types")

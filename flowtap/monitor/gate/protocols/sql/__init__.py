@@ -1,9 +1,10 @@
-"""Find what SQL text does to which tables and rows.
+"""Find what SQL text does to which tables and rows, in one pass.
 
-sqlglot is lenient and slow, and what it reads differently from the server would be
-a way round the rules. So it never sees the client's text. ``literals`` takes out
-comments and values as the server's lexer would, and leaves a skeleton, under which
-``plans`` caches the result. ``words`` rewrites a new skeleton in a small vocabulary,
-``statements`` sorts its statements, and ``tables`` and ``confinement`` read
-sqlglot's tree.
+``literals`` takes out comments and values as the server's lexer would, and leaves a
+skeleton, under which ``plans`` caches the result. ``tokens`` cuts a new skeleton into
+words, and ``statements`` hands each statement to the module for its kind.
+
+A table can only be named after a reserved word. So every statement, clause and list
+of tables is parsed by its grammar, and whatever is left over is refused. An expression
+is only searched, for subqueries, calls, and reserved words that do not belong in it.
 """

@@ -1,124 +1,181 @@
 """Find the columns in which every row that a statement touches has a given value."""
 
-from collections.abc import Iterator, Sequence
+from typing import Final
 
-from sqlglot import exp
+from flowtap.monitor.gate.protocols.sql import vocabulary
+from flowtap.monitor.gate.protocols.sql.effects import NONE, Columns, Slot
+from flowtap.monitor.gate.protocols.sql.tokens import CLOSE, OPEN, VALUE, Tokens
 
-from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql.effects import Columns, Slot
+# What binds more loosely than AND, or in some sql_mode does.
+_LOOSE: Final = vocabulary.words("OR XOR || := , QUALIFY")
+_NOTABLE: Final = (
+    _LOOSE | vocabulary.UNITS | vocabulary.words("AND && BETWEEN CASE END INTERVAL ( )")
+)
 
-Assignment = tuple[exp.Column, exp.Expression]
+# By the database and the table that qualify the column, either of which may be empty.
+Terms = dict[tuple[str, str], Columns]
 
 
-def where(
-    query: exp.Expression, table: exp.Table, siblings: Sequence[exp.Table]
-) -> Columns:
-    """From the terms ``column = value`` that AND joins at the top of WHERE."""
-    clause = query.args.get("where")
-    name = table.alias_or_name
-    namesakes = sum(t.alias_or_name.casefold() == name.casefold() for t in siblings)
-    if not clause or namesakes > 1:
-        return {}
-    is_alone = len(siblings) == 1 and not (
-        query.args.get("joins") or table.args.get("joins")
-    )
-    confined: dict[str, list[Slot]] = {}
-    for term in _conjuncts(clause.this):
-        for column, other in _equalities(term):
-            slot = _slot(other, compared=True)
-            if (
-                slot
-                and isinstance(column, exp.Column)
-                and (column.table == name or (is_alone and not column.table))
-                and column.db in ("", table.db)
-            ):
-                confined.setdefault(column.name.lower(), []).append(slot)
+class _Level:
+    """A condition, or a part of one between parentheses."""
+
+    def __init__(self, start: int, first: int) -> None:
+        # Where its present term starts, and which is the first equality found in it.
+        self.start = start
+        self.first = first
+        self.betweens = 0
+        # Each CASE and INTERVAL is counted until it has surely ended.
+        self.open = 0
+        self.is_loose = False
+
+
+def terms(tokens: Tokens, start: int, end: int, queries: dict[int, int]) -> Terms:
+    """The terms ``column = value`` that AND joins at the top of a condition.
+
+    ``queries`` has the end of each subquery by its start.
+    """
+    keys = tokens.keys
+    found: list[tuple[int, Slot]] = []
+    outer: list[_Level] = []
+    level, at = _Level(start, 0), start
+    while at < end:
+        key = keys[at]
+        if key not in _NOTABLE:
+            pass
+        elif key == "AND" or key == "&&":
+            if level.betweens:
+                level.betweens -= 1
+            elif not level.open:
+                _equality(tokens, level.start, at, found)
+                level.start = at + 1
+        elif tokens.roles[at] == OPEN:
+            if at == level.start and at not in queries:
+                outer.append(level)
+                level = _Level(at + 1, len(found))
+            else:
+                at = _closing(tokens, at, queries)
+        elif tokens.roles[at] == CLOSE:
+            follows = keys[at + 1]
+            is_term = at + 1 == end or follows in ("AND", "&&", ")")
+            _finish(tokens, level, at, is_term, found)
+            level = outer.pop()
+        elif key == "BETWEEN":
+            level.betweens += 1
+        elif key == "CASE" or key == "INTERVAL":
+            level.open += 1
+        elif key in _LOOSE:
+            level.is_loose |= not level.open
+        elif level.open and tokens.ends_operand(at - 1):
+            level.open -= 1
+        at += 1
+    _finish(tokens, level, end, True, found)
+    result: Terms = {}
+    for column, slot in found:
+        parts = ["", "", *tokens.parts(column)]
+        columns = result.setdefault((parts[-3], parts[-2]), {})
+        columns.setdefault(parts[-1].lower(), []).append(slot)
+    return result
+
+
+def of_table(found: Terms, database: str, alias: str, is_alone: bool) -> Columns:
+    qualifiers = [("", alias)]
+    if database:
+        qualifiers.append((database, alias))
+    if is_alone:
+        qualifiers.append(("", ""))
+    confined: Columns = {}
+    for qualifier in qualifiers:
+        for column, slots in found.get(qualifier, NONE).items():
+            confined.setdefault(column, []).extend(slots)
     return confined
 
 
-def assignments(tree: exp.Update) -> list[Assignment]:
-    found = []
-    for node in tree.expressions:
-        # sqlglot reads "a = b OR c" as a condition, whose first operand is "a = b".
-        first = node
-        while not isinstance(first, exp.Column):
-            if not isinstance(first, exp.Binary | exp.Predicate | exp.Not):
-                raise Unreadable("the UPDATE sets something that is not a column")
-            first = first.this
-        is_plain = isinstance(node, exp.EQ) and node.this is first
-        found.append((first, node.expression if is_plain else node))
-    return found
+def slot(tokens: Tokens, start: int, end: int, compared: bool) -> Slot | None:
+    """If these tokens are a plain value."""
+    first = tokens.keys[start]
+    if tokens.keys[end - 1] != VALUE or not (
+        end == start + 1 or (end == start + 2 and first in ("-", "N"))
+    ):
+        return None
+    return Slot(tokens.place(end - 1), first == "-", compared)
 
 
-def updated(
-    confined: Columns, changes: Sequence[Assignment]
-) -> tuple[Columns, Columns]:
-    """The columns that stay confined, and those that are given a plain value."""
-    written, computed = _written([(column.name, new) for column, new in changes])
-    if computed is None:
-        return {}, {}
-    kept = {
-        column: [*slots, *written.get(column, ())]
-        for column, slots in confined.items()
-        if column not in computed
-    }
-    return kept, written
+class Assignments:
+    """What a statement writes to the columns of one row."""
 
+    def __init__(self) -> None:
+        # In folded case, and empty for a column that has none.
+        self.tables: set[str] = set()
+        self._plain: Columns = {}
+        self._computed: set[str] = set()
+        self._may_be_any = False
 
-def row(tree: exp.Insert) -> Columns:
-    """The plain values of an INSERT of one row into named columns."""
-    source = tree.expression
-    if not (isinstance(tree.this, exp.Schema) and isinstance(source, exp.Values)):
-        return {}
-    names = [column.name for column in tree.this.expressions]
-    rows = source.expressions
-    if len(rows) != 1 or len(rows[0].expressions) != len(names):
-        return {}
-    return _written(list(zip(names, rows[0].expressions, strict=True)))[0]
-
-
-def _written(
-    pairs: Sequence[tuple[str, exp.Expression]],
-) -> tuple[Columns, set[str] | None]:
-    """Columns with plain values, and those with others: None if that may be any."""
-    # _rowid is the primary key, and servers match letters loosely outside ASCII.
-    if any(name.lower() == "_rowid" or not name.isascii() for name, _ in pairs):
-        return {}, None
-    written: dict[str, list[Slot]] = {}
-    computed = set()
-    for name, node in pairs:
-        if slot := _slot(node, compared=False):
-            written.setdefault(name.lower(), []).append(slot)
+    def add(self, column: str, value: Slot | None) -> None:
+        name = column.lower()
+        # _rowid is the primary key, and servers match letters loosely outside ASCII.
+        self._may_be_any |= name == "_rowid" or not column.isascii()
+        if value is None:
+            self._computed.add(name)
         else:
-            computed.add(name.lower())
-    return {name: s for name, s in written.items() if name not in computed}, computed
+            self._plain.setdefault(name, []).append(value)
+
+    def written(self) -> Columns:
+        """The columns that are given a plain value."""
+        return self._unless_computed(self._plain)
+
+    def kept(self, confined: Columns) -> Columns:
+        """The columns that stay confined."""
+        return self._unless_computed(
+            {
+                name: slots + self._plain.get(name, [])
+                for name, slots in confined.items()
+            }
+        )
+
+    def _unless_computed(self, columns: Columns) -> Columns:
+        if self._may_be_any:
+            return NONE
+        return {name: s for name, s in columns.items() if name not in self._computed}
 
 
-def _conjuncts(condition: exp.Expression) -> Iterator[exp.Expression]:
-    pending = [condition]
-    while pending:
-        node = pending.pop()
-        if isinstance(node, exp.And):
-            pending += (node.this, node.expression)
-        elif isinstance(node, exp.Paren):
-            pending.append(node.this)
-        else:
-            yield node
+def _closing(tokens: Tokens, at: int, queries: dict[int, int]) -> int:
+    depth = 0
+    while True:
+        if tokens.roles[at] == OPEN:
+            depth += 1
+            if at in queries:
+                at = queries[at]
+                continue
+        elif tokens.roles[at] == CLOSE:
+            depth -= 1
+            if not depth:
+                return at
+        at += 1
 
 
-def _equalities(
-    term: exp.Expression,
-) -> Iterator[tuple[exp.Expression, exp.Expression]]:
-    if isinstance(term, exp.EQ | exp.NullSafeEQ):
-        yield term.this, term.expression
-        yield term.expression, term.this
-    elif isinstance(term, exp.In) and len(term.expressions) == 1:
-        yield term.this, term.expressions[0]
+def _finish(
+    tokens: Tokens, level: _Level, end: int, counts: bool, found: list[tuple[int, Slot]]
+) -> None:
+    if counts and not (level.is_loose or level.open or level.betweens):
+        _equality(tokens, level.start, end, found)
+    else:
+        del found[level.first :]
 
 
-def _slot(node: exp.Expression, compared: bool) -> Slot | None:
-    negated = isinstance(node, exp.Neg)
-    literal = node.this if negated else node
-    if isinstance(literal, exp.Literal) and literal.name.isdecimal():
-        return Slot(int(literal.name), negated, compared)
-    return None
+def _equality(
+    tokens: Tokens, start: int, end: int, found: list[tuple[int, Slot]]
+) -> None:
+    if not 3 <= end - start <= 6:
+        return
+    keys, column = tokens.keys, start
+    value: Slot | None = None
+    if not tokens.is_name(start) or keys[start + 1] == VALUE:
+        column = end - 1
+        if tokens.is_name(column) and keys[end - 2] in ("=", "<=>"):
+            value = slot(tokens, start, end - 2, True)
+    elif keys[start + 1] in ("=", "<=>"):
+        value = slot(tokens, start + 2, end, True)
+    elif keys[start + 1] == "IN" and keys[start + 2] == "(" and keys[end - 1] == ")":
+        value = slot(tokens, start + 3, end - 1, True)
+    if value is not None:
+        found.append((column, value))

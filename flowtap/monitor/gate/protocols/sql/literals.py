@@ -1,150 +1,152 @@
 """Split SQL text into a skeleton and its values, as the server's lexer would."""
 
-import functools
 import re
-from typing import NamedTuple
+from typing import Final
 
-from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import Unreadable
 
-# What stands for a value in a skeleton. The text may not have them outside a string.
-STRING, NUMBER, BINARY, PARAMETER = "\x01", "\x02", "\x03", "\x04"
-MARKS = STRING + NUMBER + BINARY + PARAMETER
-_SECONDS_PER_BYTE = 1e-7
-_SECONDS_PER_PIECE = 1.5e-6
-_ESCAPES = {"0": "\0", "b": "\b", "n": "\n", "r": "\r", "t": "\t", "Z": "\x1a"}
-_ESCAPES |= {"%": "\\%", "_": "\\_"}
-_ITEM = rf"\s*+(?:-?[{MARKS}]|NULL|DEFAULT|_binary\s*+[{MARKS}])\s*+"
-_ROW = rf"\s*+\({_ITEM}(?:,{_ITEM})*+\)\s*+"
-# The third and later rows of VALUES, and items of IN.
-_REPEATS = re.compile(
-    rf"(?:\bVALUES{_ROW},{_ROW}((?:,{_ROW})++)|\bIN\s*+\({_ITEM},{_ITEM}((?:,{_ITEM})++))"
-    r"|`[^`]*+`|\"[^\"]*+\"",
-    re.I | re.A,
+# What stands for a value in a skeleton. The text may not have it outside a string.
+MARK: Final = b"\x01"
+PARAMETER: Final = b"?"
+# The bits of a dialect. The first two are the parts of sql_mode that change quoting.
+NO_BACKSLASH_ESCAPES: Final = 1
+ANSI_QUOTES: Final = 2
+MYSQL: Final = 4
+
+# What an unquoted name is made of.
+LETTER: Final = r"[\w$\x80-\xff]"
+_ESCAPES: Final = {
+    b"0": b"\0",
+    b"b": b"\b",
+    b"n": b"\n",
+    b"r": b"\r",
+    b"t": b"\t",
+    b"Z": b"\x1a",
+    b"%": b"\\%",
+    b"_": b"\\_",
+}
+_NUMBER: Final = (
+    r"(?:\d++(?:\.\d*+)?(?:[eE][-+]?\d++)?|0x[0-9a-fA-F]++|0b[01]++)"
+    rf"(?!{LETTER}|\.)"
 )
+_DASHES: Final = r"-(?:[\x00-\x20\x7f]|\Z)"
 
 
-class Quoting(NamedTuple):
-    """The parts of ``sql_mode`` that change where a string ends."""
-
-    backslash_escapes: bool = True
-    ansi_quotes: bool = False
-
-
-class Text(NamedTuple):
-    """All text is bytes read as Latin-1."""
-
-    skeleton: str
-    # One for each mark: the text as written, or a parameter's number.
-    values: list[str | int]
-    parameters: int
+def _repeated(*options: str) -> str:
+    # Before Python 3.11.5, a possessive loop keeps the position at which its last
+    # option failed. This last option fails where it starts.
+    return f"(?:{'|'.join(options)}|(?!))*+"
 
 
-@functools.cache
-def _lexer(quoting: Quoting) -> re.Pattern[str]:
-    def string(q: str) -> str:
-        if quoting.backslash_escapes:
-            return rf"{q}(?:[^{q}\\]++|\\.|{q}{q})*+{q}"
-        return rf"{q}(?:[^{q}]++|{q}{q})*+{q}"
+def _compile(pattern: str) -> re.Pattern[bytes]:
+    return re.compile(pattern.encode(), re.S)
 
-    # MySQL does not announce ANSI_QUOTES, under which \" would end a name.
-    double = r'"(?:[^"\\]++|\\[^"]|"")*+"' if quoting.backslash_escapes else string('"')
-    name = r"`(?:[^`]++|``)*+`" + (r'|"[^"]*+"' if quoting.ansi_quotes else "")
-    alone = r"(?<![\w$.@])"
-    return re.compile(
-        r"(?=[-'\"`#/?.0-9nNxXbB\x00-\x08])(?:"
-        rf"(?P<name>{name})"
-        rf"|(?P<binary>{alone}(?:[xXbB]'[0-9a-fA-F]*+'|0[xb][0-9a-fA-F]++(?![\w$.])))"
-        rf"|(?P<string>(?:{alone}[nN])?{string(chr(39))}|{double})"
-        rf"|(?P<number>{alone}(?<![`\"])(?:\d++(?:\.\d*+)?+|\.\d++)(?:[eE][-+]?\d++)?+"
-        r"(?![\w$.]))"
-        r"|(?P<comment>/\*.*?\*/|(?:#|--(?=[\x00-\x20\x7f]|\Z))[^\n]*+)"
-        r"|(?P<parameter>\?(?![\w$]))"
-        r"|(?P<stray>['\"`\x00-\x08]|/\*))",
-        re.S | re.A,
+
+def _string(quote: str, dialect: int) -> str:
+    if dialect & NO_BACKSLASH_ESCAPES:
+        return quote + _repeated(f"[^{quote}]++", quote * 2) + quote
+    return quote + _repeated(rf"[^{quote}\\]++", r"\\.", quote * 2) + quote
+
+
+def _lexer(dialect: int) -> re.Pattern[bytes]:
+    """Matches text that stays, and then a value, a comment, or a rest that is wrong."""
+    names, strings = ('`"', "'") if dialect & ANSI_QUOTES else ("`", "'\"")
+    stays = _repeated(
+        r"[^-'\"`#/?0-9\x00-\x08]++",
+        *[rf"{quote}[^{quote}\x00-\x1f]*+{quote}" for quote in names],
+        rf"(?<={LETTER}|[.@])\d++",
+        rf"(?!{_NUMBER})\d++",
+        r"/(?!\*)",
+        rf"-(?!{_DASHES})",
     )
+    values = [_NUMBER, *[_string(q, dialect) for q in strings], rf"\?(?!{LETTER})"]
+    comment = rf"/\*.*?\*/|(?:#|(?=-{_DASHES})--)[^\n]*+"
+    return _compile(rf"({stays})(?:({'|'.join(values)})|({comment})|(.+)|\Z)")
 
 
-def split(sql: bytes, quoting: Quoting, meter: Meter) -> Text:
-    values: list[str | int] = []
-    parameters = pieces = 0
+_LEXERS: Final = [_lexer(dialect) for dialect in range(MYSQL)]
+_ALSO_A_NAME: Final = _compile('"' + _repeated(r'[^"\\]++', r'\\[^"]', '""') + '"')
+# Read with ANSI_QUOTES, it comes to a stray backslash or an unclosed quote.
+_NO_SQL_WITH_NAMES: Final = _compile(
+    _repeated(r"[^-\\\"'`;#/]++", '"[^"]*+"', "-(?!-)", r"/(?!\*)")
+    + r'(?:\\[^N]|"[^"]*+\Z)'
+)
+_PLAIN_HINT: Final = _compile(_repeated(r"[^'\"`]++", r"`[\w$]++`"))
 
-    def replace(match: re.Match[str]) -> str:
-        nonlocal parameters, pieces
-        pieces += 1
-        if not pieces % 1024:
-            meter.work(1024 * _SECONDS_PER_PIECE)
-        kind, text = match.lastgroup, match[0]
-        if kind == "name":
-            return text if text.isprintable() else _name(text)
-        if kind == "comment":
-            _check_comment(text)
-            return " "
-        if kind == "stray":
+
+def split(sql: bytes, dialect: int, values: list[bytes]) -> bytes:
+    """The skeleton. ``values`` gets the text of each of its marks."""
+    lexer = _LEXERS[dialect & ~MYSQL]
+    parts = lexer.split(sql)
+    pieces: list[bytes] = []
+    has_double_quotes = False
+    for at in range(1, len(parts), 5):
+        pieces.append(parts[at])
+        if parts[at + 1] is not None:
+            value: bytes = parts[at + 1]
+            has_double_quotes = has_double_quotes or value[0] == 0x22
+            values.append(value)
+            pieces.append(MARK)
+        elif parts[at + 2] is not None:
+            _check_comment(parts[at + 2])
+            pieces.append(b" ")
+        elif parts[at + 3] is not None:
             raise Unreadable(
-                'the SQL has an unclosed quote or comment, a control character, or \\" '
-                "between double quotes"
+                "the SQL has an unclosed quote or comment, a control character, or a ? "
+                "before a letter; correct the statement"
             )
-        if kind == "parameter":
-            values.append(parameters)
-            parameters += 1
-            return PARAMETER
-        values.append(text)
-        return STRING if kind == "string" else NUMBER if kind == "number" else BINARY
-
-    if len(sql) > 2048:
-        meter.work(len(sql) * _SECONDS_PER_BYTE)
-    skeleton = _lexer(quoting).sub(replace, sql.decode("latin-1"))
-    if len(values) > 8:
-        meter.work(len(values) * _SECONDS_PER_PIECE)
-        skeleton, values = _without_repeats(skeleton, values)
-    return Text(skeleton, values, parameters)
+    if has_double_quotes and dialect == MYSQL and b'\\"' in sql:
+        _check_escaped_quotes(sql, lexer)
+    return b"".join(pieces)
 
 
-def unquoted(text: str, quoting: Quoting) -> bytes:
-    text = text.lstrip("nN")
-    quote, body = text[0], text[1:-1]
-    if quoting.backslash_escapes and "\\" in body:
-        body = re.sub(
-            rf"\\(.)|{quote}({quote})",
-            lambda match: match[2] or _ESCAPES.get(match[1], match[1]),
-            body,
-            flags=re.S,
-        )
-    else:
-        body = body.replace(quote * 2, quote)
-    return body.encode("latin-1")
+def sensitivity(sql: bytes) -> int:
+    """The bits of a dialect that could change how the text is read."""
+    escapes = NO_BACKSLASH_ESCAPES if b"\\" in sql else 0
+    return escapes | (ANSI_QUOTES if b'"' in sql else 0)
 
 
-def _name(text: str) -> str:
-    if re.search(r"[\0-\x1f]", text):
-        raise Unreadable("a name in the SQL has a control character")
-    return text
+def string(value: bytes, dialect: int) -> bytes | None:
+    """What a value says, if it is a string."""
+    quote, body = value[:1], value[1:-1]
+    if quote not in (b"'", b'"'):
+        return None
+    if dialect & NO_BACKSLASH_ESCAPES or b"\\" not in body:
+        return body.replace(quote * 2, quote)
+    return re.sub(rb"\\(.)|%b(%b)" % (quote, quote), _unescaped, body, flags=re.S)
 
 
-def _check_comment(text: str) -> None:
-    if text.startswith(("/*!", "/*M!")):
+def _unescaped(match: re.Match[bytes]) -> bytes:
+    return match[2] or _ESCAPES.get(match[1], match[1])
+
+
+def _check_comment(text: bytes) -> None:
+    if text.startswith((b"/*!", b"/*M!")):
         raise Unreadable(
-            "the SQL has an executable comment, which only some servers run"
+            "the SQL has an executable comment, which only some servers run; "
+            "send its content as plain SQL"
         )
-    if "\0" in text or (text[0] == "/" and "/*" in text[2:]):
-        raise Unreadable("the SQL has a comment whose end servers disagree on")
-    if text.startswith("/*+") and re.search(r"['\"`]|set_var", text, re.I):
-        raise Unreadable("the SQL has an optimizer hint with quotes or SET_VAR")
+    if b"\0" in text or (text.startswith(b"/") and b"/*" in text[2:]):
+        raise Unreadable(
+            "the SQL has a comment whose end servers disagree on; "
+            "take the /* or NUL out of it"
+        )
+    if text.startswith(b"/*+") and (
+        b"set_var" in text.lower() or not _PLAIN_HINT.fullmatch(text)
+    ):
+        raise Unreadable(
+            "the SQL has an optimizer hint with strings or SET_VAR; drop it"
+        )
 
 
-def _without_repeats(
-    skeleton: str, values: list[str | int]
-) -> tuple[str, list[str | int]]:
-    """So that a bulk statement is small, and the same whatever its length."""
-    kept, kept_values = [], []
-    at = used = 0
-    for match in _REPEATS.finditer(skeleton):
-        if match.lastindex:
-            start, end = match.span(match.lastindex)
-            kept.append(skeleton[at:start])
-            before = sum(map(kept[-1].count, MARKS))
-            kept_values += values[used : used + before]
-            used += before + sum(map(match[match.lastindex].count, MARKS))
-            at = end
-    return "".join(kept) + skeleton[at:], kept_values + values[used:]
+def _check_escaped_quotes(sql: bytes, lexer: re.Pattern[bytes]) -> None:
+    """MySQL does not announce ANSI_QUOTES, under which an escaped quote ends a name."""
+    for match in lexer.finditer(sql):
+        value = match[2] or b""
+        if value.startswith(b'"') and not _ALSO_A_NAME.fullmatch(value):
+            if not _NO_SQL_WITH_NAMES.match(sql, match.start(2)):
+                raise Unreadable(
+                    'the SQL has \\" between double quotes, which MySQL could read in '
+                    "two ways; put the string between single quotes"
+                )
+            return

@@ -1,158 +1,195 @@
 """Sort statements: a driver's chatter, those on tables, and those that are denied."""
 
-import itertools
 import re
-from collections.abc import Iterator, Sequence
+from typing import Final
 
-from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql import tables, vocabulary, words
+from flowtap.monitor.gate.protocols.sql import definitions, settings, writes
 from flowtap.monitor.gate.protocols.sql.effects import (
-    Access,
-    Change,
-    Effect,
+    INFORMATION_SCHEMA,
+    Plan,
     Setting,
-    access,
+    Term,
 )
-from flowtap.monitor.gate.protocols.sql.literals import NUMBER, STRING
-from flowtap.monitor.gate.protocols.sql.words import Kind, Token
+from flowtap.monitor.gate.protocols.sql.queries import Queries
+from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
+from flowtap.monitor.gate.protocols.sql.vocabulary import words
 
 # These patterns are over the tokens' keys, each followed by a space.
-_NAME = r"(?:[\w$]+|`) "
-_TRAIT = (
+_NAME: Final = r"(?:[\w$]+|`) "
+_TRAIT: Final = (
     r"(?:ISOLATION LEVEL (?:READ (?:UN)?COMMITTED|REPEATABLE READ|SERIALIZABLE)"
     r"|READ (?:ONLY|WRITE)|WITH CONSISTENT SNAPSHOT) "
 )
-_CHATTER = re.compile(
-    r"|BEGIN (?:WORK )?"
+_CHATTER: Final = re.compile(
+    r"BEGIN (?:WORK )?|UNLOCK TABLES? "
     r"|(?:COMMIT|ROLLBACK) (?:WORK )?(?:AND (?:NO )?CHAIN )?(?:(?:NO )?RELEASE )?"
     rf"|(?:START|SET(?: SESSION| LOCAL)?) TRANSACTION (?:{_TRAIT}(?:, )?)*"
     rf"|(?:(?:RELEASE )?SAVEPOINT |ROLLBACK (?:WORK )?TO (?:SAVEPOINT )?){_NAME}"
-    rf"|SHOW (?:COUNT \( \* \) )?(?:WARNINGS|ERRORS) "
-    rf"(?:LIMIT {NUMBER} (?:, {NUMBER} )?)?"
+    rf"|SHOW (?:COUNT \( \* \) )?(?:WARNINGS|ERRORS) (?:LIMIT {VALUE} (?:, {VALUE} )?)?"
 )
-_SHOW = re.compile(
-    r"SHOW (?:SESSION |GLOBAL |FULL )?"
+_OF_CHATTER: Final = words("BEGIN UNLOCK COMMIT ROLLBACK START RELEASE SAVEPOINT SHOW")
+_IN: Final = rf"(?:(?:FROM|IN) {_NAME})"
+# Each group is named for the table of information_schema that tells the same.
+_SHOW: Final = re.compile(
+    r"SHOW (?:SESSION |LOCAL |GLOBAL |EXTENDED |FULL |STORAGE )*"
     r"(?:VARIABLES |STATUS |COLLATION |CHARACTER SET |CHARSET |ENGINES "
-    r"|(?P<schemata>DATABASES |SCHEMAS )"
-    rf"|(?P<tables>(?:TABLES|TABLE STATUS) (?:(?:FROM|IN) {_NAME})?)"
-    r"|(?P<columns>(?:COLUMNS|FIELDS|INDEX|INDEXES|KEYS) "
-    rf"(?:(?:FROM|IN) {_NAME}){{1,2}}|CREATE TABLE {_NAME}))"
-    rf"(?:LIKE {STRING} |(?P<where>WHERE .+))?"
+    rf"|(?P<schemata>DATABASES |SCHEMAS |CREATE (?:DATABASE|SCHEMA) {_NAME})"
+    rf"|(?P<tables>(?:TABLES|TABLE STATUS) {_IN}?)"
+    rf"|(?P<columns>(?:COLUMNS|FIELDS|INDEX|INDEXES|KEYS) {_IN}{{1,2}}"
+    rf"|CREATE TABLE {_NAME})"
+    rf"|(?P<views>CREATE VIEW {_NAME})|(?P<triggers>TRIGGERS {_IN}?)"
+    rf"|(?P<routines>(?:PROCEDURE|FUNCTION) (?:STATUS )"
+    rf"|CREATE (?:PROCEDURE|FUNCTION) {_NAME})|(?P<plugins>PLUGINS ))"
+    rf"(?:LIKE {VALUE} )?"
 )
-_DEFINITION = re.compile(
-    r"(?:(?P<create>CREATE (?:TEMPORARY )?TABLE (?:IF NOT EXISTS )?)"
-    r"|(?P<alter>ALTER TABLE (?:IF EXISTS )?"
-    r"|(?:CREATE (?:UNIQUE |FULLTEXT )?|DROP )INDEX (?:IF (?:NOT )?EXISTS )?"
-    rf"{_NAME}ON )"
-    r"|(?P<drop>DROP (?:TEMPORARY )?TABLE (?:IF EXISTS )?|TRUNCATE (?:TABLE )?))"
-)
-# With these, a table's definition could reach other tables, files or servers.
-_REACHING = re.compile(
-    r"\b(SELECT|VALUES|WITH|TABLE|LIKE|UNION|RENAME|EXCHANGE|CONVERT|DIRECTORY"
-    r"|CONNECTION|TABLESPACE|NEXTVAL|LASTVAL|SETVAL|VALUE FOR) "
-    r"|\b(ENGINE) (?!(?:= )?(?:INNODB|MYISAM|ARIA|MEMORY) )"
-)
-_CHARSET_VARIABLES = (
-    "CHARACTER_SET_CLIENT",
-    "CHARACTER_SET_CONNECTION",
-    "COLLATION_CONNECTION",
-)
+_LONGEST_SHAPE: Final = 20
+_EXPLAIN: Final = words("EXPLAIN DESCRIBE DESC")
+_OF_EXPLAIN: Final = words("EXTENDED PARTITIONS ANALYZE")
+_ON_ROWS: Final = words("SELECT WITH VALUES ( INSERT REPLACE UPDATE DELETE")
+_MAINTAINS: Final = words("ANALYZE OPTIMIZE")
+_KILLED: Final = words("QUERY CONNECTION")
 
 
-def effects(tokens: Sequence[Token], meter: Meter) -> Iterator[Effect]:
-    shape = _shape(tokens)
-    first = tokens[0].key if tokens else ""
-    if first in ("SELECT", "INSERT", "REPLACE", "UPDATE", "DELETE", "WITH", "("):
-        yield from tables.accesses(tokens, meter)
-    elif _CHATTER.fullmatch(shape):
-        return
-    elif first == "SET":
-        for assignment in words.split_at_commas(tokens[1:]):
-            yield from _assignment(assignment, meter)
-    elif re.fullmatch(f"USE {_NAME}", shape):
-        yield Change(Setting.DATABASE, ".".join(tokens[1].parts))
-    elif first == "DO":
-        yield from _expression(tokens[1:], meter)
-    elif re.fullmatch(rf"CALL {_NAME}(?:\( .*\) )?", shape):
-        yield access("call", tokens[1].parts)
-        yield from _expression(tokens[3:-1], meter)
-    elif re.fullmatch(rf"DESC(?:RIBE)? {_NAME}", shape):
-        yield Access("select", "information_schema", "columns")
-    elif shown := _SHOW.fullmatch(shape):
-        for table in ("schemata", "tables", "columns"):
-            if shown[table]:
-                yield Access("select", "information_schema", table)
-        if shown["where"]:
-            where = shape.count(" ", 0, shown.start("where"))
-            yield from _expression(tokens[where + 1 :], meter)
-    elif defined := _DEFINITION.match(shape):
-        yield from _definition(defined.lastgroup or "", tokens[defined[0].count(" ") :])
+def plan(skeleton: bytes, is_mysql: bool) -> Plan:
+    tokens, found = Tokens(skeleton), Plan()
+    found.needs_utf8 = tokens.needs_utf8
+    found.size += 4 * len(skeleton)
+    queries = Queries(tokens, found, is_mysql)
+    while tokens.at < tokens.count:
+        if tokens.at:
+            found.part += 1
+        if tokens.key() == END:
+            raise Unreadable("the SQL has an empty statement before another; remove it")
+        _statement(queries)
+        tokens.expect(END)
+    return found
+
+
+def _statement(queries: Queries) -> None:
+    tokens = queries.tokens
+    while tokens.key() == "SET" and tokens.key(1) == "STATEMENT":
+        tokens.at += 2
+        settings.assignments(queries, for_statement=True)
+        tokens.expect("FOR")
+    start = tokens.at
+    if tokens.key() in _ON_ROWS:
+        _on_rows(queries)
+    elif not (_is_chatter(tokens) or _other(queries)):
+        head = " ".join([k for k in tokens.keys[start : start + 2] if k.isidentifier()])
+        raise Unreadable(
+            f"no rule can allow a statement that starts {head[:60]!r}; "
+            "give a client that needs it a tcp rule"
+        )
+
+
+def _on_rows(queries: Queries) -> None:
+    tokens = queries.tokens
+    queries.definitions()
+    if tokens.take("UPDATE"):
+        writes.update(queries)
+    elif tokens.take("DELETE"):
+        writes.delete(queries)
+    elif queries.scopes or tokens.key() not in ("INSERT", "REPLACE"):
+        queries.query()
     else:
-        start = " ".join(t.key for t in tokens[:2] if t.key.isidentifier())
-        raise Unreadable(f"no rule can allow a statement that starts {start!r}")
+        tokens.at += 1
+        writes.insert(queries, replaces=tokens.key(-1) == "REPLACE")
+    queries.scopes = []
 
 
-def _shape(tokens: Sequence[Token]) -> str:
-    return "".join(token.key + " " for token in tokens)
-
-
-def _expression(tokens: Sequence[Token], meter: Meter) -> Iterator[Access]:
-    if len(tokens) > 1:
-        yield from tables.accesses([words.keyword("SELECT"), *tokens], meter)
-
-
-def _assignment(tokens: Sequence[Token], meter: Meter) -> Iterator[Effect]:
-    shape = _shape(tokens)
-    if re.fullmatch(rf"NAMES \S+ (?:COLLATE (?:{_NAME}|{STRING} ))?", shape):
-        yield _change(Setting.NAMES, tokens[1:2])
-        return
-    if found := re.match(r"CHARACTER SET |CHARSET ", shape):
-        yield _change(Setting.CHARSET, tokens[found[0].count(" ") :])
-        return
-    found = re.match(
-        r"(?:@[\w$.]+|(?:SESSION |LOCAL |@@(?:SESSION\.|LOCAL\.)?)?(\w+)) :?= ", shape
-    )
-    if not found:
-        raise Unreadable("only the session's and the user's variables may be SET")
-    variable, value = found[1], tokens[found[0].count(" ") :]
-    if variable is None or variable in vocabulary.VARIABLES:
-        yield from _expression(value, meter)
-    elif variable in _CHARSET_VARIABLES:
-        yield _change(Setting.CHARSET, value)
-    elif variable != "SQL_MODE":
-        raise Unreadable(f"the variable {variable.lower()} may not be SET")
-    elif re.fullmatch(
-        rf"(?:CONCAT \( )+@@(?:SESSION\.)?SQL_MODE (?:, {STRING} \) )+", _shape(value)
+def _is_chatter(tokens: Tokens) -> bool:
+    if tokens.key() not in _OF_CHATTER and "TRANSACTION" not in (
+        tokens.key(1),
+        tokens.key(2),
     ):
-        for token in value:
-            if token.key == STRING:
-                yield Change(Setting.MORE_SQL_MODE, token.place)
+        return False
+    shape = _shape(tokens)
+    if not _CHATTER.fullmatch(shape):
+        return False
+    tokens.at += shape.count(" ")
+    return True
+
+
+def _shape(tokens: Tokens) -> str:
+    """Of the statement's start. A quoted or dotted name is a backtick."""
+    shape = ""
+    for at in range(tokens.at, tokens.at + _LONGEST_SHAPE):
+        key = tokens.keys[at]
+        if key == END:
+            break
+        shape += "` " if tokens.is_name(at) and not key.isidentifier() else key + " "
+    return shape
+
+
+def _other(queries: Queries) -> bool:
+    tokens, found = queries.tokens, queries.plan
+    key = tokens.key()
+    if key == "SHOW":
+        return _show(queries)
+    tokens.at += 1
+    if key == "SET":
+        settings.assignments(queries, for_statement=False)
+    elif key == "USE":
+        found.change(Setting.DATABASE, Term(tokens.word()))
+    elif key == "DO":
+        queries.expressions()
+    elif key == "CALL":
+        found.access("call", tokens.name())
+        if tokens.key() == "(":
+            queries.expression()
+    elif key == "KILL":
+        tokens.take_any(_KILLED)
+        if tokens.key() != VALUE:
+            return False
+        found.change(Setting.KILL, settings.simple(tokens))
+    elif key in _EXPLAIN:
+        _explain(queries)
+    elif key == "TRUNCATE":
+        tokens.take("TABLE")
+        definitions.each(tokens, found, "drop")
+    elif key in _MAINTAINS and tokens.take("TABLE"):
+        definitions.each(tokens, found, "alter")
     else:
-        yield _change(Setting.SQL_MODE, value)
+        return _definition(queries, key)
+    return True
 
 
-def _change(setting: Setting, value: Sequence[Token]) -> Change:
-    if len(value) == 1 and value[0].key == STRING:
-        return Change(setting, value[0].place)
-    if len(value) == 1 and value[0].kind is Kind.NAME:
-        return Change(setting, ".".join(value[0].parts))
-    raise Unreadable("a character set or sql_mode is SET to a computed value")
+def _definition(queries: Queries, key: str) -> bool:
+    if key == "CREATE":
+        return definitions.create(queries)
+    if key == "ALTER":
+        return definitions.alter(queries)
+    if key == "DROP":
+        return definitions.drop(queries)
+    if key == "RENAME":
+        return definitions.rename(queries.tokens, queries.plan)
+    return key == "LOCK" and definitions.lock(queries.tokens, queries.plan)
 
 
-def _definition(verb: str, tokens: Sequence[Token]) -> Iterator[Access]:
-    if verb == "drop":
-        for name in words.split_at_commas(tokens):
-            if [token.key for token in name[1:]] not in ([], ["CASCADE"], ["RESTRICT"]):
-                raise Unreadable("DROP or TRUNCATE has more than the names of tables")
-            yield access(verb, name[0].parts if name else ())
+def _explain(queries: Queries) -> None:
+    """It tells of the rows, and with ANALYZE runs the statement, so counts as that."""
+    tokens = queries.tokens
+    if tokens.is_name(tokens.at) and END in (tokens.key(1), tokens.key(2)):
+        tokens.at += 1
+        if tokens.is_name(tokens.at) or tokens.key() == VALUE:
+            tokens.at += 1
+        queries.plan.access("select", [INFORMATION_SCHEMA, "columns"])
         return
-    table = access(verb, tokens[0].parts if tokens else ())
-    yield table
-    if found := _REACHING.search(_shape(tokens[1:])):
-        raise Unreadable(f"a table's definition may not have {found[1] or found[2]}")
-    for before, token in itertools.pairwise(tokens):
-        # A foreign key tells which rows the other table has.
-        if before.key == "REFERENCES":
-            other = access("select", token.parts)
-            yield Access("select", other.database or table.database, other.table)
+    tokens.take_any(_OF_EXPLAIN)
+    if tokens.take_all("FORMAT", "="):
+        settings.simple(tokens)
+    _on_rows(queries)
+
+
+def _show(queries: Queries) -> bool:
+    tokens = queries.tokens
+    shown = _SHOW.match(_shape(tokens))
+    if not shown:
+        return False
+    tokens.at += shown[0].count(" ")
+    if shown.lastgroup:
+        queries.plan.access("select", [INFORMATION_SCHEMA, shown.lastgroup])
+    if tokens.take("WHERE"):
+        queries.expression()
+    return True
