@@ -14,7 +14,6 @@ PORT_BYTES: Final = 32 * MIB
 PROJECT_BYTES: Final = 128 * MIB
 ALL_BYTES: Final = 1024 * MIB
 CALL_SECONDS: Final = 0.5
-MESSAGE_SECONDS: Final = 1e-6
 
 
 class Budget:

@@ -14,6 +14,7 @@ KEPT_BODY: Final = 4096
 # To read the most tedious document.
 SECONDS_PER_BYTE: Final = 2e-7
 _PUNCTUATION: Final = re.compile(r"[\W_]+").sub
+_ASCII_PUNCTUATION: Final = bytes([n for n in range(128) if not chr(n).isalnum()])
 _BAD_ESCAPE: Final = re.compile(rb"%(?![0-9A-Fa-f]{2})").search
 
 
@@ -30,13 +31,19 @@ def folded(name: str) -> str:
         name = name.partition("[")[0].partition("\0")[0]
     letters = name.replace("_", "")
     if not letters.isalnum():
-        letters = _PUNCTUATION("", letters)
+        letters = _letters(letters)
     if "_" not in name:
         return letters
     # Underscores before the first letter count: ``_id`` is not ``id``.
     return (
         "_" * name.count("_", 0, name.find(letters[0]) if letters else None) + letters
     )
+
+
+def _letters(text: str) -> str:
+    if text.isascii():
+        return text.encode().translate(None, _ASCII_PUNCTUATION).decode()
+    return _PUNCTUATION("", text)
 
 
 def _foldings(name: str) -> list[str]:
@@ -191,11 +198,3 @@ class Parameters:
 def _unquoted(raw: bytes, errors: str) -> str:
     raw = raw.replace(b"+", b" ")
     return (unquote_to_bytes(raw) if ord("%") in raw else raw).decode("utf-8", errors)
-
-
-def parse_json(body: bytes, meter: object) -> Json:
-    return Json(body)
-
-
-def json_value(document: Json, path: str, meter: object) -> Value:
-    return document.value(path)

@@ -27,15 +27,14 @@ class Finding(NamedTuple):
 class Unreadable(Exception):
     """Traffic that the judge cannot account for. The text says what it was."""
 
-    violation = Violation.PROTOCOL
-
     @property
     def finding(self) -> Finding:
-        return Finding(self.violation, str(self))
+        limit = isinstance(self, OverLimit)
+        return Finding(Violation.LIMIT if limit else Violation.PROTOCOL, str(self))
 
 
 class OverLimit(Unreadable):
-    violation = Violation.LIMIT
+    """Traffic that is too large, or too much at once."""
 
 
 class Abandoned(Unreadable):

@@ -7,7 +7,7 @@ from flowtap.monitor.gate.protocols.amqp.channel import Channel
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import MAX_BODY
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
-from flowtap.monitor.gate.protocols.opening import Opening
+from flowtap.monitor.gate.protocols.proxy import Opening
 from flowtap.monitor.gate.protocols.reader import Event, Reader
 from flowtap.monitor.gate.protocols.requests import Operation, Request
 

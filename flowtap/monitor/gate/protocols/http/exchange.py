@@ -5,12 +5,13 @@ from typing import Final
 
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import Abandoned, Unreadable
-from flowtap.monitor.gate.protocols.http import proxy, refusals
+from flowtap.monitor.gate.protocols.http import refusals
 from flowtap.monitor.gate.protocols.http.framing import Framer, Listener
 from flowtap.monitor.gate.protocols.http.headers import Headers
 from flowtap.monitor.gate.protocols.http.refusals import UNREAD, malformed
 from flowtap.monitor.gate.protocols.http.request import HttpRequest
 from flowtap.monitor.gate.protocols.http.responses import Responses
+from flowtap.monitor.gate.protocols.proxy import Opening
 from flowtap.monitor.gate.protocols.reader import Event, Reader, Settlement
 from flowtap.monitor.gate.protocols.requests import Request
 
@@ -99,19 +100,13 @@ class Exchange(Reader):
         self._framer = Framer()
         self._responses = Responses()
         self._requests = _Requests(self._responses, meter)
-        # The client's first bytes, until they are known to be past a PROXY header.
-        self._opening: bytes | None = b""
+        self._opening = Opening()
 
     def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
         if not from_client:
             return self._answers(data)
-        if self._opening is not None:
-            data = self._opening + data
-            length = proxy.header_length(data)
-            if length < 0:
-                self._opening = data
-                return ()
-            self._opening, data = None, data[length:]
+        if not self._opening.is_past:
+            data = self._opening.feed(data)
         requests = self._requests
         try:
             self._framer.feed(data, requests)
@@ -130,8 +125,8 @@ class Exchange(Reader):
 
     def size(self) -> int:
         operation = self._requests.operation
-        size = self._framer.size() + (0 if operation is None else operation.size())
-        return size if self._opening is None else size + len(self._opening)
+        size = self._opening.size() + self._framer.size()
+        return size if operation is None else size + operation.size()
 
     def hang_up(self, from_client: bool) -> None:
         """Many servers take the end of the stream for the end of the request."""

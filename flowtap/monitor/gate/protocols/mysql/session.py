@@ -14,7 +14,7 @@ from flowtap.monitor.gate.protocols.mysql.parameters import UNKNOWN, Bound, Para
 from flowtap.monitor.gate.protocols.mysql.state import Prepared, State
 from flowtap.monitor.gate.protocols.mysql.statement import Run, Statement
 from flowtap.monitor.gate.protocols.mysql.threads import Threads
-from flowtap.monitor.gate.protocols.opening import Opening
+from flowtap.monitor.gate.protocols.proxy import Opening
 from flowtap.monitor.gate.protocols.reader import Event, Reader
 from flowtap.monitor.gate.protocols.requests import Operation, Request
 from flowtap.monitor.gate.protocols.sql.plans import Plans

@@ -16,8 +16,29 @@ _MAX_BINARY: Final = 4096
 _REQUEST: Final = re.compile(REQUEST_START)
 
 
-def header_length(opening: bytes) -> int:
-    """Of a connection's first bytes: 0 if there is no header, -1 if more must come."""
+class Opening:
+    """A client's first bytes."""
+
+    def __init__(self) -> None:
+        self.is_past = False
+        self._start = b""
+
+    def size(self) -> int:
+        return len(self._start)
+
+    def feed(self, data: bytes) -> bytes:
+        """What follows the header, or all if there is none."""
+        data = self._start + data
+        length = _header_length(data)
+        if length < 0:
+            self._start = data
+            return b""
+        self._start, self.is_past = b"", True
+        return data[length:]
+
+
+def _header_length(opening: bytes) -> int:
+    """0 if there is no header, -1 if more must come."""
     if opening.startswith(_TEXT):
         if line := _LINE.match(opening, 0, _MAX_LINE):
             return line.end()
