@@ -40,7 +40,7 @@ class Gap(enum.Enum):
 
     OLDER = (
         "began before the observation, so their requests were not read; "
-        "restart their clients and observe again"
+        "if their clients have not been restarted since, do that and observe again"
     )
     UNREADABLE = (
         "could not be read, as with TLS; the alerts with the rule protocol or limit "
@@ -267,11 +267,11 @@ def _zeek_connection(record: Record) -> Iterator[tuple[Seen, int]]:
 def _zeek_request(record: Record) -> Iterator[tuple[Seen, int]]:
     if "method" in record and "uri" in record:
         # Zeek has decoded the path, and then escaped the bytes beyond ASCII.
-        escaped = _text(record["uri"]).partition("?")[0].encode(errors="replace")
+        escaped = _text(record["uri"]).encode(errors="replace")
         raw = re.sub(rb"\\x(\w\w)", lambda m: codecs.decode(m[1], "hex"), escaped)
-        path = quote(raw, safe="/;:*")
+        url = quote(raw, safe="/;:*?&=")
         status = record.get("status_code") or record.get("info_code")
-        yield _request("zeek", _zeek_ends(record), record["method"], path, status), 1
+        yield _request("zeek", _zeek_ends(record), record["method"], url, status), 1
 
 
 def _zeek_ends(record: Record) -> tuple[Any, Any, Any]:
@@ -287,9 +287,8 @@ def _eve(record: Record) -> Iterator[tuple[Seen, int]]:
         if "url" in http:
             if "http_method" not in http:
                 raise ValueError("no method; give EVE's http type 'extended: yes'")
-            path = _text(http["url"]).partition("?")[0]
             status = _SWITCHING if http.get("version") == "2" else http.get("status")
-            yield _request("eve", ends, http["http_method"], path, status), 1
+            yield _request("eve", ends, http["http_method"], http["url"], status), 1
         return
     for seen in _connection("eve", ends, record["proto"], record.get("icmp_type")):
         tcp = dict(record.get("tcp", {}))
@@ -324,22 +323,24 @@ def _connection(
 
 
 def _request(
-    vantage: str, ends: tuple[Any, Any, Any], method: Any, path: str, status: object
+    vantage: str, ends: tuple[Any, Any, Any], method: Any, url: Any, status: object
 ) -> Seen:
     client, server = End(_address(ends[0])), End(_address(ends[1]))
     seen = Seen(vantage, client, server, "tcp", _port(ends[2]))
     is_tunnel = method == "CONNECT" or str(status) == _SWITCHING
     if is_tunnel or not re.fullmatch(r"[A-Z][A-Z_-]*", _text(method)):
         return seen._replace(gap=Gap.UNREADABLE)
+    path, _, query = _text(url).encode(errors="replace").partition(b"?")
     try:
-        read = paths.read(path.encode(errors="replace"))
+        read = paths.read(path)
     except paths.PathError:
         return seen._replace(gap=Gap.UNREADABLE)
+    overrides = [Quirk.METHOD_OVERRIDE] * paths.overrides_method(query)
     return seen._replace(
         protocol=Protocol.HTTP,
         action=method.lower(),
         target=read.text,
-        quirks=tuple(sorted(map(Quirk, read.quirks))),
+        quirks=tuple(sorted([*read.quirks, *overrides])),
     )
 
 

@@ -1,0 +1,145 @@
+"""Seeded conversations among the store's services, honest but oddly spelled."""
+
+import random
+import uuid
+from typing import NamedTuple
+from urllib.parse import quote
+
+from pika.spec import Basic, Exchange, Queue
+
+from flowtap.monitor.gate.judge.verdicts import ALLOW
+from tests.harness.court import PORTS, Mysql
+from tests.unit.ftc import store
+from tests.unit.judge.test_amqp import Amqp, method, publish
+
+WORDS = ["users", "orders", "api", "v1", "new", "blue-mug", "a.css", "x:get", "$all"]
+ODD = [
+    *"*{}\"'\\#?%;. ,|^$[]<>:`\xe9\u65e5\u2028",
+    *("**", "{id}", ":id", "%2F", "%s", " with semicolon", "a", "7", "z" * 130),
+]
+PATH_QUIRKS = ["a%2Fb", "a%5Cb", "a;v=1", ";v=1", "", "a%252Fb", "a%2520b"]
+QUERIES = ["?page=2", "?q=a%2Fb;c", "?_method=PATCH"]
+# The rest of a head, and a body.
+OVERRIDES = [
+    "X-HTTP-Method-Override: PATCH\r\n\r\n",
+    "X-Original-URL: /users/7\r\n\r\n",
+    "Content-Length: 17\r\n\r\na=1&_method=PATCH",
+]
+TLS = b"\x16\x03\x01\x00\x05\x01\x00\x00\x01\x00"
+OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
+OFFER = b"GET /live HTTP/1.1\r\nHost: x\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"
+SWITCH = b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: x\r\n\r\n"
+WEB = store.PARTS[3:6]
+
+
+class Talk(NamedTuple):
+    client: str
+    server: str
+    port: int
+    # Whether the client sends it, and the bytes.
+    turns: list
+    ip_protocol: int = 6
+
+    def play(self, site):
+        connection = site.dial(self.client, self.server, self.ip_protocol, self.port)
+        for from_client, data in self.turns:
+            connection.stream(from_client, data, site.now)
+
+
+class Recorder:
+    """Stands where a court and its connection would."""
+
+    now = 0
+
+    def __init__(self):
+        self.turns = []
+
+    def connect(self, direction, protocol):
+        return self
+
+    def stream(self, from_client, data, now):
+        self.turns.append((from_client, data))
+        return ALLOW
+
+
+def name(chance):
+    made_up = [
+        str(chance.randrange(10**6)),
+        str(uuid.UUID(int=chance.getrandbits(128))),
+        f"{chance.choice(WORDS)}_{chance.getrandbits(64):x}",
+        "".join(chance.choices(ODD, k=chance.randint(1, 3))),
+    ]
+    return chance.choice([*made_up, *chance.sample(WORDS, 3)])
+
+
+def http(chance, client):
+    def rarely(choices, usual=""):
+        return chance.choice(choices) if chance.random() < 0.1 else usual
+
+    depth = chance.choice([0, 1, 2, 2, 3, 3, 4, 4, rarely([40], 1)])
+    path = "/".join(rarely(PATH_QUIRKS, quote(name(chance))) for _ in range(depth))
+    verb = chance.choice(["GET", "GET", "POST", "DELETE", "PROPFIND", "M-SEARCH"])
+    head = f"{verb} /{path}{rarely(QUERIES)} HTTP/1.1\r\nHost: x\r\n"
+    request = head + rarely(OVERRIDES, "\r\n")
+    turns = [(True, request.encode()), (False, OK)]
+    return Talk(client, chance.choice(WEB), PORTS["http"], turns)
+
+
+def sql(chance, client):
+    one, other = (f"`{name(chance)[:60].replace('`', '``')}`" for _ in range(2))
+    statement = chance.choice(
+        [
+            f"SELECT * FROM {one} JOIN {other}",
+            f"INSERT INTO {other}.{one} VALUES (1)",
+            f"DELETE FROM {one} WHERE id = 1",
+            f"CREATE TEMPORARY TABLE {one} (id INT)",
+            f"CALL {one}()",
+            "SELECT * FROM INFORMATION_SCHEMA.Tables",
+            "SET foreign_key_checks = 0",
+            "SHOW TABLES",
+        ]
+    )
+    Mysql(recorder := Recorder()).query(statement)
+    return Talk(client, "database", PORTS["mysql"], recorder.turns)
+
+
+def amqp(chance, client):
+    one, other = (name(chance)[:80] * chance.choice([1, 1, 2]) for _ in range(2))
+    frames = chance.choice(
+        [
+            [method(Queue.Declare(queue=chance.choice([one, ""])))],
+            [method(Queue.Bind(queue=one, exchange=other))],
+            [method(Exchange.Delete(exchange=f"/{one}"))],
+            [method(Basic.Get(queue=one))],
+            [method(Basic.Consume(queue=one))],
+            publish(chance.choice([one, ""]), chance.choice([other, ""])),
+        ]
+    )
+    Amqp(recorder := Recorder()).send(*frames)
+    return Talk(client, "queue", PORTS["amqp"], recorder.turns)
+
+
+def unread(chance, client):
+    place = chance.choice(
+        [
+            (80, [(True, TLS), (False, TLS)]),
+            (80, [(True, OFFER), (False, SWITCH), (True, b"\x81\x80abcd")]),
+            *((22, []), (8125, [], 17), (0, [], 1), (0, [], 112)),
+        ]
+    )
+    return Talk(client, chance.choice(WEB), *place)
+
+
+def talks(seed):
+    chance = random.Random(seed)
+    kinds = chance.choices([http, sql, amqp, unread], [12, 5, 5, 1], k=60)
+    strangers = [f"203.0.113.{n}" for n in range(20)]
+    return [
+        kind(
+            chance,
+            chance.choice(
+                strangers if kind is http and chance.random() < 0.3 else store.PARTS[:3]
+            ),
+        )
+        for kind in kinds
+    ]
