@@ -73,7 +73,15 @@ class Crafted:
 
     def was_reset(self):
         """At exactly the number that a strict client demands."""
-        return self.expect(lambda tcp: tcp.flags.R and tcp.seq == self.ack)
+        while True:
+            tcp = self.expect(lambda tcp: tcp.flags.R or tcp.flags.F or tcp.payload)
+            if tcp.seq != self.ack:
+                continue
+            if tcp.flags.R:
+                return True
+            # The gate's 403.
+            self.ack = (self.ack + len(tcp.payload) + bool(tcp.flags.F)) % 2**32
+            self.send((tcp.ack - self.first) % 2**32)
 
     def both_were_reset(self):
         ends = self.tenant.sink.ends

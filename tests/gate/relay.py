@@ -2,7 +2,7 @@
 
 Run with the tags of the VMs, two to a network. A line of JSON on standard input sets
 the share of frames to lose, to delay and to repeat, at each hop. With ``open`` it
-takes the gate out of the way.
+takes the gate out of the way, and with ``mtu`` it is a router between two gates.
 """
 
 import json
@@ -32,6 +32,24 @@ def tagged(frame, tci):
     return offload + frame[10:22] + struct.pack("!HH", 0x8100, tci) + frame[22:]
 
 
+def length_of(frame):
+    """Of each IP packet that the frame is, or will be cut into."""
+    _, gso, _, size, start, _ = struct.unpack_from("=BBHHHH", frame)
+    return start - 14 + (frame[start + 22] >> 4) * 4 + size if gso else len(frame) - 24
+
+
+def too_big(frame, mtu):
+    from scapy.layers import inet, inet6, l2
+
+    link = l2.Ether(frame)
+    ends = {"src": link.payload.dst, "dst": link.payload.src}
+    if link.type == 0x0800:
+        error = inet.IP(**ends) / inet.ICMP(type=3, code=4, nexthopmtu=mtu)
+    else:
+        error = inet6.IPv6(**ends) / inet6.ICMPv6PacketTooBig(mtu=mtu)
+    return bytes(l2.Ether(src=link.dst, dst=link.src) / error / frame[14:114])
+
+
 class Relay:
     def __init__(self, tags):
         self.vms = {tag: attach(f"vm{tag}") for tag in tags}
@@ -57,6 +75,9 @@ class Relay:
             return
         if tci & TO_VM:
             self.send(self.vms[tag], frame)
+        elif "mtu" in self.faults and length_of(frame) > self.faults["mtu"]:
+            error = too_big(frame[10:], self.faults["mtu"])
+            self.send(self.member, tagged(bytes(10) + error, tag | TO_VM))
         else:
             self.send(self.member, tagged(frame, tag ^ 1 | TO_VM))
 

@@ -108,10 +108,16 @@ def chunked(path, pieces, *headers):
     return head + b"".join(b"%x\r\n%s\r\n" % (len(p), p) for p in (*pieces, b""))
 
 
+class Forbidden(Exception):
+    pass
+
+
 def response(client, method="GET"):
     answer = http.client.HTTPResponse(client, method=method)
     try:
         answer.begin()
+        if answer.status == 403:
+            raise Forbidden(answer.read())
         assert answer.status == 200
         return answer.read()
     finally:

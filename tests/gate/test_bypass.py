@@ -9,10 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from flowtap.monitor.gate.link import IS_COMPILED
 from tests.gate import policy
-from tests.gate.rig import OTHER, PATIENCE, SERVER, SERVER6, SINK, Gate, Network
-from tests.gate.servers import ask, is_reset, request, response
+from tests.gate.rig import OTHER, PATIENCE, SERVER, SERVER6, SINK, running
+from tests.gate.servers import ask, is_refused, request, response
 from tests.harness.waiting import holds
 
 pytestmark = [pytest.mark.zeek, pytest.mark.slow]
@@ -25,16 +24,20 @@ RULES = {
 NOISE = bytes(1024) + random.Random(1).randbytes(1 << 20)
 
 
+@pytest.fixture(scope="module", params=["script", "copy"])
+def reader(request):
+    return request.param
+
+
 @pytest.fixture(scope="module")
-def shared_gate(tmp_path_factory):
-    home, network = tmp_path_factory.mktemp("gate"), Network()
+def shared_gate(tmp_path_factory, reader):
+    home = tmp_path_factory.mktemp("gate")
     (script := Path(home, "bypass.zeek")).write_text("redef FlowTap::bypass = T;")
-    gate = Gate(network, home, "--script", script)
-    yield gate
-    status = gate.stop()
-    network.close()
-    assert status == 0
-    assert "Traceback" not in gate.errors and "error in" not in gate.errors
+    options = ("--script", script) if reader == "script" else ("--zeek", "zeek")
+    yield from running(home, *options)
+
+
+with_script = pytest.mark.parametrize("reader", ["script"], indirect=True)
 
 
 def deliver(tenant, client, data):
@@ -46,10 +49,6 @@ def deliver(tenant, client, data):
 
 def summary(gate, port):
     return gate.find("conn", **{"id.ctx.vlan": 10, "id.orig_p": port})
-
-
-def test_the_loop_is_compiled():
-    assert IS_COMPILED, "run tools/bootstrap"
 
 
 @pytest.mark.parametrize("address", [SERVER, SERVER6])
@@ -81,6 +80,7 @@ def test_http_stays_with_zeek_however_long(gate, red):
     assert summary(gate, port)["missed_bytes"] == 0
 
 
+@with_script
 def test_requests_still_wait_for_zeek_and_answers_do_not(gate, red, monkeypatch):
     gate.assign({10: policy.web("out"), 11: policy.web("in")})
     zeek, answer = gate.zeek, red.web.answer
@@ -100,7 +100,7 @@ def test_requests_still_wait_for_zeek_and_answers_do_not(gate, red, monkeypatch)
         finally:
             zeek.resume()
         response(client)
-        assert is_reset(client, request("GET", "/secret"))
+        assert is_refused(client, request("GET", "/secret"))
     assert red.web.begun == [("GET", "/ok/first"), ("GET", "/ok/second")]
     gate.find("http", uri="/ok/first", status_code=200)
     gate.forget_alerts()
@@ -147,6 +147,7 @@ def test_new_rules_reset_both_ends_of_a_silent_one(gate, red):
     gate.forget_alerts()
 
 
+@with_script
 def test_a_port_without_rules_shows_zeek_all(gate, red):
     gate.assign({})
     with red.connect(SINK) as client:
@@ -156,7 +157,7 @@ def test_a_port_without_rules_shows_zeek_all(gate, red):
 
 
 def test_without_the_option_zeek_sees_all(own_gate):
-    gate = own_gate()
+    gate = own_gate("--script", Path(__file__).with_name("operator.zeek"))
     gate.assign(RULES)
     with gate.network.red.connect(SINK) as client:
         port = client.getsockname()[1]

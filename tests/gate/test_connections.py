@@ -3,6 +3,7 @@
 import concurrent.futures
 import random
 import socket
+import struct
 import time
 
 import pytest
@@ -200,3 +201,28 @@ def is_free(tenant, port):
         except OSError:
             return False
     return True
+
+
+def test_what_comes_before_a_reset_arrives_before_it(gate, red):
+    gate.assign(BOTH)
+    with red.connect(SINK) as client:
+        port = client.getsockname()[1]
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        client.sendall(OK)
+    assert holds(lambda: red.sink.ends.get(port), PATIENCE) == "reset"
+    assert red.sink.received[port] == OK
+
+
+@pytest.mark.parametrize("address", [SERVER, SERVER6])
+def test_a_stream_follows_the_paths_mtu(own_gate, address):
+    """The error comes from beyond the gate, and is about a stand-in's segment."""
+    gate = own_gate()
+    red = gate.network.red
+    gate.assign({10: policy.web("out")}, tags=(10, 11))
+    message = request("POST", "/ok", bytes(50_000), "Content-Type: image/png")
+    gate.network.impair(mtu=1300)
+    with red.connect(SINK, address) as client:
+        port = client.getsockname()[1]
+        client.sendall(message)
+        assert holds(lambda: red.sink.received[port] == message, PATIENCE)
+    assert gate.alerts() == []

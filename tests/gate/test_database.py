@@ -12,7 +12,6 @@ from tests.gate.rig import SERVER
 from tests.harness.waiting import holds
 
 pytestmark = [
-    pytest.mark.slow,
     pytest.mark.skipif(not shutil.which("mariadbd"), reason="MariaDB is missing"),
 ]
 

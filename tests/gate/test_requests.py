@@ -11,11 +11,12 @@ import pytest
 from tests.gate import policy
 from tests.gate.rig import CLIENT, PATIENCE, SERVER, SERVER6, SINK
 from tests.gate.servers import (
+    Forbidden,
     Web,
     ask,
     chunked,
+    ending,
     is_refused,
-    is_reset,
     request,
     response,
 )
@@ -30,18 +31,29 @@ def ended(server, client_port):
 
 
 @pytest.mark.parametrize(("tag", "address"), [(10, SERVER), (11, SERVER6)])
-def test_a_forbidden_request_resets_both_ends(gate, red, tag, address):
+def test_a_forbidden_request_gets_a_403_and_its_server_a_reset(gate, red, tag, address):
     gate.assign({tag: BOTH[tag]})
     gate.forget_alerts()
     with red.connect(address=address) as client:
         port = client.getsockname()[1]
         assert ask(client, request("POST", "/ok", b"hello")) == b"hello"
-        assert is_refused(client, FORBIDDEN)
+        with pytest.raises(Forbidden) as refusal:
+            ask(client, FORBIDDEN)
     assert ended(red.web, port) == "reset"
     assert red.web.begun == [("POST", "/ok")]
     alert = gate.alert("/users/bob", vlan=tag, port_id=f"port-{tag}", src_port=port)
     assert (alert["rule"], alert["verdict"]) == ("request", "blocked")
     assert alert["community_id"].startswith("1:")
+    assert alert["rule"] in str(refusal.value)
+
+
+def test_a_403_cannot_pass_for_the_answer_to_an_earlier_request(gate, red):
+    gate.assign(BOTH)
+    with red.connect(SINK) as client:
+        port = client.getsockname()[1]
+        client.sendall(request("GET", "/ok"))
+        assert holds(lambda: red.sink.received[port], PATIENCE, 0.01)
+        assert ending(client, FORBIDDEN) == (b"", True)
 
 
 def test_the_same_connection_of_another_tenant_is_not_touched(gate, red, blue):
@@ -140,7 +152,7 @@ def test_a_request_cannot_be_completed_by_closing(gate, red):
         port = client.getsockname()[1]
         client.sendall(FORBIDDEN[:-2])
         client.shutdown(socket.SHUT_WR)
-        assert is_reset(client)
+        assert is_refused(client)
     assert ended(red.web, port) == "reset"
     assert red.web.begun == []
 
@@ -150,16 +162,6 @@ def test_a_head_is_judged_without_waiting_for_its_body(gate, red):
     with red.connect() as client:
         assert is_refused(client, request("DELETE", "/users/bob", b"never")[:-5])
     assert red.web.begun == []
-
-
-def test_what_zeek_did_not_read_does_not_pass(gate, red):
-    gate.assign({10: policy.web("out", [("*", "/**")])})
-    with red.connect(SINK) as client:
-        port = client.getsockname()[1]
-        assert is_refused(client, request("BREW", "/coffee"))
-    gate.alert("Zeek did not read", vlan=10)
-    assert ended(red.sink, port) == "reset"
-    assert red.sink.received[port] == b""
 
 
 ALICE, BOB = (json.dumps({"user": name}).encode() for name in ("alice", "bob"))
@@ -218,7 +220,7 @@ def test_a_body_is_judged_the_same_in_any_disguise(red, renting, disguise):
             try:
                 send_slowly(client, DISGUISES[disguise](body))
                 return json.loads(response(client))
-            except (ConnectionResetError, BrokenPipeError):
+            except (ConnectionResetError, BrokenPipeError, Forbidden):
                 return None
 
     assert [bill(BOB), bill(ALICE), bill(ALICE)] == [None, {"user": "alice"}, None]

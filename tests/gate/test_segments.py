@@ -15,6 +15,7 @@ from tests.gate import policy
 from tests.gate.crafted import Crafted
 from tests.gate.rig import SERVER
 from tests.gate.servers import request
+from tests.harness.waiting import holds
 
 GOOD, EVIL = request("GET", "/ok/1"), request("GET", "/evil")
 END = len(GOOD)
@@ -84,17 +85,19 @@ def test_a_changed_retransmission(gate, peer):
     client.send(0, GOOD, options=[(19, bytes(16))])
     client.send(0, EVIL)
     assert client.both_were_reset()
-    assert b"evil" not in client.delivered
-    gate.alert("changed bytes")
-
-
-def test_changed_bytes_beyond_a_hole(gate, peer):
-    client = peer().open()
-    client.send(4, EVIL[4:])
-    client.send(0, GOOD)
-    assert client.both_were_reset()
     assert client.delivered == b""
-    gate.alert("changed bytes")
+    gate.alert("/evil", rule="request")
+
+
+@pytest.mark.parametrize(("early", "late"), [(EVIL, GOOD), (GOOD, EVIL)], ids=[1, 2])
+@pytest.mark.parametrize("filled", [9, END])
+def test_changed_bytes_beyond_a_hole_have_one_reading(peer, early, late, filled):
+    client = peer().open()
+    client.send(4, early[4:])
+    client.send(0, late[:filled])
+    client.send(END, EVIL)
+    assert client.both_were_reset()
+    assert GOOD.startswith(client.delivered)
 
 
 def test_acknowledged_bytes_are_not_sent_again_but_are_answered(peer):
@@ -122,8 +125,13 @@ def test_a_bad_checksum_hides_nothing(gate, peer, ipv6):
     client.send(0, EVIL)
     assert client.both_were_reset()
     assert client.delivered == b""
-    gate.alert("a bad checksum")
     gate.alert("/evil", rule="request")
+
+
+@pytest.mark.parametrize("ipv6", [False, True])
+def test_a_first_frame_with_a_bad_checksum_is_reported(gate, peer, ipv6):
+    peer(ipv6=ipv6).send(-1, flags="S", chksum=0x1234)
+    gate.alert("a bad checksum")
 
 
 def test_data_outside_the_window_is_dropped_and_ends_nothing(gate, peer):
@@ -136,11 +144,19 @@ def test_data_outside_the_window_is_dropped_and_ends_nothing(gate, peer):
     gate.alert("outside the window")
 
 
-def test_a_syn_with_data(gate, peer):
+@pytest.mark.parametrize("message", [GOOD, EVIL], ids=["allowed", "forbidden"])
+def test_the_data_of_a_syn_counts_only_when_it_is_sent_again(peer, message):
     client = peer()
-    client.send(-1, EVIL, flags="S")
-    assert client.expect(lambda tcp: True).flags.R
-    gate.alert("SYN with data")
+    client.send(-1, message, flags="SEC", options=[("TFO", (1, 2))])
+    answer = client.acknowledged(0)
+    assert str(answer.flags) == "SA"
+    client.ack = answer.seq + 1
+    client.send(0, message)
+    if message is GOOD:
+        assert client.delivers(GOOD)
+    else:
+        assert client.both_were_reset()
+        assert client.delivered == b""
 
 
 def test_data_that_overtakes_the_handshake(peer):
@@ -175,7 +191,19 @@ def test_data_after_a_fin_that_the_server_ignores(gate, peer):
     client.send(0, EVIL)
     assert client.was_reset()
     assert client.delivered == b""
-    gate.alert("after the end")
+    gate.alert("/evil", rule="request")
+
+
+def test_data_after_a_fin(peer):
+    client = peer().open()
+    client.send(0, GOOD, flags="AF")
+    client.expect(lambda tcp: tcp.flags.F)
+    client.ack += 1
+    client.send(END + 1)
+    for at in (END, END + 1, 0):
+        client.send(at, EVIL)
+    assert holds(lambda: client.tenant.sink.ends.get(client.own_port)) == "closed"
+    assert client.delivered == GOOD
 
 
 def test_a_second_syn_does_not_move_the_stream(peer):

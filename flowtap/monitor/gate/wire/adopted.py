@@ -91,10 +91,10 @@ class Adopted(Connection):
             self._hold_bytes(leg, data, now)
         else:
             leg.send(data)
-        if not data:
-            self._note_fin(leg, now)
         if judged.speaks is None:
             self._hand_back(now)
+        elif not data:
+            self._note_fin(leg, now)
         elif judged.buffered != self.size:
             self._resize(judged.buffered)
             if self.size and site.is_overdrawn:
@@ -117,6 +117,7 @@ class Adopted(Connection):
             self.closed = True
             self._last, self.deadline = now, now + self._patience()
             self.judged.close(now)
+            self._resize(0)
             self.site.worker.chores.append(self._close_when_delivered)
 
     def _close_when_delivered(self, now: float) -> bool:
