@@ -113,8 +113,8 @@ def test_a_small_share_slows_large_bodies_and_loses_none(small):
         with small.network.red.connect() as client:
             return ask(client, request("POST", "/ok", body, "Content-Type: image/png"))
 
-    with concurrent.futures.ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(talk, range(4))) == [body] * 4
+    with concurrent.futures.ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(talk, range(8))) == [body] * 8
     assert small.alerts() == []
 
 

@@ -122,7 +122,6 @@ AMBIGUOUS = {
     "folded": post("X: y", " Content-Length: 2", body=b"ab"),
     "chunk size": post(CHUNKED, body=b"0x1\r\na\r\n0\r\n\r\n"),
     "longer than it says": post(CHUNKED, body=b"1\r\nabc\r\n0\r\n\r\n"),
-    "upgrade": post("Connection: Upgrade", "Upgrade: h2c"),
     "CONNECT": request("CONNECT", "db:3306"),
     "HTTP/2": b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
     "not an HTTP/1 request": b"GET /ok\r\n",

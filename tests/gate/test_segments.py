@@ -151,6 +151,7 @@ def test_the_data_of_a_syn_counts_only_when_it_is_sent_again(peer, message):
     answer = client.acknowledged(0)
     assert str(answer.flags) == "SA"
     client.ack = answer.seq + 1
+    client.send(0)
     client.send(0, message)
     if message is GOOD:
         assert client.delivers(GOOD)

@@ -34,7 +34,7 @@ enum { DONT_FRAGMENT = 0x4000, FRAGMENT = 0x3fff };
 enum { PROBES = 1, COPIES = 1 };
 // What an inspector sees of a flow that passes.
 enum { SHOW_NOTHING, SHOW_ALL, SHOW_SAMPLES };
-enum { SAMPLE_NANOSECONDS = 400 * 1000 * 1000 };
+enum { SAMPLE_MILLISECONDS = 400 };
 // About what the kernel keeps for a segment besides its payload.
 enum { SEGMENT_BYTES = 768 };
 
@@ -78,11 +78,13 @@ struct end {
 	__u32 next, ack; // Past the last that it has sent, and what it has acknowledged.
 	__u32 sent, told; // The same, of what has gone on in its name.
 	__u16 window, widest; // In its own scale.
-	__u32 heard, unused;
+	__u32 heard;
 	// The cost of its unacknowledged segments: those that came before `mark` was
 	// taken, and the others.
 	__u32 mark, older, newer;
-	__u64 sampled;
+	// The cost of those that came while a share was full, and where they end.
+	__u32 awaited, awaited_end;
+	__u32 sampled;
 	struct envelope envelope;
 };
 
@@ -323,9 +325,9 @@ INLINE int pass(struct __sk_buff *skb, struct settings *gate, struct tag *tag,
 	sender->ack = bpf_ntohl(frame->tcp.ack);
 	sender->heard = true;
 
-	__u64 now = flow->seen = bpf_ktime_get_ns();
+	__u32 now = (flow->seen = bpf_ktime_get_ns()) / 1000000;
 	if (flow->shown == SHOW_ALL ||
-	    (flow->shown == SHOW_SAMPLES && now - sender->sampled > SAMPLE_NANOSECONDS)) {
+	    (flow->shown == SHOW_SAMPLES && now - sender->sampled > SAMPLE_MILLISECONDS)) {
 		sender->sampled = now;
 		skb->mark = 2 * tag->lane + COPIES;
 		bpf_clone_redirect(skb, gate->side, BPF_F_INGRESS);
@@ -334,19 +336,20 @@ INLINE int pass(struct __sk_buff *skb, struct settings *gate, struct tag *tag,
 	return bpf_redirect(gate->wire, 0);
 }
 
-// The receiver waits for the first unacknowledged segment, so only that one may take
-// a share over its limit.
-INLINE bool is_full(struct share *share, bool is_first)
+INLINE bool fits(struct share *share, __u32 cost)
 {
-	return share->held > (is_first ? share->ceiling : share->limit);
+	return share->held + cost <= share->limit;
 }
 
 // The gate keeps a byte from its arrival until the real receiver has acknowledged it.
 INLINE __u32 release(struct end *end, __u32 ack)
 {
+	__u32 freed = AFTER(end->awaited_end, ack) ? 0 : end->awaited;
+
+	end->awaited -= freed;
 	if (AFTER(end->mark, ack))
-		return 0;
-	__u32 freed = end->older;
+		return freed;
+	freed += end->older;
 	end->older = end->newer;
 	end->newer = 0;
 	end->mark = end->next;
@@ -373,14 +376,15 @@ INLINE int read_stream(struct __sk_buff *skb, struct settings *gate, struct tag 
 		return to_python(skb, gate, 2 * tag->lane);
 
 	__u32 cost = 0;
-	if (frame->payload && AFTER(next, receiver->ack)) {
-		bool is_first = !AFTER(seq, receiver->ack);
-
-		if (is_full(&tag->share, is_first) || is_full(project, is_first)) {
-			tag->crowded++;
-			return TC_ACT_SHOT;
-		}
+	if (frame->payload && AFTER(next, receiver->ack))
 		cost = frame->payload + SEGMENT_BYTES;
+	// Past the limit there is room only for what the receiver can acknowledge at once.
+	// That room always comes free again, so streams with holes cannot block each other.
+	bool is_full = cost && !(fits(&tag->share, cost) && fits(project, cost));
+	if (is_full && (AFTER(seq, sender->awaited ? sender->awaited_end : receiver->ack) ||
+			tag->share.held > tag->share.ceiling || project->held > project->ceiling)) {
+		tag->crowded++;
+		return TC_ACT_SHOT;
 	}
 
 	__u16 window = bpf_ntohs(tcp->window);
@@ -391,7 +395,12 @@ INLINE int read_stream(struct __sk_buff *skb, struct settings *gate, struct tag 
 	bpf_spin_lock(&flow->lock);
 	sender->heard = true;
 	sender->envelope = frame->envelope;
-	sender->newer += cost;
+	if (is_full && (!sender->awaited || AFTER(next, sender->awaited_end)))
+		sender->awaited_end = next;
+	if (is_full)
+		sender->awaited += cost;
+	else
+		sender->newer += cost;
 	if (next != seq && AFTER(next, sender->next))
 		sender->next = next;
 	if (!AFTER(sender->ack, ack)) {

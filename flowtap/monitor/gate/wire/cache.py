@@ -29,8 +29,8 @@ _COUNTS: Final = struct.Struct("=QQQ")
 _WORD: Final = struct.Struct("=I")
 _KEY: Final = struct.Struct("!16s16sHHHHB?2x")
 _FLOW: Final = struct.Struct("=4xIIII4xQ")
-_END: Final = struct.Struct("=IIIIHH8xI16x24s")
-_PROGRESS: Final = struct.Struct("=III8xI4xIII32x")
+_END: Final = struct.Struct("=IIIIHH4xI20x24s")
+_PROGRESS: Final = struct.Struct("=III8xIIIII32x")
 _ENVELOPE: Final = struct.Struct("=12s2s4sB?4s")
 _LANE_AT: Final = _SHARE.size + _COUNTS.size
 _TAG_BYTES: Final = _LANE_AT + 2 * _WORD.size
@@ -68,7 +68,7 @@ class End:
         self.sent: int = numbers[2]
         self.heard = bool(numbers[3])
         self.mark: int = numbers[4]
-        self.held: int = numbers[5] + numbers[6]
+        self.held: int = numbers[5] + numbers[6] + numbers[7]
 
 
 class Entry:
