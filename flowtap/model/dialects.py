@@ -27,13 +27,13 @@ _EACH = "give each alternative its own rule, or use a pattern"
 # Its slash would otherwise end the segment.
 _NOT_SLASH = re.compile(r"\[\^\\?/[^\]]*\](?:[+*]\??|\{[\d,]+\})?")
 _REST = re.compile(
-    r"""\*\*.* | \*\w+ | \(?\.[*+]\)?\?? | \(\?P?<\w+>\.[*+]\) | \.\.\.
+    r"""\*\*.* | \*\w+ | \(?\.[*+]\)?\?? | \(\?P?<\w+>\.[*+]\) | \.\.\. | \u2026
     | \{(?:\*+\w* | \+\w+ | \w+(?:\+|\*|\.\.\.|=\*\*|:path|:\s*\.[*+]))\}
     | <path:\w+> | <\w+\.\.> | \[+\.\.\.\w+\]+ | :\w+(?:[*+]|\(\.[*+]\))""",
     re.X,
 )
 _NAMED = re.compile(
-    r"""(?:^|(?<=[.\-@~])):([A-Za-z_]\w*)   # but not things:batchGet
+    r"""(?:^\(?|(?<=[.\-@~])):([A-Za-z_]\w*)   # but not things:batchGet
     | <(?:\w+(?:\(.*\))?:)?(\w+) | \{+\s*(\w*[A-Za-z_]\w*) | ^\[+([A-Za-z_]\w*)\]+$
     | ^\$(\w*(?:id|Id|ID|name|Name|slug))$  # but not $metadata""",
     re.X,
@@ -44,7 +44,11 @@ _PATTERN = re.compile(
     re.X,
 )
 _CHOICE = re.compile(r"\||,\s*$")
-_PLACEHOLDER = r"\$?\{+[^}]*\}+|<[^>]*>|%\(\w+\)s|%[sd]\b"
+_PLACEHOLDER = r"\$?\{+[^}]*\}+|<[^>]*>|%\(\w+\)s|%[sd]\b|(?<![^.]):[A-Za-z_]\w*"
+# Rails' optional last parts, as in /users(/:id)(.:format).
+_OPTIONAL = re.compile(r"\([./]:\w+[\w:./()]*\)$")
+# Those of AMQP's topics, NATS and MQTT, then SQL's and regular expressions'.
+_QUEUE_WILDCARDS = r"(?<![^./])[#>+](?![^./])|#$|%(?!\w\w)|\?+|(?<![^_-])\.\*"
 _EXPRESSION = r"(?:\[[^\]]*\]|\\[dw])(?:[+*]|\{[\d,]+\})?|\(\.[*+]\)|\.\+"
 
 
@@ -108,6 +112,8 @@ def _path_alone(text: str) -> tuple[str, str]:
     text = re.sub(r"\s+HTTP/[\d.]+$|\{\$\}$|\$$", "", text)
     if found := re.search(r"\s*[,|]\s*(?:[A-Z]+ )?/|(?<=\w)\s+/", text):
         return text[: found.start()], "give each path its own rule"
+    if found := _OPTIONAL.search(text):
+        return text[: found.start()] or "/", "each longer form needs a rule of its own"
     if text.endswith("/?"):
         return text[:-2], "the same path with a last / needs a rule of its own"
     if found := re.search(r"(?<![(*+)\]])\?(?=[\w*.{]|$)|\{\?|(?<!/)#(?!\{)", text):
@@ -179,7 +185,7 @@ def _queue(text: str) -> Rewritten | None:
     if text.lower() in ("amq.default", "(amqp default)", '""', "''"):
         remark = "publishing to the default exchange has the queue as its target"
         return Rewritten("QUEUE", remark=remark)
-    target = _starred(text, r"(?<![^.])#(?![^.])|#$|%(?!\w\w)|(?<![^_-])\.\*")
+    target = _starred(text, _QUEUE_WILDCARDS)
     if found := re.search(r"\||,\s", target):
         return Rewritten(target[: found.start()].replace("(", ""), remark=_EACH)
     if target == text:

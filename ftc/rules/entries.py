@@ -55,10 +55,44 @@ class Entries:
         for name in tables.COLUMNS:
             for rule in self._rules(name):
                 self.spend(200)
-                entry = self._read(name, rule.head.terms, rule.head)
-                if entry and name == tables.MAY_REQUEST and "request" in entry.values:
-                    span = rule.head.term_spans[-1]
-                    self.check_request(entry, entry.values["request"], span)
+                if self._read(name, rule.head.terms, rule.head) and (
+                    name == tables.MAY_REQUEST
+                ):
+                    self._check_requests_of(rule)
+
+    def _check_requests_of(self, rule: Rule) -> None:
+        """Only warns, as the rule's other conditions may leave a value out."""
+        head, span = rule.head, rule.head.term_spans[-1]
+        for text in self._stated(head.terms[-1], rule):
+            try:
+                meanings = tables.read("request", text)
+            except AdviceError as error:
+                self._report.warning(span, CODE, error.message, error.hint)
+            else:
+                self.check_request(Entry(head.table.name, (text,), {}), meanings, span)
+
+    def _stated(self, term: Term, rule: Rule) -> Iterator[Value]:
+        """The values in the text that can reach a term of a rule, through any table."""
+        pending, visited = [(term, rule)], set()
+        for term, rule in pending:  # Grows as we go.
+            if not isinstance(term, Variable):
+                yield term
+                continue
+            for atom in rule.body:
+                if not isinstance(atom, Atom) or atom.negated or atom in visited:
+                    continue
+                if term in atom.terms:
+                    visited.add(atom)
+                    at = atom.terms.index(term)
+                    facts = self._program.facts.get(atom.table, ())
+                    rules = self._program.rules.get(atom.table, ())
+                    self.spend(len(facts) + len(rules))
+                    pending += ((row[at], rule) for row, _ in facts if _fits(atom, row))
+                    pending += (
+                        (other.head.terms[at], other)
+                        for other in rules
+                        if _fits(atom, other.head.terms)
+                    )
 
     def check_request(
         self, entry: Entry, meanings: Sequence[Request], span: Span | None = None
@@ -169,6 +203,13 @@ class Entries:
             hint = f"say what it is made of, with service({brief(name)}, ...)"
             hint = did_you_mean(name, self.declared, hint)
             raise AdviceError(f"there is no service {brief(name)}", hint)
+
+
+def _fits(atom: Atom, row: tuple[Term, ...]) -> bool:
+    return all(
+        one == other or isinstance(one, Variable) or isinstance(other, Variable)
+        for one, other in zip(atom.terms, row, strict=False)
+    )
 
 
 def _argument(fact: Span, row: tuple[Term, ...], wanted: int) -> Span:

@@ -21,8 +21,8 @@ _ACTIONS = {
     # A policy says "consume" for the messages that come of it, too.
     Protocol.AMQP: tuple(o for o in rules.AMQP_OPERATIONS if o != "deliver"),
 }
-# What other tools write for every method.
-_ANY_METHOD = ("any", "all")
+# What other tools write for every method or verb.
+_ANY_VERB = ("any", "all")
 _WITH = re.compile(r"(.*\S)\s+with\s+([\w\s,-]+)", re.I)
 _EXAMPLES = 'write one such as "POST /users", "INSERT users" or "publish events"'
 _matcher = functools.lru_cache(4096)(patterns.matcher)
@@ -209,7 +209,7 @@ def advice(request: Request) -> str:
 
 
 def _method_advice(verb: str, path: str) -> str:
-    if verb in _ANY_METHOD:
+    if verb in _ANY_VERB:
         return f"for any method, write {brief(f'* {path}')}"
     if verb == "connect":
         return 'CONNECT is always blocked; allow a tunnel\'s port as "tcp"'
@@ -231,6 +231,8 @@ def _knowing(word: str, target: str, protocols: list[Protocol]) -> list[Protocol
         raise RuleError(f"{word} needs a path", "start the path with /")
     verbs = [verb for protocol in protocols for verb in _ACTIONS[protocol]]
     hint = did_you_mean(word, verbs, f"use {', '.join(dict.fromkeys(verbs))} or *")
+    if word.lower() in _ANY_VERB:
+        hint = f"for any verb, write {brief(f'* {target}')}"
     raise RuleError(f"{brief(word)} is not a verb of {' or '.join(protocols)}", hint)
 
 

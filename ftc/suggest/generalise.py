@@ -18,12 +18,14 @@ VARIED_SLUGS = 3
 _EXTENSION = r"(?:\.[a-z]\w{1,4})"
 _TOKEN = re.compile(rf"(?:{names.TOKEN}){_EXTENSION}?", re.I | re.A)
 _ID = re.compile(
-    rf"""(?: \d+ | \d{{4}}-\d\d-\d\d
-        | (?:[\w-]+[_-])?(?:{names.TOKEN})(?:[_-][\w-]+)?
+    rf"""(?: \d+(?:,\d+)* | \d{{4}}-\d\d-\d\d(?:T[\d:.+-]+Z?)? | \d+(?:\.\d+){{3}}
+        | (?:[\w-]+[_:-])?(?:{names.TOKEN})(?:[_-][\w-]+)?
         | \d+(?:-[a-z]+){{2,}} | [a-z]+(?:-\w+)*-\d{{3,}}      # 7-blue-mug, ORD-1042
+        | [a-z]+_?\d{{6,}}
         | [a-z]+_(?=(?:[a-z]*\d){{2}})[0-9a-z]{{12,}}         # cus_9s6XKzkNRiz8i3
         ){_EXTENSION}?
     | [^@]+@[^@]+\.[a-z]{{2,}}(?<!\dx\.png)
+    | (?-i:eyJ)[\w-]+\.[\w-]+\.[\w-]*                         # A JSON Web Token
     # Static files with a hash of their content, in hexadecimal or base64.
     | .+[.-](?=[a-f]*\d)[0-9a-f]{{8,}}{_EXTENSION}+
     | .+[.-](?-i:(?=[\w-]*[a-z])(?=(?:[a-z_-]*[A-Z\d]){{3}}))[\w-]{{8}}\.(?:js|css)
@@ -98,8 +100,12 @@ def _paths(paths: dict[Request, Path]) -> dict[Request, Path]:
     return paths
 
 
+def _is_id(segment: str | None) -> bool:
+    return bool(segment and (_ID.fullmatch(segment) or names.is_random(segment)))
+
+
 def _varying(paths: Collection[Path], at: int) -> set[Path]:
-    ids = {path for path in paths if _ID.fullmatch(path[at] or "")}
+    ids = {path for path in paths if _is_id(path[at])}
     one = next(iter(paths))
     before = one[at - 1]
     if before is not None and _BEFORE_OPERATIONS.fullmatch(before):
@@ -116,7 +122,7 @@ def _varying(paths: Collection[Path], at: int) -> set[Path]:
     by_rest: dict[Path, set[Path]] = defaultdict(set)
     for path in paths:
         if path[at]:
-            rest = (None if _ID.fullmatch(path[n] or "") else path[n] for n in fixed)
+            rest = (None if _is_id(path[n]) else path[n] for n in fixed)
             by_rest[tuple(rest)].add(path)
     for group in by_rest.values():
         words = {path[at] or "" for path in group}

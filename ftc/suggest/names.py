@@ -14,7 +14,15 @@ TOKEN = (
 _DATE = r"(?:19|20)\d\d(?:[_.-]?[mwq]?\d\d?){0,5}"  # 2027, 2027_01_31, 2027q1
 _WORD = r"(?<![0-9a-z])(?:{})(?![0-9a-z])"
 _SHORT_HASH = r"(?=[a-f]*\d+[a-f]+\d)[0-9a-f]{7,}"
-_MADE_UP = _WORD.format(rf"{TOKEN}|{_SHORT_HASH}|[py]?{_DATE}|\d{{4,}}")
+_MADE_UP = "|".join(
+    (
+        _WORD.format(rf"{TOKEN}|{_SHORT_HASH}|[py]?{_DATE}|\d{{4,}}"),
+        r"(?<=[a-z])\d{6,}(?![0-9a-z])",  # events202701, but not base64
+    )
+)
+# Ids in base64 and the like. Words that come before one are no part of it.
+_LONG = re.compile(r"((?:[a-z]{3,}[_-])*)([0-9A-Za-z_=-]{16,})")
+_SYLLABLE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 _IN_TABLES = re.compile(
     "|".join(
@@ -34,6 +42,8 @@ _IN_QUEUES = re.compile(
             r"(?<=^amq\.rabbitmq\.reply-to\.).+",
             # The host in the name of a Celery node.
             r"(?<=@).+(?=\.\w+\.pidbox$|\.dq2?$)",
+            # The end of the name of a Kubernetes deployment's pod.
+            _WORD.format(r"(?<=-)[b-df4-9]{8,10}-[b-df-hj-np-tv-xz24-9]{5}"),
             _MADE_UP,
         )
     ),
@@ -57,6 +67,14 @@ def general(request: Request) -> Request:
     return request._replace(target=_starred(_IN_QUEUES, target))
 
 
+def is_random(text: str) -> bool:
+    """Whether it changes between capitals, small letters and digits as words do not."""
+    if not _LONG.fullmatch(text) or text in (text.lower(), text.upper()):
+        return False
+    syllables = _SYLLABLE.findall(text)
+    return len("".join(syllables)) < 2.5 * len(syllables)
+
+
 def blurred(request: Request) -> Request:
     """The request with ``*`` for all that a rule might be unable to spell."""
     target = request.target
@@ -72,6 +90,7 @@ def blurred(request: Request) -> Request:
 
 def _starred(generated: re.Pattern[str], name: str) -> str:
     pattern = generated.sub("*", name)
+    pattern = _LONG.sub(lambda m: f"{m[1]}*" if is_random(m[2]) else m[0], pattern)
     # With no word left, it would allow every other name too.
     return (
         _joined(pattern) if pattern != name and re.search(r"[^\W_]", pattern) else name
