@@ -1,6 +1,7 @@
 CREATE DATABASE shop;
 CREATE USER app IDENTIFIED BY 'password';
 GRANT ALL ON shop.* TO app;
+GRANT ALL ON blog.* TO app;
 CREATE TABLE shop.items (
     id INT AUTO_INCREMENT PRIMARY KEY,
     name VARCHAR(100) NOT NULL,

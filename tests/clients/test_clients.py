@@ -31,9 +31,15 @@ ORMS = (
     "java-hibernate",
 )
 AMQP = ("python-pika", "node-amqplib", "go-amqp091", "java-amqp")
+MIGRATIONS = (
+    *("python-alembic", "python-django_migrate", "node-sequelize_sync"),
+    *("node-knex_migrate", "go-automigrate", "java-hbm2ddl"),
+)
+# Celery has its queue, its events, its control messages, and a queue for each caller.
+CELERY = ("celery", "celeryev*", "*.pidbox", "*-*-*-*-*")
 MORE_RULES = {
-    # Its queue, its events, its control messages, and a queue for each caller.
-    "python-celery": ("celery", "celeryev*", "*.pidbox", "*-*-*-*-*"),
+    "python-celery": [f"amqp * {target}" for target in CELERY],
+    **dict.fromkeys(MIGRATIONS, ("mysql * blog.*", "SELECT information_schema.*")),
 }
 
 
@@ -42,7 +48,7 @@ def run(gate, built, client):
     """Runs the client, for its exit status, its output and the gate's alerts."""
     language, name = client.split("-")
     folder, argv = built(language)
-    more = (f'allowed("amqp * {target}")\n' for target in MORE_RULES.get(client, ()))
+    more = (f'allowed("{request}")\n' for request in MORE_RULES.get(client, ()))
     rules = compiled(POLICY + "".join(more), {"app": CLIENT, "backend": SERVER})
     red = gate.network.red
     gate.assign({red.client_tag: rules["app"], red.server_tag: rules["backend"]})
@@ -70,12 +76,12 @@ def works(run):
     assert status == 0, output
 
 
-def cannot_steal(run, protocol):
+def cannot_steal(run):
     status, output, alerts = run("steal")
     assert status != 0 and SECRET not in output, output
     assert alerts, output
     for alert in alerts:
-        assert (alert["verdict"], alert["protocol"]) == ("blocked", protocol), alert
+        assert (alert["verdict"], alert["rule"]) == ("blocked", "request"), alert
         assert "passwords" in alert["request"], alert
     return output
 
@@ -84,7 +90,7 @@ def cannot_steal(run, protocol):
 def test_http(http, run):
     earlier = len(http.read_text())
     works(run)
-    assert "403" in cannot_steal(run, "http")
+    assert "403" in cannot_steal(run)
     assert set(http.read_text()[earlier:].splitlines()) == {
         *("GET /items 200", r"GET /items/caf\xC3\xA9 noir 200", "HEAD /items/7 200"),
         *("POST /orders 201", "POST /login 201", "POST /photos 201"),
@@ -98,7 +104,7 @@ def test_mysql(mysql, run):
     for table in ("items", "orders"):
         mysql.execute(f"TRUNCATE shop.{table}")
     works(run)
-    cannot_steal(run, "mysql")
+    cannot_steal(run)
     mysql.execute(
         "SELECT name, CAST(price AS CHAR), LENGTH(photo), buyer FROM shop.items"
         " LEFT JOIN shop.orders ON item_id = items.id"
@@ -106,11 +112,19 @@ def test_mysql(mysql, run):
     assert mysql.fetchall() == (("O'Neil's \"café\" \\ 🍰", "3.50", 51200, "alice"),)
 
 
+@pytest.mark.parametrize("client", MIGRATIONS)
+def test_migrations(mysql, run):
+    mysql.execute("SET foreign_key_checks = 0")
+    mysql.execute("CREATE OR REPLACE DATABASE blog")
+    works(run)
+    assert mysql.execute("SHOW TABLES FROM blog")
+
+
 @pytest.mark.parametrize("client", [*AMQP, "python-celery"])
 def test_amqp(amqp, run, client):
     amqp.queue_purge("jobs")
     works(run)
-    cannot_steal(run, "amqp")
+    cannot_steal(run)
     assert amqp.queue_declare("passwords", passive=True).method.message_count == 1
     if client in AMQP:
         assert amqp.basic_get("jobs", auto_ack=True)[2] == b"done"

@@ -6,6 +6,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	_ "github.com/go-sql-driver/mysql"
@@ -100,4 +101,12 @@ func withGORM(host string, steal bool) {
 	expect(bytes.Equal(order.Item.Photo, photo))
 	check(db.Preload("Orders").Find(&bulk, "name LIKE ?", "bulk %").Error)
 	check(db.Delete(&bulk).Error)
+}
+
+// The second time, it compares the tables with the model.
+func withAutoMigrate(host string, _ bool) {
+	db := must(gorm.Open(mysql.Open(strings.Replace(source(host), "/shop", "/blog", 1))))
+	for range 2 {
+		check(db.AutoMigrate(&Item{}, &Order{}))
+	}
 }

@@ -7,10 +7,11 @@ import (
 )
 
 var clients = map[string]func(host string, steal bool){
-	"nethttp": withHTTP,
-	"sql":     withSQL,
-	"gorm":    withGORM,
-	"amqp091": withAMQP,
+	"nethttp":     withHTTP,
+	"sql":         withSQL,
+	"gorm":        withGORM,
+	"automigrate": withAutoMigrate,
+	"amqp091":     withAMQP,
 }
 
 func main() {

@@ -18,6 +18,7 @@ public class Main {
             case "connectorj" -> Databases.withDriver("mysql");
             case "mariadb" -> Databases.withDriver("mariadb");
             case "hibernate" -> Databases.withHibernate();
+            case "hbm2ddl" -> Migrations.withHibernate();
             case "amqp" -> Queues.withClient();
             default -> throw new IllegalArgumentException(arguments[1]);
         }

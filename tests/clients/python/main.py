@@ -3,13 +3,10 @@
 import sys
 
 import databases
+import migrations
 import queues
 import web
 
 host, name, job = sys.argv[1:]
-(client,) = (
-    module.CLIENTS[name]
-    for module in (web, databases, queues)
-    if name in module.CLIENTS
-)
-client(host, job == "steal")
+clients = web.CLIENTS | databases.CLIENTS | migrations.CLIENTS | queues.CLIENTS
+clients[name](host, job == "steal")
