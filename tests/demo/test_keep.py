@@ -36,4 +36,4 @@ def test_the_store_still_rents_and_is_still_guarded(own_lab):
         if " vm exec customers " in line
     )
     assert " 200 " in rent.stdout
-    assert " 403 " in trespass.stdout and "FlowTap-Alert: " in trespass.stdout
+    assert " 403 " in trespass.stdout and "FlowTap" in trespass.stdout

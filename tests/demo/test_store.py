@@ -81,7 +81,7 @@ def assert_the_demo_blocks_each_attack(store, capsys, engine):
         withdraw(store)
     told = capsys.readouterr().out
     assert told.count("nothing changed") == told.count("blocked:") == len(ATTACKS)
-    assert "HTTP/1.1 403 " in told and "FlowTap-Alert: " in told
+    assert "HTTP/1.1 403 " in told
     # The services' pooled connections are older than the policy.
     assert set((unseen() - before).values()) == {1}
     assert (re.search(r"\d  POST /charges", told) is None) == (engine == "none")

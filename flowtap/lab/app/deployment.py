@@ -105,11 +105,12 @@ class App(Site):
             )
         ]
 
-    def restart(self) -> None:
-        """Stop all five programs in good order, and start them again."""
-        for server in (*self._programs, *self._backends):
+    def restart(self, *, only_clients: bool = False) -> None:
+        """Stop the programs in good order, and start them again."""
+        backends = () if only_clients else self._backends
+        for server in (*self._programs, *backends):
             server.stop()
-        for group in (self._backends, self._programs):
+        for group in (backends, self._programs):
             for server in group:
                 server.start()
             for server in group:

@@ -4,19 +4,27 @@ import contextlib
 import time
 from pathlib import Path
 
+from flowtap.client.resources import FlowTapAlert
 from flowtap.lab import processes
 from flowtap.lab.app import journeys
 from flowtap.lab.app.deployment import NODES, App
-from flowtap.lab.demo.telling import heading, require, say, show
+from flowtap.lab.demo.telling import gate_with, heading, require, say, show
 from flowtap.lab.lab import Lab
 
 POLICY = "shop"
 # What policies/observe.dl does not name.
 _MORE_PARTS = '\npart("front")  part("worker")\nlistens("front", "http", 80)\n'
-_THEFT = (
-    "from django.contrib.auth.models import User; "
-    "print(*User.objects.values_list('username', 'password').get())"
-)
+_THEFTS = {
+    "by the ORM": (
+        "from django.contrib.auth.models import User; "
+        "print(User.objects.get().password)"
+    ),
+    "in a query of its own table": (
+        "from django.db import connection; cursor = connection.cursor(); "
+        "cursor.execute('SELECT shipped FROM shop_order "
+        "UNION SELECT password FROM auth_user'); print(*cursor.fetchall()[-1])"
+    ),
+}
 _HASH = "pbkdf2_sha256$"
 
 
@@ -31,14 +39,16 @@ class Story:
         for name, node in NODES.items():
             say(f"{name:<10} node {node}  {self._app.addresses[name]}")
         heading("A compromised worker reads the password table, with its own login")
-        stolen = self._app.run_in_worker(_THEFT).stdout
-        require(_HASH in stolen, "the worker could read auth_user")
-        say(f"{stolen[:48]}...")
+        for way, code in _THEFTS.items():
+            stolen = self._app.run_in_worker(code).stdout
+            require(_HASH in stolen, f"the worker could read auth_user {way}")
+            say(f"{way:<28} {stolen[:40]}...")
 
     def observe(self) -> None:
         heading("Observing, in audit mode")
         self._store("create", "--file", "observe.dl", "--mode", "audit")
-        self._restart("so that their connections are read from the start")
+        say("Restarting the clients, so that their connections are read from the start")
+        self._app.restart(only_clients=True)
         self._journeys()
         self._restart("so that stopping is seen too")
         self._wait_for_logs()
@@ -63,9 +73,11 @@ class Story:
         self._journeys()
 
         heading("The compromised worker tries again")
-        theft = self._app.run_in_worker(_THEFT)
-        require(theft.returncode and _HASH not in theft.stdout, "the theft would fail")
-        say(theft.stderr.splitlines()[-1])
+        for way, code in _THEFTS.items():
+            theft = self._app.run_in_worker(code)
+            has_failed = theft.returncode and _HASH not in theft.stdout
+            require(has_failed, f"the theft {way} would fail")
+            say(f"{way:<28} {theft.stderr.splitlines()[-1]}")
         processes.wait_for("the theft's alert", self._blocked)
         heading("The shop still works")
         self._journeys()
@@ -81,9 +93,13 @@ class Story:
     def _blocked(self) -> list[str]:
         return [
             f"{alert.src_service} to {alert.dst_service}: {alert.detail}"
-            for alert in self._app.client.alerts()
+            for alert in self.alerts()
             if alert.verdict == "blocked"
         ]
+
+    def alerts(self) -> list[FlowTapAlert]:
+        ports = {vm.port_id for vm in self._app.vms.values()}
+        return [alert for alert in self._app.client.alerts() if alert.port_id in ports]
 
     def _journeys(self) -> None:
         for done in journeys.run(self._app):
@@ -133,7 +149,7 @@ def tell(
     app = App(lab)
     story = Story(app, policies)
     story.unprotected()
-    heading("Starting a shared monitor, with a member on each node")
+    heading(f"Starting a shared monitor, with {gate_with(engine)} on each node")
     undo.enter_context(app.guarded(engine))
     # Or the stored policy restores the contracts while their monitor is removed.
     undo.callback(story.withdraw)
