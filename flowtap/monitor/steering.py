@@ -10,6 +10,17 @@ from typing import NamedTuple
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
 
 PROBES = f"ether saddr {PROBE_SOURCE} vlan type {PROBE_TYPE:#x}"
+_FORBIDDEN = b"HTTP/1.1 403".hex()
+
+# How the gate ends a connection. A reader that missed this would take the next one
+# between the same ports for a stray part of the old, and not inspect it. It is shown
+# them with no hops left, so that they can be told from the ends' frames.
+_ENDINGS = [
+    (f"vlan type {family} {ending}", f"{family} {hops}")
+    for ending in ("tcp flags & rst == rst", f"tcp doff 5 @th,160,96 0x{_FORBIDDEN}")
+    for family, hops in (("ip", "ttl"), ("ip6", "hoplimit"))
+]
+_DROP_SHOWN = [f"{ending} {hops} 0 drop" for ending, hops in _ENDINGS]
 
 
 class Lanes(NamedTuple):
@@ -55,7 +66,7 @@ def ruleset(
     way_back: str | None,
     tagged: bool,
 ) -> str:
-    """``path`` has the programs in turn, and ``devices`` our end of each lane.
+    """``path`` is one program, or a reader and the gate. ``devices`` ends each lane.
 
     A frame that one hands back goes to the next, and from the last to ``way_back``.
     """
@@ -71,6 +82,8 @@ def ruleset(
             f"{PROBES} {probes}",
             "counter name offered",
             "update @tags { vlan id }",
+            # Or a sender could show the reader an ending that goes no further.
+            *(_DROP_SHOWN if len(path) > 1 else ()),
             "jump copies",
             *_routes(taker, "fwd", devices),
         ]
@@ -85,8 +98,7 @@ def ruleset(
             f'dup to "{devices["data"]}"',
         ]
     chains = [_chain("arrivals", interface, rules)]
-    onward = [_routes(lanes, "fwd", devices) for lanes in path[1:]]
-    for lanes, back in zip(path, [*onward, [f'fwd to "{way_back}"']], strict=True):
+    for lanes, back in zip(path, _returns(path, devices, way_back), strict=True):
         for lane in lanes.names:
             returns = lanes.returns and lane not in lanes.held
             chains.append(
@@ -105,6 +117,19 @@ def ruleset(
             "}\n",
         ]
     )
+
+
+def _returns(
+    path: Sequence[Lanes], devices: Mapping[str, str], way_back: str | None
+) -> list[list[str]]:
+    """For each program, what becomes of the frames that it hands back."""
+    leave = f'fwd to "{way_back}"'
+    if len(path) == 1:
+        return [[leave]]
+    reader, gate = path
+    show = f'fwd to "{devices[reader.names[0]]}"'
+    shown = [f'{end} dup to "{way_back}" {hops} set 0 {show}' for end, hops in _ENDINGS]
+    return [[*_DROP_SHOWN, *_routes(gate, "fwd", devices)], [*shown, leave]]
 
 
 def _routes(lanes: Lanes, verb: str, devices: Mapping[str, str]) -> list[str]:

@@ -11,7 +11,7 @@ from tests.harness.waiting import eventually, holds, quiet
 from tests.monitor import traffic
 from tests.monitor.traffic import BOTH, TAGS
 
-ENGINES = ["suricata", pytest.param("zeek", marks=pytest.mark.zeek)]
+ENGINES = ["none", "suricata", pytest.param("zeek", marks=pytest.mark.zeek)]
 TWO_ARMS = {"return_interface": "eth1", "return_port_id": "other-port"}
 RULE = 'drop http any any -> any any (msg:"No"; http.uri; content:"/evil"; sid:1;)'
 
@@ -52,7 +52,10 @@ def test_frames_and_probes_come_back_unchanged(bench, engine, arms):
     assert bench.neutron.members[0].get("return_port_id") == arms.get("return_port_id")
 
     daemon.stop()
-    for project, other in (("red", "blue"), ("blue", "red")):
+    assert bench.neutron.reports[-1]["engine"] == engine
+    for project, other in (
+        (("red", "blue"), ("blue", "red")) if engine != "none" else ()
+    ):
         log = json.dumps(daemon.records(project, "http" if engine == "zeek" else "eve"))
         assert f"/{project}" in log and f"/{other}" not in log
 
@@ -82,17 +85,17 @@ def test_suricata_drops_what_the_operators_rules_say(bench, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ENGINES)
 @pytest.mark.parametrize("isolate", [True, False])
-def test_a_killed_or_stopped_engine_passes_nothing_until_restarted(
+def test_a_killed_or_stopped_gate_passes_nothing_until_restarted(
     bench, engine, isolate
 ):
     daemon = bench.start(engine, "inline", BOTH, hang_timeout=4, isolate=isolate)
-    for starts, fault in enumerate((daemon.pause_engine, daemon.kill_engine), 2):
-        assert holds(lambda: answers(bench.wire) and daemon.engine_pid)
+    for starts, fault in enumerate((daemon.pause_gate, daemon.kill_gate), 2):
+        assert holds(lambda: answers(bench.wire) and daemon.gate_pid)
         fault()
         bench.wire.send([traffic.probe(), *traffic.http("red")])
         quiet()
         assert bench.wire.received() == []
-        assert holds(lambda n=starts: daemon.status["engine_starts"] == n)
+        assert holds(lambda n=starts: daemon.status["gate_starts"] == n)
     assert holds(lambda: answers(bench.wire))
     bench.settle(daemon)
     assert_returned(bench.wire, traffic.http("red", sport=41000))
@@ -100,22 +103,62 @@ def test_a_killed_or_stopped_engine_passes_nothing_until_restarted(
     assert len(bench.neutron.members) == 1
 
 
-@pytest.mark.zeek
 @pytest.mark.slow
-def test_several_workers_serve_one_member(bench):
+def test_nothing_passes_while_a_suricata_in_front_is_stopped(bench, tmp_path):
+    (rules := tmp_path / "own.rules").write_text(RULE)
+    daemon = bench.start(
+        "suricata", "inline", BOTH, suricata_rules=[rules], hang_timeout=4
+    )
+    assert answers(bench.wire)
+    daemon.pause_engine()
+    bench.wire.send([traffic.probe(), *traffic.http("red")])
+    quiet()
+    assert bench.wire.received() == []
+    assert holds(lambda: daemon.status["engine_starts"] == 2 and answers(bench.wire))
+    assert daemon.status["gate_starts"] == 1
+
+
+def test_only_suricatas_lanes_have_their_offloads_off(bench):
+    bench.vm.check(["ethtool", "-K", "eth0", "tx", "on", "gro", "on"])
+    try:
+        daemon = bench.start("suricata", "inline", BOTH)
+        index = bench.vm.check(["cat", "/sys/class/net/eth0/ifindex"]).strip()
+        nic, gate, suricata = (
+            bench.vm.check(["ethtool", "-k", device])
+            for device in ("eth0", f"ft{index}-gate", f"ft{index}-data")
+        )
+        daemon.stop()
+    finally:
+        bench.vm.check(["ethtool", "-K", "eth0", "tx", "off"])
+    assert "generic-receive-offload: off" in nic
+    for feature in ("tx-checksumming", "tcp-segmentation-offload"):
+        assert f"{feature}: on" in nic and f"{feature}: on" in gate
+        assert f"{feature}: off" in suricata
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ENGINES)
+def test_several_workers_serve_one_member(bench, engine):
     assert TAGS["red"] % 2 != TAGS["blue"] % 2
-    daemon = bench.start("zeek", "inline", BOTH, zeek_workers=2)
+    daemon = bench.start(engine, "inline", BOTH, zeek_workers=2)
     assert_returned(bench.wire, [traffic.probe(), *traffic.interleaved(traffic.http)])
     assert holds(lambda: bench.neutron.reports[-1]["packets_per_second"], pause=0.05)
-    daemon.stop()
+    bench.assign(
+        *(a | {"rules": [traffic.NOTHING_ALLOWED], "digest": "g"} for a in BOTH)
+    )
+    bench.settle(daemon)
     for project in TAGS:
+        bench.wire.send(traffic.http(project, dport=81)[:1])
+        assert holds(lambda p=project: daemon.records(p, "flowtap_alerts"))
+    daemon.stop()
+    bench.wire.received()
+    for project in TAGS if engine == "zeek" else ():
         assert [r["uri"] for r in daemon.records(project, "http")] == [f"/{project}"]
 
 
-@pytest.mark.zeek
 def test_the_gates_alerts_are_logged_and_posted_after_an_outage(bench):
     guarded = {**BOTH[0], "rules": [traffic.NOTHING_ALLOWED], "digest": "guarded"}
-    daemon = bench.start("zeek", "inline", [guarded, BOTH[1]])
+    daemon = bench.start("none", "inline", [guarded, BOTH[1]])
     bench.neutron.up = False
     for _ in range(3):
         bench.wire.send(traffic.http("red")[:1])

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import select
 import socket
 import struct
 import time
@@ -17,6 +18,7 @@ from tests.harness.tenant import Tenant
 from tests.harness.traffic import transfer
 from tests.harness.waiting import eventually, holds
 from tests.monitor import traffic
+from tests.monitor.traffic import IPS_RULES, NIKTO, SQLMAP
 
 ZEEK = pytest.param("zeek", marks=pytest.mark.zeek)
 SLOW_SURICATA = pytest.param("suricata", marks=pytest.mark.slow)
@@ -155,19 +157,19 @@ def test_an_inline_member_passes_traffic_and_probes(cloud, serve, engine, arms):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", [ZEEK, "suricata"])
-def test_a_stopped_or_killed_engine_comes_back(cloud, serve, engine):
+@pytest.mark.parametrize("engine", [ZEEK, "suricata", "none"])
+def test_a_stopped_or_killed_gate_comes_back(cloud, serve, engine):
     shared, daemon = serve(engine, "inline", hang_timeout=10)
     shared.wait("daemon", health="UP")
-    daemon.pause_engine()
+    daemon.pause_gate()
     shared.wait("daemon", health="DOWN")
     for starts in (2, 3):
         assert holds(
-            lambda n=starts: daemon.status["engine_starts"] == n and daemon.engine_pid
+            lambda n=starts: daemon.status["gate_starts"] == n and daemon.gate_pid
         )
         shared.wait("daemon", health="UP")
         transfer(*cloud.tenants[0].guests)
-        daemon.kill_engine()
+        daemon.kill_gate()
 
 
 @pytest.mark.slow
@@ -228,9 +230,8 @@ def test_it_runs_on_an_application_credential_and_without_neutron(lab, cloud, se
 
 
 @pytest.mark.slow
-@pytest.mark.zeek
 def test_the_gates_alerts_reach_their_project_alone(cloud, serve):
-    shared, daemon = serve("zeek", "inline")
+    shared, daemon = serve("none", "inline")
     tenant, other = cloud.tenants
     (contract,) = tenant.client.flowtaps(monitor_id=shared.monitor_id)
     tenant.edit(contract, rules=traffic.NOTHING_ALLOWED)
@@ -242,6 +243,59 @@ def test_the_gates_alerts_reach_their_project_alone(cloud, serve):
     logged = daemon.records(tenant.project_id, "flowtap_alerts")
     assert alert.community_id == logged[0]["community_id"]
     assert not list(other.client.alerts(port_id=port_id))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["inline", "passive"])
+def test_a_signatures_hit_is_an_alert_of_its_project(lab, cloud, serve, mode):
+    shared, _ = serve("suricata", mode, suricata_rules=[IPS_RULES])
+    tenant = cloud.tenants[0]
+    client, server = (guest.vm for guest in tenant.guests)
+    if mode == "inline":
+        # Both ends are protected, so the connection passes under two tags.
+        shared.watch(tenant.guests[1], tenant)
+        for contract in tenant.client.flowtaps(monitor_id=shared.monitor_id):
+            way = "out" if contract.src_port_id == client.port_id else "in"
+            tenant.edit(contract, rules=traffic.only_pages(way))
+    with server.network():
+        listener = socket.create_server(("", 80))
+    listener.settimeout(60)
+    with listener, contextlib.ExitStack() as links:
+        for agent in ("sqlmap", "nikto"):
+            turns = traffic.get("/", asked=f"User-Agent: {agent}\r\n")
+            (_, asked), (_, answer) = turns
+            with client.network():
+                near = links.enter_context(
+                    socket.create_connection((SERVER_IP, 80), 60)
+                )
+            far = links.enter_context(listener.accept()[0])
+            near.sendall(asked)
+            if (mode, agent) == ("inline", "nikto"):
+                assert not select.select([far], [], [], 2)[0]
+                continue
+            far.settimeout(60)
+            assert far.recv(4096) == asked
+            far.sendall(answer)
+            assert near.recv(4096) == answer
+
+    def listed(user):
+        words = [
+            "openstack",
+            "flowtap",
+            "alert",
+            "list",
+            "--monitor",
+            shared.monitor_id,
+        ]
+        done = lab.run(
+            [*words, "-f", "value", "-c", "Rule", "-c", "Verdict"], user=user
+        )
+        assert done.returncode == 0, done.stderr
+        return set(done.stdout.splitlines())
+
+    nikto = f"{NIKTO} {'blocked' if mode == 'inline' else 'logged'}"
+    assert holds(lambda: listed("demo") == {f"{SQLMAP} logged", nikto}), listed("demo")
+    assert not listed("alt-demo")
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 """The engine keeps to its limits, and reports stay true when it cannot keep up."""
 
 import os
+import re
 import time
 import types
 from pathlib import Path
@@ -17,11 +18,14 @@ from tests.monitor.traffic import BOTH
 pytestmark = pytest.mark.slow
 
 LIMIT = 0.2
+# CAP_NET_ADMIN, CAP_NET_RAW and CAP_IPC_LOCK.
+TO_CAPTURE = 0x7000
 # They make Suricata work long on a frame, so that a modest rate overloads it.
 SLOW_RULES = "\n".join(
     f'alert udp any any -> any any (pcre:"/[a-x]*[a-y]{{{n}}}[^a][^b]$/"; sid:{n};)'
     for n in range(20, 120)
 )
+DROP_RULE = "drop tcp any any -> any 1 (sid:1;)"
 
 
 def flood(wire, rate, seconds):
@@ -51,12 +55,20 @@ def flood(wire, rate, seconds):
     )
 
 
-@pytest.mark.parametrize("mode", ["passive", "inline"])
 @pytest.mark.parametrize(
-    "engine", ["suricata", pytest.param("zeek", marks=pytest.mark.zeek)]
+    "engine, mode, in_front",
+    [
+        ("suricata", "passive", False),
+        ("suricata", "inline", False),
+        ("suricata", "inline", True),
+        pytest.param("zeek", "passive", False, marks=pytest.mark.zeek),
+        pytest.param("zeek", "inline", True, marks=pytest.mark.zeek),
+    ],
 )
-def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
-    (rules := tmp_path / "slow.rules").write_text(SLOW_RULES)
+def test_reports_are_true_under_overload(bench, tmp_path, engine, mode, in_front):
+    (rules := tmp_path / "slow.rules").write_text(
+        f"{SLOW_RULES}\n{DROP_RULE * in_front}"
+    )
     (script := tmp_path / "slow.zeek").write_text(traffic.SLOW_SCRIPT)
     daemon = bench.start(
         *(engine, mode, BOTH),
@@ -91,10 +103,13 @@ def test_reports_are_true_under_overload(bench, tmp_path, engine, mode):
     assert mean(lambda r: r["cpu"]) == pytest.approx(share, abs=0.25)
     assert min(report["drops_per_second"] for report in reports) > 0
     assert mean(lambda r: r["drops_per_second"]) > rate / 2
-    if mode == "inline":
+    if in_front:
         drops = mean(lambda r: r["drops_per_second"])
         assert drops == pytest.approx(rate - sent.passed, rel=0.15)
-        assert sent.unanswered < 4
+    elif mode == "inline":
+        assert sent.passed == pytest.approx(rate, rel=0.02)
+    if mode == "inline":
+        assert sent.unanswered < 4 and daemon.status["gate_starts"] == 1
 
     def recovered():
         flood(bench.wire, 8, 2)
@@ -128,9 +143,35 @@ def test_the_engine_is_shut_in(bench):
     for kind in ("net", "pid", "mnt", "ipc", "uts"):
         assert (engine / "ns" / kind).readlink() != (own / "ns" / kind).readlink()
     assert "/flowtap-engine-" in (engine / "cgroup").read_text()
-    assert "CapEff:\t0000000000007000" in (engine / "status").read_text()
+    assert capabilities(daemon.engine_pid) == TO_CAPTURE
     assert Path(f"{engine}/root{daemon.config_file}").is_char_device()
     assert not list(Path(f"{engine}/root/sys/fs/cgroup").iterdir())
+
+
+def capabilities(pid):
+    return int(
+        re.search(r"CapEff:\t(\w+)", Path(f"/proc/{pid}/status").read_text())[1], 16
+    )
+
+
+def test_suricata_and_the_gate_are_shut_in_apart(bench):
+    daemon = bench.start("suricata", "inline", BOTH, memory_limit_mb=512)
+    suricata, gate = (Path(f"/proc/{p}") for p in (daemon.engine_pid, daemon.gate_pid))
+    for kind in ("net", "pid"):
+        assert (suricata / "ns" / kind).readlink() != (gate / "ns" / kind).readlink()
+    assert "/flowtap-gate-" in (gate / "cgroup").read_text()
+    assert capabilities(daemon.engine_pid) == TO_CAPTURE
+    rules = daemon.state_directory / "gate/assignments.json"
+    assert Path(f"{gate}/root{rules}").exists()
+    assert not Path(f"{suricata}/root{rules}").exists()
+
+
+@pytest.mark.zeek
+def test_the_gates_zeek_may_only_capture(bench):
+    daemon = bench.start("zeek", "inline", BOTH)
+    family = psutil.Process(daemon.gate_pid).children(recursive=True)
+    (zeek,) = (each for each in family if each.name() == "zeek")
+    assert capabilities(zeek.pid) | TO_CAPTURE == TO_CAPTURE
 
 
 def test_it_never_runs_without_the_limits_asked_for(bench):

@@ -88,6 +88,34 @@ def test_connections_are_folded_and_open_ones_show(bench, posted, engine, mode):
     assert not list(daemon.log_directory.rglob("flowtap_open*"))
 
 
+def test_the_gate_alone_makes_links_of_its_observations(bench, posted):
+    allowed = [{"direction": "out", "protocol": kind} for kind in ("tcp", "icmp")]
+    rules = traffic.NOTHING_ALLOWED | {"connections": allowed}
+    audit = traffic.NOTHING_ALLOWED | {"mode": "audit"}
+    red, blue = (
+        harness.assignment(TAGS[project], project, [own])
+        for project, own in (("red", rules), ("blue", audit))
+    )
+    daemon = bench.start("none", "inline", [red, blue | {"ip_addresses": [SERVER]}])
+    out = traffic.head("red")
+    frames = [
+        *(f for n in range(3) for f in traffic.http("red", sport=40000 + n)),
+        out / IP(src=CLIENT, dst=SERVER) / ICMP(type=8),
+        traffic.head("blue", outward=False) / traffic.query("to.the.port"),
+        *traffic.dhcp("red"),
+    ]
+    bench.wire.send([out / traffic.query("forbidden")])
+    send(bench, frames, "inline")
+    daemon.stop()
+    assert totals(posted) == {
+        ("red", "tcp", 80): (3, True),
+        ("red", "udp", 53): (1, False),
+        ("red", "icmp", None): (1, True),
+        ("blue", "udp", 53): (1, True),
+    }
+    assert daemon.records("red", "flowtap_requests")
+
+
 @SLOW
 def test_a_server_from_before_links_disturbs_nothing(bench, monkeypatch):
     usual, asked = harness._Handler.do_POST, []

@@ -1,6 +1,7 @@
 """Frames as a member gets them. Every project's have the same addresses and ports."""
 
 import itertools
+from pathlib import Path
 
 from scapy.layers.dhcp import BOOTP, DHCP
 from scapy.layers.dns import DNS, DNSQR
@@ -8,6 +9,7 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
+from tests.harness.court import request
 from tests.harness.daemon import assignment, mac_of
 
 CLIENT, SERVER, PEER_MAC = "10.0.0.1", "10.0.0.2", "fa:16:3e:00:00:02"
@@ -20,6 +22,22 @@ event new_packet(c: connection, p: pkt_hdr)
     { local until = current_time() + 300usec; while ( current_time() < until ) { } }
 """
 NOTHING_ALLOWED = {"version": 1, "service": "shop"}
+IPS_RULES = Path(__file__).with_name("ips.rules")
+SQLMAP, NIKTO = "signature 1000002: sqlmap UA", "signature 1000003: nikto UA"
+
+
+def only_pages(*directions, port=80):
+    """Rules that allow GET and POST, and no other method."""
+    ways = [{"direction": direction, "port": port} for direction in directions]
+    return NOTHING_ALLOWED | {
+        "connections": [way | {"protocol": "tcp"} for way in ways],
+        "speaks": [way | {"protocol": "http"} for way in ways],
+        "requests": [
+            request("http", method, "/**", direction)
+            for method in ("GET", "POST")
+            for direction in directions
+        ],
+    }
 
 
 def head(project, outward=True, tag=None):
@@ -57,9 +75,9 @@ def tcp(project, turns, tag=None, **options):
 
 
 def get(path, body=b"ok", status="200 OK", asked="", answered=""):
-    request = f"GET {path} HTTP/1.1\r\nHost: shop\r\n{asked}\r\n"
+    question = f"GET {path} HTTP/1.1\r\nHost: shop\r\n{asked}\r\n"
     response = f"HTTP/1.1 {status}\r\nContent-Length: {len(body)}\r\n{answered}\r\n"
-    return [(True, request.encode()), (False, response.encode() + body)]
+    return [(True, question.encode()), (False, response.encode() + body)]
 
 
 def http(project, path=None, **options):

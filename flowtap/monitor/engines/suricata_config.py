@@ -22,7 +22,7 @@ _RECORDS = [
 ]
 
 # What Suricata does when it cannot follow a stream. Inline its defaults are to drop,
-# and it sees neither the gate's resets nor the windows that the gate offers.
+# and it does not see the options and windows that the gate offers the ends.
 _EXCEPTIONS = (
     *("exception-policy", "app-layer.error-policy", "stream.midstream-policy"),
     *(f"{part}.memcap-policy" for part in ("defrag", "flow", "stream")),
