@@ -70,7 +70,7 @@ class Packets:
         self.length = 0
 
     def size(self) -> int:
-        return min(self.length, self._keep)
+        return len(self._start)
 
     def feed(self, data: bytes) -> list[Message]:
         messages: list[Message] = []
