@@ -219,6 +219,7 @@ class Gate:
 
     def assign(self, *args, **kwargs):
         loaded = self.write(*args, **kwargs)
+        assert self.status(), self.errors
         done = holds(lambda: self.status()["loaded"] == loaded, PATIENCE, 0.01)
         assert done, self.errors
 

@@ -3,7 +3,7 @@
 import mmap
 import struct
 import time
-from pathlib import Path
+from importlib import resources
 from typing import Final
 
 from flowtap import bpf
@@ -160,8 +160,10 @@ class Cache:
     def __init__(
         self, interface: int, way_back: int, stack: Stack, worker: int, flows: int
     ) -> None:
-        source = Path(__file__).with_name("cache.bpf.o")
-        self._object = bpf.Object(source, flows=flows, streams=flows)
+        # A compiled module's __file__ is not reliable.
+        source = resources.files("flowtap.monitor.gate.wire") / "cache.bpf.o"
+        with resources.as_file(source) as path:
+            self._object = bpf.Object(path, flows=flows, streams=flows)
         self._settings = self._object.map("settings").memory()
         self._tags = self._object.map("tags").memory()
         self._lanes = self._object.map("lanes").memory()

@@ -32,6 +32,7 @@ _VNET_HDR: Final = 15
 _IGNORE_OUTGOING: Final = 23
 _PROMISCUOUS: Final = 1
 _LARGEST: Final = 0x10000 + 128
+_PROGRAM: Final = struct.Struct("HP")
 _tag_of: Final = struct.Struct("=16xHH").unpack_from
 _tag: Final = struct.Struct("!HH").pack
 _buffer: Final = memoryview(bytearray(_LARGEST))
@@ -59,9 +60,13 @@ def _open(interface: str) -> socket.socket:
 def _take_only(opened: socket.socket, mark: int) -> None:
     # Classic BPF: load the mark, compare it, and take all of the frame or none.
     steps = (32, 0, 0, 0xFFFFF014), (21, 0, 1, mark), (6, 0, 0, 1 << 20), (6, 0, 0, 0)
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *s) for s in steps))
-    program = struct.pack("HP", len(steps), ctypes.addressof(code))
-    opened.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, program)
+    code = b"".join([struct.pack("HBBI", *step) for step in steps])
+    # The code lies behind the header that points to it, so it lives through the call.
+    # Compiled Python would free a buffer of its own right after taking its address.
+    size = _PROGRAM.size
+    program = ctypes.create_string_buffer(bytes(size) + code)
+    _PROGRAM.pack_into(program, 0, len(steps), ctypes.addressof(program) + size)
+    opened.setsockopt(socket.SOL_SOCKET, _SO_ATTACH_FILTER, memoryview(program)[:size])
 
 
 class Inlet:

@@ -1,7 +1,6 @@
 """Read the headers of a tagged frame."""
 
 import struct
-from collections.abc import Iterator
 from typing import Final
 
 from flowtap.monitor.gate.errors import Unanalysable
@@ -158,7 +157,7 @@ class Packet:
             after = at + 8 + frame[at + 1] * 8
             if kind == _ROUTING:
                 self.oddity = "an IPv6 routing header"
-            elif _HOME_ADDRESS in _ipv6_options(frame[at + 2 : after]):
+            elif _has_home_address(frame[at + 2 : after]):
                 self.oddity = "an IPv6 option that replaces the source address"
             kind, named_at, at = frame[at], at, after
         if kind in _EXTENSIONS:
@@ -254,8 +253,8 @@ class Packet:
         return (self.inner_vlan, protocol, dst, dst_port, src, src_port), rest
 
 
-def _ipv6_options(options: bytes) -> Iterator[int]:
+def _has_home_address(options: bytes) -> bool:
     at = 0
-    while at < len(options):
-        yield options[at]
+    while at < len(options) and options[at] != _HOME_ADDRESS:
         at += 2 + options[at + 1] if options[at] else 1
+    return at < len(options)
