@@ -127,7 +127,7 @@ AMBIGUOUS = {
     "not an HTTP/1 request": b"GET /ok\r\n",
     "TLS": b"\x16\x03\x01\x00\xa5\x01\x00\x00\xa1\x03\x03",
     "bomb": request("POST", "/ok", BOMB, "Content-Encoding: gzip"),
-    "begins like a request": request("GET", "/ok", FORBIDDEN),
+    "with request_in_body": request("GET", "/ok", FORBIDDEN),
     "over 64 KiB": post(*[f"X-{n}: {'y' * 1000}" for n in range(70)]),
 }
 

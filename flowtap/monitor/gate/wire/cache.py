@@ -75,7 +75,9 @@ class Entry:
     """A flow as the kernel had it a moment ago."""
 
     def __init__(self, value: bytes) -> None:
-        self._seen: int = _FLOW.unpack_from(value)[4]
+        head = _FLOW.unpack_from(value)
+        self.is_stream = bool(head[0])
+        self._seen: int = head[4]
         self._vm = End(value, _FLOW.size)
         self._peer = End(value, _FLOW.size + _END.size)
 

@@ -211,9 +211,11 @@ class Connection:
         """Catch up with what has passed in the kernel."""
         for side in (True, False):
             end = entry.sender(self.first.inbound == side)
-            if end.heard and self.is_tcp:
+            # The gate's own reply goes out in the name of a server that has not spoken.
+            if entry.is_stream or (end.heard and self.is_tcp):
                 self._advance(side, end.sent)
                 self._acked[not side] = end.ack
+            if end.heard and self.is_tcp:
                 self._has_talked = True
                 self.is_answered |= not side
 
