@@ -110,7 +110,7 @@ def test_new_rules_keep_the_connections_that_they_allow(cloud):
         "requests": [request("http", "POST", path) for path in ("/new", "/bill")],
     }
     cloud.assign(red=[RED | narrower])
-    assert ask(upload, b"\r\n\r\n")
+    assert ask(upload, b"body" + message("POST /new"))
     assert ask(kept, message("POST /new")) and ask(other, b"\r\n\r\n")
     assert not ask(lost, b"late\r\n\r\n")
     assert not ask(kept, message("GET /public"))

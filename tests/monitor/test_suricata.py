@@ -20,6 +20,7 @@ app-layer.error-policy: drop-flow
 stream.midstream-policy: drop-flow
 stream.drop-invalid: yes
 stream.reassembly.memcap: 256kb
+stream.reassembly.segment-prealloc: 16
 stream.reassembly.memcap-policy: drop-flow
 """
 

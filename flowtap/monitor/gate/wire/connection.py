@@ -68,6 +68,8 @@ class Connection:
         # the other end has acknowledged.
         self._next: list[int | None] = [None, None]
         self._acked: list[int | None] = [None, None]
+        # Likewise, the end of what has arrived, which may not all have gone on.
+        self._arrived: list[int | None] = [None, None]
         self._fins = 0
         self._is_opaque = False
         self._carried, self._ask_at = 0, OPAQUE_AFTER
@@ -215,6 +217,8 @@ class Connection:
             if entry.is_stream or (end.heard and self.is_tcp):
                 self._advance(side, end.sent)
                 self._acked[not side] = end.ack
+            if entry.is_stream:
+                self._arrived[side] = end.next
             if end.heard and self.is_tcp:
                 self._has_talked = True
                 self.is_answered |= not side
@@ -265,7 +269,8 @@ class Connection:
         """An end takes a reset only at exactly the next byte.
 
         That lies between what was acknowledged and what was sent. If it is neither,
-        the end answers with an ACK, and the reply to that is exact.
+        the end answers with an ACK, and the reply to that is exact. An inspector in
+        front of the gate also counts the bytes that were denied.
         """
         if not self.is_tcp or self.closed:
             return []
@@ -274,7 +279,9 @@ class Connection:
         return [
             craft.segment(self.first, seq, 0, RST, back=not side)
             for side in senders
-            for seq in dict.fromkeys((self._next[side], self._acked[side]))
+            for seq in dict.fromkeys(
+                (self._next[side], self._acked[side], self._arrived[side])
+            )
             if seq is not None
         ]
 
