@@ -148,7 +148,13 @@ class TestACopy:
         )
         assert ask(link, by("curl")) and daemon.status["gate_starts"] == 1
         assert all(len(report["loaded"]) == 3 for report in reports[first + 1 :])
-        assert ask(cloud.vms["red"].connect(PEER, 80), by("sqlmap"))
+
+        def reads_again():
+            with cloud.vms["red"].connect(PEER, 80) as new:
+                assert ask(new, by("sqlmap"))
+            return cloud.bench.neutron.alerts
+
+        assert holds(reads_again)
         cloud.alert("red", rule=SQLMAP)
 
 
