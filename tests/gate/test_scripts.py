@@ -81,7 +81,9 @@ def test_only_connection_rules_do_not_wait_for_zeek(gate, red):
 @pytest.mark.parametrize("first", ["GET", "MKCALENDAR"])
 def test_a_script_stops_a_request_that_the_rules_allow(gate, red, first):
     """Zeek knows neither the port nor, in its signature, the second method."""
-    gate.assign({11: policy.web("in", [("*", "/**")])})
+    # Under connection rules alone, the client's port holds nothing back.
+    connects = policy.connections("out", SINK)
+    gate.assign({10: connects, 11: policy.web("in", [("*", "/**")])})
     gate.forget_alerts()
     honest = request(first, "/fine")
     with red.connect(SINK) as client:
