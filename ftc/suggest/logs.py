@@ -190,7 +190,12 @@ class _ZeekTable:
                 f"{len(values)} values between tabs, for {len(self._fields)} fields"
             )
         pairs = zip(self._fields, values, strict=False)
-        return {name: value.strip() for name, value in pairs if value != "-"}
+        return {
+            # A path may end in a space. Only tables double a backslash.
+            name: value.replace(r"\\", r"\x5c") if name == "uri" else value.strip()
+            for name, value in pairs
+            if value != "-"
+        }
 
 
 Reader = Callable[[Record], Iterator[tuple[Seen, int]]]

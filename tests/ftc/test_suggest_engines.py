@@ -122,6 +122,14 @@ def test_a_suggested_policy_never_blocks_its_traffic(engine, suggest, seed):
     assert lets_pass(text, talks) > 5
 
 
+def test_spaces_and_backslashes_are_read_as_they_were_sent(suggest):
+    get = b"GET /a%5Cb%20 HTTP/1.1\r\nHost: x\r\n\r\n"
+    talk = traffic.Talk(
+        "dvd-update", "shipping", 80, [(True, get), (False, traffic.OK)]
+    )
+    assert "as GET /a\\b  with encoded_slash" in suggest(packets_of([talk]), SERVICES)
+
+
 @pytest.mark.parametrize(
     "turns",
     [
