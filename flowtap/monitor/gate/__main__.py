@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import functools
+import gc
 import logging
 import resource
 import shutil
@@ -125,6 +126,9 @@ def _work(args: argparse.Namespace, zeek: Command | None, seat: crew.Seat) -> No
         )
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: gate.stop())
+        # Few cycles are made, and each collection visits what connections hold.
+        gc.freeze()
+        gc.set_threshold(5000)
         gate.run(zeek)
 
 

@@ -18,6 +18,8 @@ from tests.harness.policies import compiled
 from tests.harness.waiting import holds
 
 DIRECT, GATE, HAPROXY, SURICATA = "no gate", "gate", "HAProxy", "Suricata"
+#: A member that hands each frame straight back: the least that any gate can cost.
+BOUNCE = "an empty member"
 _TAG = 11
 _HOP = struct.Struct("II")
 _SURICATA = """%YAML 1.1
@@ -111,11 +113,13 @@ class Paths:
             self._join(client, server)
             return
         member = path.member = self._namespace()
-        if path.name == GATE:
+        if path.name in (GATE, BOUNCE):
             arm = self._plug(f"a{n}", member, "eth0")
             for start, end, way in ((client, server, TO_VM), (server, client, 0)):
                 self._hop(start, arm, tag_out=_TAG | way)
                 self._hop(arm, end, tag_in=_TAG | way)
+            if path.name == BOUNCE:
+                self._bounce(member)
             return
         near, far = (path.front, path.back) if path.name == HAPROXY else (None, None)
         self._join(client, self._plug(f"a{n}", member, "eth0", near))
@@ -124,6 +128,12 @@ class Paths:
             # It takes only frames that fit the MTU, with their checksums.
             for arm in "ab":
                 self._switch.run(f"ethtool -K {arm}{n} tx off gso off >/dev/null")
+
+    def _bounce(self, member):
+        index = member.call(socket.if_nametoindex, "eth0")
+        member.call(self._program.attach, "forward", index)
+        for tag in (_TAG, _TAG | TO_VM):
+            self._hop(index, index, tag, tag)
 
     def _start(self, namespace, name, start, *args):
         (home := self._home / name).mkdir()

@@ -12,7 +12,7 @@ import time
 
 from tests.bench.figures import Figure, compare, interleave
 from tests.bench.inline import loads, requests, shop
-from tests.bench.inline.paths import DIRECT, GATE, HAPROXY, SURICATA, Paths
+from tests.bench.inline.paths import BOUNCE, DIRECT, GATE, HAPROXY, SURICATA, Paths
 
 TURNS = 10
 CHECKOUT = pathlib.Path(__file__).parents[3]
@@ -54,11 +54,12 @@ def latency(args):
 def bulk(args):
     """Large bodies that are read, against Suricata, and unread, against no gate."""
     download = functools.partial(functools.partial, loads.download)
-    with _guarded(args, [SURICATA]) as paths:
+    with _guarded(args, [SURICATA, BOUNCE]) as paths:
         for work, load, rival, least in (
             ("download, read", download(port=shop.WEB), SURICATA, 4),
             ("upload, read", loads.upload, SURICATA, 4),
             ("download, unread", download(port=shop.UNREAD), DIRECT, 0.85),
+            ("download, unread", download(port=shop.UNREAD), BOUNCE, None),
         ):
             samples = _sample(args, paths, load, (GATE, rival), turns=3)
             for metric, words, target in (
@@ -112,7 +113,7 @@ def _guarded(args, rivals, more_rules=""):
         paths = Paths(undo, home, rivals)
         paths.serve_http()
         paths.guard(shop.POLICY + more_rules, build)
-        _show_refusal(paths, "GET /admin/passwords", GATE, *rivals)
+        _show_refusal(paths, "GET /admin/passwords", GATE, *set(rivals) - {BOUNCE})
         try:
             yield paths
         except (AssertionError, OSError) as error:

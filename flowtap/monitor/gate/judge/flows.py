@@ -1,25 +1,29 @@
 """A flow at a protected port, and the flows that need no rule."""
 
-from dataclasses import dataclass
+from typing import Final
 
 from flowtap.model.rules import Direction, Transport
 
-ICMP, IGMP, TCP, UDP, ICMPV6, SCTP = 1, 2, 6, 17, 58, 132
-TRANSPORTS = {
+ICMP: Final = 1
+IGMP: Final = 2
+TCP: Final = 6
+UDP: Final = 17
+ICMPV6: Final = 58
+SCTP: Final = 132
+TRANSPORTS: Final = {
     ICMP: Transport.ICMP,
     ICMPV6: Transport.ICMP,
     TCP: Transport.TCP,
     UDP: Transport.UDP,
     SCTP: Transport.SCTP,
 }
-ICMP_ERRORS = {ICMP: (3, 11, 12), ICMPV6: (1, 2, 3, 4)}
+ICMP_ERRORS: Final = {ICMP: (3, 11, 12), ICMPV6: (1, 2, 3, 4)}
 # Multicast listeners, and neighbour discovery without its redirect.
-ICMPV6_HOUSEKEEPING = (130, 131, 132, 133, 134, 135, 136, 143)
+ICMPV6_HOUSEKEEPING: Final = (130, 131, 132, 133, 134, 135, 136, 143)
 # The client's port and the server's, for IPv4 and IPv6.
-DHCP_PORTS = {4: (68, 67), 6: (546, 547)}
+DHCP_PORTS: Final = {4: (68, 67), 6: (546, 547)}
 
 
-@dataclass(frozen=True, slots=True)
 class Flow:
     """As its first packet has it: the source is the client.
 
@@ -28,16 +32,19 @@ class Flow:
     ports have zeros.
     """
 
-    direction: Direction
-    protocol: int
-    src_ip: str
-    src_port: int
-    dst_ip: str
-    dst_port: int
-
-    @property
-    def peer_ip(self) -> str:
-        return self.dst_ip if self.direction is Direction.OUT else self.src_ip
+    def __init__(
+        self,
+        direction: Direction,
+        protocol: int,
+        src_ip: str,
+        src_port: int,
+        dst_ip: str,
+        dst_port: int,
+    ) -> None:
+        self.direction, self.protocol = direction, protocol
+        self.src_ip, self.src_port = src_ip, src_port
+        self.dst_ip, self.dst_port = dst_ip, dst_port
+        self.peer_ip = dst_ip if direction is Direction.OUT else src_ip
 
     @property
     def transport(self) -> str:

@@ -59,12 +59,16 @@ class Alert:
         return "1:" + base64.b64encode(digest).decode()
 
 
-@dataclass(frozen=True, slots=True)
 class Verdict:
-    allowed: bool
-    alerts: tuple[Alert, ...] = ()
-    # On a denial: what to send the client before both ends are reset.
-    reply: bytes = b""
+    """No dataclass, since mypyc would leave that to the interpreter."""
+
+    def __init__(
+        self, allowed: bool, alerts: tuple[Alert, ...] = (), reply: bytes = b""
+    ) -> None:
+        self.allowed = allowed
+        self.alerts = alerts
+        # On a denial: what to send the client before both ends are reset.
+        self.reply = reply
 
 
 ALLOW: Final = Verdict(True)

@@ -31,17 +31,20 @@ OFFLOAD: Final = struct.Struct("=BBHHHH")
 NO_OFFLOAD: Final = bytes(OFFLOAD.size)
 NEEDS_CHECKSUM: Final = 1
 
-_TAGS = (0x8100, 0x88A8)
-_HOP_BY_HOP, _ROUTING, _FRAGMENT, _DESTINATION = 0, 43, 44, 60
-_EXTENSIONS = (_HOP_BY_HOP, _ROUTING, _DESTINATION)
-_HOME_ADDRESS = 0xC9
-_ROUTER_ALERT = b"\x94\x04\x00\x00"
-_CHECKSUM_AT = {TCP: 16, UDP: 6}
+_TAGS: Final = (0x8100, 0x88A8)
+_HOP_BY_HOP: Final = 0
+_ROUTING: Final = 43
+_FRAGMENT: Final = 44
+_DESTINATION: Final = 60
+_EXTENSIONS: Final = (_HOP_BY_HOP, _ROUTING, _DESTINATION)
+_HOME_ADDRESS: Final = 0xC9
+_ROUTER_ALERT: Final = b"\x94\x04\x00\x00"
+_CHECKSUM_AT: Final = {TCP: 16, UDP: 6}
 
-_ipv4 = struct.Struct("!BxHHHxBxx4s4s").unpack_from
-_ipv6 = struct.Struct("!B3xHBx16s16s").unpack_from
-_tcp = struct.Struct("!HHIIBBH").unpack_from
-_two_shorts = struct.Struct("!HH").unpack_from
+_ipv4: Final = struct.Struct("!BxHHHxBxx4s4s").unpack_from
+_ipv6: Final = struct.Struct("!B3xHBx16s16s").unpack_from
+_tcp: Final = struct.Struct("!HHIIBBH").unpack_from
+_two_shorts: Final = struct.Struct("!HH").unpack_from
 
 #: The guest's own VLAN, the protocol, then address and port of the VM and of its peer.
 Key = tuple[int, int, bytes, int, bytes, int]

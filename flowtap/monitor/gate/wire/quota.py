@@ -1,6 +1,5 @@
 """Share the gate's memory among projects, and a project's among its ports."""
 
-from dataclasses import dataclass
 from typing import Final
 
 # However many ports a project has, one of them may take this part of its share.
@@ -9,16 +8,16 @@ _PORTS: Final = 4
 _SOCKETS: Final = 4
 
 
-@dataclass
 class Quota:
     """Connections, the bytes that are kept for them, and those that are read."""
 
-    max_connections: int = 0
-    max_bytes: int = 0
-    max_streams: int = 0
-    connections: int = 0
-    reader_bytes: int = 0
-    streams: int = 0
+    def __init__(
+        self, max_connections: int = 0, max_bytes: int = 0, max_streams: int = 0
+    ) -> None:
+        self.max_connections = max_connections
+        self.max_bytes = max_bytes
+        self.max_streams = max_streams
+        self.connections = self.reader_bytes = self.streams = 0
 
     @property
     def socket_bytes(self) -> int:

@@ -11,13 +11,14 @@ import socket
 import struct
 import subprocess
 import zlib
+from socket import SocketType
 from typing import Final
 
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.wire import craft
 from flowtap.monitor.gate.wire.handshake import MSS, SACK, WINDOW_SCALE, Offer
 from flowtap.monitor.gate.wire.link import SO_RCVBUFFORCE, SO_SNDBUFFORCE, Outlet
-from flowtap.monitor.gate.wire.packet import ICMP, IPV4, TCP
+from flowtap.monitor.gate.wire.packet import ICMP, IPV4, TCP, distance
 
 #: The local port of every stand-in.
 PORT: Final = 61001
@@ -35,8 +36,8 @@ _OWN_SCALE: Final = 7
 # A socket that is closed, also by the process's death, is gone at once.
 _NO_LINGER: Final = struct.pack("ii", 1, 0)
 _SERIALS: Final = 1 << 19
+_FAMILY: Final = int(socket.AF_INET)
 _KIND: Final = socket.SOCK_STREAM | socket.SOCK_NONBLOCK
-_word: Final = struct.Struct("I").pack
 _option: Final = struct.Struct("IHH").pack
 _window: Final = struct.Struct("IIIII").pack
 
@@ -84,17 +85,17 @@ class Stack:
 
     def stand_in(
         self, tag: int, vm: Offer, peer: Offer, window: int
-    ) -> tuple[int, socket.socket, socket.socket]:
+    ) -> tuple[int, SocketType, SocketType]:
         """A stream's id, and the sockets that talk to the VM and to its peer."""
         while True:
             self._serial = (self._serial + 1) % _SERIALS
             stream = tag << 20 | self._serial << 1
             if not stream & 0xFFFF:
                 continue
-            opened: list[socket.socket] = []
+            opened: list[SocketType] = []
             try:
                 for side, (end, other) in enumerate(((vm, peer), (peer, vm))):
-                    opened.append(socket.socket(socket.AF_INET, _KIND))
+                    opened.append(SocketType(_FAMILY, _KIND))
                     self._repair(opened[-1], stream | side, end, other, window)
             except OSError as error:
                 for each in opened:
@@ -106,7 +107,7 @@ class Stack:
                 return stream, opened[0], opened[1]
 
     def _repair(
-        self, made: socket.socket, number: int, end: Offer, other: Offer, window: int
+        self, made: SocketType, number: int, end: Offer, other: Offer, window: int
     ) -> None:
         """Make it what `other` is to `end`. Linux demands this order."""
         put, expected = made.setsockopt, end.syn.next_seq
@@ -116,10 +117,11 @@ class Stack:
         put(socket.SOL_SOCKET, SO_RCVBUFFORCE, _BUFFER_BYTES)
         put(socket.SOL_SOCKET, SO_SNDBUFFORCE, _BUFFER_BYTES)
         put(socket.SOL_SOCKET, socket.SO_LINGER, _NO_LINGER)
+        # As signed integers, which Python takes much more quickly than bytes.
         put(TCP, _QUEUE, _RECEIVED)
-        put(TCP, _QUEUE_SEQ, _word(expected))
+        put(TCP, _QUEUE_SEQ, distance(expected, 0))
         put(TCP, _QUEUE, _SENT)
-        put(TCP, _QUEUE_SEQ, _word(other.syn.next_seq))
+        put(TCP, _QUEUE_SEQ, distance(other.syn.next_seq, 0))
         made.bind(self._own)
         made.connect((self._address(number >> 16), number & 0xFFFF))
         options = _option(MSS, mss, 0) + _option(

@@ -1,7 +1,7 @@
 """The two stand-in sockets of a connection, and their entry in the flow cache."""
 
-import socket
 from collections.abc import Callable
+from socket import SHUT_WR, SocketType
 from typing import Final
 
 from flowtap.monitor.gate.wire import cache
@@ -23,8 +23,8 @@ class Leg:
         self,
         site: Site,
         from_client: bool,
-        source: socket.socket,
-        sink: socket.socket,
+        source: SocketType,
+        sink: SocketType,
         seq: int,
     ) -> None:
         self.from_client = from_client
@@ -33,6 +33,7 @@ class Leg:
         self.is_watched = False
         self.has_ended = False
         self._site, self._source, self._sink = site, source, sink
+        self._recv, self._send = source.recv, sink.send
         self._first, self._written = seq, 0
         self._unsent: list[bytes] = []
 
@@ -56,7 +57,7 @@ class Leg:
     def receive(self) -> bytes | None:
         """The next bytes, or no bytes for a FIN. None if there is nothing yet."""
         try:
-            data = self._source.recv(_READ_BYTES)
+            data = self._recv(_READ_BYTES)
         except BlockingIOError:
             return None
         if not data:
@@ -79,8 +80,8 @@ class Leg:
         """Return what is left, which is nothing unless Linux is short of memory."""
         try:
             if data:
-                return data[self._sink.send(data) :]
-            self._sink.shutdown(socket.SHUT_WR)
+                return data[self._send(data) :]
+            self._sink.shutdown(SHUT_WR)
         except BlockingIOError:
             return data
         except OSError:
