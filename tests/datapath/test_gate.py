@@ -84,8 +84,14 @@ class Link(http.client.HTTPConnection):
     def __init__(self, client, address):
         super().__init__(address, OPEN_TCP, SECONDS)
         with client.vm.network():
-            self.connect()
+            self.sock = socket.socket(
+                socket.AF_INET6 if ":" in address else socket.AF_INET
+            )
+        # First, or it would offer a window that it then drops data from.
         self.sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, BUFFER_BYTES)
+        self.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        self.sock.settimeout(SECONDS)
+        self.sock.connect((address, OPEN_TCP))
 
     def ask(self, method, path="/0", body=None):
         self.request(method, path, body)
@@ -247,8 +253,9 @@ def test_a_connection_goes_on_after_a_long_silence(street, ends):
             assert link.ask("GET").read() == b""
         answers = [link.ask("GET", f"/{COPIES}") for link in stalled]
         time.sleep(guard.SECONDS + 8)
-        for answer in answers:
-            assert_downloads(answer)
+        # At once, since a sender that lost data may wait as long again to repeat it.
+        with concurrent.futures.ThreadPoolExecutor(len(answers)) as pool:
+            list(pool.map(assert_downloads, answers))
         for link in idle:
             link.assert_carries()
             link.assert_is_read()

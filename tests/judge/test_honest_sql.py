@@ -22,8 +22,8 @@ RULES = [
     request("mysql", "set", "foreign_key_checks"),
 ]
 STATEMENTS = {
-    "a mode removed": "SET SESSION sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '')",
-    "a mode removed by a query": (
+    "REPLACE": "SET SESSION sql_mode = REPLACE(@@sql_mode, 'STRICT_ALL_TABLES', '')",
+    "REPLACE in a query": (
         "SET sql_mode = (SELECT REPLACE(@@sql_mode, 'ONLY_FULL_GROUP_BY', ''))"
     ),
     "sqlx": (
