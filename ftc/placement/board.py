@@ -71,12 +71,11 @@ class Board:
             if member.host and not member.fault:
                 self._on_host[member.host].append(member)
         self._ceiling = 0.0
-        # For each set of needs, the members that meet it, roomiest first.
-        self._heaps: dict[frozenset[str], list[tuple[float, str]]] = {}
+        # The members, roomiest first. None until it is needed.
+        self._heap: list[tuple[float, str]] | None = None
 
     def local(self, port: Port) -> list[str]:
-        members = self._on_host.get(port.host, ())
-        return [member.id for member in members if port.needs <= member.capabilities]
+        return [member.id for member in self._on_host.get(port.host, ())]
 
     def put(
         self,
@@ -112,7 +111,7 @@ class Board:
     def fill_to(self, share: float) -> None:
         """Set the share of its capacity up to which a member has room."""
         self._ceiling = share
-        self._heaps.clear()
+        self._heap = None
 
     def room(self, member_id: str) -> float:
         return -self.over(member_id, self._ceiling) - self.members[member_id].reserve
@@ -122,13 +121,9 @@ class Board:
         local = [id for id in self.local(port) if id in self.capacity]
         if local and self.room(best := max(local, key=self.room)) >= rate:
             return best
-        if port.needs not in self._heaps:
-            self._heaps[port.needs] = sorted(
-                (-self.room(id), id)
-                for id in self.capacity
-                if port.needs <= self.members[id].capabilities
-            )
-        heap = self._heaps[port.needs]
+        if self._heap is None:
+            self._heap = sorted((-self.room(id), id) for id in self.capacity)
+        heap = self._heap
         while heap and -heap[0][0] != self.room(heap[0][1]):
             heapq.heappop(heap)  # `_add` has pushed its present room.
         return heap[0][1] if heap and -heap[0][0] >= rate else None
@@ -143,7 +138,5 @@ class Board:
 
     def _add(self, member_id: str | None, rate: float) -> None:
         self.load[member_id] += rate
-        if member_id is not None and member_id in self.capacity:
-            for needs, heap in self._heaps.items():
-                if needs <= self.members[member_id].capabilities:
-                    heapq.heappush(heap, (-self.room(member_id), member_id))
+        if self._heap is not None and member_id and member_id in self.capacity:
+            heapq.heappush(self._heap, (-self.room(member_id), member_id))

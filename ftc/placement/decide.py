@@ -107,7 +107,7 @@ def _notes(board: Board, now: float) -> dict[str, str]:
         if member.load and not member.load.ports:
             why = "it does not report its traffic by port"
         elif not pieces:
-            why = "its traffic is from contracts that are not ftc's to move here"
+            why = "its traffic is from ports that have rules, or are not ftc's to move"
         elif not any(piece.traffic.movable for piece in pieces):
             why = "its ports are settling after a change"
         else:

@@ -41,7 +41,6 @@ class Member:
     load: Load | None = None
     name: str = ""
     weight: int = 1
-    capabilities: frozenset[str] = frozenset()
     # Why it gets no traffic, such as "is drained".
     fault: str = ""
 
@@ -85,8 +84,6 @@ class Port:
     changed_at: float = 0
     # The hashes by which its contracts can be sliced.
     hashes: tuple[str, ...] = HASHES
-    # What its rules need of a member. Empty only if it has none.
-    needs: frozenset[str] = frozenset()
     # Some of its contracts differ from the layout, or a move was cut short.
     untidy: bool = False
     # Some frames have lost their slice.

@@ -1,13 +1,11 @@
 """One monitor as the API describes it, turned into what placement works on."""
 
 import functools
-import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from flowtap.model import rules
 from flowtap.model.flow import FlowError
 from flowtap.model.monitor import Health
 from ftc.contract import Stored, stored_of, unix_time
@@ -36,16 +34,17 @@ class Pool:
         return dict(found)
 
     def ports(self, may_move: Callable[[Stored], bool]) -> list[Port]:
-        """A port moves with all of its contracts, or not at all."""
-        ports = []
-        for id_, contracts in sorted(self.sources.items()):
+        """A port moves with all of its contracts, or not at all.
+
+        One with rules stays, since another member would reset its connections.
+        """
+        return [
+            _port(id_, self.hosts.get(id_), contracts)
+            for id_, contracts in sorted(self.sources.items())
+            if all(may_move(c) and not c.contract.rules for c in contracts)
             # A slice that fits no contract is for its policy to clear away.
-            if all(may_move(c) and not slices.is_slice(c.contract) for c in contracts):
-                try:
-                    ports.append(_port(id_, self.hosts.get(id_), contracts))
-                except rules.RulesError:
-                    continue  # Newer rules than ours, so their needs are unknown.
-        return ports
+            and not any(slices.is_slice(c.contract) for c in contracts)
+        ]
 
 
 def members_of(items: Iterable[Item]) -> list[Member]:
@@ -66,7 +65,6 @@ def _member(item: Item) -> Member:
         _load(load) if load else None,
         name=item.get("name") or "",
         weight=item["weight"],
-        capabilities=frozenset(load.get("capabilities") or ()),
         fault=fault,
     )
 
@@ -89,13 +87,10 @@ def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
         key=lambda each: (bool(each.slices), each.member_id is not None),
     )
     wholes = list(map(slices.whole_of, contracts))
-    needs = frozenset().union(*(_needs(each.rules) for each in wholes if each.rules))
     usable = [slices.hashes(each) for each in wholes if slices.follows_slices(each)]
     hashes = tuple(
         each for each in HASHES if usable and all(each in some for some in usable)
     )
-    if needs:
-        hashes = ()
     untidy = bool(layout.slices) and layout.hash not in hashes
     try:
         untidy = untidy or bool(steps.towards(layout, contracts))
@@ -107,12 +102,6 @@ def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
         layout,
         changed_at=max(each.updated_at for c in contracts for each in (c, *c.slices)),
         hashes=hashes,
-        needs=needs,
         untidy=untidy,
         torn=any(map(slices.is_torn, contracts)),
     )
-
-
-@functools.lru_cache(maxsize=1024)
-def _needs(text: str) -> frozenset[str]:
-    return frozenset(map(str, rules.needs(rules.parse(json.loads(text)))))

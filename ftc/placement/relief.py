@@ -61,16 +61,11 @@ class Relief:
                 self._board.move(piece, self._id)
 
     def _pieces(self) -> list[Piece]:
-        """Guests first, which cross nodes as it is, and ports with rules last, whose
-        open connections suffer most."""
+        """Guests first, which cross nodes as it is."""
         host = self._board.members[self._id].host
         return sorted(
             (p for p in self._board.pieces[self._id] if p.rate and p.traffic.movable),
-            key=lambda p: (
-                p.traffic.port.host == host,
-                bool(p.traffic.port.needs),
-                -p.rate,
-            ),
+            key=lambda p: (p.traffic.port.host == host, -p.rate),
         )
 
     def _move(self, piece: Piece) -> bool:

@@ -38,9 +38,7 @@ def _enter(
     local, layout = board.local(port), port.layout
     parts = _parts(layout)
     lost = {
-        id: why
-        for id, _ in parts
-        if id and (why := _objection(board, port, id, local, now))
+        id: why for id, _ in parts if id and (why := _objection(board, id, local, now))
     }
     traffic = Traffic(port, None, layout.hash, settled or bool(lost))
     if len(local) == 1:
@@ -56,8 +54,7 @@ def _enter(
     parts = [Slice(None if id in lost else id, buckets) for id, buckets in parts]
     if layout.slices and layout.hash not in port.hashes:
         parts, traffic.hash = [Slice(parts[0].member_id, BUCKETS)], None
-        what = "rules" if port.needs else "a contract that cannot be sliced"
-        traffic.reason = f"a port with {what} is kept whole"
+        traffic.reason = "a port with a contract that cannot be sliced is kept whole"
 
     traffic.measured = settled and not traffic.reason
     # Just after a move, the old member's last report and the new one's may overlap.
@@ -82,17 +79,13 @@ def _parts(layout: Layout) -> list[Slice]:
     return [part for part in parts if part.buckets]
 
 
-def _objection(
-    board: Board, port: Port, member_id: str, local: list[str], now: float
-) -> str:
-    """Why the port must no longer prefer this member."""
+def _objection(board: Board, member_id: str, local: list[str], now: float) -> str:
+    """Why a port must no longer prefer this member."""
     member = board.members.get(member_id)
     if member is None:
         return "is no longer a member"
     if member.fault:
         return member.fault
-    if lacking := port.needs - member.capabilities:
-        return f"cannot enforce the port's {', '.join(sorted(lacking))} rules"
     # If the node's own member is silent too, the fault is more likely the server's.
     silent = not (member.load and member.load.is_fresh(now))
     if silent and any(id in board.capacity for id in local):
@@ -138,7 +131,7 @@ def _review(board: Board, traffic: Traffic, settled: bool) -> None:
         return
     if port.torn:
         traffic.reason = "one of its slices is missing"
-    elif port.untidy and (settled or port.needs):
+    elif port.untidy and settled:
         traffic.reason = "not all of its contracts are placed alike"
     elif settled and traffic.layout != port.layout:
         traffic.reason = "its node's own member needs no preference"

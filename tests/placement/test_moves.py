@@ -224,15 +224,15 @@ def test_a_redirected_port_moves_whole_with_all_its_contracts(
     assert "No changes" in demo.ftc("plan", policy)
 
 
-def test_a_port_with_rules_waits_for_a_member_that_can_enforce_them(
+def test_a_port_with_rules_stays_on_its_overloaded_member(
     admin, demo, vms, monitors, workers
 ):
     guard = monitors(admin, vms.near, (vms.far, {"weight": 2}), shared=True)
-    rates, able = {vms.near: 950, vms.far: 0}, {vms.near}
+    rates = {vms.near: 950, vms.far: 0}
 
     def members():
         for guest, rate in rates.items():
-            report(guard, vms.web, {guest: rate}, ["connection"] * (guest in able))
+            report(guard, vms.web, {guest: rate}, ["connection"])
         contracts = admin.client.flowtaps(monitor_id=guard.monitor_id)
         return [(each.status, each.member_id) for each in contracts]
 
@@ -240,18 +240,8 @@ def test_a_port_with_rules_waits_for_a_member_that_can_enforce_them(
     for attributes in ({"rules": {"version": 1, "service": "web"}}, {"flow": "arp"}):
         guard.watch(vms.web, demo, wait=False, owner="a-policy", **attributes)
     workers.start()
-    assert holds(
-        lambda: members() and "no other member has room" in workers.log, pause=1
-    )
+    assert holds(lambda: members() and "ports that have rules" in workers.log, pause=1)
     assert members() == [("ACTIVE", None)] * 2
-
-    able.add(vms.far)
-    moved = [("ACTIVE", guard.members[vms.far])] * 2
-    with never_uncovered(guard, vms):
-        assert holds(lambda: members() == moved, pause=1)
-        rates = {vms.near: 0, vms.far: 950}
-        members()
-        until_shared_by(guard, vms, vms.far)
 
 
 def test_stored_policies_follow_a_shared_monitor_and_see_no_private_one(
@@ -259,7 +249,7 @@ def test_stored_policies_follow_a_shared_monitor_and_see_no_private_one(
 ):
     workers.start()
     private = monitors(admin, vms.far, mode="passive", name="ids")
-    text = POLICY.read_text().partition("# Without this rule")[0] + (
+    text = POLICY.read_text() + (
         f'execute[flowtap:tap("{vms.peer.port_id}", "{private.monitor_id}", '
         '"", "forward")]'
     )
@@ -281,4 +271,7 @@ def test_stored_policies_follow_a_shared_monitor_and_see_no_private_one(
     watches(vms.web)
     assert shared_by(shared, vms) == {vms.near}
     admin.client.update_monitor(shared.monitor_id, name="retired")
-    watches()
+    assert holds(
+        lambda: "no destination" in str(demo.client.get_policy(policy).uncovered), 45
+    )
+    watches(vms.web)

@@ -15,7 +15,6 @@ from ftc.placement.model import OVERLOADED, Load, Member, Port
 
 CAPACITY = 100_000
 IDLE_CPU = 0.02
-RULES = frozenset({"connection", "http"})
 
 
 @dataclass
@@ -23,7 +22,6 @@ class Node:
     """A host and its member, which go by one name."""
 
     capacity: float = CAPACITY
-    capabilities: frozenset = RULES
     weight: int = 1
     fault: str = ""
     silent: bool = False
@@ -41,8 +39,6 @@ class Cloud:
         self.now = 1_000_000.0
 
     def add(self, id, host, rate, connections=None, **attributes):
-        if attributes.get("needs"):
-            attributes["hashes"] = ()
         self.ports[id] = Port(id, host, **attributes)
         self.rates[id] = rate
         if connections:
@@ -90,7 +86,7 @@ class Cloud:
                 self.now, cpu, total, drops, ports, node.learnt["capacity"]
             )
         return [
-            Member(id, id, n.load, "", n.weight, n.capabilities, n.fault)
+            Member(id, id, n.load, "", n.weight, n.fault)
             for id, n in self.nodes.items()
         ]
 
@@ -173,15 +169,14 @@ def generate(skew, seed, nodes, ports, use=0.6):
     if mixed:
         for node in cloud.nodes.values():
             node.capacity *= chance.choice([0.5, 1, 2])
-            node.capabilities = chance.choice([RULES, RULES, frozenset()])
     hosts = chance.choices(list(cloud.nodes), k=ports)
     rates = [weights[host] * of_port(chance) for host in hosts]
     scale = use * sum(node.capacity for node in cloud.nodes.values()) / sum(rates)
     for number, (host, weight) in enumerate(zip(hosts, rates, strict=True)):
         rate, node, more = weight * scale, cloud.nodes[host], {}
-        # A port with rules cannot be divided, so no placement could serve a huge one.
+        # No placement could serve a huge port that cannot be divided.
         if mixed and chance.random() < 0.1 and rate < 0.4 * node.capacity:
-            more["needs"] = node.capabilities
+            more["hashes"] = ()
         elif mixed and rate > 0.05 * CAPACITY:
             pairs = chance.choice([1, 256])
             more["connections"] = [

@@ -10,7 +10,7 @@ from ftc.placement.decide import decide
 from ftc.placement.history import History
 from ftc.placement.model import RELAXED, Layout, Member, Slice
 from tests.unit.placement import simulation
-from tests.unit.placement.simulation import RULES, Cloud, Node
+from tests.unit.placement.simulation import Cloud, Node
 
 
 def small(*rates, **nodes):
@@ -33,10 +33,6 @@ def test_nothing_is_overloaded_and_little_crosses_nodes(skew, seed, use):
     cloud.settle()
     assert not cloud.overloaded()
     assert cloud.crossing() <= 1.2 * cloud.least_crossing()
-    for port in cloud.ports.values():
-        if port.needs:
-            (member,) = cloud.shares(port)
-            assert port.needs <= cloud.nodes[member].capabilities
 
     cloud.rates = {id: rate / 50 for id, rate in cloud.rates.items()}
     cloud.settle()
@@ -150,7 +146,7 @@ def test_between_the_thresholds_nothing_moves_either_way():
 
 def test_a_small_member_is_remembered_while_it_is_idle():
     cloud = small(a=Node(100))
-    cloud.add("p", "a", 400, needs=RULES)
+    cloud.add("p", "a", 400, hashes=())
     cloud.add("other", "b", 500)
     cloud.settle()
     assert cloud.use()["a"] == 0
@@ -174,20 +170,13 @@ def test_a_port_settles_before_it_moves_again():
     assert cloud.step(1).moves
 
 
-def test_a_port_with_rules_goes_whole_to_a_member_that_can_enforce_them():
-    cloud = small(b=Node(5000, frozenset({"connection"}), weight=5))
-    cloud.add("one", "a", 700, needs=RULES)
-    cloud.add("two", "a", 600, needs=RULES)
-    cloud.settle()
-    assert placed(cloud) == {"two": Layout("c")}
-
-
-def test_a_port_that_gains_rules_is_made_whole_at_once():
+def test_a_port_that_cannot_be_sliced_any_more_is_made_whole_at_once():
     cloud = small()
     sliced = Layout(None, "addr_hash", (Slice("b", (1, 2, 3)),))
-    cloud.add("p", "a", 100, layout=sliced, needs=RULES, changed_at=cloud.now + 100)
+    cloud.add("p", "a", 100, layout=sliced, hashes=(), changed_at=cloud.now + 100)
     (move,) = cloud.step().moves
-    assert (move.after, move.reason) == (Layout(), "a port with rules is kept whole")
+    assert move.after == Layout()
+    assert move.reason.endswith("is kept whole")
 
 
 @pytest.mark.parametrize("change", [{"fault": "is drained"}, {"silent": True}])

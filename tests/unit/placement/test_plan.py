@@ -102,13 +102,6 @@ def test_a_damaged_snapshot_is_refused(plan):
     assert "a row of 'ftc:placement' is damaged" in shown
 
 
-def test_any_contract_with_rules_binds_its_whole_port():
-    ports = pool(contract("db", "guard", "m2", rules=RULES)).ports(lambda _: True)
-    db = next(port for port in ports if port.id == "db")
-    assert (db.needs, db.hashes) == ({"connection"}, ())
-    assert (db.layout.member_id, db.untidy) == ("m2", True)
-
-
-def test_a_port_whose_rules_are_too_new_to_read_stays():
-    newer = contract("db", "guard", rules=rules_text({"version": 99}))
-    assert [port.id for port in pool(newer).ports(lambda _: True)] == ["web1", "web2"]
+def test_a_port_with_rules_never_moves():
+    guarded = contract("db", "guard", rules=RULES)
+    assert [port.id for port in pool(guarded).ports(lambda _: True)] == ["web1", "web2"]
