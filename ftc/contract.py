@@ -113,6 +113,27 @@ def default_delivery(action: str) -> str:
 
 
 @dataclass(frozen=True)
+class Origin:
+    """What ftc notes on a contract, since it keeps no state of its own."""
+
+    # None if its owner was named outright.
+    file: str | None = None
+    # Of a redirect's source, when the policy last selected it.
+    tags: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, item: Mapping[str, Any] | None) -> "Origin":
+        file, tags = (item or {}).get("file"), (item or {}).get("tags")
+        return cls(
+            file if isinstance(file, str) else None,
+            tuple(map(str, tags)) if isinstance(tags, list) else None,
+        )
+
+    def as_json(self) -> dict[str, Any]:
+        return as_json({k: v for k, v in vars(self).items() if v is not None})
+
+
+@dataclass(frozen=True)
 class Stored:
     """A contract that exists."""
 
@@ -128,6 +149,7 @@ class Stored:
     project_id: str = dataclasses.field(default="", compare=False)
     revision: int | None = dataclasses.field(default=None, compare=False)
     updated_at: float = dataclasses.field(default=0, compare=False)
+    origin: Origin = dataclasses.field(default=Origin(), compare=False)
 
     @property
     def idle(self) -> bool:
@@ -142,7 +164,7 @@ class Stored:
 
 ATTRIBUTES = (
     *(*FIELDS, "id", "status", "status_detail", "member_id"),
-    *("project_id", "revision_number", "updated_at"),
+    *("project_id", "revision_number", "updated_at", "origin"),
 )
 
 
@@ -162,6 +184,7 @@ def stored_of(item: Mapping[str, Any]) -> Stored:
         project_id=item.get("project_id") or "",
         revision=item.get("revision_number"),
         updated_at=unix_time(item["updated_at"]) if item.get("updated_at") else 0,
+        origin=Origin.of(item.get("origin")),
     )
 
 

@@ -49,6 +49,16 @@ class Explainer:
         self._shown.clear()
         return list(self._why(table, row, row, 0))
 
+    def cause(self, attempt: proof.Attempt, effect: str) -> str:
+        """One line on where a rule fails. This needs no history."""
+        conditions = (
+            self._condition(each.failed, each.bindings)
+            for each in proof.deepest(self._model, attempt)
+            if each.failed
+        )
+        chain = ", as ".join(f"{condition} fails" for condition in conditions)
+        return f"the rule at {attempt.rule.head.span} {effect}, as {chain}"
+
     def why_no_tap(self, port_id: str) -> list[str]:
         self._shown.clear()
         tables = self._model.program.defined(TAP)

@@ -1,5 +1,6 @@
 """The monitors that a policy can see, and what each demands of its contracts."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 from ftc.engine.evaluation import Facts
@@ -17,6 +18,8 @@ class Monitor:
     mode: str | None = None
     delivery: str | None = None
     selection: str | None = None
+    # Of its ablest member. Empty if it has no member yet.
+    capabilities: frozenset[str] = frozenset()
 
 
 def of(facts: Facts) -> dict[str, Monitor]:
@@ -24,9 +27,14 @@ def of(facts: Facts) -> dict[str, Monitor]:
         row[0]: tuple(map(str, row[1:]))
         for row in facts.get(schema.MONITOR_SETTINGS, ())
     }
-    return {
-        str(id_): Monitor(
-            str(id_), str(name), str(project), shared == "True", *settings.get(id_, ())
+    capabilities = defaultdict(set)
+    for id_, capability in facts.get(schema.MONITOR_CAPABILITIES, ()):
+        capabilities[id_].add(str(capability))
+    found = {}
+    for id_, name, project, shared in facts.get(schema.MONITORS, ()):
+        mode, delivery, selection = settings.get(id_, (None, None, None))
+        found[str(id_)] = Monitor(
+            *(str(id_), str(name), str(project), shared == "True"),
+            *(mode, delivery, selection, frozenset(capabilities[id_])),
         )
-        for id_, name, project, shared in facts.get(schema.MONITORS, ())
-    }
+    return found

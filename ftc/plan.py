@@ -3,11 +3,12 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
 from flowtap.model.contract import Action, Status
 from ftc import monitors
-from ftc.contract import Contract, Stored, Uncovered
+from ftc.contract import Contract, Origin, Stored, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
@@ -28,21 +29,21 @@ class Update(NamedTuple):
 class Swap(NamedTuple):
     """Gives the contracts of one link another action or order.
 
-    The API changes one contract at a time and wants all of a link to agree, so
-    all but one must go first. That one changes in place, without a gap.
+    The API wants all of a link to agree, so all of `olds` change in one call. The
+    rest follows as for any other contract.
     """
 
     delete: list[Stored]
-    update: Update | None
+    update: list[Update]
     create: list[Contract]
 
     @property
     def olds(self) -> list[Stored]:
-        return self.delete + ([self.update.old] if self.update else [])
+        return [update.old for update in self.update] + self.delete
 
     @property
     def news(self) -> list[Contract]:
-        return self.create + ([self.update.new] if self.update else [])
+        return [update.new for update in self.update] + self.create
 
     @property
     def loses_frames(self) -> bool:
@@ -79,6 +80,10 @@ class Plan:
     # Each port's project, or None if the facts do not list the ports.
     projects: Mapping[str, str] | None = None
     monitors: Mapping[str, Monitor] = field(default_factory=dict)
+    # Each port's tags, or None if the policy does not read them.
+    tags: Mapping[str, tuple[str, ...]] | None = None
+    # The file of each owner that is named after one.
+    files: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def creations(self) -> list[Contract]:
@@ -86,7 +91,7 @@ class Plan:
 
     @property
     def updates(self) -> list[Update]:
-        return self.update + [swap.update for swap in self.swap if swap.update]
+        return self.update + [update for swap in self.swap for update in swap.update]
 
     @property
     def deletions(self) -> list[Stored]:
@@ -108,6 +113,23 @@ class Plan:
             return self.monitors[contract.monitor_id].project_id
         port = contract.dst_port_id if contract.provider else contract.src_port_id
         return (self.projects or {})[port]
+
+    def origin_of(self, contract: Contract, old: Stored | None = None) -> Origin:
+        file = self.file_of(old) if old else self.files.get(contract.owner)
+        if self.tags is None or contract.action != Action.REDIRECT:
+            return Origin(file)
+        return Origin(file, self.tags.get(contract.src_port_id, ()))
+
+    def file_of(self, old: Stored) -> str | None:
+        """Another checkout of the same folder does not count as another file."""
+        noted, given = old.origin.file, self.files.get(old.contract.owner)
+        if (
+            noted
+            and given
+            and PurePath(noted).parent.name == PurePath(given).parent.name
+        ):
+            return noted
+        return given
 
     def unserved(self, refused: Iterable[Uncovered]) -> set[str]:
         """The ports that must lose none of the contracts that they have."""
@@ -132,6 +154,12 @@ class Plan:
         return delete, held
 
 
+def refuse_errors(verdict: Verdict) -> None:
+    if verdict.errors:
+        rows = "".join(f"\n  {row}" for row in verdict.errors)
+        raise ViolationError(f"the policy derives errors, so nothing changes:{rows}")
+
+
 def make(
     verdict: Verdict, existing: Iterable[Stored], facts: Facts, scope: Scope
 ) -> Plan:
@@ -139,11 +167,11 @@ def make(
 
     Of ``existing``, only contracts of the verdict's owners are considered.
     """
-    if verdict.errors:
-        rows = "".join(f"\n  {row}" for row in verdict.errors)
-        raise ViolationError(f"the policy derives errors, so nothing changes:{rows}")
-    plan = Plan(scope, verdict.owners, refused=list(verdict.uncovered))
+    refuse_errors(verdict)
+    plan = Plan(scope, verdict.owners, refused=[*verdict.uncovered, *verdict.stranded])
     plan.monitors = monitors.of(facts)
+    if schema.PORT_TAGS in facts:
+        plan.tags = schema.tags_by_port(facts)
     if schema.PORTS in facts:
         plan.projects = {str(row[0]): str(row[1]) for row in facts[schema.PORTS]}
 
@@ -269,8 +297,8 @@ def _plan_link(wanted: list[Contract], old: list[Stored], plan: Plan) -> list[St
     """Plan the contracts of one source and destination. Returns the stale ones."""
     wanted = _agreeing(wanted, old, plan)
     if any(stored.contract.stage != wanted[0].stage for stored in old):
-        updates, create, delete = _pair(wanted, old, most=1)
-        plan.swap.append(Swap(delete, updates[0] if updates else None, create))
+        updates, create, delete = _pair(wanted, old)
+        plan.swap.append(Swap(delete, updates, create))
         return []
     missing = dict.fromkeys(wanted)
     unwanted = []
@@ -280,7 +308,7 @@ def _plan_link(wanted: list[Contract], old: list[Stored], plan: Plan) -> list[St
             plan.unchanged.append(stored)
         else:
             unwanted.append(stored)
-    updates, create, stale = _pair(list(missing), unwanted, most=len(missing))
+    updates, create, stale = _pair(list(missing), unwanted)
     plan.update += updates
     plan.create += create
     return stale
@@ -305,9 +333,9 @@ def _agreeing(wanted: list[Contract], old: list[Stored], plan: Plan) -> list[Con
 
 
 def _pair(
-    new: list[Contract], old: list[Stored], most: int
+    new: list[Contract], old: list[Stored]
 ) -> tuple[list[Update], list[Contract], list[Stored]]:
-    """Match up to ``most`` pairs; return them, and what is left of each side."""
+    """Match pairs; return them, and what is left of each side."""
     updates: list[Update] = []
     # Like with like first, so that no flow passes from one contract to another.
     for fields in (("owner", "frames"), ("owner", "flow"), ("owner",)):
@@ -317,7 +345,7 @@ def _pair(
         unmatched = []
         for contract in new:
             alike = waiting[tuple(getattr(contract, f) for f in fields)]
-            if alike and len(updates) < most:
+            if alike:
                 updates.append(Update(alike.pop(), contract))
             else:
                 unmatched.append(contract)

@@ -13,6 +13,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 from ftc import verdict
@@ -32,6 +33,13 @@ _SLOWDOWN = 10
 _NICENESS = 5
 
 _T = TypeVar("_T")
+
+
+def interpreter() -> Path:
+    """Under uWSGI or mod_wsgi, ``sys.executable`` is the server or another Python."""
+    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
+    own = Path(sys.exec_prefix, "bin", name)
+    return own if own.exists() else Path(sys.base_exec_prefix, "bin", name)
 
 
 def decide(
@@ -58,7 +66,7 @@ def call(
         environment["TZ"] = os.environ["TZ"]
     try:
         child = subprocess.run(
-            [sys.executable, "-P", "-m", "ftc.sandbox"],
+            [interpreter(), "-P", "-m", "ftc.sandbox"],
             input=pickle.dumps((function, arguments, limits)),
             capture_output=True,
             env=environment,

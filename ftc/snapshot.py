@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from flowtap.model.collector import collector_paused
-from ftc.contract import FIELDS, Contract, Stored, unix_time
+from ftc.contract import FIELDS, Contract, Origin, Stored, unix_time
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
@@ -150,6 +150,8 @@ def _convert(table: str, rows: Any) -> None:
 def _contract_rows(stored: Stored) -> Iterator[Row]:
     """(id, attribute, value), with a row for each exclude and none for null."""
     state = {"status": stored.status, "status_detail": stored.status_detail}
+    if origin := stored.origin.as_json():
+        state["origin"] = json.dumps(origin)
     for name, value in {**stored.contract.attributes(), **state}.items():
         for item in value if isinstance(value, tuple) else [value]:
             if item is not None:
@@ -201,5 +203,11 @@ def _contracts(rows: list[Row]) -> list[Stored]:
                 raise ValueError(f"contract {id_} in '{_CONTRACTS}' lacks its {name}")
         contract = Contract(**{n: attributes[n] for n in FIELDS if n in attributes})
         detail = attributes.get("status_detail", "")
-        contracts.append(Stored(id_, contract, attributes["status"], detail))
+        status, noted = (
+            attributes["status"],
+            json.loads(str(attributes.get("origin", {}))),
+        )
+        if not isinstance(noted, dict):
+            raise ValueError(f"the origin of contract {id_} is not a JSON object")
+        contracts.append(Stored(id_, contract, status, detail, origin=Origin.of(noted)))
     return contracts

@@ -34,11 +34,9 @@ class Status(enum.StrEnum):
     ERROR = "ERROR"
 
 
-def check(name: str, text: str) -> None:
-    """Raise `PolicyError` for what is wrong whatever the other policies say."""
-    report = Report()
-    _link([_read(name, text, report)], report)
-    report.finish()
+def label(name: str) -> str:
+    """In quotes, a name such as "web.yaml" or "/" is not taken for a file's."""
+    return f"'{name or _UNNAMED}'"
 
 
 class Project:
@@ -48,6 +46,12 @@ class Project:
         self._texts = {as_prefix(name): (name, text) for name, text in texts.items()}
         # The prefixes looked up, found or not. No other can change the result.
         self.consulted: set[str] = set()
+
+    def size_read_by(self, text: str) -> int:
+        """At most so many characters of the others must be checked with this text."""
+        if any(f"{prefix}:" in text for prefix in self._texts):
+            return sum(len(other) for _, other in self._texts.values())
+        return 0
 
     def link(self, name: str, text: str) -> Program:
         """The policy with the tables, but not the actions, of those that it reads."""
@@ -66,7 +70,7 @@ class Project:
         return dataclasses.replace(program, policies=own, warnings=report.finish())
 
     def _require_tables(self, program: Program, report: Report) -> None:
-        """To read what has gone from another policy as empty would delete contracts."""
+        """To read a misspelt or vanished table as empty would delete contracts."""
         for rule in (rule for rules in program.rules.values() for rule in rules):
             for atom in rule.body:
                 if not isinstance(atom, Atom) or atom.table not in program.undefined:
@@ -80,13 +84,13 @@ class Project:
                     message = f"the policy '{owner}' defines no table '{table}'"
                     hint = "add a fact or a rule for it there"
                 else:
-                    continue
+                    message = f"nothing defines the table '{table}'"
+                    hint = program.hint_for(atom.table)
                 report.error(atom.span, "datasource", message, hint)
 
 
 def _read(name: str, text: str, report: Report) -> Policy:
-    # In quotes, a name such as "web.yaml" or "/" is not taken for a file's.
-    found = policy.parse(Source.from_text(f"'{name or _UNNAMED}'", text), report)
+    found = policy.parse(Source.from_text(label(name), text), report)
     if not found:
         report.finish()
     if found[1:]:

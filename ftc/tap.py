@@ -20,7 +20,7 @@ _SEPARATORS = re.compile(r"[\s;,]*")
 _NAME = re.compile(r"([\w-]+)\s*=\s*")
 # A quoted value holds its own quote doubled, as policies have no escapes.
 _VALUE = re.compile(r"""'[^']*(?:''[^']*)*'|"[^"]*(?:""[^"]*)*"|(?!['"])[^;,\n]*""")
-_END = re.compile(r"[ \t]*(?:[;,\n]|\Z)")
+_END = re.compile(r"[^\S\n]*(?:[;,\n]|\Z)")
 _QUOTING = "quote a value that holds ';' or ',', as in exclude = 'tcp; tp_dst = 22'"
 _ACTIONS: dict[str | None, str] = {
     Mode.PASSIVE: Action.FORWARD,

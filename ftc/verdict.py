@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ftc import monitors, tap
+from ftc import monitors, stranded, tap
 from ftc.contract import Contract, Uncovered
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
@@ -27,6 +27,10 @@ class Verdict:
     errors: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     not_executed: tuple[str, ...] = ()
+    # Ports that a rule selects, and for which it finds no destination.
+    stranded: tuple[Uncovered, ...] = ()
+    # Services with no members, about which a protected service has rules.
+    absent: tuple[str, ...] = ()
 
 
 def decide(
@@ -48,18 +52,24 @@ def require_inputs(program: Program, facts: Facts, more: Iterable[str] = ()) -> 
             "snapshot, or give [] for a table that is really empty"
         )
     unknown = [
-        Diagnostic.at(
-            span,
-            "error",
-            "datasource",
-            f"cannot plan without '{span.text}': no such datasource or policy",
-            "correct the name, or give that policy's file too",
-        )
-        for table, span in program.undefined.items()
-        if not table.policy and table.name not in facts
+        _undefined(program, table)
+        for table in program.undefined
+        if table.name not in facts
     ]
     if unknown:
         raise PolicyError(unknown[:_LINES])
+
+
+def _undefined(program: Program, table: Table) -> Diagnostic:
+    span = program.undefined[table]
+    if table.policy:
+        code, cause = "undefined", "nothing defines it"
+        hint = program.hint_for(table)
+    else:
+        code, cause = "datasource", "no such datasource or policy"
+        hint = "correct the name, or give that policy's file too"
+    message = f"cannot plan without '{span.text}': {cause}"
+    return Diagnostic.at(span, "error", code, message, hint)
 
 
 def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
@@ -77,11 +87,13 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
             except tap.TapError as error:
                 uncovered.add(Uncovered(str(row[0])[:255], str(error)))
     advice: list[Diagnostic] = []
+    absent: set[str] = set()
     for table in program.defined(PROTECT):
         compiler = Compiler(model, table.policy)
         contracts |= dict.fromkeys(compiler.contracts(owners[table.policy]))
         _require_room(model, len(contracts))
         uncovered.update(compiler.uncovered)
+        absent |= compiler.absent
         advice += (w for w in compiler.warnings if w not in program.warnings)
     others = {t for t in program.widths if t.is_action and t.name not in (TAP, PROTECT)}
     return Verdict(
@@ -97,6 +109,8 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
             ),
         ),
         not_executed=_lines(model, sorted(others)),
+        stranded=tuple(sorted(set(stranded.of(model)))),
+        absent=tuple(sorted(absent)),
     )
 
 

@@ -94,6 +94,9 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
     admin_state_up = Body("admin_state_up")
     status = Body("status")
     status_detail = Body("status_detail")
+    origin = Body("origin")
+    #: Only in an update.
+    together_with = Body("together_with")
 
 
 class FlowTapMonitor(_Standard):
@@ -112,6 +115,7 @@ class FlowTapMonitor(_Standard):
     shared = Body("shared")
     delivery = Body("delivery")
     selection = Body("selection")
+    capabilities = Body("capabilities")
 
 
 class FlowTapMember(Resource):

@@ -11,10 +11,8 @@ from openstack.connection import Connection
 
 from flowtap.dashboard import api, markup
 from flowtap.dashboard.naming import FIELDS, Port, named
+from flowtap.model.limits import IDS_IN_A_QUERY
 from ftc.cloud import listing
-
-# uWSGI's default allows a request 4 KiB, and an id in a query takes 40 bytes.
-_IDS_IN_A_QUERY = 50
 
 Choices = list[tuple[str, Any]]
 
@@ -42,8 +40,8 @@ class Ports:
         wanted = sorted({id for id in ids if id and len(id) == 36 and id.isascii()})
         connection = api.connection(request)
         items = []
-        for start in range(0, len(wanted), _IDS_IN_A_QUERY):
-            items += _list(connection, id=wanted[start : start + _IDS_IN_A_QUERY])
+        for start in range(0, len(wanted), IDS_IN_A_QUERY):
+            items += _list(connection, id=wanted[start : start + IDS_IN_A_QUERY])
         return cls(named(connection, items, project_id))
 
     def choices(self, prefix: str = "") -> Choices:

@@ -3,6 +3,9 @@
 import enum
 from dataclasses import dataclass
 
+#: Ends the ``status_detail`` of a redirect that has failed open.
+UNINSPECTED = "Frames pass uninspected."
+
 
 class Action(enum.StrEnum):
     FORWARD = "forward"

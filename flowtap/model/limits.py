@@ -42,3 +42,6 @@ RULES_INTEGRITY = 256
 RULES_ADDRESSES = 16384
 RULES_CHARACTERS = 255
 RULES_LINGER_SECONDS = range(301)
+
+#: uWSGI allows a request 4 KiB by default, and keeps two copies of its query.
+IDS_IN_A_QUERY = 25

@@ -7,13 +7,23 @@ repeats.
 The server casts to the hosts involved, on ``AGENT_TOPIC`` with ``server=host``:
 
 ``sources_changed(port_ids)``
-    Fetch these sources again.
+    Fetch these sources again, and ask again about those ports that wait.
+
+It casts to all hosts:
+
+``projects_guarded(project_ids)``
+    Since 1.2. Add these to what ``guarded`` gave.
 
 Agents call, on ``SERVER_TOPIC``:
 
-``check_in(node, digest) -> dict[str, int] | None``
+``check_in(node, digest, idle) -> dict[str, int] | None``
     Every few seconds. Records the `Node` as alive. Returns the generation of
     each source that involves it, or None if their `digest` is the one given.
+    Since 1.2, a node with no source is ``idle``, and calls each `IDLE_SECONDS`.
+``guarded() -> list[str]``
+    Since 1.2. The projects whose new ports must pass no frame before ``admit``.
+``admit(host, port_ids) -> Admission``
+    Since 1.2. As ``pull``, for ports that are being plugged.
 ``pull(host, port_ids) -> list[Source]``
     The sources that involve the host and have one of these ports as source or
     destination. A source that was asked for and is left out is gone.
@@ -46,8 +56,10 @@ from flowtap.model.monitor import MemberSelection, Mode
 SERVER_TOPIC = "flowtap"
 AGENT_TOPIC = "flowtap-agent"
 VERSION = "1.0"
-#: Servers are upgraded first. Each call names the oldest version that has it.
-WITH_FETCH = "1.1"
+#: What agents call. Servers are upgraded first, and still serve the older versions.
+WITH_GUARDED = "1.2"
+#: As often as Neutron's own agents report.
+IDLE_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -164,6 +176,13 @@ class Source:
     @property
     def all_contracts(self) -> tuple[Contract, ...]:
         return (*self.contracts, *(c for m in self.monitors for c in m.contracts))
+
+
+@dataclass(frozen=True)
+class Admission:
+    sources: tuple[Source, ...]
+    waiting: tuple[str, ...]
+    """The ports that their project's policies have yet to judge."""
 
 
 @dataclass(frozen=True)

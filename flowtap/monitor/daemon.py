@@ -112,7 +112,7 @@ class Daemon:
         cgroup = Cgroup(
             f"flowtap-{role}-{zlib.crc32(bytes(self._state)):08x}",
             options.cpu_limit,
-            (options.memory_limit_mb or 0) * MEGABYTE,
+            options.memory_limit_mb * MEGABYTE,
         )
         undo.callback(cgroup.remove)
         secrets = [*conf.config_file]
@@ -236,14 +236,18 @@ class Daemon:
                         "firewall's 'flush ruleset'; start again"
                     )
                 raise
-        loaded = self._loaded()
-        # A contract waits for this, so a change does not wait for the next report.
-        if due or self._report is None or self._report["loaded"] != loaded:
+        urgent = {
+            "loaded": self._loaded(),
+            "running": all(station.supervisor.pulse for station in self._stations),
+        }
+        # Contracts wait for these, so a change does not wait for the next report.
+        if due or self._report is None or self._report | urgent != self._report:
             capabilities = self._stations[-1].engine.capabilities
             self._report = {
                 "engine": self._engine_name,
                 "capabilities": sorted(map(str, capabilities)),
-                "loaded": loaded,
+                "interval": self._conf.member.report_interval,
+                **urgent,
                 **self._figures,
             }
 

@@ -4,16 +4,14 @@ from collections.abc import Iterable
 from typing import Any
 
 from neutron import policy as access
-from oslo_config import cfg
 from oslo_log import log
 from sqlalchemy.orm import Session
 
 from flowtap.model import limits
-from flowtap.server import convergence, errors, outbox
+from flowtap.server import convergence, errors
 from flowtap.server.api.alert_definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.db import alerts, assignments, members
 from flowtap.server.db.alerts import View
-from flowtap.server.db.news import News
 
 LOG = log.getLogger(__name__)
 
@@ -70,13 +68,7 @@ def _raise_alerts(context: Any, reports: list[dict[str, Any]]) -> list[View]:
         # Also for a bulk, of which Neutron cannot return an empty one.
         _, vlan_id, port_id = _assignment(reports[0])
         raise errors.FlowTapAlertUnassigned(port_id=port_id, vlan_id=vlan_id or "null")
-    most = cfg.CONF.flowtap.alerts_per_project
-    views: list[View] = alerts.store(context, assigned, most)
-    changed = {view["id"]: view for view in views}.values()
-    # Copies, since they are sent after Neutron has had the answer.
-    events = [("flowtap_alert.raised", {RESOURCE_NAME: dict(v)}) for v in changed]
-    outbox.send(News(notifications=events))
-    return views
+    return convergence.raise_alerts(assigned)
 
 
 def _assignment(report: dict[str, Any]) -> _Assignment:

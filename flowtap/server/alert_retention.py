@@ -9,7 +9,7 @@ from neutron import worker
 from oslo_config import cfg
 
 from flowtap.server import convergence
-from flowtap.server.db import alerts, links
+from flowtap.server.db import alerts, judgements, links
 
 _SWEEP_SECONDS = 3600
 _FIRST_SWEEP_SECONDS = 10
@@ -38,6 +38,8 @@ def sweep() -> None:
             alerts.delete_unchanged_for(datetime.timedelta(days=days))
     with convergence.left_to_sweep():
         links.delete_unseen_for(datetime.timedelta(days=cfg.CONF.flowtap.link_days))
+    with convergence.left_to_sweep():
+        judgements.forget_deleted()
 
 
 class _Keystone:

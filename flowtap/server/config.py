@@ -21,8 +21,8 @@ OPTIONS: list[cfg.Opt] = [
         "alerts_per_project",
         default=1000,
         min=1,
-        help="Number of alerts kept for a project. Beyond it, the project's port "
-        "with the most alerts loses its oldest.",
+        help="Number of alerts kept for a project. Beyond it, the oldest go from "
+        "the largest crowd of like alerts, those of lower severity first.",
     ),
     cfg.IntOpt(
         "alert_days",

@@ -11,6 +11,7 @@ from typing import Any
 
 from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
+from oslo_config import cfg
 from oslo_context.context import RequestContext
 from oslo_log import log
 
@@ -19,7 +20,7 @@ from flowtap.server import outbox
 from flowtap.server.core import offers
 from flowtap.server.core.settle import hear, release_vlan
 from flowtap.server.core.watch import Watch
-from flowtap.server.db import assignments, nodes, sources
+from flowtap.server.db import alerts, assignments, heartbeats, members, nodes, sources
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers, reopen_members
 from flowtap.server.db.watches import Watches
@@ -61,14 +62,33 @@ def catch_up(port_ids: Collection[str]) -> None:
 def announce(news: News) -> None:
     """Call after the commit, to tell everyone and to follow members that changed."""
     outbox.send(news)
+    if news.alerts:
+        with left_to_sweep():
+            raise_alerts([alerts.BLANK | alert for alert in news.alerts])
     for monitor_id, port_ids in news.members.items():
         with left_to_sweep():
             some = read(sources.nearest, monitor_id, port_ids, _FOLLOWED_AT_ONCE)
             catch_up(some | read(sources.touching, port_ids))
 
 
+def raise_alerts(reports: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    most = cfg.CONF.flowtap.alerts_per_project
+    views: list[dict[str, Any]]
+    views = alerts.store(n_context.get_admin_context(), reports, most)
+    changed = {view["id"]: view for view in views}.values()
+    # Copies, since they are sent after Neutron has had the answer.
+    events = [("flowtap_alert.raised", {"flowtap_alert": dict(v)}) for v in changed]
+    outbox.send(News(notifications=events))
+    return views
+
+
 def notice_silence() -> None:
     follow_hosts(nodes.mark_silent(n_context.get_admin_context()))
+
+
+def follow_members(port_ids: Collection[str]) -> None:
+    """Find their health anew."""
+    _settle(port_ids)
 
 
 def take_reports(host: str, reports: Sequence[SourceReport]) -> None:
@@ -91,6 +111,8 @@ def sweep() -> None:
     with left_to_sweep():
         nodes.expect(n_context.get_admin_context())
         nodes.mark_silent(n_context.get_admin_context())
+        follow_members(members.mark_silent(n_context.get_admin_context()))
+        outbox.send(heartbeats.notice_silence())
         reopen_members(n_context.get_admin_context())
         for compared in _batches(read(sources.every), _COMPARED_AT_ONCE):
             for locked in _batches(read(sources.stale, compared), _LOCKED_AT_ONCE):

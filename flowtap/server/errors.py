@@ -51,6 +51,10 @@ class FlowTapConflict(_Refusal, exceptions.Conflict):
     message = "%(reason)s"
 
 
+class FlowTapDuplicate(_Refusal, exceptions.Conflict):
+    message = "Contract %(id)s has the same owner, origin and attributes."
+
+
 class FlowTapAlertUnassigned(_Refusal, exceptions.Conflict):
     message = (
         "No alert was stored: port %(port_id)s with vlan_id %(vlan_id)s is not among "

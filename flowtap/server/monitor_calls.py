@@ -115,7 +115,10 @@ class MonitorCalls:
                 for a in report[name]
             },
         )
-        convergence.announce(members.take_load(context, member, report))
+        news, has_changed = members.take_load(context, member, report)
+        convergence.announce(news)
+        if has_changed:
+            convergence.follow_members([member["port_id"]])
         # Not the report itself, which may be long and is sent every few seconds.
         return {"report": {"member_id": member["id"]}}
 

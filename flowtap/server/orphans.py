@@ -14,7 +14,7 @@ from neutron_lib.db import api as db_api
 from oslo_utils import timeutils
 from sqlalchemy.orm import Session
 
-from flowtap.server import convergence, outbox
+from flowtap.server import convergence
 from flowtap.server.db import objects
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.policy_models import FlowTapPolicyTombstone as Tombstone
@@ -67,7 +67,7 @@ def _delete_at_once(sources: dict[str, str]) -> None:
         session.flush()
         news = watches.store()
     news.notifications += events
-    outbox.send(news)
+    convergence.announce(news)
 
 
 @db_api.retry_db_errors

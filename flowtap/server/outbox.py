@@ -78,6 +78,13 @@ def _cast(changes: list[tuple[str, set[str]]]) -> None:
         )
 
 
+def _fan_out(project_ids: list[str]) -> None:
+    target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)
+    rpc.get_client(target).prepare(fanout=True, version=sync.WITH_GUARDED).cast(
+        _cast_context(), "projects_guarded", project_ids=sorted(set(project_ids))
+    )
+
+
 def _notify(notifications: list[tuple[str, dict[str, Any]]]) -> None:
     notifier = rpc.get_notifier("network")
     context = n_context.get_admin_context_without_session()
@@ -87,7 +94,13 @@ def _notify(notifications: list[tuple[str, dict[str, Any]]]) -> None:
 
 # Apart, because notifications often have a broker of their own.
 _casts = _Queue(_cast)
+_fanouts = _Queue(_fan_out)
 _notifications = _Queue(_notify)
+
+
+def guard(project_id: str) -> None:
+    """Tell all agents that a project's new ports must wait from now on."""
+    _fanouts.put([project_id], _PAUSE_SECONDS)
 
 
 def send(news: News) -> None:

@@ -26,7 +26,7 @@ from flowtap.server import (
 )
 from flowtap.server.alert_calls import AlertCalls
 from flowtap.server.api import definition, values
-from flowtap.server.db import contracts, counters
+from flowtap.server.db import contracts, counters, schema
 from flowtap.server.db.contracts import View
 from flowtap.server.db.news import News
 from flowtap.server.db.objects import FlowTap
@@ -51,6 +51,7 @@ class FlowTapPlugin(
     def __init__(self) -> None:
         super().__init__()
         config.register()
+        schema.require()
         quota.register()
         api_extensions.append_api_extensions_path(list(extensions.__path__))
         for sweep, interval, name in (

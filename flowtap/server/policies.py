@@ -143,9 +143,9 @@ _RULES = [
     (
         "report_policy_status",
         rules.SERVICE,
-        "Set a policy's status, as ftc serve does",
+        "Set a policy's status and release new ports, as ftc serve does",
         "PUT",
-        [_POLICY + "/report_policy_status"],
+        [_POLICY + "/report_policy_status", "/flowtap-policy-service"],
     ),
 ]
 

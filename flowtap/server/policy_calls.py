@@ -6,8 +6,9 @@ from neutron import policy as access
 
 from flowtap.server import convergence, orphans, outbox
 from flowtap.server.api import policy_definition, policy_text, values
-from flowtap.server.db import stored_policies
+from flowtap.server.db import heartbeats, judgements, stored_policies
 from flowtap.server.db.stored_policies import View
+from ftc.stored import Mode
 
 
 class PolicyCalls:
@@ -15,8 +16,10 @@ class PolicyCalls:
         self, context: Any, flowtap_policy: dict[str, Any]
     ) -> View:
         request = _request(flowtap_policy)
-        policy_text.check(request["project_id"], request["name"], request["text"])
+        _check(request, None)
+        _spare_older_ports(request["project_id"])
         view: View = stored_policies.create(context, request)
+        _guard(view)
         return view
 
     def update_flowtap_policy(
@@ -26,10 +29,14 @@ class PolicyCalls:
         old = stored_policies.get(context, id, ["project_id", "name", "text"])
         new = old | {name: request[name] for name in old if name in request}
         if new != old:
-            policy_text.check(new["project_id"], new["name"], new["text"])
+            _check(new, id)
+        if "mode" in request:
+            _spare_older_ports(old["project_id"])
         view: View
         view, news = stored_policies.update(context, id, request)
         outbox.send(news)
+        if "mode" in request:
+            _guard(view)
         return view
 
     def delete_flowtap_policy(self, context: Any, id: str) -> None:
@@ -40,6 +47,7 @@ class PolicyCalls:
     def get_flowtap_policy(
         self, context: Any, id: str, fields: list[str] | None = None
     ) -> View:
+        outbox.send(heartbeats.notice_silence())
         view: View = stored_policies.get(context, id, fields)
         return view
 
@@ -54,6 +62,7 @@ class PolicyCalls:
         page_reverse: bool = False,
     ) -> list[View]:
         values.check_filters(filters)
+        outbox.send(heartbeats.notice_silence())
         views: list[View] = stored_policies.search(
             context,
             fields,
@@ -69,8 +78,24 @@ class PolicyCalls:
         # Only one of Neutron's two API front ends does this for a member action.
         access.enforce(context, policy_definition.REPORT_ACTION, {})
         report = policy_definition.report(body)
+        heartbeats.beat()
         outbox.send(stored_policies.take_report(context, id, report))
         return {"report": report}
+
+
+def _check(policy: View, id: str | None) -> None:
+    setting = convergence.read(stored_policies.setting, policy["project_id"], id)
+    policy_text.check(policy, *setting)
+
+
+def _spare_older_ports(project_id: str) -> None:
+    """They are not new, so a reboot must not make them wait for the service."""
+    judgements.record(convergence.read(judgements.older, project_id))
+
+
+def _guard(policy: View) -> None:
+    if policy["mode"] == Mode.ENFORCE:
+        outbox.guard(policy["project_id"])
 
 
 def _request(body: dict[str, Any]) -> dict[str, Any]:

@@ -7,17 +7,17 @@ from neutron_lib import context as n_context
 
 from flowtap.model import sync
 from flowtap.server import convergence
-from flowtap.server.db import counters, nodes, sources
+from flowtap.server.db import counters, judgements, nodes, sources
 
 
 class Endpoint:
-    target = oslo_messaging.Target(version=sync.WITH_FETCH)
+    target = oslo_messaging.Target(version=sync.WITH_GUARDED)
 
     def check_in(
-        self, context: Any, node: dict[str, Any], digest: str | None
+        self, context: Any, node: dict[str, Any], digest: str | None, idle: bool = False
     ) -> dict[str, int] | None:
         caller = sync.decode(sync.Node, node)
-        if nodes.check_in(n_context.get_admin_context(), caller):
+        if nodes.check_in(n_context.get_admin_context(), caller, idle):
             convergence.follow_hosts([caller.host])
         current: dict[str, int] = convergence.read(sources.generations, [caller.host])
         return None if sync.digest(current) == digest else current
@@ -30,6 +30,14 @@ class Endpoint:
             affected = convergence.follow_ports(port_ids)
             found = convergence.read(sources.pull, host, affected)
         return sync.encode(found)
+
+    def guarded(self, context: Any) -> Any:
+        return convergence.read(judgements.guarded)
+
+    def admit(self, context: Any, host: str, port_ids: list[str]) -> Any:
+        # First, so that the contracts of a port that was judged are among the sources.
+        waiting = convergence.read(judgements.waiting, port_ids)
+        return {"sources": self.pull(context, host, port_ids), "waiting": waiting}
 
     def fetch(self, context: Any, host: str, port_ids: list[str]) -> Any:
         return sync.encode(convergence.read(sources.pull, host, port_ids))

@@ -22,6 +22,7 @@ _CLOUD_HELP = (
 # The API takes 255, and an owner may get a suffix.
 _NAME_CHARACTERS = 240
 _PLANNING = ("name", "mode", "cloud", "limits")
+_CHANGING = ("format", "place", "unprotect")
 
 
 class _Parser(argparse.ArgumentParser):
@@ -98,8 +99,8 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--query", required=True, metavar="TABLE", help="the table")
     sub = command("snapshot", commands.snapshot_, "*", "cloud")
     sub.add_argument("-o", "--output", metavar="FACTS.json", help="default: print it")
-    command("plan", commands.plan_, "+", *_PLANNING, "facts", "format", "place")
-    sub = command("apply", commands.apply_, "+", *_PLANNING, "format", "place")
+    command("plan", commands.plan_, "+", *_PLANNING, "facts", *_CHANGING)
+    sub = command("apply", commands.apply_, "+", *_PLANNING, *_CHANGING)
     sub.add_argument(
         "--wait", action="store_true", help="wait until every contract is ACTIVE"
     )
@@ -173,8 +174,15 @@ def _mode(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--mode",
         choices=list(map(str, Mode)),
-        default=Mode.ENFORCE.value,
-        help="audit logs what enforce would block (default: %(default)s)",
+        help="audit logs what enforce would block (default: enforce)",
+    )
+
+
+def _unprotect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-unprotect",
+        action="store_true",
+        help="delete redirects even if their rule now selects nothing at all",
     )
 
 
@@ -243,6 +251,7 @@ _GROUPS = {
     "name": _name,
     "mode": _mode,
     "place": _place,
+    "unprotect": _unprotect,
     "cloud": _cloud,
     "limits": _limits,
 }

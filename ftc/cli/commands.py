@@ -1,6 +1,8 @@
 """The commands. Each docstring is its line in ``ftc --help``."""
 
 import contextlib
+import dataclasses
+import functools
 import json
 import os
 import sys
@@ -9,8 +11,8 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from ftc import audit, lint, monitors, plan, policy, snapshot, tap, verdict
-from ftc.cli import placing, render, world
+from ftc import audit, lint, monitors, plan, policy, safeguard, snapshot, tap, verdict
+from ftc.cli import ownership, placing, render, world
 from ftc.cli.status import Exit
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
@@ -90,6 +92,9 @@ def plan_(options: Namespace) -> Exit:
     """show what apply would change"""
     program = _program(options)
     source = world.of(options)
+    if stored := _stored_twin(options, source):
+        render.note(f"this text is stored as {stored.label}; comparing with that")
+        options.name, options.mode = stored.id, options.mode or stored.mode
     changes, said, facts = _plan(options, program, source)
     placed = _place(options, source, changes)
     if options.format == "json":
@@ -108,6 +113,11 @@ def apply_(options: Namespace) -> Exit:
     """create, change and delete contracts until they match the policies"""
     program = _program(options)
     cloud = world.Live(options)
+    if stored := _stored_twin(options, cloud):
+        raise FtcError(
+            f"ftc serve applies this text already, as the policy {stored.label}; "
+            "to have a second set of contracts, give --name"
+        )
     changes, _, facts = _plan(options, program, cloud)
     return _carry_out(options, cloud, changes, facts, options.wait, options.timeout)
 
@@ -121,7 +131,10 @@ def destroy(options: Namespace) -> Exit:
         names = policy.names_in(policy.read_files(options.files))
     cloud = world.Live(options)
     owners = tuple(cloud.scope.owners(names, None).values())
-    changes = plan.Plan(cloud.scope, owners, delete=cloud.contracts(owners))
+    files = {} if options.name else ownership.files_of(options.files, cloud.scope)
+    existing = ownership.own(cloud.contracts(owners), files)
+    changes = plan.Plan(cloud.scope, owners, delete=existing, files=files)
+    ownership.check(changes)
     return _carry_out(options, cloud, changes, {}, wait=False, timeout=0)
 
 
@@ -253,7 +266,8 @@ def _plan(
         render.note(row)
     for row in said.not_executed:
         render.note(f"not run, as ftc runs only flowtap:tap: {row}")
-    existing = source.contracts(said.owners)
+    files = {} if options.name else ownership.files_of(options.files, source.scope)
+    existing = ownership.own(source.contracts(said.owners), files)
     stated = {owners[table.policy] for table in (*program.rules, *program.facts)}
     # An empty file is more often a failed copy than a wish to stop watching.
     if emptied := {stored.contract.owner for stored in existing} - stated:
@@ -261,7 +275,28 @@ def _plan(
             f"the policy '{min(emptied)}' is empty, and has contracts; "
             "to delete them, use ftc destroy"
         )
-    return plan.make(said, existing, facts, source.scope), said, facts
+    if options.allow_unprotect:
+        said = dataclasses.replace(said, stranded=())
+    changes = plan.make(said, existing, facts, source.scope)
+    changes.files = files
+    ownership.check(changes)
+    if not options.allow_unprotect:
+        inputs = program, facts, owners, _limits(options)
+        find = functools.partial(safeguard.slips, *inputs)
+        safeguard.refuse_slips(said, existing, find)
+    return changes, said, facts
+
+
+def _stored_twin(
+    options: Namespace, source: world.Saved | world.Live
+) -> world.StoredPolicy | None:
+    """The stored policy with the file's text, unless the file has contracts too."""
+    if options.name or len(options.files) > 1 or isinstance(source, world.Saved):
+        return None
+    files = ownership.files_of(options.files, source.scope)
+    if not files or source.contracts(list(files)):
+        return None
+    return source.policy_with(policy.read_files(options.files)[0].text)
 
 
 def _place(

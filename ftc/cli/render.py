@@ -43,13 +43,6 @@ class Text:
 
     def changes(self, plan: Plan) -> Iterator[str]:
         yield from self._diff(plan.creations, plan.updates, plan.deletions)
-        for swap in plan.swap:
-            if swap.delete:
-                source = self.port(swap.delete[0].contract.src_port_id)
-                yield (
-                    f"Note: contracts from {source} to one destination must agree in "
-                    f"action and order, so {len(swap.delete)} must be deleted first."
-                )
         owners = printable(", ".join(plan.owners))
         if plan.pending:
             yield (

@@ -5,13 +5,14 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from ftc import snapshot
 from ftc.cli import render
 from ftc.contract import Stored
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
+from ftc.language.source import Source
 from ftc.placement.pool import Pool
 from ftc.scope import Scope
 
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
     from openstack.connection import Connection
 
     from flowtap.client.api import Client
+
+
+class StoredPolicy(NamedTuple):
+    id: str
+    label: str
+    mode: str
 
 
 class Saved:
@@ -74,6 +81,17 @@ class Live:
         from ftc.cloud import contracts
 
         return contracts.owned(self.client, self.scope, owners)
+
+    def policy_with(self, text: str) -> StoredPolicy | None:
+        from ftc.cloud.session import failing_as
+
+        if self.scope.project_id is None:
+            return None
+        with failing_as("list the stored policies"):
+            for each in self.client.policies(project_id=self.scope.project_id):
+                if Source.from_text("", each.text).text.split() == text.split():
+                    return StoredPolicy(each.id, f"'{each.name or each.id}'", each.mode)
+        return None
 
     def pools(self, contracts: Iterable[Stored]) -> list[Pool]:
         """Those that place these contracts' sources; none but for an admin."""

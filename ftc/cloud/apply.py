@@ -3,13 +3,14 @@
 All state is in the cloud, so after an interruption a new plan finishes the job.
 """
 
+import contextlib
 import dataclasses
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from openstack.exceptions import HttpException
+from openstack.exceptions import HttpException, NotFoundException
 
 from flowtap.client.api import Client
 from flowtap.model.contract import Status
@@ -21,11 +22,9 @@ from ftc.plan import Plan, Swap, Update
 
 _BULK = 100
 # After these, nothing was stored. A gateway's 502 or 504 promises no such thing.
-_REFUSALS = (400, 403, 404, 409, 500)
+_REFUSALS = (400, 403, 404, 409, 413, 500)
 # One port may trip a fault in the server. This many mean that it is broken.
 _MOST_FAULTS = 30
-# A contract must be whole before one of these can change.
-_SHARED_WITH_SLICES = ("action", "order", "rules")
 
 
 @dataclass
@@ -60,6 +59,7 @@ class _Run:
         self._current = {stored.id: stored for stored in plan.unchanged}
         self._refused: dict[Contract | Update, str] = {}
         self._put_off: list[Uncovered] = []
+        self._replaced: list[Stored] = []
         self._undeletable: list[Uncovered] = []
         self._full_projects: dict[str, str] = {}
         self._faults = 0
@@ -71,8 +71,9 @@ class _Run:
             self._swap(swap)
         for update in plan.update:
             self._update(update)
+        self._note_origins()
 
-        stale = plan.delete + plan.held
+        stale = plan.delete + plan.held + self._replaced
         while stale:
             self._await_successors(stale)
             delete, stale = plan.divide(stale, self._current.values(), self._refusals())
@@ -114,7 +115,6 @@ class _Run:
     def _retry(self) -> None:
         refused, self._refused = self._refused, {}
         self._full_projects.clear()
-        # Updates first: the rest of a swap can only follow its update.
         for change in refused:
             if isinstance(change, Update):
                 self._update(change)
@@ -133,10 +133,19 @@ class _Run:
         if project in self._full_projects:
             self._refused |= dict.fromkeys(batch, self._full_projects[project])
             return
+        bodies = [
+            {**body_of(c, project), "origin": self._plan.origin_of(c).as_json()}
+            for c in batch
+        ]
         try:
-            made = self._client.create_flowtaps([body_of(c, project) for c in batch])
+            made = self._client.create_flowtaps(bodies)
         except HttpException as error:
             reason = self._reason(error)
+            if "FlowTapDuplicate" in error.response.text:
+                rest = self._adopt(batch)
+                if len(rest) < len(batch):
+                    self._create_bulk(project, rest)
+                    return
             if len(batch) > 1:
                 self._create_bulk(project, batch[: len(batch) // 2])
                 self._create_bulk(project, batch[len(batch) // 2 :])
@@ -149,13 +158,24 @@ class _Run:
             self._current[stored.id] = stored
             self._outcome.created.append(stored)
 
+    def _adopt(self, batch: Sequence[Contract]) -> list[Contract]:
+        """Take those that another run has made meanwhile, and return the others."""
+        missing = dict.fromkeys(batch)
+        plan = self._plan
+        for stored in contracts.owned(self._client, plan.scope, plan.owners):
+            if stored.contract in missing:
+                del missing[stored.contract]
+                self._current[stored.id] = stored
+        return list(missing)
+
     def _update(self, update: Update) -> None:
         changes = update.new.changes_from(update.old.contract)
+        changes["origin"] = self._plan.origin_of(update.new, update.old).as_json()
         if update.new.monitor_id:
             # Takes frames back from its slices, also those newer than the plan.
             changes["exclude"] = update.new.exclude
         try:
-            if not changes.keys().isdisjoint(_SHARED_WITH_SLICES):
+            if "rules" in changes:
                 self._gather(update.old)
             changed = self._client.update_flowtap(update.old.id, **as_json(changes))
             for each in update.old.slices:
@@ -182,50 +202,35 @@ class _Run:
             self._undeletable.append(Uncovered(old.contract.src_port_id, reason))
         else:
             self._outcome.deleted.append(old)
-            # Or a swap could neither use the room that it made nor put back.
-            self._full_projects.clear()
-
-    def _rival(self, swap: Swap) -> Uncovered | None:
-        """Another owner's contract that would make the API refuse the swap.
-
-        Finding that out by trying would open a gap at every run.
-        """
-        new = swap.news[0]
-        ours = {each.id for old in swap.olds for each in (old, *old.slices)}
-        found = self._client.flowtaps(**new.address) if swap.delete else ()
-        for other in map(contracts.as_stored, found):
-            if other.contract.link == new.link and other.id not in ours:
-                reason = (
-                    f"its contracts to {new.destination} must agree in action and "
-                    f"order with contract {other.id}, which is not this policy's"
-                )
-                return Uncovered(new.src_port_id, reason)
-        return None
 
     def _swap(self, swap: Swap) -> None:
         unserved = self._plan.unserved(self._refusals())
-        if objection := swap.objection(unserved) or self._rival(swap):
+        if objection := swap.objection(unserved) or self._restage(swap):
             self._put_off.append(objection)
             return
-        first = swap.update or swap.create[0]
-        try:
-            for old in swap.delete:
-                self._delete(old)
-            if isinstance(first, Update):
-                self._update(first)
-            else:
-                self._create([first])
-        except KeyboardInterrupt:
-            self._restore(swap.delete)
-            raise
-        if first in self._refused:
-            self._refused |= dict.fromkeys(swap.create, self._refused[first])
-            self._restore(swap.delete)
-        else:
-            self._create([contract for contract in swap.create if contract != first])
+        self._create(swap.create)
+        for update in swap.update:
+            self._update(update)
+        self._replaced += swap.delete
 
-    def _restore(self, olds: Sequence[Stored]) -> None:
-        self._create([old.contract for old in olds if old in self._outcome.deleted])
+    def _restage(self, swap: Swap) -> Uncovered | None:
+        first, *others = (e.id for old in swap.olds for e in (old, *old.slices))
+        new = swap.news[0]
+        changes: dict[str, Any] = {"action": new.action, "order": new.order}
+        if new.action != swap.olds[0].contract.action:
+            changes |= {"delivery": new.delivery, "snaplen": None, "max_kbps": None}
+        try:
+            self._client.update_flowtap(first, together_with=others, **changes)
+        except HttpException as error:
+            return Uncovered(new.src_port_id, self._reason(error))
+        return None
+
+    def _note_origins(self) -> None:
+        for stored in self._plan.unchanged:
+            origin = self._plan.origin_of(stored.contract, stored)
+            if origin != stored.origin:
+                with contextlib.suppress(NotFoundException):
+                    self._client.update_flowtap(stored.id, origin=origin.as_json())
 
     def _settle(self, unsettled: Callable[[Stored], bool]) -> None:
         """Unlike the client's wait, this outlasts a contract that has failed."""

@@ -1,12 +1,13 @@
 """From a checked program to a plan for a live cloud."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from openstack.connection import Connection
 
 from flowtap.client.api import Client
-from ftc import plan, sandbox
+from ftc import plan, safeguard, sandbox
 from ftc.cloud import contracts, inventory
 from ftc.engine.evaluation import Facts
 from ftc.language.program import Program
@@ -28,6 +29,8 @@ def prepare(
     scope: Scope,
     name: str | None = None,
     decide: Decide = sandbox.decide,
+    *,
+    allow_unprotect: bool = False,
 ) -> Prepared:
     """Fetch, evaluate and plan; `ftc.cloud.apply.apply` does the rest.
 
@@ -35,6 +38,17 @@ def prepare(
     policy's fault. Check the program with the scope's ``admin``.
     """
     facts = inventory.fetch(connection, program.datasource_tables, scope, for_plan=True)
-    verdict = decide(program, facts, scope.owners(program.policies, name))
+    owners = scope.owners(program.policies, name)
+    verdict = decide(program, facts, owners)
     existing = contracts.owned(Client(connection), scope, verdict.owners)
-    return Prepared(facts, verdict, plan.make(verdict, existing, facts, scope))
+    if allow_unprotect:
+        verdict = dataclasses.replace(verdict, stranded=())
+    changes = plan.make(verdict, existing, facts, scope)
+    if not allow_unprotect:
+        inputs = program, facts, owners, sandbox.TENANT_LIMITS
+        safeguard.refuse_slips(
+            verdict,
+            existing,
+            lambda olds: sandbox.call(safeguard.slips, (*inputs, olds)),
+        )
+    return Prepared(facts, verdict, changes)

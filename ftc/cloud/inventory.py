@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 from openstack.connection import Connection
 
+from ftc import neutron_tables
 from ftc.cloud import listing, monitors, neutron, nova, session
 from ftc.errors import CloudError, FtcError
 from ftc.language import schema
 from ftc.language.values import Row
 from ftc.scope import Scope
-from ftc.snapshot import as_value
 
 _PROJECTS = "keystonev3:projects"
 _ROUTER_TABLES = {
@@ -27,32 +27,32 @@ def fetch(
 ) -> dict[str, list[Row]]:
     """The scope decides what the rows hold, even if the token is an admin's.
 
-    ``for_plan`` adds the ports and, if the cloud has any such thing, the monitors.
+    ``for_plan`` adds the ports and the monitors.
     """
     token = session.token_scope(connection)
     network = neutron.Neutron(connection, scope, token)
     compute = nova.Nova(connection, scope, token, network)
     flowtap = monitors.Monitors(connection, scope)
     if for_plan:
-        with session.failing_as(f"read {schema.MONITORS}"):
-            needed = schema.MONITOR_TABLES if flowtap.offered else ()
-        tables = {*tables, schema.PORTS, *needed}
+        tables = {*tables, schema.PORTS, *schema.MONITOR_TABLES}
     tables = sorted(tables)
-    for table, reason in _unavailable(connection, flowtap, tables, scope).items():
+    for table, reason in unavailable(connection, tables, scope).items():
         raise FtcError(f"cannot read {table}: {reason}")
     facts = {}
     for table in tables:
         try:
             with session.failing_as(f"read {table}"):
-                if table in neutron.TABLES:
-                    rows = neutron.TABLES[table](network)
+                if table in neutron_tables.TABLES:
+                    rows = neutron_tables.TABLES[table](network)
                 elif table in nova.TABLES:
                     rows = nova.TABLES[table](compute)
-                elif table in monitors.TABLES:
-                    rows = monitors.TABLES[table](flowtap)
+                elif table in neutron_tables.MONITOR_TABLES:
+                    rows = neutron_tables.MONITOR_TABLES[table](flowtap.visible)
+                elif table == schema.MEMBER_LOAD:
+                    rows = monitors.member_load(flowtap)
                 else:
                     rows = _projects(connection, scope)
-                facts[table] = _converted(table, rows, scope)
+                facts[table] = neutron_tables.converted(table, rows, scope.admin)
         except KeyError as error:
             raise CloudError(
                 f"cannot read {table}: the cloud's answer lacks the field {error}; "
@@ -65,15 +65,6 @@ def unavailable(
     connection: Connection, tables: Iterable[str], scope: Scope
 ) -> dict[str, str]:
     """Those of the tables that this cloud or scope cannot have, and why."""
-    return _unavailable(connection, monitors.Monitors(connection, scope), tables, scope)
-
-
-def _unavailable(
-    connection: Connection,
-    flowtap: monitors.Monitors,
-    tables: Iterable[str],
-    scope: Scope,
-) -> dict[str, str]:
     reasons = {}
     for table in tables:
         with session.failing_as(f"read {table}"):
@@ -86,8 +77,6 @@ def _unavailable(
                 )
             elif table in _ROUTER_TABLES and not _has_routers(connection):
                 reasons[table] = "this cloud's Neutron has no 'router' extension"
-            elif table in monitors.TABLES and not flowtap.offered:
-                reasons[table] = "this cloud's FlowTap is too old for monitors"
     return reasons
 
 
@@ -102,7 +91,7 @@ def _has_routers(connection: Connection) -> bool:
     return bool(connection.network.get("/extensions/router").status_code != 404)
 
 
-def _projects(connection: Connection, scope: Scope) -> neutron.Rows:
+def _projects(connection: Connection, scope: Scope) -> neutron_tables.Rows:
     identity = connection.identity
     if scope.project_id is None:
         projects = list(listing.pages(identity, "/projects", "projects"))
@@ -110,10 +99,3 @@ def _projects(connection: Connection, scope: Scope) -> neutron.Rows:
         projects = [listing.get(identity, f"/projects/{scope.project_id}")["project"]]
     columns = schema.TABLES[_PROJECTS]
     return (tuple({"description": "", **p}[c] for c in columns) for p in projects)
-
-
-def _converted(table: str, rows: neutron.Rows, scope: Scope) -> list[Row]:
-    if table in schema.ADMIN_COLUMNS and not scope.admin:
-        at = schema.TABLES[table].index(schema.ADMIN_COLUMNS[table])
-        rows = ((*row[:at], None, *row[at + 1 :]) for row in rows)
-    return [tuple(map(as_value, row)) for row in rows]

@@ -10,8 +10,9 @@ from openstack.connection import Connection
 
 from ftc.cloud import listing
 from ftc.cloud.listing import Item
-from ftc.cloud.neutron import Neutron, Rows
+from ftc.cloud.neutron import Neutron
 from ftc.errors import CloudError
+from ftc.neutron_tables import Rows
 from ftc.scope import Scope
 
 # The first with tags. From 2.47 a server no longer tells its flavor's id.

@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 
 from openstack.connection import Connection
 
+from flowtap.model.limits import IDS_IN_A_QUERY
 from flowtap.model.monitor import MemberSelection
 from ftc.cloud import listing
 from ftc.cloud.listing import Item
@@ -13,7 +14,6 @@ from ftc.placement.pool import Pool
 from ftc.scope import Scope
 
 _EVERYWHERE = Scope(None, admin=True)
-_IDS_IN_A_QUERY = 50
 _HOST = "binding:host_id"
 
 
@@ -55,8 +55,8 @@ def having(
     **query: object,
 ) -> Iterator[Item]:
     wanted = sorted(values)
-    for at in range(0, len(wanted), _IDS_IN_A_QUERY):
-        some = {field: wanted[at : at + _IDS_IN_A_QUERY]}
+    for at in range(0, len(wanted), IDS_IN_A_QUERY):
+        some = {field: wanted[at : at + IDS_IN_A_QUERY]}
         yield from _list(connection, collection, **query, **some)
 
 

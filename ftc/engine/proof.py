@@ -60,6 +60,36 @@ def failures(model: Model, table: Table, pattern: Sequence[Term]) -> Iterator[At
                 yield best
 
 
+def solutions(model: Model, rule: Rule) -> Iterator[Bindings]:
+    """The tables that the body reads must have been computed."""
+    attempts = _search(model, Attempt(rule, {}), rule.body, None)
+    return (attempt.bindings for attempt in attempts if attempt.failed is None)
+
+
+def failure(model: Model, rule: Rule) -> Attempt | None:
+    """The attempt that got furthest, or None if the rule gives any row."""
+    best = None
+    for attempt in _search(model, Attempt(rule, {}), rule.body, None):
+        if attempt.failed is None:
+            return None
+        if best is None or len(attempt.held) > len(best.held):
+            best = attempt
+    return best
+
+
+def deepest(model: Model, attempt: Attempt) -> list[Attempt]:
+    """It, the failure that its own failure comes from, and so on."""
+    chain, seen = [attempt], set()
+    while isinstance(failed := attempt.failed, Atom) and not failed.negated:
+        wanted = substitute(failed.terms, attempt.bindings)
+        deeper = next(failures(model, failed.table, wanted), None)
+        if deeper is None or failed.table in seen:
+            break
+        seen.add(failed.table)
+        chain.append(attempt := deeper)
+    return chain
+
+
 def substitute(terms: Sequence[Term], bindings: Bindings) -> tuple[Term, ...]:
     return tuple(bindings.get(t, t) if isinstance(t, Variable) else t for t in terms)
 

@@ -68,13 +68,9 @@ def _in_network(address: str, network: str) -> bool:
     return first <= _address(address) <= last
 
 
-def _holds_an_end_of(left: str, right: str) -> bool:
-    first, last = _network(left)
-    return any(first <= end <= last for end in _network(right))
-
-
 def _intersect(left: str, right: str) -> bool:
-    return _holds_an_end_of(left, right) or _holds_an_end_of(right, left)
+    (first, last), (other_first, other_last) = _network(left), _network(right)
+    return first <= other_last and other_first <= last
 
 
 def quote(value: Value) -> str:
@@ -108,7 +104,7 @@ CONGRESS = {
     **{f"datetime_{n}": _comparison(t, dates.parse) for n, t in COMPARISONS.items()},
     **{f"ips_{n}": _comparison(t, _address) for n, t in COMPARISONS.items()},
     "networks_equal": _comparison(operator.eq, _network),
-    "networks_overlap": Builtin(2, 0, _holds_an_end_of),
+    "networks_overlap": Builtin(2, 0, _intersect),
     "ip_in_network": Builtin(2, 0, _in_network),
     "validate_int": Builtin(3, 1, functools.partial(validators.number, _integer)),
     "validate_float": Builtin(3, 1, functools.partial(validators.number, float)),

@@ -47,6 +47,8 @@ def link(policies: Sequence[Policy], report: Report) -> Program:
     follows_rule = False
     for policy, statement, head in heads:
         names.positional(statement.heads[0])
+        if _declares_empty(statement):
+            continue
         if statement.body:
             if rule := _rule(head, statement, policy, names, report):
                 rules[head.table].append(rule)
@@ -65,6 +67,12 @@ def link(policies: Sequence[Policy], report: Report) -> Program:
         undefined=names.undefined,
         warnings=(),
     )
+
+
+def _declares_empty(statement: Statement) -> bool:
+    """Its head defines the table, and needs no variable bound."""
+    body = [(c.table, c.negated, c.modal, len(c.arguments)) for c in statement.body]
+    return body == [("false", False, None, 0)]
 
 
 def _check_policy_names(policies: Sequence[Policy], report: Report) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from ftc.language import builtins, schema
 from ftc.language.diagnostics import Report, did_you_mean, plural
-from ftc.language.program import Atom, Call, Condition, Table, as_prefix
+from ftc.language.program import Atom, Call, Condition, Table, as_prefix, how_to_define
 from ftc.language.source import Span
 from ftc.language.syntax import ANYTHING, Literal, Policy, Term, Variable
 from ftc.language.values import show
@@ -94,14 +94,6 @@ class Names:
                 "quirk",
                 f"as in Congress, this is the builtin '{name}', whatever its prefix",
                 f"write builtin:{name}",
-            )
-        if name == "networks_overlap":
-            self._report.warning(
-                literal.name_span,
-                "quirk",
-                "as in Congress, networks_overlap is false when the first network "
-                "lies inside the second and shares neither end",
-                "builtin:networks_intersect holds in either order",
             )
         if not self.positional(literal):
             return None
@@ -194,12 +186,12 @@ class Names:
         if not (self._all_heads_known and self._report.wants_warnings):
             return
         known = (other.name for other in self._defined)
-        hint = _EXPECTED.get(table.name, "add a fact or a rule for it")
+        hint = _EXPECTED.get(table.name, how_to_define(table, len(literal.arguments)))
         hint = did_you_mean(table.name, known, hint)
         for name in (*schema.TABLES, *(f"builtin:{name}" for name in builtins.ALL)):
             if name.partition(":")[2] == table.name:
                 hint = f"did you mean '{name}'?"
-        message = f"the table '{literal.table}' is used and never defined: it is empty"
+        message = f"the table '{literal.table}' is used and never defined"
         self._report.warning(literal.name_span, "undefined", message, hint)
 
     def _foreign(self, literal: Literal, prefix: str) -> Atom:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ftc.errors import FtcError
 from ftc.language import schema
-from ftc.language.diagnostics import Diagnostic
+from ftc.language.diagnostics import Diagnostic, did_you_mean
 from ftc.language.source import Span
 from ftc.language.syntax import ANYTHING, Term, Variable
 from ftc.language.values import Row
@@ -87,6 +87,12 @@ class Program:
         named = frozenset(t.name for t in self.widths if t.name in schema.TABLES)
         return named | schema.PROTECT_TABLES if self.defined(PROTECT) else named
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether its own policies have no statement, as after a failed copy."""
+        stated = {table.policy for table in (*self.rules, *self.facts)}
+        return stated.isdisjoint(self.policies)
+
     def defined(self, name: str) -> list[Table]:
         """The table of this name in each policy that defines it."""
         tables = (Table(policy, name) for policy in self.policies)
@@ -108,10 +114,20 @@ class Program:
             raise FtcError(f"several policies define '{query}'; ask for {choices}")
         return tables
 
+    def hint_for(self, table: Table) -> str:
+        """What to do about one of `undefined`."""
+        known = (t.name for t in self.widths if t not in self.undefined)
+        return did_you_mean(table.name, known, how_to_define(table, self.widths[table]))
+
     def label(self, table: Table) -> str:
         if not table.policy or table.is_action or len(self.policies) == 1:
             return table.name
         return f"{as_prefix(table.policy)}:{table.name}"
+
+
+def how_to_define(table: Table, columns: int) -> str:
+    empty = f"{table.name}({', '.join('_' * columns)}) :- false"
+    return f"add a fact or a rule for it, or declare it empty with {empty}"
 
 
 def as_prefix(policy: str) -> str:

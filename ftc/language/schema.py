@@ -3,6 +3,11 @@
 Policies and snapshots rely on the order of the columns: never change it.
 """
 
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+
+from ftc.language.values import Row
+
 _COLUMNS = {
     "neutronv2:networks": "id tenant_id name status admin_state_up shared",
     "neutronv2:ports": (
@@ -49,6 +54,7 @@ _COLUMNS = {
     "flowtap:port_hosts": "port_id host",
     "flowtap:monitors": "id name project_id shared",
     "flowtap:monitor_settings": "monitor_id mode delivery selection",
+    "flowtap:monitor_capabilities": "monitor_id capability",
     "flowtap:member_load": (
         "monitor_id member_id port_id host admin_state_up health cpu "
         "packets_per_second bits_per_second drops_per_second"
@@ -64,10 +70,11 @@ PORT_TAGS = "flowtap:port_tags"
 PORT_HOSTS = "flowtap:port_hosts"
 MONITORS = "flowtap:monitors"
 MONITOR_SETTINGS = "flowtap:monitor_settings"
+MONITOR_CAPABILITIES = "flowtap:monitor_capabilities"
 MEMBER_LOAD = "flowtap:member_load"
 
 # They tell a monitor's id from a port's, so a plan reads them if the policy does not.
-MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS})
+MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS, MONITOR_CAPABILITIES})
 # What flowtap:protect reads to find addresses and its monitor.
 SERVICE_TABLES = frozenset({PORTS, FIXED_IPS, NAME_SERVERS})
 PROTECT_TABLES = SERVICE_TABLES | {MONITORS}
@@ -79,3 +86,10 @@ BOOLEAN_COLUMNS = frozenset(
 # What a project's member cannot read through the APIs.
 ADMIN_TABLES = frozenset({PORT_HOSTS, MEMBER_LOAD, "nova:services", "nova:hypervisors"})
 ADMIN_COLUMNS = {"nova:servers": "host_name", "neutronv2:routers": "distributed"}
+
+
+def tags_by_port(facts: Mapping[str, Collection[Row]]) -> dict[str, tuple[str, ...]]:
+    found = defaultdict(set)
+    for port, tag in facts.get(PORT_TAGS, ()):
+        found[str(port)].add(str(tag))
+    return {port: tuple(sorted(tags)) for port, tags in found.items()}

@@ -77,6 +77,19 @@ class Compiler:
             for port in self.services.lost.get(service, ())
         ]
 
+    @property
+    def absent(self) -> set[str]:
+        """Services with no members, whose peers' rules therefore match nothing."""
+        services = self.services
+        return {
+            peer
+            for link in self.permissions.links
+            for own, peer in ((link.client, link.server), (link.server, link.client))
+            if own in self.protected
+            and own in services.ports
+            and not services.has_members(peer)
+        }
+
     def contracts(self, owner: str) -> Iterator[Contract]:
         for service, (monitor, attributes, entry) in self.protected.items():
             texts: dict[frozenset[rules.Network], str] = {}
@@ -179,12 +192,27 @@ class Compiler:
         self._entries.spend(2000)
         whole = dataclasses.replace(self._rules(service), resolvers=tuple(resolvers))
         document = self._checked(whole, entry)
+        self._require_capabilities(whole, entry)
         if self._addresses is None:
             everyone = Rules(service=service, services=self.services.addresses)
             self._addresses = self._checked(everyone, entry).get("services", {})
         # Every service's, so that an alert can name whoever is at the other end.
         known = {**document.get("services", {}), **self._addresses}
         return rules_text({**document, "services": known})
+
+    def _require_capabilities(self, whole: Rules, entry: Entry) -> None:
+        """Or the monitor would drop all of the service's traffic."""
+        monitor = self.protected[whole.service].monitor
+        lacking = sorted(set(map(str, rules.needs(whole))) - monitor.capabilities)
+        if monitor.capabilities and lacking:
+            self._report.fatal(
+                self._entries.place(entry, "monitor"),
+                "rules",
+                f"no member of the monitor {brief(monitor.name or monitor.id)} can "
+                f"enforce the rules of {brief(whole.service)}, which need these "
+                f"capabilities: {', '.join(lacking)}",
+                "run a flowtap-monitor of this release in a member",
+            )
 
     def _checked(self, whole: Rules, entry: Entry) -> dict[str, Any]:
         document = rules.to_json(whole)

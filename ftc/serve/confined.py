@@ -8,7 +8,8 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ftc import audit, sandbox, stored, verdict
+from ftc import audit, safeguard, sandbox, stored, verdict
+from ftc.contract import Stored, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
@@ -31,12 +32,11 @@ def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
         program = project.link(name, text)
     except PolicyError as error:
         return Compiled(frozenset(project.consulted), describe(error))
-    stated = {table.policy for table in (*program.rules, *program.facts)}
     return Compiled(
         frozenset(project.consulted),
         program=pickle.dumps(program),
         tables=program.datasource_tables,
-        empty=stated.isdisjoint(program.policies),
+        empty=program.is_empty,
         warnings=tuple(
             f"{w.file}, line {w.line}, column {w.column}: {w.message}"
             + f"; {w.hint}" * bool(w.hint)
@@ -52,6 +52,14 @@ def decide(pickled: bytes, facts: Facts, owner: str, mode: str) -> verdict.Verdi
     owners = dict.fromkeys(program.policies, owner)
     said = verdict.decide(program, facts, owners, sandbox.TENANT_LIMITS)
     return audit.of(said) if mode == stored.Mode.AUDIT else said
+
+
+def slips(
+    pickled: bytes, facts: Facts, owner: str, olds: list[Stored]
+) -> tuple[Uncovered, ...]:
+    program = pickle.loads(pickled)
+    owners = dict.fromkeys(program.policies, owner)
+    return safeguard.slips(program, facts, owners, sandbox.TENANT_LIMITS, olds)
 
 
 def describe(error: FtcError) -> str:

@@ -5,12 +5,14 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ftc import sandbox
+from ftc import plan, safeguard, sandbox, trial
+from ftc.contract import Stored
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError, LimitError
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError
 from ftc.language.program import as_prefix
+from ftc.scope import Scope
 from ftc.serve import confined
 from ftc.verdict import Verdict
 
@@ -54,12 +56,32 @@ class Evaluator:
     def failing(self) -> bool:
         return bool(isinstance(self._result, str) and self._result)
 
+    def plan(
+        self, facts: Facts, existing: Collection[Stored], scope: Scope
+    ) -> tuple[Verdict, plan.Plan]:
+        """Raises `FtcError`."""
+        # An empty text is more often a failed copy than a wish to stop watching.
+        if self.compiled.empty and existing:
+            raise FtcError(trial.EMPTY)
+        inputs = self.compiled.program, self._used(facts), self.policy.id
+        said = safeguard.outlast_slips(
+            self.decide(facts),
+            existing,
+            lambda olds: sandbox.call(confined.slips, (*inputs, olds)),
+        )
+        # Not the tags that another policy has had fetched, which come and go.
+        known = {**inputs[1], schema.PORTS: facts[schema.PORTS]}
+        return said, plan.make(said, existing, known, scope)
+
+    def _used(self, facts: Facts) -> Facts:
+        tables = self.compiled.tables | (schema.MONITOR_TABLES & facts.keys())
+        return {table: facts[table] for table in sorted(tables)}
+
     def decide(self, facts: Facts) -> Verdict:
         """Raises `FtcError`."""
         if self.compiled.error:
             raise FtcError(self.compiled.error)
-        tables = self.compiled.tables | (schema.MONITOR_TABLES & facts.keys())
-        used = {table: facts[table] for table in sorted(tables)}
+        used = self._used(facts)
         digest = hashlib.sha256(repr(used).encode()).digest()
         if time.monotonic() >= self._until or not (
             self._resting or digest == self._digest

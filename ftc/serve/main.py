@@ -30,6 +30,7 @@ LOG = logging.getLogger(__name__)
 
 _ROLES = {"admin", "service"}
 _TICK_SECONDS = 1
+_POLL_SECONDS = 3
 _RETRY_SECONDS = 5
 _STOP_SECONDS = 5
 
@@ -46,7 +47,7 @@ def main(argv: list[str]) -> NoReturn:
         interval = conf.serve.resync_interval
         peers = _join(conf.coordination.backend_url or default_url())
         worker = Worker(Client(connection), peers, schedule, interval)
-        listener = notifications.listener(conf, connection, worker)
+        listener = notifications.Listener(conf, connection, worker)
         place = conf.placement
         timing = Timing(place.interval, place.settle_time, place.calm_time, interval)
         placer = Placer(Client(connection), peers, timing) if place.enabled else None
@@ -58,6 +59,7 @@ def main(argv: list[str]) -> NoReturn:
     for target, arguments in (
         (worker.run, ()),
         (_listen, (listener, missed)),
+        (_poll, (worker, stop)),
         (_watch_peers, (peers, missed, stop)),
         (_resync, (connection, worker, interval, missed)),
     ):
@@ -105,11 +107,16 @@ def _connect(conf: cfg.ConfigOpts) -> Connection:
 def _join(url: str) -> Peers:
     try:
         return Peers(url)
+    except ImportError as error:
+        raise FtcError(
+            f"[coordination] backend_url needs the Python package {error.name}; "
+            "install it beside ftc"
+        ) from None
     except (tooz.ToozError, OSError, RuntimeError) as error:
         raise FtcError(f"cannot use [coordination] backend_url: {error}") from None
 
 
-def _listen(listener: Any, missed: threading.Event) -> None:
+def _listen(listener: notifications.Listener, missed: threading.Event) -> None:
     while True:
         try:
             listener.start()
@@ -120,6 +127,17 @@ def _listen(listener: Any, missed: threading.Event) -> None:
             LOG.info("Listening for notifications")
             missed.set()
             return
+
+
+def _poll(worker: Worker, stop: threading.Event) -> None:
+    while not stop.is_set():
+        try:
+            worker.poll()
+        except FtcError as error:
+            LOG.warning("Poll failed: %s", error)
+        except Exception:
+            LOG.exception("Poll failed")
+        stop.wait(_POLL_SECONDS)
 
 
 def _watch_peers(peers: Peers, missed: threading.Event, stop: threading.Event) -> None:
@@ -162,7 +180,7 @@ def _require_roles(connection: Connection) -> None:
         )
 
 
-def _leave(listener: Any, peers: Peers) -> None:
+def _leave(listener: notifications.Listener, peers: Peers) -> None:
     # First, or the resync that our leaving starts could miss what we still took.
     listener.stop()
     with contextlib.suppress(tooz.ToozError):

@@ -92,14 +92,28 @@ class _Endpoint:
         return str(found["port"]["project_id"])
 
 
-def listener(conf: cfg.ConfigOpts, connection: Connection, audience: Audience) -> Any:
-    """Its ``start`` blocks for as long as the broker is away."""
-    target = oslo_messaging.Target(
-        exchange=conf.serve.notification_exchange, topic=conf.serve.notification_topic
-    )
-    return oslo_messaging.get_notification_listener(
-        oslo_messaging.get_notification_transport(conf),
-        [target],
-        [_Endpoint(connection, audience)],
-        pool=conf.serve.notification_pool,
-    )
+class Listener:
+    def __init__(
+        self, conf: cfg.ConfigOpts, connection: Connection, audience: Audience
+    ) -> None:
+        self._options = conf.serve
+        self._transport = oslo_messaging.get_notification_transport(conf)
+        self._endpoint = _Endpoint(connection, audience)
+        self._server: Any = None
+
+    def start(self) -> None:
+        """Blocks for as long as the broker is away, and may be tried again."""
+        options = self._options
+        target = oslo_messaging.Target(
+            exchange=options.notification_exchange, topic=options.notification_topic
+        )
+        # One whose start has failed would take a second start for done.
+        server = oslo_messaging.get_notification_listener(
+            self._transport, [target], [self._endpoint], pool=options.notification_pool
+        )
+        server.start()
+        self._server = server
+
+    def stop(self) -> None:
+        if self._server:
+            self._server.stop()

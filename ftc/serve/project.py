@@ -8,7 +8,6 @@ from openstack import exceptions
 
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTapPolicy
-from ftc import plan
 from ftc.cloud import contracts, inventory
 from ftc.cloud.apply import apply
 from ftc.cloud.session import failing_as
@@ -20,6 +19,7 @@ from ftc.scope import Scope
 from ftc.serve import confined, status
 from ftc.serve.evaluator import Evaluator, Text
 from ftc.serve.status import Standing
+from ftc.stored import Mode
 
 LOG = logging.getLogger(__name__)
 
@@ -38,6 +38,8 @@ class Project:
         self._texts: dict[str, Text] = {}
         self._evaluators: dict[str, Evaluator] = {}
         self._facts: dict[str, list[Row]] = {}
+        # The policies that this pass has applied.
+        self._applied: set[str] = set()
 
     @property
     def has_policies(self) -> bool:
@@ -54,6 +56,10 @@ class Project:
             if id in shown
             and evaluator.is_current(self._texts[id], self._texts.values())
         }
+        # Before the facts, which then have all of these ports as they are bound.
+        with failing_as("list the new ports"):
+            unjudged = self._client.unjudged_ports(self._scope.project_id or "")
+        self._applied = set()
         try:
             # At once, rather than the ports again for each policy that adds a table.
             with contextlib.suppress(FtcError):
@@ -62,6 +68,10 @@ class Project:
             done = [self._serve(shown[id]) for id in sorted(shown, key=self._urgency)]
         finally:
             self._facts = {}
+        enforcing = {p.id for p in self._texts.values() if p.mode != Mode.AUDIT}
+        if unjudged and enforcing <= self._applied:
+            with failing_as("release the new ports"):
+                self._client.report_judged_ports(unjudged)
         return all(done)
 
     def _read_policies(self) -> dict[str, FlowTapPolicy]:
@@ -118,14 +128,11 @@ class Project:
             self._evaluators[policy.id] = Evaluator(policy, project, self._keep)
         evaluator = self._evaluators[policy.id]
         compiled = evaluator.compiled
-        # An empty text is more often a failed copy than a wish to stop watching.
-        if compiled.empty and existing:
-            raise FtcError("the text is empty; to stop watching, delete the policy")
         self._fetch(compiled.tables)
-        said = evaluator.decide(self._facts)
-        changes = plan.make(said, existing, self._facts, self._scope)
+        said, changes = evaluator.plan(self._facts, existing, self._scope)
         # No waiting: a contract's new status brings the next pass.
         outcome = apply(self._client, changes, timeout=0)
+        self._applied.add(policy.id)
         counts = [len(outcome.created), len(outcome.updated), len(outcome.deleted)]
         if any(counts):
             LOG.info(
@@ -140,6 +147,7 @@ class Project:
                 *(f"not run: {action}" for action in said.not_executed),
                 *(f"warning: {warning}" for warning in compiled.warnings),
             ],
+            said.absent,
         )
 
     def _fetch(self, tables: Iterable[str]) -> None:

@@ -8,6 +8,7 @@ from flowtap.model import contract
 from ftc import stored
 from ftc.contract import Stored, Uncovered
 from ftc.language.diagnostics import plural
+from ftc.language.values import show
 from ftc.stored import Status
 
 
@@ -24,6 +25,7 @@ def of_contracts(
     refused: Iterable[Uncovered],
     running_ports: Collection[str],
     notes: Iterable[str] = (),
+    absent: Collection[str] = (),
 ) -> Standing:
     # What apply says of a contract that exists is judged here, like all the others.
     uncovered = set(refused) - {each.as_uncovered() for each in current}
@@ -35,10 +37,20 @@ def of_contracts(
     if uncovered:
         ports = plural(len({each.port_id for each in uncovered}), "port")
         status, summary = Status.DEGRADED, f"{ports} uncovered. {summary}"
+    elif absent:
+        status = Status.DEGRADED
     elif states[contract.Status.BUILD]:
         status = Status.BUILD
     else:
         status = Status.ACTIVE
+    notes = [
+        *(
+            f"The service {show(name)} has no port or address, so the rules about it "
+            "allow nothing."
+            for name in absent
+        ),
+        *notes,
+    ]
     # Rules hold only as a whole, so this is worse than a port that is not watched.
     if causes := Counter(
         each.status_detail

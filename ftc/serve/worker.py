@@ -34,6 +34,7 @@ class Worker:
         # Those that had a policy at the last resync, or have had news since.
         self._with_policies: set[str] | None = None
         self._recent: set[str] = set()
+        self._marks: dict[str, str] = {}
         self._stopping = False
 
     def may_have_policies(self, project: str | None = None) -> bool:
@@ -50,6 +51,15 @@ class Worker:
             self._recent.add(project)
             self._schedule.changed(project, time.monotonic())
             self._wake.notify_all()
+
+    def poll(self) -> None:
+        """Tell Neutron that we live, and find the changes that no notification told."""
+        with failing_as("ask what has changed"):
+            marks = self._client.policy_marks()
+        for project, _ in marks.items() - self._marks.items():
+            if self._peers.is_mine(project):
+                self.changed(project)
+        self._marks = marks
 
     def resync(self, *, everywhere: bool = False) -> None:
         """``everywhere`` is for news that the other workers have not heard."""

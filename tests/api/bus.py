@@ -7,6 +7,7 @@ a host, ``heard`` of no host the notifications, and the rest go to the server.
 import collections
 import json
 import sys
+import threading
 import uuid
 
 import oslo_messaging as messaging
@@ -18,13 +19,16 @@ heard = collections.defaultdict(list)
 
 
 class Agent:
-    target = messaging.Target(version=sync.VERSION)
+    target = messaging.Target(version=sync.WITH_GUARDED)
 
     def __init__(self, host):
         self.host = host
 
     def sources_changed(self, context, port_ids):
         heard[self.host].append(port_ids)
+
+    def projects_guarded(self, context, project_ids):
+        """It has no switch at which a port could wait."""
 
 
 class Listener:
@@ -33,8 +37,14 @@ class Listener:
             heard[None].append([event_type, payload])
 
 
+def stop(server):
+    server.stop()
+    server.wait()
+
+
 def main(config_file):
     cfg.CONF(["--config-file", config_file])
+    agents = {}
     messaging.set_transport_defaults("neutron")
     transport = messaging.get_rpc_transport(cfg.CONF)
     server = messaging.get_rpc_client(
@@ -52,14 +62,17 @@ def main(config_file):
             if method == "listen":
                 host = arguments["host"]
                 target = messaging.Target(topic=sync.AGENT_TOPIC, server=host)
-                result = messaging.get_rpc_server(
+                agents[host] = messaging.get_rpc_server(
                     transport, target, [Agent(host)]
-                ).start()
+                )
+                result = agents[host].start()
+            elif method == "leave":
+                agent = agents.pop(arguments["host"])
+                result = threading.Thread(target=stop, args=[agent]).start()
             elif method == "heard":
                 result = heard[arguments["host"]]
             else:
-                version = sync.WITH_FETCH if method == "fetch" else sync.VERSION
-                result = server.prepare(version=version).call({}, method, **arguments)
+                result = server.call({}, method, **arguments)
             print(json.dumps({"result": result}), flush=True)
         except Exception as error:
             print(json.dumps({"error": repr(error)}), flush=True)

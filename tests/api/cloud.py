@@ -201,6 +201,7 @@ class Node:
         )
 
     def remove(self):
+        self._bus("leave", host=self.host)
         for table in ("agents", "flowtap_nodes"):
             self._lab.sql(f"DELETE FROM {table} WHERE host = %s", [self.host])
 

@@ -50,6 +50,8 @@ class Member:
 
 @pytest.fixture
 def member(lab, daemon, admin, nodes):
+    # Those that other tests' redirects left would take some of a project's room.
+    lab.sql("DELETE FROM flowtap_alerts WHERE rule = 'unprotected'")
     member = Member(daemon, admin, nodes[0])
     yield member
     lab.sql("DELETE FROM flowtap_alerts WHERE monitor_id = %s", [member.monitor_id])
@@ -269,3 +271,30 @@ def test_alerts_expire(lab, member, seen, demo):
         )
     lab.service("neutron-periodic").restart()
     eventually(lambda: requests(seen(demo)) == ["89 days"], seconds=180)
+
+
+def test_a_scan_evicts_no_grave_alert(member, seen, demo):
+    about = member.watch(demo)
+    member.post(about | {"request": "theft", "severity": "high"})
+    probe = about | {"rule": "connection", "severity": "medium", "protocol": "tcp"}
+    for first in range(1, 1025, 64):
+        member.post(*(probe | {"dst_port": n} for n in range(first, first + 64)))
+    kept = seen(demo)
+    assert len(kept) <= KEPT and "theft" in requests(kept)
+
+
+def test_a_live_port_that_loses_its_last_redirect_raises_an_alert(demo, nodes):
+    live, idle, dst = demo.ports(3)
+    nodes[0].bind(live)
+    taps = [demo.tap(src, dst, action="redirect") for src in (idle, live, live)]
+
+    def raised():
+        query = f"?port_id={live}&port_id={idle}"
+        return demo("GET", ALERTS + query)["flowtap_alerts"]
+
+    for tap in taps:
+        assert raised() == []
+        demo("DELETE", f"/flowtaps/{tap['id']}")
+    [alert] = raised()
+    assert (alert["rule"], alert["severity"]) == ("unprotected", "high")
+    assert alert["port_id"] == live and "was deleted" in alert["detail"]

@@ -25,6 +25,7 @@ def test_a_new_contract_has_the_defaults(demo):
         "dst_port_id": dst,
         "monitor_id": None,
         "rules": None,
+        "origin": None,
         "flow": "",
         "exclude": [],
         "action": "forward",
@@ -262,7 +263,7 @@ def test_a_redirect_needs_room_for_the_largest_frame(demo):
         demo("DELETE", f"/networks/{network}")
 
 
-def test_tags_are_not_delivered_to_a_trunk(lab, demo):
+def test_a_trunk_gets_only_what_its_bridge_delivers(lab, demo):
     src, parent, child = demo.ports(3)
     trunk = {"port_id": parent, "sub_ports": [{"port_id": child}]}
     trunk["sub_ports"][0] |= {"segmentation_type": "vlan", "segmentation_id": 5}
@@ -270,7 +271,10 @@ def test_tags_are_not_delivered_to_a_trunk(lab, demo):
     try:
         for dst in (parent, child):
             assert "trunk" in demo.cannot_tap(400, src, dst, delivery="vlan")
-            demo.tap(src, dst)
+            assert "would drop the copies" in demo.cannot_tap(400, src, dst)
+            rewritten = {"delivery": "mac-rewrite"}
+            assert "be cut" in demo.cannot_tap(400, src, dst, snaplen=96, **rewritten)
+            demo.tap(src, dst, **rewritten)
     finally:
         demo("DELETE", f"/trunks/{trunk['id']}")
 
@@ -313,3 +317,20 @@ def test_vlan_ids_and_numbers_go_round(lab, demo):
         query = f"SELECT number FROM {table} WHERE src_port_id = %s"
         assert lab.sql(query, [c]) == [(top,)]
         assert 0 < lab.sql(query, [d])[0][0] < 2**18
+
+
+def test_a_links_contracts_change_together_or_not_at_all(demo):
+    src, dst, elsewhere = demo.ports(3)
+    first, second, third = (demo.tap(src, dst, snaplen=64 + n) for n in range(3))
+    foreign = demo.tap(src, elsewhere)
+    change = {"action": "redirect", "order": 7, "snaplen": None}
+    for others in ([second], [second, third, foreign]):
+        request = {**change, "together_with": [each["id"] for each in others]}
+        demo.refused(409, "PUT", path(first), {"flowtap": request})
+    assert {each["action"] for each in demo.find(f"src_port_id={src}")} == {"forward"}
+
+    demo.edit(first, together_with=[second["id"], third["id"]], **change)
+    for before in (first, second, third):
+        after = demo.show(before)
+        assert after.items() >= {**change, "delivery": "vlan"}.items()
+        assert after["revision_number"] > before["revision_number"]

@@ -89,7 +89,8 @@ def test_health_is_the_nodes_answer(demo, admin, nodes, bus):
         return sorted(each["health"] for each in news)
 
     eventually(lambda: history() == ["DOWN"] * 3 + ["UP"] * 3)
-    assert demo("GET", monitor.path)["flowtap_monitor"] == monitor.view
+    bare = {"capabilities": []}
+    assert demo("GET", monitor.path)["flowtap_monitor"] == monitor.view | bare
     demo("DELETE", member.path)
     assert node.check_in() == {}
 
@@ -205,3 +206,31 @@ def test_a_redirect_keeps_its_way_until_the_next_is_ready(demo, nodes, src):
     confirm(nodes, src)
     assert (way(), status(demo, tap), new.assignments()) == (dst, "ACTIVE: ", [])
     demo("DELETE", path(tap))
+
+
+def test_a_passive_member_that_has_stopped_listening_is_left(demo, nodes):
+    monitor = demo.monitor(delivery="vlan")
+    near, far = monitor.add(nodes[0]), monitor.add(nodes[1])
+    [src] = demo.ports(1)
+    nodes[0].bind(src)
+    tap = demo.tap(src, None, **monitor.aim)
+
+    def offered():
+        [source] = nodes[0].pull(src)
+        ports = {channel.number: channel.port_id for channel in source.channels}
+        return [ports[each.channel] for each in source.monitors[0].candidates]
+
+    near.report()
+    assert offered()[0] == near.port_id
+    near.report(running=False)
+    shown = near.show()
+    assert shown["health"] == "DOWN" and "engine" in shown["health_detail"]
+    assert offered() == [far.port_id]
+
+    far.report(interval=0.1)
+    eventually(lambda: "daemon has stopped" in far.show()["health_detail"])
+    for node in (nodes[1], nodes[0]):
+        node.confirm(src)
+    assert demo.show(tap)["status"] == "DOWN"
+    near.report()
+    assert near.show()["health"] == "UP" and offered() == [near.port_id]

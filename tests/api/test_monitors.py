@@ -35,6 +35,7 @@ def test_a_monitor_is_stored_edited_and_listed(demo, bus):
         "shared": False,
         "delivery": "plain",
         "selection": "local",
+        "capabilities": None,
         "revision_number": 0,
     }
     assert inline.view["delivery"] == "vlan"
@@ -208,6 +209,7 @@ def test_a_tenant_uses_a_shared_monitor_and_learns_nothing(demo, other, admin, n
     demo.cannot_tap(404, src, None, **shared.aim)
     assert shared.edit(shared=True)["delivery"] == "vlan"
 
+    sensor.report()
     before = demo("GET", shared.path)
     other.tap(theirs, None, **shared.aim)
     tap = demo.tap(src, None, **shared.aim)
@@ -360,7 +362,7 @@ def test_an_admin_can_clear_up_after_a_project_that_is_gone(lab, admin):
     admin.tap(src, None, **left.aim, **gone)
     admin("DELETE", f"/ports/{src}")
     found = admin("GET", f"{ALL}?project_id={gone['project_id']}")
-    assert found == {"flowtap_monitors": [left.view]}
+    assert found == {"flowtap_monitors": [left.view | {"capabilities": []}]}
     admin("DELETE", left.path)
     for table in ("flowtaps", "flowtap_monitors", "flowtap_members"):
         assert not lab.sql(

@@ -9,9 +9,10 @@ from pathlib import Path
 import pytest
 
 from flowtap.model import sync
+from tests.api import test_alerts
 from tests.api.cloud import body, eventually, path
 
-RELEASED_HEAD = "b7e3d1946f0c"
+RELEASED_HEAD, FORMAT_1 = "b7e3d1946f0c", "f3b96d2a17c8"
 # What FlowTap reads of Neutron's.
 NEUTRON_TABLES = (
     *("ports", "networks", "portsecuritybindings", "ipallocations", "trunks", "tags"),
@@ -55,14 +56,32 @@ def scratch(lab):
     lab.sql("DROP DATABASE scratch")
 
 
+def migrate(lab, scratch, target):
+    manage = ["neutron-db-manage", "--config-file", lab.files.config("neutron")]
+    project = ["--subproject", "networking-flowtap"]
+    done = run(lab, *scratch, *manage, *project, "upgrade", target)
+    assert done.returncode == 0, done.stderr[-2000:]
+
+
+def columns(lab):
+    return dict(
+        lab.sql(
+            "SELECT table_name, GROUP_CONCAT(CONCAT('`', column_name, '`')) FROM"
+            " information_schema.columns WHERE table_schema = 'scratch'"
+            " AND table_name LIKE 'flowtap%' GROUP BY table_name"
+        )
+    )
+
+
+def copy_order(pair):
+    """A row's parent comes before it."""
+    parents = "standardattributes flowtap_ports flowtap_monitors flowtap_members"
+    parents = [*parents.split(), "flowtaps", "flowtap_policies"]
+    return parents.index(pair[0]) if pair[0] in parents else len(parents)
+
+
 @pytest.mark.slow
 def test_released_rows_upgrade_whole(lab, demo, nodes, scratch):
-    def migrate(target):
-        manage = ["neutron-db-manage", "--config-file", lab.files.config("neutron")]
-        project = ["--subproject", "networking-flowtap"]
-        done = run(lab, *scratch, *manage, *project, "upgrade", target)
-        assert done.returncode == 0, done.stderr[-2000:]
-
     def rows():
         return {
             table: sorted(lab.sql(f"SELECT {names} FROM scratch.{table}"), key=repr)
@@ -76,14 +95,8 @@ def test_released_rows_upgrade_whole(lab, demo, nodes, scratch):
     tap, [source] = demo.show(tap), nodes[0].pull(src)
     assert tap["status"] == "ACTIVE"
 
-    migrate(RELEASED_HEAD)
-    released = dict(
-        lab.sql(
-            "SELECT table_name, GROUP_CONCAT(CONCAT('`', column_name, '`')) FROM"
-            " information_schema.columns WHERE table_schema = 'scratch'"
-            " AND table_name LIKE 'flowtap%' GROUP BY table_name"
-        )
-    )
+    migrate(lab, scratch, RELEASED_HEAD)
+    released = columns(lab)
     assert "monitor_id" not in released["flowtaps"]
     lab.sql("INSERT INTO scratch.standardattributes SELECT * FROM standardattributes")
     for table, where in {
@@ -100,11 +113,47 @@ def test_released_rows_upgrade_whole(lab, demo, nodes, scratch):
         lab.sql(f"INSERT INTO scratch.{table} ({names}) {copy}")
     lab.sql("UPDATE scratch.flowtap_ports SET world_digest = 'of another release'")
     before = rows()
-    migrate("heads")
+    migrate(lab, scratch, "heads")
     assert rows() == before
     after, pulled = inside(lab, "resettled", scratch, host=nodes[0].host, src=src)
     assert after == {**tap, "member_id": None}
     assert pulled == sync.encode([source])
+
+
+def test_format_1_upgrades_whole(lab, demo, daemon, admin, nodes, scratch):
+    def rows():
+        return {
+            table: sorted(lab.sql(f"SELECT {names} FROM scratch.{table}"), key=repr)
+            for table, names in released.items()
+        }
+
+    member = test_alerts.Member(daemon, admin, nodes[0])
+    member.post(about := member.watch(demo))
+    admin("PUT", f"/ports/{about['port_id']}", {"port": {"device_id": "vm"}})
+    policy = demo("POST", "/flowtap-policies", {"flowtap_policy": {"text": "p(1)"}})
+    try:
+        migrate(lab, scratch, FORMAT_1)
+        released = columns(lab)
+        copied = {"standardattributes": "*"} | released
+        for table, names in sorted(copied.items(), key=copy_order):
+            where = " WHERE member_id IS NOT NULL" * (table == "flowtap_alerts")
+            into = f"({names})" * (names != "*")
+            copy = f"SELECT {names} FROM {table}{where}"
+            lab.sql(f"REPLACE INTO scratch.{table} {into} {copy}")
+    finally:
+        demo("DELETE", f"/flowtap-policies/{policy['flowtap_policy']['id']}")
+    before = rows()
+    assert all(before[t] for t in ("flowtap_alerts", "flowtap_policies", "flowtaps"))
+    migrate(lab, scratch, "heads")
+    assert rows() == before
+    judged = lab.sql("SELECT port_id, device_id FROM scratch.flowtap_judged_ports")
+    assert (about["port_id"], "vm") in judged
+
+
+def test_a_server_without_its_tables_does_not_start(lab, scratch):
+    migrate(lab, scratch, FORMAT_1)
+    with pytest.raises(AssertionError, match=r"lacks the .*upgrade heads"):
+        inside(lab, "schema_differences", scratch)
 
 
 def test_the_upgrade_check_names_what_would_break(lab, demo, nodes):

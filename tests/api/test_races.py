@@ -4,12 +4,8 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-import pytest
-
 from flowtap.model import limits, sync
 from tests.api.cloud import body, eventually, path, report
-
-pytestmark = pytest.mark.slow
 
 
 def race(user, *calls):
@@ -63,9 +59,9 @@ def test_a_limit_holds(demo):
 
 
 def test_deletions_leave_no_orphan(lab, demo, admin, nodes):
-    dice, deleted = random.Random(1), []
+    dice = random.Random(1)
     project = {"project_id": demo.project_id}
-    for _ in range(4):
+    for _ in range(12):
         src, dst, spare = demo.ports(3)
         nodes[0].bind(src)
         tap = demo.tap(src, dst)
@@ -83,10 +79,10 @@ def test_deletions_leave_no_orphan(lab, demo, admin, nodes):
             assert status in (200, 201, 204, 404)
         nodes[0].report(sync.SourceReport(src, 0, (), ()))
         assert demo.find(f"src_port_id={src}") == []
+        assert not lab.sql(
+            "SELECT * FROM flowtap_ports WHERE port_id IN %s", [[src, dst]]
+        )
         assert nodes[0].check_in() == {}
-        deleted += [src, dst]
-    locks = "SELECT * FROM flowtap_ports WHERE port_id IN %s"
-    eventually(lambda: not lab.sql(locks, [deleted]))
 
 
 def join(monitor, port_id, **attributes):

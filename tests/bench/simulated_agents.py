@@ -16,6 +16,7 @@ from oslo_config import cfg
 
 from flowtap.model import sync
 from flowtap.model.contract import Status
+from flowtap_agent.arrivals import Arrivals
 from flowtap_agent.counters import Ledger
 from flowtap_agent.link import Link
 from flowtap_agent.state import State
@@ -33,13 +34,16 @@ class Agent:
     target = oslo_messaging.Target(version=sync.VERSION)
 
     def __init__(self, node):
-        self._host, self._state, self.ledger = node.host, State(), Ledger()
-        self.link = Link(node, OPTIONS, self._state, self)
+        self._host, self._state, self.ledger = node.host, State(Arrivals()), Ledger()
+        self.link = Link(node, OPTIONS, self._state, self, self)
         self.wake = self.ports_changed = self.link.wake
 
     def sources_changed(self, context, port_ids):
         heard.add(self._host)
         self.link.mark_stale(port_ids)
+
+    def keep_guarded(self, project_ids):
+        """There is no switch to keep them in."""
 
     def reports(self):
         def well(things):

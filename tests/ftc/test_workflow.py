@@ -3,7 +3,10 @@
 import pytest
 
 from flowtap.client.api import Client
-from ftc import tap
+from ftc import policy, tap
+from ftc.cloud import enforce
+from ftc.cloud.apply import apply
+from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES
 
 WAF = POLICIES / "public-waf.dl"
@@ -75,7 +78,7 @@ def test_the_commands(demo, name, tmp_path):
     assert f'flowtap:port_tags("{web}", "public")' in why
 
     demo.tag(waf)
-    assert "no port is tagged waf" in demo.ftc("apply", *named, status=1)
+    assert '"waf") fails' in demo.ftc("apply", *named, status=1)
     assert "1 deleted" in demo.ftc("destroy", "--name", name)
     assert [c.id for c in demo.client.flowtaps(src_port_id=web)] == [by_hand.id]
 
@@ -114,7 +117,7 @@ def test_the_port_is_watched_at_every_step_and_after_any_interruption(demo, name
     demo.enforce(taps((a, m, "tcp"), (a, m, "udp")), name)
 
     def interrupt():
-        assert demo.contracts(name)
+        assert len(demo.contracts(name)) >= 2
         raise KeyboardInterrupt
 
     for destination, action in ((m, "redirect"), (n, "forward")):
@@ -144,7 +147,7 @@ def test_refused_ports_hold_up_no_other_and_keep_their_contracts(demo, name):
     assert links(demo, name) == sorted([(a, n), (b, m), (c, n)])
 
 
-def test_a_refused_swap_puts_back_what_it_took_away(demo, name):
+def test_a_refused_swap_changes_nothing(demo, name):
     network = demo.network()
     a, m = demo.port(network), demo.port(network)
     demo.enforce(taps((a, m, "tcp"), (a, m, "udp")), name)
@@ -196,3 +199,44 @@ def test_a_working_contract_stays_until_its_successor_works(lab, demo, name):
     finally:
         for vm in vms:
             vm.delete()
+
+
+def test_two_applies_at_once_make_each_contract_once(demo, name):
+    network = demo.network()
+    a, b, m = (demo.port(network) for _ in range(3))
+
+    def planned(*rows):
+        program, scope = policy.from_text(taps(*rows)), Scope(demo.project_id)
+        return enforce.prepare(demo.connection, program, scope, name).plan
+
+    for plan in [planned((a, m)), planned((a, m), (b, m)), planned((a, m), (b, m))]:
+        assert not apply(demo.client, plan).uncovered
+    assert links(demo, name) == sorted([(a, m), (b, m)])
+
+
+def test_files_with_one_name_keep_their_own_contracts(demo, name, tmp_path):
+    network = demo.network()
+    a, b, m = (demo.port(network) for _ in range(3))
+    paths = [tmp_path / folder / f"{name}.dl" for folder in "ab"]
+    for path, source in zip(paths, (a, b), strict=True):
+        path.parent.mkdir()
+        path.write_text(taps((source, m)))
+        assert "1 created, 0 updated, 0 deleted" in demo.ftc("apply", path)
+    assert links(demo, name) == sorted([(a, m), (b, m)])
+    assert "1 deleted" in demo.ftc("destroy", paths[0])
+    assert links(demo, name) == [(b, m)]
+
+    paths[1].unlink()
+    assert "were applied from" in demo.ftc("apply", paths[0], status=1)
+    assert links(demo, name) == [(b, m)]
+
+
+def test_a_stored_text_is_compared_with_its_policy(demo, name, tmp_path):
+    network = demo.network()
+    text = taps((demo.port(network), demo.port(network)))
+    stored = demo.client.create_policy(name="stored", text=text)
+    demo.made.append(f"/flowtap-policies/{stored.id}")
+    demo.client.wait_for_policy(stored, 120)
+    (path := tmp_path / f"{name}.dl").write_text(text.replace("\n", "\r\n") + "\n")
+    assert "No changes" in demo.ftc("plan", path)
+    assert "applies this text already" in demo.ftc("apply", path, status=1)

@@ -6,6 +6,7 @@ from flowtap.lab.layout import SCRIPTS
 from flowtap.model.rules import Capability
 from tests.api.cloud import Bus, Node
 from tests.harness.waiting import holds
+from tests.service.tenant import POLICIES, body, url
 
 TEXT = """
 part("api") part("db")
@@ -82,18 +83,29 @@ def test_rules_follow_ports_and_mode(demo, network, guard):
     assert contracts() == enforced
 
 
-@pytest.mark.slow
+def test_a_slip_in_a_name_takes_no_rule_away(demo, network, guard):
+    api, db = demo.tagged("api", "db", network_id=network)
+    policy = demo.store(TEXT)
+    demo.reaches(policy, "ACTIVE", [api, db])
+    misspelt = body(text=TEXT.replace("guard", "gaurd"))
+    assert "rules-gaurd" in demo.refused(400, "PUT", url(policy), misspelt)
+    assert demo.read(policy)["text"] == TEXT
+
+    demo.tag(api)
+    demo.reaches(policy, "DEGRADED", [db], '"api" has no port or address')
+
+
 def test_an_older_daemon_that_cannot_enforce_the_rules(demo, network, guard, node):
     member = guard.add(node)
     member.report(engine="suricata", capabilities=["connection", "http"])
     _, db = demo.tagged("api", "db", network_id=network)
     node.bind(db)
-    policy = demo.store(TEXT)
-    shown = demo.reaches(policy, "ERROR", saying="capabilities: connection, mysql")
-    assert db in [each["port_id"] for each in shown["uncovered"]]
+    assert "capabilities: mysql" in demo.refused(400, "POST", POLICIES, body(text=TEXT))
+    assert demo.find(f"src_port_id={db}") == []
     member.report(capabilities=list(Capability))
+    policy = demo.store(TEXT)
     demo.reaches(policy, "BUILD")
-    assert db in [each["port_id"] for each in member.assignments()]
+    assert holds(lambda: db in [each["port_id"] for each in member.assignments()])
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import subprocess
 
 from flowtap.lab.layout import SCRIPTS
 from tests.harness.waiting import eventually, holds
-from tests.service.tenant import NUMBERS, RUNAWAY, rule, url
+from tests.service.tenant import NUMBERS, POLICIES, RUNAWAY, body, rule, url
 
 
 def test_contracts_follow_the_cloud(demo, other, admin):
@@ -86,12 +86,14 @@ def test_a_policy_has_only_its_owners_rights(demo, other, admin):
 def test_a_policy_that_stops_compiling_keeps_its_contracts(demo, other):
     _, web, db = demo.tagged("ids", "web", "db")
     other.store('watched("web")', name="site-tags")
-    policy = demo.store(
+    text = (
         'execute[flowtap:tap(port, ids, "", "forward")] :- site_tags:watched(tag),\n'
         '    flowtap:port_tags(port, tag), flowtap:port_tags(ids, "ids")'
     )
-    demo.reaches(policy, "ERROR", [], "line 1, column 51: the project has no policy")
+    said = demo.refused(400, "POST", POLICIES, body(text=text))
+    assert "line 1, column 51: the project has no policy" in said
     library = demo.store('watched("web")\n' + rule("db"), name="site-tags")
+    policy = demo.store(text)
     demo.reaches(policy, "ACTIVE", [web])
     demo.reaches(library, "ACTIVE", [db])
     demo.change(library, text='watched("db")')
@@ -100,13 +102,8 @@ def test_a_policy_that_stops_compiling_keeps_its_contracts(demo, other):
 
     demo("DELETE", url(library))
     demo.reaches(policy, "ERROR", saying="no policy 'site_tags'")
-    for text, words in [
-        ("p(x) :- nova:servers(id=x)", "no compute service"),
-        ('error("stop")', 'error("stop")'),
-        ("# nothing", "empty"),
-    ]:
-        demo.change(policy, text=text)
-        demo.reaches(policy, "ERROR", saying=words)
+    demo.change(policy, text="p(x) :- nova:servers(id=x)")
+    demo.reaches(policy, "ERROR", saying="no compute service")
     assert demo.owned(policy) == kept
 
 
@@ -156,9 +153,9 @@ def test_a_runaway_delays_no_other_project(demo, other):
     demo.tagged("ids")
     [web] = demo.ports(1)
     policy = demo.store(rule())
-    runaway = other.store(NUMBERS + "error(x, y, z) :- n(x), n(y), n(z)")
-    other.reaches(runaway, "ERROR", saying="limit")
-    other.change(runaway, text=RUNAWAY)
+    huge = body(text=NUMBERS + "error(x, y, z) :- n(x), n(y), n(z)")
+    assert "limit" in other.refused(400, "POST", POLICIES, huge)
+    runaway = other.store(RUNAWAY)
     demo.tag(web, "web")
     demo.reaches(policy, "ACTIVE", [web])
     assert other.read(runaway)["status"] == "BUILD"

@@ -1,5 +1,6 @@
 """The client's methods for contracts."""
 
+import operator
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,10 +11,10 @@ from flowtap.client.calls.collection import Collection, id_of
 from flowtap.client.calls.waiting import NotYet, wait
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import Status
+from flowtap.model.limits import IDS_IN_A_QUERY
 
-# uWSGI's default allows a request 4 KiB, and an id in a query takes 40 bytes.
-_IDS_IN_A_QUERY = 50
 _CONTRACTS_IN_A_MESSAGE = 10
+_DESTINATIONS = {"dst_port_id", "monitor_id"}
 
 
 class ContractCalls:
@@ -46,6 +47,17 @@ class ContractCalls:
     ) -> FlowTap:
         """With ``if_revision``, fail if another change has come in between."""
         return self._flowtaps.update(flowtap, attrs, if_revision)
+
+    def bound_to(self, flowtap: FlowTap, changes: Mapping[str, Any]) -> list[str]:
+        """The ids that an update with these changes needs in ``together_with``."""
+        if changes.keys() & _DESTINATIONS or not changes.keys() & {"action", "order"}:
+            return []
+        link = operator.attrgetter(*_DESTINATIONS, "project_id", "provider")
+        return [
+            other.id
+            for other in self.flowtaps(src_port_id=flowtap.src_port_id)
+            if other.id != flowtap.id and link(other) == link(flowtap)
+        ]
 
     def delete_flowtap(
         self, flowtap: FlowTap | str, ignore_missing: bool = True
@@ -83,7 +95,7 @@ class ContractCalls:
     def _refreshed(self, flowtaps: list[FlowTap | str]) -> list[FlowTap]:
         ids = [id_of(flowtap) for flowtap in flowtaps]
         filters: dict[str, Any] = {"id": ids}
-        if len(ids) > _IDS_IN_A_QUERY:
+        if len(ids) > IDS_IN_A_QUERY:
             filters = {}
             for name in ("project_id", "owner"):
                 values = {getattr(flowtap, name, None) for flowtap in flowtaps}

@@ -91,6 +91,24 @@ class PolicyCalls:
             "PUT", policy, "report_policy_status", json={"report": report}
         )
 
+    def policy_marks(self) -> dict[str, str]:
+        """For ``ftc serve``: say that it lives, and learn whose inputs have changed."""
+        return dict(self._service("PUT", json={})["marks"])
+
+    def unjudged_ports(self, project_id: str) -> dict[str, str]:
+        """For ``ftc serve``: the ports that may be held, each with its device."""
+        return dict(self._service("GET", params={"project_id": project_id})["unjudged"])
+
+    def report_judged_ports(self, ports: Mapping[str, str]) -> None:
+        """For ``ftc serve``: release what `unjudged_ports` gave."""
+        self._service("POST", json={"judged": dict(ports)})
+
+    def _service(self, method: str, **request: Any) -> Any:
+        network: Any = self.connection.network
+        response = network.request("/flowtap-policy-service", method, **request)
+        exceptions.raise_from_response(response)
+        return response.json()
+
 
 def _describe(policy: FlowTapPolicy) -> str:
     lines = [f"{policy.label} is {policy.status}: {policy.status_detail}"]

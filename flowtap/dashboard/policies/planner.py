@@ -44,13 +44,10 @@ def preview(draft: Draft, client: Client, project_id: str) -> Preview:
         return Preview(problems(compiled.error))
     try:
         existing = contracts.owned(client, scope, [policy.id])
-        if compiled.empty and existing:
-            raise FtcError("the text is empty; to stop watching, delete the policy")
         facts = inventory.fetch(
             client.connection, compiled.tables, scope, for_plan=True
         )
-        said = evaluator.decide(facts)
-        planned = plan.make(said, existing, facts, scope)
+        said, planned = evaluator.plan(facts, existing, scope)
     except CloudError:
         # Not the draft's fault, and it may name the operator's internal addresses.
         raise

@@ -12,9 +12,9 @@ import re
 import subprocess
 import sys
 import threading
-from pathlib import Path
 
 from flowtap.dashboard.login import Login
+from ftc import sandbox
 
 LOG = logging.getLogger(__name__)
 
@@ -84,20 +84,13 @@ class Preview:
     uncovered_count: int = 0
 
 
-def interpreter() -> Path:
-    """Under uWSGI or mod_wsgi, ``sys.executable`` is the server or another Python."""
-    name = f"python{sys.version_info.major}.{sys.version_info.minor}"
-    own = Path(sys.exec_prefix, "bin", name)
-    return own if own.exists() else Path(sys.base_exec_prefix, "bin", name)
-
-
 def of(draft: Draft, login: Login) -> Preview:
     # Refuses at once, as a request that waited would hold one of Horizon's threads.
     if not _TURNS.acquire(blocking=False):
         raise Busy
     try:
         child = subprocess.run(
-            [interpreter(), "-P", "-m", "flowtap.dashboard.policies.planner"],
+            [sandbox.interpreter(), "-P", "-m", "flowtap.dashboard.policies.planner"],
             input=pickle.dumps((draft, login)),
             capture_output=True,
             env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, sys.path))},

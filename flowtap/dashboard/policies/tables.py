@@ -49,7 +49,7 @@ class Delete(tables.Delete):
         return ngettext("Deleted policy", "Deleted policies", count)
 
     def act(self, table: tables.Table, id: str) -> None:
-        api.client(table.request).delete_policy(id)
+        api.client(table.request).delete_policy(id, ignore_missing=False)
 
 
 class Policies(tables.Table):

@@ -21,7 +21,7 @@ def _caller() -> tuple[Any, str, str]:
     return state["neutron_context"], ids[f"{RESOURCE_NAME}_id"], ids[f"{MEMBER}_id"]
 
 
-def _body(name: str) -> Any:
+def body(name: str) -> Any:
     try:
         return pecan.request.json
     except (ValueError, RecursionError):
@@ -37,7 +37,7 @@ class _Report(utils.NeutronPecanController):
 
     @utils.when(index, method="PUT")
     def put(self, *args: Any, **kwargs: Any) -> Any:
-        return self.plugin.report_member(*_caller(), _body("report"))
+        return self.plugin.report_member(*_caller(), body("report"))
 
 
 class _Links(utils.NeutronPecanController):
@@ -49,7 +49,7 @@ class _Links(utils.NeutronPecanController):
 
     @utils.when(index, method="POST")
     def post(self, *args: Any, **kwargs: Any) -> Any:
-        return self.plugin.report_links(*_caller(), _body("links"))
+        return self.plugin.report_links(*_caller(), body("links"))
 
 
 class _Assignments(utils.NeutronPecanController):

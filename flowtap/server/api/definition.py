@@ -70,6 +70,13 @@ RESOURCE_ATTRIBUTE_MAP = {
         "admin_state_up": editable(
             values.boolean("admin_state_up"), True, is_sort_key=True
         ),
+        "origin": editable(values.origin, None, is_filter=False),
+        "together_with": read_only(
+            allow_put=True,
+            convert_to=values.siblings,
+            is_visible=False,
+            is_filter=False,
+        ),
         "vlan_id": read_only(convert_to=values.integer("vlan_id", values.VLAN_IDS)),
         "status": read_only(is_sort_key=True),
         "status_detail": read_only(is_filter=False),

@@ -43,6 +43,7 @@ ATTRIBUTES = {
         MemberSelection.LOCAL.value,
         is_sort_key=True,
     ),
+    "capabilities": read_only(is_filter=False),
     "changed_since": FILTER_ONLY,
 }
 
@@ -70,14 +71,16 @@ MEMBER_ATTRIBUTES = {
 
 # The keys of a report that list assignments.
 HELD = ("loaded", "refused")
+# Those that tell whether the member is alive, with their defaults.
+VITALS = {"running": True, "interval": 30}
 
 
 def report(body: Any) -> dict[str, Any]:
     given = values.record("the body", body, ("report",))["report"]
     if isinstance(given, dict):
-        given = {"ports": {}, "loaded": [], "refused": [], **given}
+        given = {"ports": {}, "loaded": [], "refused": [], **VITALS, **given}
     given = values.record(
-        "report", given, ("engine", "capabilities", *_RATES, "ports", *HELD)
+        "report", given, ("engine", "capabilities", *_RATES, "ports", *HELD, *VITALS)
     )
     ports = given["ports"]
     if not isinstance(ports, dict) or len(ports) > _PORTS:
@@ -88,6 +91,8 @@ def report(body: Any) -> dict[str, Any]:
     held = {name: values.items(name, given[name], _PORTS, "objects") for name in HELD}
     return {
         "engine": _word("engine", given["engine"]),
+        "running": values.boolean("running")(given["running"]),
+        "interval": min(_rate("interval", given["interval"]), VITALS["interval"]),
         "capabilities": sorted({_word(*item) for item in words}),
         **{name: _rate(name, given[name]) for name in _RATES},
         "ports": {port_id(id): _rate(f"ports[{id}]", n) for id, n in ports.items()},

@@ -2,33 +2,47 @@
 
 import contextlib
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from oslo_concurrency import lockutils
 from oslo_config import cfg
 
 from flowtap.server import errors
-from ftc import stored
-from ftc.language.diagnostics import PolicyError
+from flowtap.server.api import policy_facts
+from ftc import stored, trial
+from ftc.errors import FtcError
+from ftc.language.diagnostics import Diagnostic, PolicyError
 
 # Checking takes time in proportion to the text, and seconds at its limits.
 _LONG_CHARACTERS = 16_384
 _ERRORS_SHOWN = 20
 
 
-def check(project_id: str, name: str, text: str) -> None:
-    long = len(text) > _LONG_CHARACTERS
+def check(
+    policy: Mapping[str, str], others: Mapping[str, str], has_contracts: bool
+) -> None:
+    """``others`` are the texts of the project's other policies, by name."""
+    project_id, name, text = (policy[key] for key in ("project_id", "name", "text"))
+    project = stored.Project(others)
+    long = len(text) + project.size_read_by(text) > _LONG_CHARACTERS
     try:
         with _turn_of(project_id) if long else contextlib.nullcontext():
-            stored.check(name, text)
+            program = project.link(name, text)
+            facts = policy_facts.read(project_id, program.datasource_tables)
+            trial.run(program, facts, has_contracts)
     except PolicyError as refusal:
-        lines = [
-            f"line {error.line}, column {error.column}: {error.message}; {error.hint}"
-            for error in refusal.errors[:_ERRORS_SHOWN]
-        ]
+        lines = [_line(error, name) for error in refusal.errors[:_ERRORS_SHOWN]]
         if len(refusal.errors) > len(lines):
             lines.append("and more, which ftc check lists")
         raise errors.FlowTapInvalid(attribute="text", reason="\n".join(lines)) from None
+    except FtcError as refusal:
+        raise errors.FlowTapInvalid(attribute="text", reason=str(refusal)) from None
+
+
+def _line(error: Diagnostic, name: str) -> str:
+    whose = "" if error.file == stored.label(name) else f"{error.file}, "
+    place = f"{whose}line {error.line}, column {error.column}"
+    return f"{place}: {error.message}; {error.hint}"
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ database cannot store.
 """
 
 import enum
+import json
 import re
 import reprlib
 import uuid
@@ -26,6 +27,7 @@ VLAN_IDS = range(1, limits.TAGGED_SOURCES + 1)
 
 _TAGS = 50
 _TAG_CHARACTERS = 255
+_ORIGIN_CHARACTERS = 100_000
 
 
 def expected(attribute: str, what: str, value: Any) -> FlowTapInvalid:
@@ -136,6 +138,20 @@ def excludes(value: Any) -> list[str]:
 def tags(value: Any) -> list[str]:
     given = items("tags", value, _TAGS)
     return _distinct("tags", [check_text(*item, _TAG_CHARACTERS) for item in given])
+
+
+def origin(value: Any) -> dict[str, Any] | None:
+    if value is not None and not (
+        isinstance(value, dict) and len(json.dumps(value)) <= _ORIGIN_CHARACTERS
+    ):
+        what = f"null, or an object of at most {_ORIGIN_CHARACTERS} characters"
+        raise expected("origin", what, value)
+    return value
+
+
+def siblings(value: Any) -> list[str]:
+    given = items("together_with", value, limits.SOURCE_CONTRACTS, "UUIDs")
+    return [identifier(where)(item) for where, item in given]
 
 
 def items(

@@ -61,6 +61,14 @@ def amend(terms: Terms, request: Mapping[str, Any]) -> Terms:
     return terms
 
 
+def stage_like(leader: Terms, terms: Terms) -> dict[str, Any]:
+    """The request that gives a contract the action and order of another."""
+    request: dict[str, Any] = {"action": leader.action, "order": leader.order}
+    if terms.action is not leader.action:
+        request |= {"delivery": leader.delivery, "snaplen": None, "max_kbps": None}
+    return request
+
+
 def usable_port(world: World, attribute: str, id: str, project: str | None) -> Port:
     """Find a port that can be served, in the project if one is given."""
     port = world.ports.get(id)

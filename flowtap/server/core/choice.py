@@ -30,15 +30,20 @@ def choose(demand: Demand, port: Port, seated: Collection[str], world: World) ->
     if roster is None:
         return Choice(())
 
-    def open_to(member: Member) -> bool:
+    def is_fit(member: Member) -> bool:
         return (
             not member.drained
             and can_serve(member, roster, demand, port)
             and (member.id in seated or not member.out_of_vlans)
         )
 
+    def open_to(member: Member) -> bool:
+        # When the API fails, no daemon can report. Copies then stay where they are.
+        others = (m for m in roster.members.values() if not m.down and is_fit(m))
+        return is_fit(member) and not (member.deaf and any(others))
+
     # When the broker fails, every node falls silent and every member seems down.
-    deaf = bool(port.host and world.host(port.host).silent)
+    is_cut_off = bool(port.host and world.host(port.host).silent)
 
     def ranked() -> Iterator[Member]:
         # By node, so that a node probes few members. Unbound ports make 256 groups.
@@ -47,7 +52,7 @@ def choose(demand: Demand, port: Port, seated: Collection[str], world: World) ->
         return filter(open_to, members)
 
     def alive() -> Iterator[Member]:
-        return (m for m in ranked() if not m.down or (deaf and m.id in seated))
+        return (m for m in ranked() if not m.down or (is_cut_off and m.id in seated))
 
     def incumbents() -> Iterator[Member]:
         # The source's node may know better than we do that one is down, or is back.

@@ -4,17 +4,31 @@ import datetime
 import hashlib
 import json
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from flowtap.model.alert import Severity
 from flowtap.model.shares import surplus
-
-__all__ = ["Alert", "dated", "fold", "key", "surplus"]
 
 Alert = Mapping[str, Any]
 
 _SEVERITIES = list(Severity)
 _MOST_REPEATS = 2**53 - 1
+# An alert is worth so many of the next lower severity.
+_WORTH = 100
+
+
+class Crowd(NamedTuple):
+    """The alerts that are alike."""
+
+    port_id: str
+    rule: str
+    severity: str
+
+
+def evicted(sizes: Mapping[Crowd, int], most: int) -> Mapping[Crowd, int]:
+    """How many alerts each crowd loses. Large crowds of low severity go first."""
+    graver = {each: _SEVERITIES[::-1].index(Severity(each.severity)) for each in sizes}
+    return surplus(sizes, most, lambda crowd: int(_WORTH ** graver[crowd]))
 
 
 def key(alert: Alert) -> str:

@@ -1,5 +1,7 @@
 """A member's health, and its cause in words that name no host."""
 
+import enum
+
 from flowtap.model.contract import Status
 from flowtap.model.monitor import Health
 from flowtap.server.core.watch import Watch
@@ -8,7 +10,18 @@ from flowtap.server.core.world import World
 _BY_STATUS = {Status.ACTIVE: Health.UP, Status.BUILD: Health.UNKNOWN}
 
 
-def health(watch: Watch, world: World) -> tuple[Health, str]:
+class Fault(enum.StrEnum):
+    ENGINE = "engine"
+    DAEMON = "daemon"
+
+
+_FAULTS: dict[str, str] = {
+    Fault.ENGINE: "The member's engine is not running.",
+    Fault.DAEMON: "The member's daemon has stopped reporting.",
+}
+
+
+def health(watch: Watch, world: World, fault: str) -> tuple[Health, str]:
     """Of the member whose port this settled watch is."""
     port = world.ports[watch.port_id]
     arms = {"port": port}
@@ -29,6 +42,8 @@ def health(watch: Watch, world: World) -> tuple[Health, str]:
         )
     if host.silent:
         return Health.DOWN, "The member's node has stopped reporting."
+    if fault:
+        return Health.DOWN, _FAULTS[fault]
     report = watch.reports.get(port.host or "")
     if report and report.member:
         return _BY_STATUS.get(report.member.status, Health.DOWN), report.member.detail

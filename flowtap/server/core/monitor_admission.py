@@ -40,11 +40,11 @@ def check_arms(roster: Roster, port: Port, return_port: Port | None) -> None:
             "port.",
         )
     for attribute, arm in (("port_id", port), ("return_port_id", return_port)):
-        if arm and arm.in_trunk and roster.delivery is Delivery.VLAN:
+        if arm and arm.in_trunk and roster.delivery is not Delivery.MAC_REWRITE:
             raise errors.FlowTapInvalid(
                 attribute=attribute,
-                reason=f"port {arm.id} is the parent or a subport of a trunk, whose "
-                "VLAN tags would collide with the monitor's.",
+                reason=f"port {arm.id} is the parent or a subport of a trunk, which "
+                "takes only mac-rewrite delivery.",
             )
 
 

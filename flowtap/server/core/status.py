@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from flowtap.model.contract import Action, FailureMode, Status
+from flowtap.model.contract import UNINSPECTED, Action, FailureMode, Status
 from flowtap.model.sync import Finding, SourceReport
 from flowtap.server.core.watch import Channel, Contract, Progress
 from flowtap.server.core.world import Port, World, mismatch
@@ -98,6 +98,13 @@ def judge_with_monitor(
             "must be upgraded."
         )
     if finding.status is Status.ACTIVE:
+        members = world.monitors[contract.monitor_id or ""].members
+        deaf = {id for id, member in members.items() if member.deaf}
+        if any(channel.member_id in deaf for channel in used):
+            return Status.DOWN, (
+                "Copies go to a member of the monitor whose engine or daemon has "
+                "stopped."
+            )
         if contract.rules and any(channel.is_refused for channel in used):
             return Status.ERROR, (
                 "This port's rules are too many for the monitor's engine. Frames are "
@@ -115,7 +122,7 @@ def _effect(contract: Contract) -> str:
     if contract.terms.action is Action.FORWARD:
         return ""
     closed = contract.terms.failure_mode is FailureMode.CLOSED
-    return " Frames are dropped." if closed else " Frames pass uninspected."
+    return " Frames are dropped." if closed else f" {UNINSPECTED}"
 
 
 def _trouble(end: str, port: Port, world: World) -> Verdict | None:

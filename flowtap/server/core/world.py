@@ -74,6 +74,8 @@ class Member:
     down: bool = False
     capabilities: tuple[str, ...] | None = None
     """None for a bare appliance, which has no daemon."""
+    deaf: bool = False
+    """A passive one whose engine or daemon is dead. No probe would show that."""
     # Kept out of fingerprints, as it is nothing to the sources that have an id.
     out_of_vlans: bool = field(default=False, repr=False)
 
@@ -185,6 +187,17 @@ def mismatch(terms: Terms, source: Port, destination: Port) -> str:
             f"The destination's network has an MTU of {destination.mtu} and the "
             f"source's has {source.mtu}, so a redirect would lose large frames. "
             "Use a destination on a network with a larger MTU."
+        )
+    if terms.delivery is Delivery.PLAIN and destination.in_trunk:
+        return (
+            "The destination is the parent or a subport of a trunk, whose bridge "
+            "would drop the copies. Use mac-rewrite delivery, or a port outside any "
+            "trunk."
+        )
+    if terms.snaplen and destination.in_trunk:
+        return (
+            "The destination is the parent or a subport of a trunk, to which copies "
+            "cannot be cut. Unset snaplen, or use a port outside any trunk."
         )
     if terms.delivery is Delivery.VLAN and destination.in_trunk:
         return (

@@ -34,8 +34,8 @@ class FlowTapAlert(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoI
     count: Mapped[int] = mapped_column(sa.BigInteger)
     first_seen: Mapped[datetime.datetime]
     last_seen: Mapped[datetime.datetime]
-    monitor_id: Mapped[str] = mapped_column(UUID)
-    member_id: Mapped[str] = mapped_column(UUID)
+    monitor_id: Mapped[str | None] = mapped_column(UUID)
+    member_id: Mapped[str | None] = mapped_column(UUID)
     port_id: Mapped[str] = mapped_column(UUID)
     severity: Mapped[str] = mapped_column(WORD)
     verdict: Mapped[str] = mapped_column(WORD)

@@ -24,6 +24,12 @@ View = dict[str, Any]
 
 _SHOWN = [each.name for each in Alert.__table__.columns if each.name != "fold_key"]
 _REPORTED = [name for name in _SHOWN if name not in ("id", "seq")]
+#: A report with no value that can be left out.
+BLANK: dict[str, Any] = {
+    **dict.fromkeys(_REPORTED),
+    **dict.fromkeys(alert_definition.CHARACTERS, ""),
+    "count": 1,
+}
 _CLOCK = "alerts"
 _MICROSECOND = datetime.timedelta(microseconds=1)
 
@@ -107,14 +113,16 @@ def _lock(session: Session) -> Any:
 
 def _evict(session: Session, project_id: str, most: int) -> None:
     own: Any = Alert.project_id == project_id
+    crowd = Alert.port_id, Alert.rule, Alert.severity
     held = session.execute(
-        sa.select(Alert.port_id, sa.func.count())
+        sa.select(*crowd, sa.func.count())
         .where(own)
-        .group_by(Alert.port_id)
+        .group_by(*crowd)
         .order_by(sa.func.min(Alert.seq))
     )
-    for port_id, count in folding.surplus(dict(held.tuples().all()), most).items():
-        _delete_oldest(session, own & (Alert.port_id == port_id), count)
+    sizes = {folding.Crowd(*key): count for *key, count in held}
+    for key, count in folding.evicted(sizes, most).items():
+        _delete_oldest(session, own & sa.tuple_(*crowd).in_([tuple(key)]), count)
 
 
 def _delete_all(condition: Any) -> None:

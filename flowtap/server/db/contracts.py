@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -11,6 +12,7 @@ from neutron.db.models.tag import Tag
 from neutron_lib.db import api as db_api
 from oslo_db import exception as db_exc
 from oslo_utils import uuidutils
+from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
 from flowtap.model import flow, limits, selection, sync
@@ -31,7 +33,11 @@ from flowtap.server.db.watches import Watches, contract_of, terms_of
 Request = Mapping[str, Any]
 View = dict[str, Any]
 
-_PLAIN_ATTRIBUTES = ("name", "description", "admin_state_up")
+_PLAIN_ATTRIBUTES = ("name", "description", "admin_state_up", "origin")
+_IDENTITY = (
+    *("project_id", "owner", "src_port_id", "dst_port_id", "monitor_id"),
+    *(*admission.TERMS, *_PLAIN_ATTRIBUTES, "rules_digest"),
+)
 _DESTINATIONS = (
     sa.select(FlowTap.dst_port_id, FlowTap.provider)
     .where(FlowTap.dst_port_id.in_(IDS))
@@ -77,6 +83,7 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
             )
             _check_destination(watches.world, row, request, None)
             rows.append(row)
+        _refuse_duplicates(session, watches, rows)
         _admit(session, watches, numbers, rows)
         session.add_all(rows)
         session.flush()
@@ -105,9 +112,15 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
         watches.learn([aim["monitor_id"]])
         # Until it is admitted, the row may refer to what does not exist.
         with session.no_autoflush:
+            siblings = _siblings(session, row, request)
             row.update(_columns(old.terms, request) | aim | rules)
             _check_destination(watches.world, row, request, old)
-            _admit(session, watches, numbers, [row])
+            for sibling in siblings:
+                before = contract_of(sibling)
+                stage = admission.stage_like(terms_of(row), before.terms)
+                sibling.update(_columns(before.terms, stage))
+                _check_destination(watches.world, sibling, {}, before)
+            _admit(session, watches, numbers, [row, *siblings])
         session.flush()
         if rules or row.monitor_id != old.monitor_id:
             _check_rules_room(session, [row])
@@ -127,6 +140,42 @@ def delete(context: Any, id: str) -> News:
         session.delete(row)
         session.flush()
         return watches.store()
+
+
+def _siblings(session: Session, row: Any, request: Request) -> list[Any]:
+    """The contracts that take the row's action and order in the same transaction."""
+    ids = set(request.get("together_with", ())) - {row.id}
+    if not ids:
+        return []
+    link = ("project_id", "src_port_id", "dst_port_id", "monitor_id", "provider")
+    query = sa.select(FlowTap).filter_by(**{name: getattr(row, name) for name in link})
+    rows = list(session.scalars(query.where(FlowTap.id.in_(ids))).unique())
+    if others := sorted(ids - {each.id for each in rows}):
+        raise errors.FlowTapConflict(
+            reason=f"{others[0]} in together_with is not a contract with the same "
+            "source and destination."
+        )
+    return rows
+
+
+def _refuse_duplicates(
+    session: Session, watches: Watches, rows: Sequence[FlowTap]
+) -> None:
+    """So that two runs of one tool at once make each contract once."""
+    noted = [row for row in rows if row.origin is not None]
+    ports = {row.src_port_id for row in noted}
+    if not any(watches.current[port].contracts for port in ports):
+        return
+
+    def identity(row: FlowTap) -> str:
+        return json.dumps([getattr(row, name) for name in _IDENTITY], sort_keys=True)
+
+    wanted = set(map(identity, noted))
+    query = sa.select(FlowTap).options(orm.defer(FlowTap.rules))
+    query = query.where(FlowTap.src_port_id.in_(ports), FlowTap.origin.is_not(None))
+    for old in session.scalars(query).unique():
+        if identity(old) in wanted:
+            raise errors.FlowTapDuplicate(id=old.id)
 
 
 @contextlib.contextmanager

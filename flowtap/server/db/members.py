@@ -1,5 +1,6 @@
 """Read and write the members of a monitor, each call in one transaction."""
 
+import datetime
 import time
 from collections.abc import Collection, Mapping
 from typing import Any
@@ -11,14 +12,16 @@ from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
 from flowtap.model import capacity
-from flowtap.model.monitor import Health
+from flowtap.model.monitor import Health, Mode
 from flowtap.server import errors
-from flowtap.server.api.monitor_definition import HELD
+from flowtap.server.api.monitor_definition import HELD, VITALS
 from flowtap.server.core import admission, monitor_admission
+from flowtap.server.core.health import Fault
 from flowtap.server.db import monitors
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.monitor_models import FlowTapMember as Member
 from flowtap.server.db.monitor_models import FlowTapMemberState as State
+from flowtap.server.db.monitor_models import FlowTapMonitor as Monitor
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.watches import Watches
@@ -26,6 +29,7 @@ from flowtap.server.db.watches import Watches
 Request = Mapping[str, Any]
 View = dict[str, Any]
 
+_MISSED_REPORTS, _SPARE_SECONDS = 2, 5
 _EDITABLE = ("name", "weight", "admin_state_up")
 _FIXED = ("port_id", "return_port_id")
 _IDENTITY = ("id", "project_id", "monitor_id", "port_id")
@@ -122,22 +126,46 @@ def delete(context: Any, monitor_id: str, id: str) -> News:
 
 
 @db_api.retry_if_session_inactive()
-def take_load(context: Any, member: View, report: Request) -> News:
-    load = {name: value for name, value in report.items() if name not in HELD}
-    load["reported_at"] = timeutils.utcnow().strftime("%Y-%m-%dT%H:%M:%SZ")
+def take_load(context: Any, member: View, report: Request) -> tuple[News, bool]:
+    """Also returns whether the member's fault has changed."""
+    now = timeutils.utcnow()
+    load = {name: report[name] for name in report if name not in (*HELD, *VITALS)}
+    load["reported_at"] = now.strftime("%Y-%m-%dT%H:%M:%SZ")
     this = State.member_id == member["id"]
     news = News()
     with db_api.CONTEXT_WRITER.using(context) as session:
-        before = session.scalar(sa.select(State.load).where(this))
+        its_mode = sa.select(Monitor.mode).filter_by(id=member["monitor_id"])
+        query = sa.select(State.load, State.fault, its_mode.scalar_subquery())
+        before, had, mode = session.execute(query.where(this)).first() or (None, "", "")
         load |= capacity.learn(before, report, time.time())
-        session.execute(
-            sa.update(State)
-            .where(this)
-            .values(load=load, capabilities=load["capabilities"])
-        )
+        changes = {"load": load, "capabilities": load["capabilities"], "fault": ""}
+        if mode == Mode.PASSIVE:
+            changes["fault"] = "" if report["running"] else Fault.ENGINE.value
+            changes["due_at"] = now + datetime.timedelta(
+                seconds=_MISSED_REPORTS * report["interval"] + _SPARE_SECONDS
+            )
+        session.execute(sa.update(State).where(this).values(changes))
     if before is None or before["capabilities"] != load["capabilities"]:
         news.members[member["monitor_id"]].add(member["port_id"])
-    return news
+    return news, changes["fault"] != had
+
+
+@db_api.retry_if_session_inactive()
+def mark_silent(context: Any) -> list[str]:
+    """Mark the passive members whose report is overdue, and return their ports."""
+    overdue = State.due_at < timeutils.utcnow()
+    with db_api.CONTEXT_READER.using(context) as session:
+        query: Any = sa.select(Member.id, Member.port_id).where(overdue)
+        query = query.join(State, State.member_id == Member.id)
+        found = dict(session.execute(query).all())
+    if found:
+        with db_api.CONTEXT_WRITER.using(context) as session:
+            session.execute(
+                sa.update(State)
+                .where(State.member_id.in_(found), overdue)
+                .values(fault=Fault.DAEMON.value, due_at=None)
+            )
+    return list(found.values())
 
 
 def _check_free(session: Session, monitor_id: str, port_ids: Collection[str]) -> None:

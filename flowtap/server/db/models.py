@@ -129,6 +129,7 @@ class FlowTap(
     rules_digest: Mapped[str | None] = mapped_column(_DIGEST)
     rules_needs: Mapped[list[str] | None] = mapped_column(Json)
     rules_bytes: Mapped[int] = mapped_column(server_default="0")
+    origin: Mapped[Any] = mapped_column(Json, nullable=True)
 
 
 def _from_progress(column: Any) -> Any:

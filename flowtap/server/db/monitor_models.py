@@ -1,5 +1,6 @@
 """The tables of monitors and their members."""
 
+import datetime
 import secrets
 from typing import Any
 
@@ -78,6 +79,10 @@ class FlowTapMemberState(model_base.BASEV2):
     mtu: Mapped[int]
     in_trunk: Mapped[bool]
     out_of_vlans: Mapped[bool] = mapped_column(default=False)
+    # A `Fault` of a passive member, or else empty.
+    fault: Mapped[str] = mapped_column(WORD, server_default=sa.text("''"))
+    # When a passive member's daemon counts as dead, unless it reports again.
+    due_at: Mapped[datetime.datetime | None]
     # Both null until a daemon reports.
     capabilities: Mapped[list[str] | None] = mapped_column(Json)
     load: Mapped[dict[str, Any] | None] = mapped_column(Json)

@@ -15,7 +15,11 @@ from flowtap.model.monitor import MemberSelection
 from flowtap.server import errors
 from flowtap.server.core import monitor_admission
 from flowtap.server.db.models import FlowTap
-from flowtap.server.db.monitor_models import FlowTapMember, FlowTapMonitorVlans
+from flowtap.server.db.monitor_models import (
+    FlowTapMember,
+    FlowTapMemberState,
+    FlowTapMonitorVlans,
+)
 from flowtap.server.db.monitor_models import FlowTapMonitor as Monitor
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
@@ -42,7 +46,7 @@ def find(context: Any, id: str) -> Any:
 @db_api.retry_if_session_inactive()
 def get(context: Any, id: str) -> View:
     with db_api.CONTEXT_READER.using(context):
-        return _view(find(context, id))
+        return _able(context, [_view(find(context, id))])[0]
 
 
 @db_api.retry_if_session_inactive()
@@ -52,7 +56,7 @@ def search(context: Any, marker: str | None, **query: Any) -> list[View]:
         rows = model_query.get_collection(
             context, Monitor, _view, marker_obj=after, **query
         )
-        return list(rows)
+        return _able(context, list(rows))
 
 
 @db_api.retry_if_session_inactive()
@@ -143,7 +147,20 @@ def _fresh_view(context: Any, row: Any) -> View:
     id = row.id
     context.session.flush()
     context.session.expire_all()
-    return _view(find(context.elevated(), id))
+    return _able(context, [_view(find(context.elevated(), id))])[0]
+
+
+def _able(context: Any, views: list[View]) -> list[View]:
+    """Add to each the capabilities of its ablest member that is not drained."""
+    best: dict[str, list[str]] = {}
+    for id, capabilities in context.session.execute(
+        sa.select(FlowTapMember.monitor_id, FlowTapMemberState.capabilities)
+        .join(FlowTapMemberState, FlowTapMemberState.member_id == FlowTapMember.id)
+        .where(FlowTapMember.monitor_id.in_([view["id"] for view in views]))
+        .where(FlowTapMember.admin_state_up)
+    ):
+        best[id] = max(best.get(id, []), capabilities or [], key=len)
+    return [view | {"capabilities": best.get(view["id"])} for view in views]
 
 
 def _view(row: Any, fields: object = None) -> View:

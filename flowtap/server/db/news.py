@@ -10,6 +10,8 @@ class News:
     sources: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The changed sources of each host."""
     notifications: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
+    alerts: list[dict[str, Any]] = field(default_factory=list)
+    """The server's own, without the attributes that they have no value for."""
     members: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The monitors whose sources may have to choose anew, each with the ports of
     its members that changed."""

@@ -8,14 +8,16 @@ from neutron_lib.db import api as db_api
 from oslo_config import cfg
 from oslo_utils import timeutils
 
-from flowtap.model.sync import Node
+from flowtap.model.sync import IDLE_SECONDS, Node
 from flowtap.server.db.models import FlowTapInvolvement, FlowTapNode
 
 
 @db_api.retry_if_session_inactive()
-def check_in(context: Any, node: Node) -> bool:
+def check_in(context: Any, node: Node, idle: bool) -> bool:
     """Record a node as alive. True if it is new, back, or at another address."""
-    fresh = {"address": node.address, "silent": False, "seen_at": timeutils.utcnow()}
+    # One that is idle counts as heard from until its next call is due.
+    seen_at = timeutils.utcnow() + datetime.timedelta(seconds=IDLE_SECONDS * idle)
+    fresh = {"address": node.address, "silent": False, "seen_at": seen_at}
     with db_api.CONTEXT_WRITER.using(context) as session:
         unchanged = session.execute(
             sa.update(FlowTapNode)

@@ -71,7 +71,7 @@ class FlowTap(base.NeutronDbObject):
         view = {name: getattr(self, name) for name in self.fields}
         view["tenant_id"] = self.project_id
         view["exclude"] = list(self.exclude)
-        view["rules"] = self.db_obj.rules
+        view["rules"], view["origin"] = self.db_obj.rules, self.db_obj.origin
         view["tags"] = sorted(tag.tag for tag in self.db_obj.standard_attr.tags)
         for name in ("created_at", "updated_at"):
             view[name] = view[name] and view[name].strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -78,3 +78,21 @@ class FlowTapPolicyTombstone(model_base.BASEV2):
     policy_id: Mapped[str] = mapped_column(UUID, primary_key=True)
     project_id: Mapped[str] = mapped_column(sa.String(sizes.PROJECT_ID_FIELD_SIZE))
     deleted_at: Mapped[datetime.datetime]
+
+
+class FlowTapHeartbeat(model_base.BASEV2):
+    """One row: when any worker of ``ftc serve`` was last heard from."""
+
+    __tablename__ = "flowtap_heartbeats"
+
+    name: Mapped[str] = mapped_column(WORD, primary_key=True)
+    seen_at: Mapped[datetime.datetime]
+
+
+class FlowTapJudgedPort(model_base.BASEV2):
+    """That its project's policies have seen a port, bound for this device."""
+
+    __tablename__ = "flowtap_judged_ports"
+
+    port_id: Mapped[str] = mapped_column(UUID, primary_key=True)
+    device_id: Mapped[str] = mapped_column(sa.String(sizes.DEVICE_ID_FIELD_SIZE))

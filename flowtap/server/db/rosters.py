@@ -29,7 +29,7 @@ _ASKED = (
 )
 _FOUND = (_STATE.health, _STATE.health_detail, _STATE.host, _STATE.mtu, _STATE.in_trunk)
 _AT: Any = (
-    sa.select(*_ASKED, *_FOUND, _MONITOR.mode)
+    sa.select(*_ASKED, *_FOUND, _STATE.fault, _MONITOR.mode)
     .join(_STATE, _STATE.member_id == _MEMBER.id)
     .join(_MONITOR, _MONITOR.id == _MEMBER.monitor_id)
     .where(_MEMBER.port_id.in_(IDS))
@@ -42,7 +42,9 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
     members: dict[str, dict[str, Member]] = defaultdict(dict)
     row: Any
     for row in session.execute(
-        sa.select(*_ASKED, *_FOUND, _STATE.capabilities, _STATE.out_of_vlans)
+        sa.select(
+            *_ASKED, *_FOUND, _STATE.capabilities, _STATE.out_of_vlans, _STATE.fault
+        )
         .join(_STATE, _STATE.member_id == _MEMBER.id)
         .where(_MEMBER.monitor_id.in_(monitor_ids))
     ):
@@ -56,6 +58,7 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
             drained=not row.admin_state_up,
             down=row.health == Health.DOWN,
             capabilities=None if row.capabilities is None else tuple(row.capabilities),
+            deaf=bool(row.fault),
             out_of_vlans=row.out_of_vlans,
         )
     query = sa.select(_MONITOR.__table__).where(_MONITOR.id.in_(monitor_ids))
@@ -90,7 +93,7 @@ def observe(
     session: Session, member: Any, watch: Watch, world: World, news: News
 ) -> None:
     """Store the health of a member, whose port's watch has just been settled."""
-    state, detail = health(watch, world)
+    state, detail = health(watch, world, member.fault)
     ports = [world.ports[id] for id in arms(member)]
     facts = {
         "health": state.value,

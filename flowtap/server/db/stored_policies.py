@@ -10,8 +10,10 @@ from neutron_lib.db import model_query
 from neutron_lib.db.constants import NAME_FIELD_SIZE
 from oslo_db import exception as db_exc
 from oslo_utils import timeutils, uuidutils
+from sqlalchemy.orm import Session
 
 from flowtap.server import errors
+from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.policy_models import FlowTapPolicy as Policy
 from flowtap.server.db.policy_models import FlowTapPolicyReport as Report
@@ -81,7 +83,7 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
                 .values(since=row.revision_number, **_UNJUDGED)
             )
         view = _fresh_view(context, row)
-        return view, _news(before, view)
+        return view, news_of(before, view)
 
 
 @db_api.retry_if_session_inactive()
@@ -115,7 +117,18 @@ def take_report(context: Any, id: str, report: Request) -> News:
                 reason=f"The report is about revision {revision} of policy {id}, "
                 "which is not the policy as it is now."
             )
-        return _news(before, report)
+        return news_of(before, report)
+
+
+def setting(
+    session: Session, project_id: str, id: str | None
+) -> tuple[dict[str, str], bool]:
+    """The texts of a project's other policies, and whether this one has contracts."""
+    query: Any = sa.select(Policy.id, Policy.name, Policy.text)
+    rows = session.execute(query.filter_by(project_id=project_id))
+    texts = {r.name: r.text.decode() for r in rows if r.name and r.id != id}
+    owned = sa.exists().where(FlowTap.project_id == project_id, FlowTap.owner == id)
+    return texts, bool(id and session.scalar(sa.select(owned)))
 
 
 def _find(context: Any, id: str) -> Any:
@@ -165,7 +178,7 @@ def _view(row: Any, fields: list[str] | None) -> View:
     return view
 
 
-def _news(before: View, after: Request) -> News:
+def news_of(before: View, after: Request) -> News:
     if before["status"] == after["status"]:
         return News()
     payload = {

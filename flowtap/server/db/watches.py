@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 
 from flowtap.model import sync
 from flowtap.model.contract import Status, Terms
-from flowtap.server.core import admission, offers
+from flowtap.server.core import admission, offers, protection
 from flowtap.server.core.settle import settle
 from flowtap.server.core.watch import (
     Assignment,
@@ -249,6 +249,7 @@ class Watches:
                 news.notifications.append(
                     ("flowtap.status.update", {"flowtap": payload})
                 )
+        news.alerts += protection.alerts(old, new, self.world.ports[port_id])
         if new.generation != old.generation:
             for host in {*old.reports, *new.reports}:
                 news.sources[host].add(port_id)

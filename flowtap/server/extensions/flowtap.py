@@ -13,6 +13,7 @@ from flowtap.server.api import (
     link_definition,
     monitor_definition,
     policy_definition,
+    policy_service,
     tags,
 )
 
@@ -60,4 +61,5 @@ class Flowtap(extensions.APIExtensionDescriptor):
 
     @classmethod
     def get_pecan_resources(cls) -> list[Any]:
-        return daemon.resources(directory.get_plugin(definition.ALIAS))
+        plugin = directory.get_plugin(definition.ALIAS)
+        return [*daemon.resources(plugin), policy_service.resource(plugin)]

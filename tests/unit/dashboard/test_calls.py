@@ -13,6 +13,7 @@ from openstack import exceptions
 from flowtap.dashboard import naming, paging
 from flowtap.dashboard.login import Login
 from flowtap.dashboard.policies import preview
+from ftc import sandbox
 
 ITEMS = list("abcdefg")
 
@@ -111,7 +112,7 @@ def test_ports_keep_their_own_names_where_nova_is_missing_or_fails():
 
 def test_the_preview_finds_python_where_the_executable_is_the_web_server(monkeypatch):
     monkeypatch.setattr(sys, "executable", "/usr/bin/uwsgi")
-    argv = [preview.interpreter(), "-c", "import sys; print(sys.prefix, sys.version)"]
+    argv = [sandbox.interpreter(), "-c", "import sys; print(sys.prefix, sys.version)"]
     assert subprocess.check_output(argv, text=True) == f"{sys.prefix} {sys.version}\n"
 
 

@@ -19,6 +19,7 @@ EXTENSIONS = {
     "quirk-unsafe-negated-omitted-columns": [],
     "quirk-recursion": [["a", "b"]],
     "quirk-negative-literal": [[-1]],
+    "quirk-networks-overlap-is-asymmetric": [["big-small"], ["small-big"]],
     "quirk-comment-at-eof-without-newline": [[1]],
 }
 # Refused, with these words.
@@ -34,7 +35,6 @@ WARNED = {
     "quirk-adjacent-strings",
     "quirk-short-local-atom-is-padded",
     "quirk-builtin-any-prefix",
-    "quirk-networks-overlap-is-asymmetric",
     "quirk-hyphen-splits-name",
     "quirk-dot-joins-next-name",
     "unknown-service-is-empty",

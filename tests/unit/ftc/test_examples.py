@@ -3,6 +3,7 @@
 import pytest
 
 from ftc import plan, policy, tap, verdict
+from ftc.contract import Stored
 from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES, SHOP
 
@@ -49,10 +50,15 @@ def test_contracts(path):
 
 
 @pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
-def test_losing_the_monitors_tags_stops_the_apply(path):
+def test_losing_the_monitors_tags_deletes_no_contract(path):
     monitors = {row[1] for row in EXPECTED[path.stem]}
     tags = [row for row in SHOP["flowtap:port_tags"] if row[1] not in monitors]
-    assert decide([path], {**SHOP, "flowtap:port_tags": tags}).errors
+    made = decide([path], SHOP).contracts
+    existing = [Stored(str(n), each, "ACTIVE") for n, each in enumerate(made)]
+    facts = {**SHOP, "flowtap:port_tags": tags}
+    changes = plan.make(decide([path], facts), existing, facts, Scope("shop"))
+    assert not changes.deletions
+    assert {c.src_port_id for c in made} <= {u.port_id for u in changes.uncovered}
 
 
 def test_all_five_work_together():

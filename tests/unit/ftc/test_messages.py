@@ -95,7 +95,7 @@ def test_error(text, column, words):
     [
         (
             "public(1) out(x) :- pubic(x)",
-            "never defined: it is empty did you mean 'pub",
+            "never defined did you mean 'pub",
         ),
         ("out(x) :- port_tags(x, _)", "flowtap:port_tags"),
         ("out(x) :- neutron:ports(id=x)", "did you mean 'neutronv2'"),

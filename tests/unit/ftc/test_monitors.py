@@ -89,8 +89,8 @@ def test_examples(ftc, name, lines):
     shown = ftc("plan", path, facts=SHOP)
     assert [line for line in shown.out.splitlines() if line[0] in "+!"] == lines
     gone = ftc("plan", path, facts={**SHOP, "flowtap:monitors": []})
-    assert gone.status == 1
-    assert "no shared" in gone.err
+    assert gone.status == 3
+    assert "has no destination" in gone.out
 
 
 def test_a_snapshot_keeps_the_monitor(tmp_path):

@@ -12,6 +12,8 @@ from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES, SHOP
 
 WAF = POLICIES / "public-waf.dl"
+GUARDED = {"p.dl": WAF.read_text() + 'error("no port is tagged waf") :- not waf(_)'}
+NO_FIREWALL = {"flowtap:port_tags": [["a", "public"]]}
 HTTP = tap.read_flow("tcp, tp_dst=80")
 
 # As the first release wrote it. It must stay readable.
@@ -155,7 +157,7 @@ def test_violations_and_other_services_actions(ftc):
         in result.err
     )
 
-    result = ftc("plan", WAF, facts={"flowtap:port_tags": [["a", "public"]]})
+    result = ftc("plan", "p.dl", files=GUARDED, facts=NO_FIREWALL)
     assert (result.status, result.out) == (1, "")
     assert 'error("no port is tagged waf")' in result.err
 
@@ -218,8 +220,7 @@ def test_explain_a_contract(ftc):
 
 
 def test_explain_works_while_errors_stop_the_apply(ftc):
-    facts = {"flowtap:port_tags": [["a", "public"]]}
-    result = ftc("explain", WAF, "--port", "a", facts=facts)
+    result = ftc("explain", "p.dl", "--port", "a", files=GUARDED, facts=NO_FIREWALL)
     assert result.status == 0
     assert "fails: waf(firewall)" in result.out
     assert "no port is tagged waf" in result.out

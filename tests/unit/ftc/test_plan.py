@@ -98,13 +98,13 @@ def test_a_swap_that_loses_frames_goes_last():
 
 def test_another_order_is_changed_in_place():
     made = make([want(order=5)], [has("1")])
-    assert made.swap == [([], (has("1"), want(order=5)), [])]
+    assert made.swap == [([], [(has("1"), want(order=5))], [])]
 
 
-def test_all_but_one_of_a_link_make_way():
+def test_all_of_a_link_are_changed_in_place():
     old = [has("1", flow="one"), has("2", flow="two")]
     new = [want(flow="one", order=5), want(flow="two", order=5)]
-    assert make(new, old).swap == [([old[1]], (old[0], new[0]), [new[1]])]
+    assert make(new, old).swap == [([], [(old[0], new[0]), (old[1], new[1])], [])]
 
 
 @pytest.mark.parametrize(

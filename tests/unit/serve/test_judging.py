@@ -39,7 +39,6 @@ def test_a_policy_reads_the_tables_of_others_and_none_of_their_actions():
     ],
 )
 def test_what_is_missing_is_never_an_empty_table(others, words):
-    stored.check("a", TAP + "b:p(x)")
     compiled = confined.compile_("a", TAP + "b:p(x)", others)
     assert words in compiled.error and "b" in compiled.consulted
 

@@ -71,11 +71,22 @@ def test_times_are_in_order_and_not_in_the_future(given, kept):
     assert (alert["first_seen"], alert["last_seen"]) == kept
 
 
-def test_the_noisiest_port_loses_its_alerts():
-    assert not folding.surplus({"a": 5, "b": 5}, 10)
-    assert not folding.surplus({}, 10)
-    assert folding.surplus({"quiet": 3, "loud": 20}, 10) == {"loud": 13}
-    assert folding.surplus({"a": 9, "b": 1, "c": 7}, 10) == {"a": 5, "c": 2}
+def test_the_largest_crowd_loses_its_alerts():
+    a, b, c = (folding.Crowd(port, "http", "medium") for port in "abc")
+    assert not folding.evicted({a: 5, b: 5}, 10)
+    assert not folding.evicted({}, 10)
+    assert folding.evicted({a: 3, b: 20}, 10) == {b: 13}
+    assert folding.evicted({a: 9, b: 1, c: 7}, 10) == {a: 5, c: 2}
+
+
+def test_a_scan_evicts_no_graver_alert_of_its_own_port():
+    theft, scan = folding.Crowd("a", "mysql", "high"), folding.Crowd("a", "tcp", "low")
+    assert folding.evicted({theft: 900, scan: 1024}, 1000) == {scan: 924}
+
+
+def test_a_flood_of_grave_alerts_leaves_room_for_others():
+    flood, lone = folding.Crowd("a", "http", "high"), folding.Crowd("b", "x", "medium")
+    assert folding.evicted({flood: 2000, lone: 1}, 1000) == {flood: 1001}
 
 
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)

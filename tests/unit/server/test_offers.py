@@ -307,7 +307,7 @@ def test_health(scene, port, host, finding, expected, words):
     scene.ports["src"] = replace(scene.ports["src"], **port)
     scene.hosts["a"] = replace(scene.hosts["a"], **host)
     scene.settle(**vars(hear(scene.watch, "a", report)))
-    found, detail = health(scene.watch, scene.world)
+    found, detail = health(scene.watch, scene.world, "")
     assert found is expected and words in detail
 
 

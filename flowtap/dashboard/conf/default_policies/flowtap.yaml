@@ -181,7 +181,7 @@
   - project
 - name: report_policy_status
   check_str: rule:service_api
-  description: Set a policy's status, as ftc serve does
+  description: Set a policy's status and release new ports, as ftc serve does
   scope_types:
   - project
 - name: admin_only

@@ -1,0 +1,56 @@
+"""``/v2.0/flowtap-policy-service``, which only ``ftc serve`` calls."""
+
+from typing import Any
+
+import pecan
+from neutron import policy as access
+from neutron.pecan_wsgi.controllers import utils
+from neutron_lib.db import constants as sizes
+
+from flowtap.server import convergence, outbox
+from flowtap.server.api import daemon, policy_definition, values
+from flowtap.server.api.attributes import FILTER_ONLY
+from flowtap.server.db import heartbeats, judgements
+
+_PATH = "flowtap-policy-service"
+
+
+def _require_service() -> None:
+    context = pecan.request.context["neutron_context"]
+    access.enforce(context, policy_definition.REPORT_ACTION, {})
+
+
+class _Service(utils.NeutronPecanController):
+    @utils.expose(generic=True)
+    def index(self, *args: Any, **kwargs: Any) -> Any:
+        if pecan.request.method != "GET":
+            pecan.abort(405)
+        _require_service()
+        asked = pecan.request.GET.get("project_id")
+        project = values.check_text("project_id", asked, sizes.PROJECT_ID_FIELD_SIZE)
+        return {"unjudged": convergence.read(judgements.due, project)}
+
+    @utils.when(index, method="POST")
+    def post(self, *args: Any, **kwargs: Any) -> Any:
+        _require_service()
+        judged = values.record("the body", daemon.body("judged"), ("judged",))["judged"]
+        if not isinstance(judged, dict):
+            raise values.expected("judged", "an object", judged)
+        port_id = values.identifier("a key of judged")
+        device_id = values.text("a value of judged", sizes.DEVICE_ID_FIELD_SIZE)
+        devices = {port_id(id): device_id(device) for id, device in judged.items()}
+        outbox.send(judgements.record(devices))
+        return {}
+
+    @utils.when(index, method="PUT")
+    def put(self, *args: Any, **kwargs: Any) -> Any:
+        _require_service()
+        marks = convergence.read(heartbeats.marks)
+        heartbeats.beat()
+        return {"marks": marks}
+
+
+def resource(plugin: Any) -> Any:
+    known = {"project_id": FILTER_ONLY}
+    controller = _Service(_PATH, None, plugin=plugin, resource_info=known)
+    return utils.PecanResourceExtension(_PATH, controller, plugin)
