@@ -149,7 +149,7 @@ class Compiler:
         leftovers: dict[str, list[Placement]] = {}
         for source in earlier:
             version = (source.port_id, source.generation)
-            old = self._reuse(version, stages.arrange, source)
+            old = self._reuse(version, stages.arrange, source, topology.settings.kernel)
             placement = _place(source, old, chains, topology)
             leftovers.setdefault(source.port_id, []).append(placement)
         for port_id, versions in leftovers.items():
@@ -187,7 +187,7 @@ class Compiler:
         known, snooping = self._sources, topology.bridge.snooping
         gone = known.keys() - sources.keys()
         edited = {
-            port_id: stages.arrange(source)
+            port_id: stages.arrange(source, topology.settings.kernel)
             for port_id, source in sources.items()
             if known.get(port_id) is not source and known.get(port_id) != source
         }
@@ -240,7 +240,7 @@ def _place(
         own,
         port,
         ways,
-        members.choose(source, ways),
+        members.choose(source, ways, topology.settings.kernel),
         routes.to_itself(source, topology, own),
         {
             port_id: theirs

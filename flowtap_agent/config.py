@@ -25,6 +25,12 @@ OPTIONS: list[cfg.Opt] = [
         help="UDP port of that tunnel. It must be the same on all nodes, differ from "
         "[agent] vxlan_udp_port, and be open between the nodes and to nobody else.",
     ),
+    cfg.PortOpt(
+        "answer_port",
+        default=6644,
+        help="TCP port, at [ovs] of_listen_address, to which the node's own switch "
+        "brings the answers to probes.",
+    ),
     cfg.IntOpt(
         "first_table",
         default=FIRST_TABLE,
@@ -64,6 +70,7 @@ OPTIONS: list[cfg.Opt] = [
         default=3.0,
         min=0.5,
         help="Seconds between check-ins with the server, which repair lost messages. "
+        "A node with no contract or member checks in every 30 seconds. "
         "Keep it well under the server's [flowtap] node_down_time.",
     ),
     cfg.FloatOpt(

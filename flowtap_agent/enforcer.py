@@ -4,27 +4,30 @@ import contextlib
 import dataclasses
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from oslo_log import log as logging
 
 from flowtap.model.collector import collector_paused
-from flowtap.model.contract import Status
+from flowtap.model.contract import Action, FailureMode, Status
 from flowtap.model.sync import Source, SourceReport
-from flowtap_agent import findings, tunnel, wire
+from flowtap_agent import findings, precedence, tunnel, wire
+from flowtap_agent.answers import Answers
 from flowtap_agent.compiler import Compiler, Program
 from flowtap_agent.counters import Ledger
 from flowtap_agent.features import hold
 from flowtap_agent.health import Health, Outgoing
 from flowtap_agent.mute import Mute
-from flowtap_agent.ovsdb import Ovsdb
+from flowtap_agent.ovsdb import REDIRECTED, WAITING, Ovsdb
 from flowtap_agent.probes import Prober
 from flowtap_agent.reconciler import Reconciler
+from flowtap_agent.revalidation import Revalidation
 from flowtap_agent.shield import Shield
 from flowtap_agent.state import State
 from flowtap_agent.switch import Refused, Switch, SwitchError
 from flowtap_agent.topology import Bridge, Firewall, Probe, Settings, Topology
+from flowtap_agent.untracked import Untracked
 from flowtap_agent.waking import take
 
 LOG = logging.getLogger(__name__)
@@ -34,7 +37,10 @@ _REFRESH_SECONDS = 300
 # A switch that has been at one request for this long is hung.
 _STALL_SECONDS = 15
 _RECONNECT_SECONDS = 0.1
-_STATS_DUTY = 20
+# The switch tries our connection each second.
+_CONNECT_SECONDS = 2
+# A chore that reads many flows takes at most this part of the time.
+_DUTY = 20
 
 _SILENT = (Status.DOWN, "Open vSwitch on the port's node is not answering.")
 _FAILED = (
@@ -45,13 +51,21 @@ _FAILED = (
 
 class Enforcer:
     def __init__(
-        self, app: Any, ovsdb: Ovsdb, settings: Settings, options: Any, state: State
+        self,
+        app: Any,
+        ovsdb: Ovsdb,
+        settings: Settings,
+        options: Any,
+        state: State,
+        answers: Answers,
     ) -> None:
         self.ledger = Ledger()
         self.reconciler = Reconciler(self.ledger)
         self.prober = Prober(options.probe_misses)
         self.health = Health(options.member_probe_misses)
         self.on_change: Callable[[], None] = lambda: None
+        self.revalidation = Revalidation(self._nudge, lambda: self.on_change())
+        self._answers = answers
         self._app = app
         self._ovsdb = ovsdb
         self._settings = settings
@@ -61,6 +75,7 @@ class Enforcer:
         self._compiler = Compiler()
         self._shield = Shield(ovsdb)
         self._mute = Mute()
+        self._untracked = Untracked()
         self._lock = threading.Lock()
         self._woken = threading.Event()
         self._ports_changed = True
@@ -68,6 +83,8 @@ class Enforcer:
         self._program = Program()
         self._applied: dict[str, Source] = {}
         self._switch: Switch | None = None
+        self._rivals: list[str] = []
+        self._has_fitted_tunnel = False
         self._trouble: tuple[Status, str] | None = None
         self._last_answer = time.monotonic()
         self._due: dict[str, float] = {}
@@ -79,26 +96,52 @@ class Enforcer:
         self._ports_changed = True
         self.wake()
 
-    def port_plugged(self, port_id: str, ofport: int) -> None:
+    def port_plugged(self, port_id: str, ofport: int, is_new: bool) -> None:
         """Neutron's OVSDB connection waits for this, so it must not take our lock."""
-        if (switch := self._switch) and self._state.is_redirected(port_id):
+        arrivals, switch = self._state.arrivals, self._switch
+        may_be_guarded = is_new and bool(arrivals.guarded)
+        if switch and (may_be_guarded or self._state.is_redirected(port_id)):
+            if may_be_guarded:
+                arrivals.plugged(port_id)
+                self.on_change()
             try:
                 self._mute.silence(switch, ofport)
             except SwitchError as error:
                 LOG.warning("FlowTap cannot silence new port %s: %s", port_id, error)
             self.ports_changed()
 
-    def packet_in(self, event: Any) -> None:
-        frame = bytes(event.msg.data)
+    def let_in(self, ofport: int) -> None:
+        """The port needs nothing of us, whether or not the server is there."""
+        if (switch := self._switch) and ofport in self._mute.ofports:
+            with contextlib.suppress(SwitchError):
+                self._mute.release(switch, [ofport])
+
+    def hear_answers(self) -> None:
+        self._answers.serve(self._hear, self._ask_anew)
+
+    def _hear(self, frame: bytes) -> None:
         if self.health.answered(frame) or self.prober.answered(frame):
             self.wake()
+
+    def _ask_anew(self) -> None:
+        """The answers to the first probes may have come before their connection."""
+        self._send_checks(self.health.probes())
+        if switch := self._switch:
+            self._send_probes(switch, self.prober.frames())
+
+    def _nudge(self) -> None:
+        if switch := self._switch:
+            switch.nudge()
 
     def reports(self) -> dict[str, SourceReport]:
         trouble = self._trouble
         if time.monotonic() - self._last_answer > _STALL_SECONDS:
             trouble = _SILENT
         if trouble is None:
-            return self._program.reports
+            reports = self.revalidation.reports
+            if self._rivals:
+                return {id: findings.outranked(each) for id, each in reports.items()}
+            return reports
         sources, _ = self._state.sources()
         return {
             port_id: findings.failure(source, self._settings.host, *trouble)
@@ -225,11 +268,14 @@ class Enforcer:
     def _program_switch(self, switch: Switch) -> None:
         bridge = self._topology.bridge
         # Taken first, so that the bridge which we read has them all.
-        muted = self._mute.ofports
-        if self._ports_changed or muted:
+        muted, anonymous = self._mute.ofports, self._state.arrivals.anonymous
+        sources, earlier = self._state.sources()
+        if self._fit_tunnel(bridge, sources) or self._ports_changed or muted:
             self._ports_changed = False
             bridge = self._state.annotate(self._ovsdb.read())
+        # Again, since a port that is not held must have its contracts.
         sources, earlier = self._state.sources()
+        muted -= {port.ofport for port in bridge.ports if port.port_id in anonymous}
 
         def compile_now() -> Program:
             verdicts = (self.prober.crosses, self.health.alive)
@@ -237,9 +283,12 @@ class Enforcer:
             return self._compiler.compile(sources, self._topology, earlier)
 
         program = compile_now()
+        is_probing = bool(program.probes or program.checks)
+        self._ovsdb.set_listener(self._answers.target, is_probing)
         if program.checks and not self.reconciler.rewrites and switch.count_flows():
             # The last agent's flows avoid the dead members. Ours must too, so they
             # wait for the verdicts.
+            self._answers.can_come(_CONNECT_SECONDS)
             self._send_checks(self.health.watch(program.checks))
             rounds = self._options.member_probe_misses + 2
             self.health.wait_for_verdicts(rounds * self._options.member_probe_interval)
@@ -262,13 +311,54 @@ class Enforcer:
         if rewriting and program.shielded:
             # What we had learned may be gone, while NORMAL remembers.
             self._ovsdb.forget_macs([port.name for port in program.shielded])
+        if self._settings.firewall is Firewall.HYBRID:
+            self._untracked.follow(bridge, sources)
+        self._ovsdb.mark(_closed(bridge, sources, self._state.arrivals.waiting))
         self._mute.release(switch, muted)
         self._program, self._applied = program, sources
+        self.revalidation.offer(program.reports, self.reconciler.commits)
         self._send_probes(switch, self.prober.watch(program.probes))
         self._send_checks(self.health.watch(program.checks))
 
+    def _fit_tunnel(self, bridge: Bridge, sources: Mapping[str, Source]) -> bool:
+        """Only a node that needs it has one: it may take a NIC's only offload slot."""
+        address, is_first = self._settings.address, not self._has_fitted_tunnel
+        if address is None or not (is_first or bridge.tunnel is None):
+            return False
+        self._has_fitted_tunnel = True
+        if any(_spans_nodes(each, self._settings.host) for each in sources.values()):
+            self._ovsdb.add_tunnel(address, self._options.udp_port)
+        elif is_first:
+            self._ovsdb.remove_tunnel()
+        else:
+            return False
+        return True
+
+    def _check_precedence(self, switch: Switch) -> None:
+        is_used = any(report.contracts for report in self._program.reports.values())
+        rivals = precedence.rivals(switch, self._settings) if is_used else []
+        if rivals and rivals != self._rivals:
+            LOG.error("These flows in br-int outrank FlowTap's: %s", "; ".join(rivals))
+        self._rivals = rivals
+
+    def _sparingly(
+        self,
+        chore: str,
+        interval: float,
+        work: Callable[[Switch], None],
+        switch: Switch,
+    ) -> None:
+        if self._is_due(chore, interval):
+            start = time.monotonic()
+            work(switch)
+            rested = start + (time.monotonic() - start) * _DUTY
+            self._due[chore] = max(self._due[chore], rested)
+
     def _round(self, switch: Switch) -> None:
-        self._send_probes(switch, self.prober.next_round())
+        if self._answers.can_come():
+            self._send_probes(switch, self.prober.next_round())
+        elif self._program.probes or self._program.checks:
+            self._ovsdb.set_listener(self._answers.target, True)
         intact = self.reconciler.audit(switch)
         if self._program.shielded and self._is_due("survey", _SURVEY_SECONDS):
             self._shield.doubt()
@@ -281,11 +371,9 @@ class Enforcer:
             self._apply(switch)
         if self._is_due("refresh", _REFRESH_SECONDS):
             self.reconciler.refresh(switch)
-        if self._is_due("stats", self._options.stats_interval):
-            start = time.monotonic()
-            self.reconciler.read_counters(switch)
-            rested = start + (time.monotonic() - start) * _STATS_DUTY
-            self._due["stats"] = max(self._due["stats"], rested)
+        count = self.reconciler.read_counters
+        self._sparingly("stats", self._options.stats_interval, count, switch)
+        self._sparingly("precedence", _SURVEY_SECONDS, self._check_precedence, switch)
 
     def _send_probes(self, switch: Switch, frames: dict[Probe, bytes]) -> None:
         ofport = self._topology.bridge.tunnel
@@ -294,3 +382,26 @@ class Enforcer:
         for (address, _), frame in frames.items():
             question = tunnel.vni(tunnel.Kind.PROBE, 0)
             switch.send_frame(frame, tunnel.send(ofport, address, question))
+
+
+def _spans_nodes(source: Source, host: str) -> bool:
+    nodes = (source.node, *source.standby, *(c.node for c in source.channels))
+    return bool(source.channels) and any(node and node.host != host for node in nodes)
+
+
+def _closed(
+    bridge: Bridge, sources: Mapping[str, Source], waiting: Collection[str]
+) -> dict[str, str]:
+    """The marks that `restart` reads."""
+    marks = {}
+    for port_id, port in bridge.by_id.items():
+        contracts = sources[port_id].all_contracts if port_id in sources else ()
+        if port_id in waiting:
+            marks[port.name] = WAITING
+        elif any(
+            (c.terms.action, c.terms.failure_mode)
+            == (Action.REDIRECT, FailureMode.CLOSED)
+            for c in contracts
+        ):
+            marks[port.name] = REDIRECTED
+    return marks

@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 import oslo_messaging
+from neutron.api.rpc.callbacks import resources as rpc_resources
 from neutron_lib.agent import l2_extension
 from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.plugins.ml2 import ovs_constants
@@ -11,10 +12,12 @@ from neutron_lib.utils import net
 from oslo_config import cfg
 
 from flowtap.model import sync
-from flowtap_agent import config, metrics
+from flowtap_agent import config, metrics, restart
+from flowtap_agent.answers import Answers
+from flowtap_agent.arrivals import Arrivals
 from flowtap_agent.enforcer import Enforcer
 from flowtap_agent.link import Link
-from flowtap_agent.ovsdb import Ovsdb
+from flowtap_agent.ovsdb import WAITING, Ovsdb
 from flowtap_agent.pipeline import COOKIE
 from flowtap_agent.state import State
 
@@ -22,7 +25,7 @@ _PATIENCE_SECONDS = 0.5
 
 
 class _Endpoint:
-    target = oslo_messaging.Target(version=sync.VERSION)
+    target = oslo_messaging.Target(version=sync.WITH_GUARDED)
 
     def __init__(self, link: Link) -> None:
         self._link = link
@@ -30,8 +33,16 @@ class _Endpoint:
     def sources_changed(self, context: Any, port_ids: list[str]) -> None:
         self._link.mark_stale(port_ids)
 
+    def projects_guarded(self, context: Any, project_ids: list[str]) -> None:
+        self._link.guard(project_ids)
+
 
 class FlowTapExtension(l2_extension.L2AgentExtension):
+    def __init__(self) -> None:
+        # Neutron makes its extensions before its first flow, and starts them after.
+        if "OVS" in cfg.CONF:
+            restart.guard(cfg.CONF.OVS.integration_bridge)
+
     def consume_api(self, agent_api: Any) -> None:
         self._agent_api = agent_api
 
@@ -53,16 +64,19 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         # Neutron's own extensions reach the os-ken application this way, too.
         app = bridge._app
         self._ovsdb = Ovsdb(bridge)
-        self._settings = settings
-        self._add_tunnel()
-        self._state = State()
-        self._enforcer = Enforcer(app, self._ovsdb, settings, options, self._state)
+        ports, marks = self._ovsdb.read().by_id, self._ovsdb.marks()
+        waiting = [id for id, port in ports.items() if marks.get(port.name) == WAITING]
+        self._arrivals = Arrivals(self._ovsdb.guarded(), waiting)
+        self._state = State(self._arrivals)
+        answers = Answers(cfg.CONF.OVS.of_listen_address, options.answer_port)
+        self._enforcer = Enforcer(
+            app, self._ovsdb, settings, options, self._state, answers
+        )
         node = sync.Node(settings.host, settings.address)
-        self._link = Link(node, options, self._state, self._enforcer)
+        self._link = Link(node, options, self._state, self._enforcer, self._ovsdb)
         self._enforcer.on_change = self._link.wake
         self._ovsdb.watch(self._enforcer.ports_changed)
         self._ovsdb.before_wiring(self._enforcer.port_plugged)
-        app.register_packet_in_handler(self._enforcer.packet_in)
         connection.create_consumer(sync.AGENT_TOPIC, [_Endpoint(self._link)])
         if not hasattr(l2_extension.L2AgentExtension, "handle_switch_restart"):
             # Neutron 28 only publishes an event. Go first, as in later releases.
@@ -77,17 +91,15 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
             metrics.serve(address, port, self._enforcer, self._link)
 
         # The ports that are here now are covered by the first check-in.
-        self._asked = {p.port_id: p.ofport for p in self._ovsdb.read().ports if p.wired}
+        self._asked = {p.port_id: p.ofport for p in ports.values() if p.wired}
         for name, work in (
             ("enforcer", self._enforcer.run),
             ("health", self._enforcer.probe_members),
+            ("answers", self._enforcer.hear_answers),
+            ("cache", self._enforcer.revalidation.run),
             ("link", self._link.run),
         ):
             threading.Thread(target=work, name=f"flowtap-{name}", daemon=True).start()
-
-    def _add_tunnel(self) -> None:
-        if self._settings.address is not None:
-            self._ovsdb.add_tunnel(self._settings.address, cfg.CONF.flowtap.udp_port)
 
     def handle_port(self, context: Any, data: dict[str, Any]) -> None:
         """Put the port's contracts in place, or hold it, before Neutron goes on.
@@ -100,12 +112,24 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         self._state.port_bound(port_id, bool(secured))
         if self._asked.get(port_id) != ofport:
             self._asked[port_id] = ofport
-            self._state.ask(port_id, _PATIENCE_SECONDS, self._link.wake)
+            if self._is_guarded(port_id):
+                self._arrivals.ask(port_id, _PATIENCE_SECONDS, self._link.wake)
+            else:
+                self._arrivals.let_in(port_id)
+                self._enforcer.let_in(ofport)
+                self._link.wake()
         elif self._enforcer.has_in_place(port_id):
             return
         self._ports_changed()
 
+    def _is_guarded(self, port_id: str) -> bool:
+        cache = self._agent_api.plugin_rpc.remote_resource_cache
+        port = cache.get_resource_by_id(rpc_resources.PORT, port_id)
+        is_redirected = self._state.is_redirected(port_id)
+        return is_redirected or not port or port.project_id in self._arrivals.guarded
+
     def delete_port(self, context: Any, data: dict[str, Any]) -> None:
+        self._arrivals.forget(data["port_id"])
         self._asked.pop(data["port_id"], None)
         self._state.port_released(data["port_id"])
         self._ports_changed()
@@ -117,5 +141,4 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
             self._enforcer.converge()
 
     def handle_switch_restart(self) -> None:
-        self._add_tunnel()
         self._enforcer.converge()

@@ -1,10 +1,18 @@
 """Say how each contract and channel stands, once its flows are in the switch."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
 from neutron_lib import constants as neutron
 
-from flowtap.model.contract import Action, Direction, FailureMode, Status, Terms
+from flowtap.model.contract import (
+    UNINSPECTED,
+    Action,
+    Direction,
+    FailureMode,
+    Status,
+    Terms,
+)
 from flowtap.model.flow import parse
 from flowtap.model.selection import select
 from flowtap.model.sync import Contract, Finding, Source, SourceReport
@@ -34,8 +42,10 @@ REASSEMBLED = (
     "Fragments from secured ports on the source's node count as ip_frag = no: the "
     "firewall there reassembles them first."
 )
-UNCUT_BY_KERNEL = "Copies are whole: the kernel's datapath loses large frames if cut."
-UNCUT_FOR_TRUNK = "Copies are whole: a trunk's port cannot take cut frames."
+OUTRANKED = (
+    "Frames may be missed: on the source's node, a flow that is not FlowTap's comes "
+    "before its own. The agent's log names it."
+)
 
 
 def report(
@@ -93,11 +103,11 @@ def _judge(
     if placement.port.held:
         return (
             Status.BUILD,
-            "The source port is held until its node hears from the server.",
+            "The source port is held until its node hears that it may start.",
         )
     if not route.usable and redirect:
         closed = terms.failure_mode is FailureMode.CLOSED
-        effect = "Frames are dropped." if closed else "Frames pass uninspected."
+        effect = "Frames are dropped." if closed else UNINSPECTED
         return route.status, f"{route.detail} {effect}"
     if route.status is not Status.ACTIVE:
         return route.status, route.detail
@@ -112,15 +122,10 @@ def _judge(
     ):
         if applies and select(terms, Direction.INGRESS).take:
             return Status.ERROR, gap
-    snaplen = placement.snaplen(terms)
+    snaplen = terms.snaplen
     if route.warning and not (snaplen and snaplen <= _ALWAYS_FITS):
         return Status.ERROR if redirect else Status.ACTIVE, route.warning
-    warnings = (
-        (_misses_fragments(placement, terms), REASSEMBLED),
-        (terms.snaplen and not snaplen, UNCUT_BY_KERNEL),
-        (snaplen and route.port and route.port.patch, UNCUT_FOR_TRUNK),
-    )
-    return Status.ACTIVE, " ".join(text for applies, text in warnings if applies)
+    return Status.ACTIVE, REASSEMBLED if _misses_fragments(placement, terms) else ""
 
 
 def _misses_fragments(placement: Placement, terms: Terms) -> bool:
@@ -134,6 +139,16 @@ def _misses_fragments(placement: Placement, terms: Terms) -> bool:
             for text in (terms.flow, *terms.exclude)
         )
     )
+
+
+def outranked(report: SourceReport) -> SourceReport:
+    contracts = (
+        replace(each, status=Status.ERROR, detail=OUTRANKED)
+        if each.status is Status.ACTIVE
+        else each
+        for each in report.contracts
+    )
+    return replace(report, contracts=tuple(contracts))
 
 
 def failure(source: Source, host: str, status: Status, detail: str) -> SourceReport:

@@ -86,6 +86,10 @@ class Health:
             self._by_token = {pulse.token: pulse for pulse in self._pulses.values()}
             return [self._probe(pulse) for pulse in new.values()]
 
+    def probes(self) -> Outgoing:
+        with self._changed:
+            return list(map(self._probe, self._pulses.values()))
+
     def next_round(self) -> Outgoing:
         with self._changed:
             if not self._pulses:
@@ -96,7 +100,7 @@ class Health:
                 self._changed.notify_all()
             self._echo, self._echoed = _token(), False
             echo = (_frame(0, self._echo), (Output(TO_CONTROLLER),))
-            return [*map(self._probe, self._pulses.values()), echo]
+            return [*self.probes(), echo]
 
     def answered(self, frame: bytes) -> bool:
         """Take a frame that the switch sent up. Return whether it is news."""

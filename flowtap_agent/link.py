@@ -12,6 +12,7 @@ from oslo_log import log as logging
 
 from flowtap.model import sync
 from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.ovsdb import Ovsdb
 from flowtap_agent.state import State
 
 LOG = logging.getLogger(__name__)
@@ -22,18 +23,33 @@ _LONGEST_CALL = 120
 _MOST_PATIENCE = 60
 
 
+def _batches(port_ids: Collection[str]) -> list[list[str]]:
+    ids = sorted(port_ids)
+    return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+
+
 class Link:
     """Has a thread of its own, so that a dead server never holds up the switch."""
 
     def __init__(
-        self, node: sync.Node, options: Any, state: State, enforcer: Enforcer
+        self,
+        node: sync.Node,
+        options: Any,
+        state: State,
+        enforcer: Enforcer,
+        ovsdb: Ovsdb,
     ) -> None:
         self.last_check_in = 0.0
         self._node = node
         self._interval = options.check_in_interval
         self._state = state
         self._enforcer = enforcer
-        target = oslo_messaging.Target(topic=sync.SERVER_TOPIC, version=sync.VERSION)
+        self._ovsdb = ovsdb
+        self._was_idle = False
+        self._guarded_due = 0.0
+        target = oslo_messaging.Target(
+            topic=sync.SERVER_TOPIC, version=sync.WITH_GUARDED
+        )
         self._client = rpc.get_client(target)
         self._context = neutron_context.get_admin_context_without_session()
         self._patience = self._least_patience = options.rpc_timeout
@@ -48,6 +64,10 @@ class Link:
         self._stale.update(port_ids)
         self.wake()
 
+    def guard(self, project_ids: Collection[str]) -> None:
+        self._state.arrivals.announce(project_ids)
+        self.wake()
+
     def _call(self, method: str, **arguments: Any) -> Any:
         encoded = {name: sync.encode(value) for name, value in arguments.items()}
         # A server that is at work on a call keeps it alive, so the wait can be short.
@@ -55,7 +75,6 @@ class Link:
         client = self._client.prepare(
             timeout=_LONGEST_CALL,
             call_monitor_timeout=self._patience,
-            version=sync.WITH_FETCH if method == "fetch" else sync.VERSION,
         )
         start = time.monotonic()
         try:
@@ -69,17 +88,22 @@ class Link:
 
     def _pull(self, port_ids: Collection[str], method: str = "pull") -> None:
         # Only this thread pulls, so an older answer never overwrites a newer one.
-        remaining = sorted(port_ids)
-        for start in range(0, len(remaining), _BATCH):
-            asked = remaining[start : start + _BATCH]
+        for asked in _batches(port_ids):
             found = self._call(method, host=self._node.host, port_ids=asked)
             self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
             if not self._state.complete:
                 self._enforcer.wake()
 
     def _check_in(self) -> None:
-        ours = self._state.generations()
-        theirs = self._call("check_in", node=self._node, digest=sync.digest(ours))
+        arrivals = self._state.arrivals
+        if time.monotonic() >= self._guarded_due:
+            arrivals.renew_guarded(lambda: self._call("guarded"))
+            self._guarded_due = time.monotonic() + sync.IDLE_SECONDS
+        arrivals.ask_again(arrivals.waiting)
+        ours, self._was_idle = self._state.generations(), self._state.is_idle()
+        theirs = self._call(
+            "check_in", node=self._node, digest=sync.digest(ours), idle=self._was_idle
+        )
         if theirs is not None:
             self._pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
         if theirs is not None or not self._state.complete:
@@ -90,11 +114,19 @@ class Link:
     def _catch_up(self) -> None:
         # One that fails here differs at the next check-in.
         stale = {self._stale.pop() for _ in range(len(self._stale))}
-        questions = self._state.questions()
-        if stale or questions:
-            self._pull(stale | questions.keys(), "pull" if questions else "fetch")
-            self._state.answered(questions)
-            (self._enforcer.ports_changed if questions else self._enforcer.wake)()
+        arrivals = self._state.arrivals
+        arrivals.ask_again(stale)
+        questions = arrivals.questions()
+        for asked in _batches(questions):
+            answer = self._call("admit", host=self._node.host, port_ids=asked)
+            admission = sync.decode(sync.Admission, answer)
+            self._state.update(asked, admission.sources)
+            arrivals.answered({id: questions[id] for id in asked}, admission.waiting)
+            self._enforcer.ports_changed()
+        if stale := stale - questions.keys():
+            self._pull(stale, "fetch")
+            self._enforcer.wake()
+        self._ovsdb.keep_guarded(arrivals.guarded)
 
     def _report(self) -> None:
         reports = self._enforcer.reports()
@@ -114,8 +146,11 @@ class Link:
             try:
                 if time.monotonic() >= next_check_in:
                     self._check_in()
-                    next_check_in = time.monotonic() + self._interval
+                    pause = sync.IDLE_SECONDS if self._was_idle else self._interval
+                    next_check_in = time.monotonic() + pause
                 self._catch_up()
+                if self._was_idle and not self._state.is_idle():
+                    next_check_in = 0.0
                 self._report()
             except Exception as error:
                 if not failing:

@@ -62,7 +62,9 @@ def _draws(member_id: str) -> list[float]:
     return [-math.log((rank + 0.5) / BUCKETS) for rank in order]
 
 
-def choose(source: Source, routes: Mapping[int, Route]) -> dict[int, Choice]:
+def choose(
+    source: Source, routes: Mapping[int, Route], kernel: bool = False
+) -> dict[int, Choice]:
     """By contract number."""
     choices = {
         c.number: Choice(routes[c.channel], (c.channel,)) for c in source.contracts
@@ -75,7 +77,22 @@ def choose(source: Source, routes: Mapping[int, Route]) -> dict[int, Choice]:
         choices.update(
             (c.number, by_preference[c.member_id]) for c in monitor.contracts
         )
+    for contract in source.all_contracts:
+        ways = [routes[channel] for channel in choices[contract.number].channels]
+        if contract.terms.snaplen and (cause := _why_uncut(ways, kernel)):
+            detail = f"No copy is sent, as {cause}. Unset snaplen to get whole frames."
+            choices[contract.number] = Choice(Route(Status.ERROR, detail), ())
     return choices
+
+
+def _why_uncut(routes: Sequence[Route], kernel: bool) -> str:
+    # It takes many TCP or UDP segments as one frame, and no flow can tell. Cut short,
+    # such a frame can no longer be segmented, and is dropped.
+    if kernel:
+        return "the kernel's datapath on the source's node loses large frames if cut"
+    if any(route.port and route.port.patch for route in routes):
+        return "a trunk's port cannot take cut frames"
+    return ""
 
 
 def _choose(

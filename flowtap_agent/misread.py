@@ -68,4 +68,5 @@ def to_judge_singly(matches: set[Match]) -> Iterator[tuple[list[Term], Action]]:
         kind, code = Bits(f"{name}_type", 8), Bits(f"{name}_code", 8)
         for number in types:
             reading = [*_whole(*key), kind.equals(number), code.equals(0)]
-            yield reading, clone(code.load(1), clone(*p.REAL_COPY))
+            # From Open vSwitch 4.0, a clone that comes last makes no change before it.
+            yield reading, clone(code.load(1), clone(*p.REAL_COPY), code.load(0))

@@ -1,6 +1,6 @@
 """Read br-int's ports from the agent's copy of OVSDB, and add our tunnel to them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from ovsdbapp.backend.ovs_idl import event, idlutils
@@ -8,6 +8,10 @@ from ovsdbapp.backend.ovs_idl import event, idlutils
 from flowtap_agent.topology import DEAD_VLAN, Bridge, Port
 
 TUNNEL_PORT = "flowtap-vxlan"
+#: Why a port must pass no frame unless FlowTap's flows are in the switch.
+REDIRECTED, WAITING = "redirected", "waiting"
+
+_CLOSED, _GUARDED = "flowtap-closed", "flowtap-guarded"
 
 # Interfaces also change with every update of their statistics.
 _COLUMNS = {
@@ -43,7 +47,7 @@ class _Change(_Observer):
 
 
 class _Plug(_Observer):
-    def __init__(self, idl: Any, callback: Callable[[str, int], None]) -> None:
+    def __init__(self, idl: Any, callback: Callable[[str, int, bool], None]) -> None:
         super().__init__("Interface")
         self._idl = idl
         self._callback = callback
@@ -51,8 +55,11 @@ class _Plug(_Observer):
     def match_fn(self, kind: str, row: Any, old: Any) -> bool:
         if old is None or hasattr(old, "ofport") or hasattr(old, "external_ids"):
             port_id, ofport = row.external_ids.get("iface-id"), _optional(row.ofport)
-            if port_id and ofport and ofport > 0 and not self._is_wired(row.name):
-                self._callback(port_id, ofport)
+            if port_id and ofport and ofport > 0:
+                # A soft reboot makes the device anew, and leaves its port wired.
+                is_new = not self._is_wired(row.name)
+                if is_new or hasattr(old, "ofport"):
+                    self._callback(port_id, ofport, is_new)
         return False
 
     def _is_wired(self, name: str) -> bool:
@@ -76,8 +83,11 @@ class Ovsdb:
         changes = [_Change(table, callback) for table in _COLUMNS]
         self._api.idl_monitor.notify_handler.watch_events(changes)
 
-    def before_wiring(self, callback: Callable[[str, int], None]) -> None:
-        """Call with a new port's id and ofport, ahead of any write of Neutron's."""
+    def before_wiring(self, callback: Callable[[str, int, bool], None]) -> None:
+        """Call ahead of any write of Neutron's, when a port gets an ofport.
+
+        It is given the port's id, the ofport, and whether Neutron has yet to wire it.
+        """
         plug = _Plug(self._api.idl, callback)
         self._api.idl_monitor.notify_handler.watch_event(plug)
 
@@ -132,6 +142,63 @@ class Ovsdb:
                     int(segment) if segment.isdecimal() else None,
                     ids.get("attached-mac"),
                 )
+
+    def marks(self) -> dict[str, str]:
+        """By the port's name."""
+        with self._api.ovsdb_connection.lock:
+            row = self._row()
+            ports = row.ports if row else ()
+            return {p.name: why for p in ports if (why := p.external_ids.get(_CLOSED))}
+
+    def mark(self, wanted: Mapping[str, str]) -> None:
+        found = self.marks()
+        if found == wanted:
+            return
+        # A port may have gone meanwhile.
+        with self._api.transaction(log_errors=False) as txn:
+            for name in found.keys() - wanted.keys():
+                txn.add(self._api.db_remove("Port", name, "external_ids", _CLOSED))
+            for name, why in wanted.items() - found.items():
+                ids = "external_ids", {_CLOSED: why}
+                txn.add(self._api.db_set("Port", name, ids, if_exists=True))
+                # So its flows still fit a device that is made anew while we are away.
+                if port := self.read_port(name):
+                    same = "ofport_request", port.ofport
+                    txn.add(self._api.db_set("Interface", name, same, if_exists=True))
+
+    def guarded(self) -> frozenset[str]:
+        """The projects that were guarded when the server last said."""
+        with self._api.ovsdb_connection.lock:
+            row = self._row()
+            return frozenset(row.external_ids.get(_GUARDED, "").split() if row else ())
+
+    def keep_guarded(self, project_ids: Collection[str]) -> None:
+        if self.guarded() != project_ids:
+            ids = "external_ids", {_GUARDED: " ".join(sorted(project_ids))}
+            self._api.db_set("Bridge", self.name, ids).execute(check_error=True)
+
+    def set_listener(self, target: str, is_wanted: bool) -> None:
+        """Have the switch connect to it too, beside Neutron's controller."""
+        with self._api.ovsdb_connection.lock:
+            row = self._row()
+            found = [c for c in (row.controller if row else ()) if c.target == target]
+            # Neutron's log extension limits every controller that it finds.
+            limited = [c.uuid for c in found if c.controller_rate_limit]
+            ids = [c.uuid for c in found]
+        api = self._api
+        if not is_wanted and ids:
+            api.db_remove("Bridge", self.name, "controller", *ids).execute(True)
+        elif is_wanted and limited:
+            for id in limited:
+                api.db_clear("Controller", id, "controller_rate_limit").execute(True)
+        elif is_wanted and not ids:
+            with api.transaction(check_error=True) as txn:
+                columns = {"target": target, "type": "service", "max_backoff": 1000}
+                made = txn.add(api.db_create("Controller", **columns))
+                txn.add(api.db_add("Bridge", self.name, "controller", made))
+
+    def remove_tunnel(self) -> None:
+        self._api.del_port(TUNNEL_PORT, self.name).execute(check_error=True)
 
     def add_tunnel(self, address: str, udp_port: int) -> None:
         """One port reaches every node, since each flow gives its own address."""

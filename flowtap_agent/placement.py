@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from flowtap.model.contract import Direction, Terms
+from flowtap.model.contract import Direction
 from flowtap.model.sync import Source
 from flowtap_agent.members import Choice
 from flowtap_agent.routes import Route
@@ -52,14 +52,6 @@ class Placement:
             for node in (self.source.node, *self.source.standby)
             if node and node.address and node.host != self.settings.host and self.tunnel
         }
-
-    def snaplen(self, terms: Terms) -> int | None:
-        """The length to which copies are cut here.
-
-        The kernel's datapath takes many TCP or UDP segments as one frame, and no flow
-        can tell. Cut short, such a frame can no longer be segmented, and is dropped.
-        """
-        return None if self.settings.kernel else terms.snaplen
 
     def filtered_by(self, firewall: Firewall) -> bool:
         # Neutron's agent may hear of a change before we do, or after.

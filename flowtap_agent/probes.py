@@ -49,6 +49,10 @@ class Prober:
                 if rounds >= self._allowed:
                     self._lost(probe)
                 self._unanswered[probe] = rounds + 1
+        return self.frames()
+
+    def frames(self) -> dict[Probe, bytes]:
+        with self._lock:
             return {probe: self._frame(probe) for probe in self._tokens}
 
     def _lost(self, probe: Probe) -> None:

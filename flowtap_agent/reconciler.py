@@ -31,7 +31,7 @@ class Reconciler:
         self._datapath: object = None
         self._meters: dict[Flow, int] = {}
         self._refused: dict[Hashable, frozenset[Flow]] = {}
-        self.rewrites = 0
+        self.rewrites = self.commits = 0
 
     @property
     def flow_count(self) -> int:
@@ -136,6 +136,7 @@ class Reconciler:
             if metered:
                 self._add_meters(switch, metered)
             switch.commit(delete, add, self._meters)
+            self.commits += 1
         except Refused:
             for flow in self._meters.keys() & metered:
                 switch.delete_meter(self._meters.pop(flow))

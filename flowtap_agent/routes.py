@@ -11,6 +11,8 @@ from flowtap_agent.stages import Chain
 from flowtap_agent.topology import SMALL_FRAME, Firewall, Port, Probe, Topology
 
 _ETHERNET_HEADER = 14
+# How Neutron names br-int's patches to a trunk's parent and to its subports.
+_TRUNK_PATCHES = ("tpi-", "spi-")
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,12 @@ def _local(
                 Status.ERROR,
                 "The destination's node filters with iptables, which would drop the "
                 f"frames. Turn the {role} port's port security off.",
+            )
+        if port.patch and not port.name.startswith(_TRUNK_PATCHES):
+            return Route(
+                Status.ERROR,
+                f"The {role} port is on a bridge of its own, which would drop the "
+                "frames. The operator must turn os-vif's per_port_bridge off.",
             )
         if port.patch and tagged:
             detail = f"The {role} port belongs to a trunk, so it cannot take tags."

@@ -13,6 +13,15 @@ from flowtap_agent.topology import Bridge, Port
 _FLAGGED = re.compile(r"^ *(\d+)\(.*\n +config:.*\bNO_FLOOD\b", re.MULTILINE)
 
 
+def ofctl(bridge: str, command: str, *arguments: object, version: int = 10) -> str:
+    argv = ["ovs-ofctl", "-O", f"OpenFlow{version}", "--timeout=10", command]
+    argv += [bridge, *map(str, arguments)]
+    try:
+        return str(agent_utils.execute(argv, run_as_root=True, privsep_exec=True))
+    except exceptions.ProcessExecutionError as error:
+        raise SwitchError(str(error)) from error
+
+
 class Shield:
     """Sets the ports' ``no-flood`` flag.
 
@@ -25,14 +34,6 @@ class Shield:
         self._ovsdb = ovsdb
         self._known: set[int] | None = None
 
-    def _ofctl(self, command: str, *arguments: object) -> str:
-        argv = ["ovs-ofctl", "-O", "OpenFlow10", "--timeout=10", command]
-        argv += [self._ovsdb.name, *map(str, arguments)]
-        try:
-            return str(agent_utils.execute(argv, run_as_root=True, privsep_exec=True))
-        except exceptions.ProcessExecutionError as error:
-            raise SwitchError(str(error)) from error
-
     def doubt(self) -> None:
         """Ask the switch for the flags before relying on them again."""
         self._known = None
@@ -40,7 +41,7 @@ class Shield:
     @property
     def _flagged(self) -> set[int]:
         if self._known is None:
-            listing = self._ofctl("dump-ports-desc")
+            listing = ofctl(self._ovsdb.name, "dump-ports-desc")
             self._known = {int(ofport) for ofport in _FLAGGED.findall(listing)}
         return self._known
 
@@ -48,13 +49,13 @@ class Shield:
         # The flags of ports that are not Neutron's are somebody else's business.
         self._flagged.intersection_update(p.ofport for p in bridge.ports if p.port_id)
         for ofport in self._flagged - {port.ofport for port in keep}:
-            self._ofctl("mod-port", ofport, "flood")
+            ofctl(self._ovsdb.name, "mod-port", ofport, "flood")
             self._flagged.remove(ofport)
 
     def raise_for(self, ports: Collection[Port]) -> None:
         new = [port for port in ports if port.ofport not in self._flagged]
         for port in new:
-            self._ofctl("mod-port", port.ofport, "no-flood")
+            ofctl(self._ovsdb.name, "mod-port", port.ofport, "no-flood")
         if new:
             # NORMAL would go on delivering to a MAC that the guest adopted earlier.
             self._ovsdb.forget_macs([port.name for port in new])

@@ -77,22 +77,23 @@ class Chain:
         return any(s.action is Action.REDIRECT for s in self.towards(direction))
 
 
-def arrange(source: Source) -> Chain:
-    stages = sorted(_stages(source), key=lambda stage: stage.place)
+def arrange(source: Source, kernel: bool) -> Chain:
+    stages = sorted(_stages(source, kernel), key=lambda stage: stage.place)
     return Chain(tuple(replace(s, position=n) for n, s in enumerate(stages, 1)))
 
 
-def _stages(source: Source) -> Iterator[Stage]:
+def _stages(source: Source, kernel: bool) -> Iterator[Stage]:
     channels = {channel.number: channel for channel in source.channels}
     bare: dict[tuple[int, Action], list[Contract]] = {}
     for contract in source.contracts:
         bare.setdefault((contract.channel, contract.terms.action), []).append(contract)
     for (number, _), contracts in bare.items():
-        yield _stage(channels[number].port_id, contracts, (channels[number],), None)
+        channel = channels[number]
+        yield _stage(channel.port_id, contracts, (channel,), None, kernel)
     for monitor in source.monitors:
         if monitor.contracts:
             ways = tuple(channels[each.channel] for each in monitor.candidates)
-            yield _stage(monitor.id, monitor.contracts, ways, monitor)
+            yield _stage(monitor.id, monitor.contracts, ways, monitor, kernel)
 
 
 def _stage(
@@ -100,6 +101,7 @@ def _stage(
     contracts: Sequence[Contract],
     channels: tuple[Channel, ...],
     monitor: Monitor | None,
+    kernel: bool,
 ) -> Stage:
     return Stage(
         min(place_in_chain(contract.terms, destination) for contract in contracts),
@@ -108,23 +110,28 @@ def _stage(
         monitor,
         contracts[0].terms.action,
         tuple(contracts),
-        {direction: _lookups(contracts, direction) for direction in p.DIRECTIONS},
+        {way: _lookups(contracts, way, kernel) for way in p.DIRECTIONS},
     )
 
 
-def _lookups(contracts: Sequence[Contract], direction: Direction) -> tuple[Lookup, ...]:
+def _lookups(
+    contracts: Sequence[Contract], direction: Direction, kernel: bool
+) -> tuple[Lookup, ...]:
+    def claim(contract: Contract) -> tuple[int, ...]:
+        # There it sends no copy, so it must take no frame from one that does.
+        return not (kernel and contract.terms.snaplen), *strength(contract.terms)
+
     chosen = [(c, s) for c in contracts if (s := select(c.terms, direction)).take]
     ranks = {
-        each: rank
-        for rank, each in enumerate(sorted({strength(c.terms) for c, _ in chosen}), 1)
+        each: rank for rank, each in enumerate(sorted({claim(c) for c, _ in chosen}), 1)
     }
     # Among equals, the oldest comes last and so gets the frame.
-    chosen.sort(key=lambda x: (strength(x[0].terms), sorted(x[1].leave), -x[0].number))
+    chosen.sort(key=lambda x: (claim(x[0]), sorted(x[1].leave), -x[0].number))
     return tuple(
         Lookup(
             leave,
             {
-                match: (ranks[strength(contract.terms)], contract)
+                match: (ranks[claim(contract)], contract)
                 for contract, selection in run
                 for match in selection.take
             },

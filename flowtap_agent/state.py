@@ -3,10 +3,11 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 
 from flowtap.model.contract import Action
 from flowtap.model.sync import Source
+from flowtap_agent.arrivals import Arrivals
 from flowtap_agent.topology import DEAD_VLAN, Bridge, Port
 
 # How long a channel still takes frames after its last use, so that an edit loses
@@ -17,14 +18,13 @@ LINGER_SECONDS = 2.0
 class State:
     """Shared by the threads that hear of changes and the one that applies them."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Condition()
+    def __init__(self, arrivals: Arrivals) -> None:
+        self.arrivals = arrivals
+        self._lock = threading.RLock()
         self._sources: dict[str, Source] = {}
         self._earlier: list[tuple[float, Source]] = []
         self._released: set[str] = set()
         self._secured: set[str] = set()
-        self._unknown: dict[str, object] = {}
-        self._held: set[str] = set()
         self.complete = False
         """Whether the server has told us everything once. Until then the switch is
         left as the last agent left it."""
@@ -55,29 +55,6 @@ class State:
         with self._lock:
             return any(expiry <= time.monotonic() for expiry, _ in self._earlier)
 
-    def ask(self, port_id: str, seconds: float, wake: Callable[[], None]) -> None:
-        """Wait a little for a new port's contracts. Until they come, it is held."""
-        with self._lock:
-            self._unknown[port_id] = object()
-            wake()
-            # While another port is held, the server is evidently not answering.
-            if not self._lock.wait_for(
-                lambda: port_id not in self._unknown, 0 if self._held else seconds
-            ):
-                self._held.add(port_id)
-
-    def questions(self) -> dict[str, object]:
-        with self._lock:
-            return dict(self._unknown)
-
-    def answered(self, questions: Mapping[str, object]) -> None:
-        with self._lock:
-            # A port that was asked about again since needs a newer answer.
-            for port_id, _ in questions.items() & self._unknown.items():
-                del self._unknown[port_id]
-                self._held.discard(port_id)
-            self._lock.notify_all()
-
     def source(self, port_id: str) -> Source | None:
         with self._lock:
             return self._sources.get(port_id)
@@ -89,7 +66,7 @@ class State:
 
     def is_idle(self) -> bool:
         with self._lock:
-            return not (self._sources or self._held)
+            return not (self._sources or self.arrivals.held)
 
     def port_bound(self, port_id: str, port_security: bool) -> None:
         with self._lock:
@@ -111,13 +88,14 @@ class State:
             return dataclasses.replace(bridge, ports=self.annotate_ports(bridge.ports))
 
     def annotate_ports(self, ports: Iterable[Port]) -> tuple[Port, ...]:
+        held = self.arrivals.held
         with self._lock:
             return tuple(
                 dataclasses.replace(
                     port,
                     vlan=DEAD_VLAN if port.port_id in self._released else port.vlan,
                     port_security=port.port_id in self._secured,
-                    held=port.port_id in self._held,
+                    held=port.port_id in held,
                 )
                 for port in ports
             )

@@ -149,6 +149,11 @@ class Switch:
         request = self._encoder.dump(self.datapath, table, match)
         return self._bodies(request, ofpp.OFPFlowStatsReply)
 
+    def dump_all(self, table: int, out_port: int) -> Iterator[Any]:
+        """One of Neutron's tables, whoever wrote its flows."""
+        request = ofpp.OFPFlowStatsRequest(self.datapath, 0, table, out_port)
+        return self._bodies(request, ofpp.OFPFlowStatsReply)
+
     def meter_stats(self) -> dict[int, Any]:
         request = ofpp.OFPMeterStatsRequest(self.datapath, 0, ofp.OFPM_ALL)
         return {m.meter_id: m for m in self._bodies(request, ofpp.OFPMeterStatsReply)}
@@ -185,6 +190,20 @@ class Switch:
                         self.datapath, port.port_no, port.hw_addr, config, _SILENT
                     )
                 )
+
+    def nudge(self) -> None:
+        """Delete no flow, which still makes the switch check its cached ones."""
+        self.datapath.send_msg(
+            ofpp.OFPFlowMod(
+                self.datapath,
+                cookie=_ANCHOR_COOKIE + 1,
+                cookie_mask=wire.EXACT_COOKIE["cookie_mask"],
+                table_id=self._encoder.table(p.Table.RESUME),
+                command=ofp.OFPFC_DELETE,
+                out_port=ofp.OFPP_ANY,
+                out_group=ofp.OFPG_ANY,
+            )
+        )
 
     def send_frame(self, frame: bytes, actions: Iterable[Action]) -> None:
         self.datapath.send_msg(

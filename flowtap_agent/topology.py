@@ -44,7 +44,7 @@ class Port:
     mac: str | None = None
     port_security: bool = False
     held: bool = False
-    """It is new here, and the server has not told us its contracts."""
+    """It is new here, and its contracts are not known yet."""
 
     @property
     def wired(self) -> bool:

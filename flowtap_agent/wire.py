@@ -12,6 +12,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.match import Match
 from flowtap_agent import flows
+from flowtap_agent.answers import CONTROLLER_ID
 from flowtap_agent.flows import Action, Bits, Flow, Term
 from flowtap_agent.pipeline import COOKIE, FIRST_TABLE
 
@@ -210,6 +211,9 @@ class Encoder:
             case flows.Output(port, max_len):
                 if isinstance(port, Bits):
                     yield ofpp.NXActionOutputReg(_range(port), port.field, 0)
+                elif port == flows.TO_CONTROLLER:
+                    whole = ofp.OFPCML_NO_BUFFER
+                    yield ofpp.NXActionController(whole, CONTROLLER_ID, ofp.OFPR_ACTION)
                 elif max_len is None:
                     yield ofpp.OFPActionOutput(port, ofp.OFPCML_NO_BUFFER)
                 else:

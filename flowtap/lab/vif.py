@@ -1,7 +1,7 @@
 """Plug a port into a node's switch, as os-vif and libvirt do."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from flowtap.lab.fabric import Fabric, no_offloads
@@ -45,13 +45,7 @@ class Vif:
                 f"ip link set {qvb} master {qbr}",
                 f"ip link set {self.tap} master {qbr}",
             ]
-        for device in devices:
-            commands += [
-                f"echo 1 > /proc/sys/net/ipv6/conf/{device}/disable_ipv6",
-                no_offloads(device),
-                f"ip link set {device} up",
-            ]
-        self.node.configure(*commands)
+        self.node.configure(*commands, *_raising(devices))
 
         port = devices[-1]
         bridge = details.get("bridge_name", "br-int")
@@ -67,6 +61,15 @@ class Vif:
             f'external_ids:attached-mac="{mac}"',
             f"external_ids:vm-uuid={vm_id}",
         )
+
+    def renew(self, mtu: int) -> None:
+        """Make the tap anew and leave the switch's port, as libvirt does."""
+        self.fabric.remove(self.wire)
+        # The userspace datapath would not notice that a device has gone.
+        self.node.run(["ovs-vsctl", "set", "Interface", self.tap, "type=gone"])
+        self.fabric.cable(self.wire, self.node, self.tap, mtu)
+        self.node.configure(*_raising([self.tap]))
+        self.node.vsctl("set", "Interface", self.tap, 'type=""')
 
     def unplug(self) -> None:
         """Remove whatever exists of it, even while ovs-vswitchd is stopped."""
@@ -84,6 +87,13 @@ class Vif:
                 for device in map(self._device, ("qvb", "qbr"))
             )
         )
+
+
+def _raising(devices: list[str]) -> Iterator[str]:
+    for device in devices:
+        yield f"echo 1 > /proc/sys/net/ipv6/conf/{device}/disable_ipv6"
+        yield no_offloads(device)
+        yield f"ip link set {device} up"
 
 
 def _is_trunk_bridge(name: str) -> bool:

@@ -144,6 +144,12 @@ class Vm(Host):
         if wait:
             wait_until_active(self._lab, [self])
 
+    def soft_reboot(self) -> None:
+        """Only the tap is made anew. This is not for hybrid plugging."""
+        vif = self._vif(self.node)
+        vif.renew(self._load()["mtu"])
+        self._lab.fabric.splice(self._wire, vif.wire)
+
     def unplug(self) -> None:
         """Remove the devices on the node. The port stays bound, the guest alive."""
         self._vif(self.node).unplug()

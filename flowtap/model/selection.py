@@ -19,6 +19,7 @@ _TRANSPORT = fields.openflow_fields(4) | {"conn_hash"}
 # All that the switch keeps of IPv6 whose header chain it cannot follow.
 _BEFORE_CHAIN = _ETHERNET | {"eth_type", "ipv6_src", "ipv6_dst", "addr_hash"}
 _IPV6 = (fields.IPV6, 0xFFFF)
+_FLAGS, _SYN, _ACK = "tcp_flags_nxm", 0x02, 0x10
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,12 @@ def _select(
         excludes = [each.mirrored() for each in excludes if each.mirrors_exactly]
     return Selection(
         take=frozenset(as_match(w) for m in _matches(flows) for w in _widened(m)),
-        leave=frozenset(as_match(n) for m in _matches(excludes) for n in _narrowed(m)),
+        leave=frozenset(
+            as_match(own)
+            for match in _matches(excludes)
+            for narrow in _narrowed(match)
+            for own in _unborrowed(narrow)
+        ),
     )
 
 
@@ -107,6 +113,15 @@ def _narrowed(match: _Blocks) -> Iterator[_Blocks]:
     splits_datagrams = ipv6_protocol and match["ip_proto"][0] != fields.IPV6_FRAGMENT
     if splits_datagrams or match.keys() & _TRANSPORT:
         yield from _also(match, NOT_FRAGMENT)
+    else:
+        yield match
+
+
+def _unborrowed(match: _Blocks) -> Iterator[_Blocks]:
+    """A source port alone names a server, which opens no connection from there."""
+    if "tcp_src" in match and not match.keys() & {"tcp_dst", _FLAGS}:
+        yield match | {_FLAGS: (_ACK, _ACK)}
+        yield match | {_FLAGS: (0, _SYN | _ACK)}
     else:
         yield match
 

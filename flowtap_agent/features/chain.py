@@ -176,7 +176,7 @@ def _send(
         return (sends[0] if sends else []), []
     matched = _matched(contract, direction)
     by_connection = stage.monitor.selection is MemberSelection.CONNECTIONS
-    real_copy = p.REAL_COPY if placement.snaplen(contract.terms) else ()
+    real_copy = p.REAL_COPY if contract.terms.snaplen else ()
     return [*real_copy, *spread.divide(choice.pool, by_connection)], [
         flow(Table.MEMBER, 10, [*matched, p.MEMBER.equals(index)], send)
         for index, send in enumerate(sends)

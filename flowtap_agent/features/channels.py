@@ -42,7 +42,7 @@ def send(
     """From the source's node. These actions change the frame."""
     route = placement.routes[channel.number]
     with_tag = terms.delivery is Delivery.VLAN
-    snaplen = placement.snaplen(terms)
+    snaplen = terms.snaplen
     # A frame cannot leave by the port that it came in on, and this one may have
     # come from the monitor or through the tunnel.
     actions: list[Action] = [p.WRITABLE_IN_PORT.load(0)]
@@ -78,8 +78,7 @@ def _hand_over(
         if watched.redirects(Direction.INGRESS):
             return actions + enter(Then.OUTPUT)
         actions.append(clone(*enter(Then.NOTHING)))
-    # The switch cannot truncate into a patch port.
-    return [*actions, Output(monitor.ofport, None if monitor.patch else snaplen)]
+    return [*actions, Output(monitor.ofport, snaplen)]
 
 
 def _tag(vlan_id: int, direction: Direction) -> list[Term]:

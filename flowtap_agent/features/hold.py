@@ -10,10 +10,9 @@ from collections.abc import Iterable
 from neutron_lib.plugins.ml2 import ovs_constants as ovs
 
 from flowtap_agent import pipeline as p
+from flowtap_agent import priorities
 from flowtap_agent.flows import Flow, flow
 from flowtap_agent.topology import Port
-
-PRIORITY = 61000
 
 
 def flows(ports: Iterable[Port]) -> frozenset[Flow]:
@@ -34,4 +33,4 @@ def flows(ports: Iterable[Port]) -> frozenset[Flow]:
                     ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE,
                 )
             ]
-    return frozenset(flow(table, PRIORITY, terms, []) for table, terms in drops)
+    return frozenset(flow(table, priorities.HOLD, terms, []) for table, terms in drops)

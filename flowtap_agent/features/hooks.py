@@ -14,6 +14,7 @@ from neutron_lib.plugins.ml2 import ovs_constants as ovs
 
 from flowtap.model.contract import Direction
 from flowtap_agent import pipeline as p
+from flowtap_agent import priorities
 from flowtap_agent.flows import (
     Action,
     Flow,
@@ -28,13 +29,6 @@ from flowtap_agent.pipeline import Table, Then
 from flowtap_agent.placement import Placement
 from flowtap_agent.stages import Chain
 from flowtap_agent.topology import Firewall, Port
-
-# Under Neutron's 65535, which drops the dead VLAN and marks DSCP; over the rest.
-EGRESS_PRIORITY = 60000
-FIREWALL_PRIORITY = 200
-# Each just over the flow of Neutron's that it shadows.
-DIRECT_PRIORITY = 13
-DVR_PRIORITY = 21
 
 
 def enter(chain: Chain, ofport: int, direction: Direction, then: Then) -> list[Action]:
@@ -66,16 +60,16 @@ def flows(placement: Placement, port: Port) -> Iterator[Flow]:
     if placement.shielded and not port.wired:
         # Neutron wires a port a moment before it tells us the network. Kept silent
         # until then, the port is not learned, and NORMAL sends it nothing.
-        yield flow(ovs.LOCAL_SWITCHING, EGRESS_PRIORITY, from_port, [])
+        yield flow(ovs.LOCAL_SWITCHING, priorities.EGRESS, from_port, [])
     elif chain.towards(Direction.EGRESS):
         actions = enter(chain, port.ofport, Direction.EGRESS, Then.EGRESS)
-        yield flow(ovs.LOCAL_SWITCHING, EGRESS_PRIORITY, from_port, actions)
+        yield flow(ovs.LOCAL_SWITCHING, priorities.EGRESS, from_port, actions)
 
     native = placement.settings.firewall is Firewall.NATIVE
     if native and chain.towards(Direction.INGRESS):
         yield flow(
             ovs.BASE_INGRESS_TABLE,
-            FIREWALL_PRIORITY,
+            priorities.FIREWALL,
             [p.NEUTRON_PORT.equals(port.ofport), p.FIREWALL_DONE.equals(0)],
             enter(chain, port.ofport, Direction.INGRESS, Then.FIREWALL),
         )
@@ -100,13 +94,9 @@ def _shortcuts(placement: Placement, port: Port) -> Iterator[Flow]:
         return flow(table, priority, to_port + terms, actions)
 
     if placement.settings.egress_direct:
-        table = (
-            ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE
-            if placement.settings.firewall is Firewall.NATIVE
-            else ovs.LOCAL_MAC_DIRECT
-        )
-        yield hook(table, DIRECT_PRIORITY, [p.NEUTRON_NETWORK.equals(port.vlan)])
-        yield hook(table, DIRECT_PRIORITY + 1, p.tagged(port.vlan), PopVlan())
+        table = priorities.direct_table(placement.settings)
+        yield hook(table, priorities.DIRECT, [p.NEUTRON_NETWORK.equals(port.vlan)])
+        yield hook(table, priorities.DIRECT + 1, p.tagged(port.vlan), PopVlan())
 
     if placement.settings.dvr:
         # A frame from another node's router keeps the tag of the physical network.
@@ -119,7 +109,7 @@ def _shortcuts(placement: Placement, port: Port) -> Iterator[Flow]:
             routed = p.tagged(port.vlan)
         if placement.uplink is not None:
             terms = [*routed, p.IN_PORT.equals(placement.uplink.ofport)]
-            yield hook(ovs.TRANSIENT_TABLE, DVR_PRIORITY + 1, terms, *untag)
+            yield hook(ovs.TRANSIENT_TABLE, priorities.DVR + 1, terms, *untag)
         if placement.shielded and untag:
             # Neutron's flow would also take a guest's frame that bears the tag.
-            yield flow(ovs.TRANSIENT_TABLE, DVR_PRIORITY, to_port + routed, [])
+            yield flow(ovs.TRANSIENT_TABLE, priorities.DVR, to_port + routed, [])

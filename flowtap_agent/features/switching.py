@@ -9,10 +9,9 @@ NORMAL, and its ``no-flood`` flag keeps NORMAL's floods from it.
 
 from collections.abc import Iterator
 
-from neutron_lib.plugins.ml2 import ovs_constants as ovs
-
 from flowtap.model.contract import Direction
 from flowtap_agent import pipeline as p
+from flowtap_agent import priorities
 from flowtap_agent.features import hooks
 from flowtap_agent.flows import (
     TO_NORMAL,
@@ -28,7 +27,7 @@ from flowtap_agent.flows import (
 )
 from flowtap_agent.pipeline import Table, Then
 from flowtap_agent.placement import Placement
-from flowtap_agent.topology import Bridge, Firewall, Port, Settings
+from flowtap_agent.topology import Bridge, Port, Settings
 
 ADOPTED_MACS = 1024
 _ADOPTION_COOKIE = p.COOKIE | 1 << 16
@@ -42,16 +41,6 @@ _RESERVED = (
     (0x0100_0CCD_CDCD, 0xFFFF_FFFF_FFFF),
     (0x0100_0C00_0000, 0xFFFF_FFFF_FFFF),
 )
-
-
-def _normal_flows(settings: Settings) -> dict[int, int]:
-    """The table and priority of each of Neutron's flows whose action is NORMAL."""
-    if settings.firewall is not Firewall.NATIVE:
-        return {ovs.TRANSIENT_TABLE: 1, ovs.TRANSIENT_EGRESS_TABLE: 3}
-    if settings.egress_direct:
-        # Neutron itself sends all that is left in the transient table on to here.
-        return {ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE: 1}
-    return {ovs.TRANSIENT_TABLE: 1, ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE: 1}
 
 
 def _adopt(ofport: int, seconds: int) -> Learn:
@@ -68,7 +57,7 @@ def _adopt(ofport: int, seconds: int) -> Learn:
 
 
 def node_flows(settings: Settings) -> Iterator[Flow]:
-    for table, priority in _normal_flows(settings).items():
+    for table, priority in priorities.normal_flows(settings).items():
         actions = (p.SWITCHED.load(1), Resubmit(Table.ORIGIN), Resubmit(table))
         yield flow(table, priority + 1, [p.SWITCHED.equals(0)], actions)
         yield flow(table, priority + 1, [p.SWITCHED.equals(1), p.TAKEN.equals(1)], [])

@@ -30,31 +30,28 @@ def test_an_exclusion_belongs_to_its_own_contract(demo, town):
 @pytest.mark.parametrize("delivery", ["plain", "vlan"])
 def test_snaplen_cuts_the_copy_alone(lab, demo, town, monitor, delivery):
     web, far = town.web, town.far
-    contract = demo.tap(web, monitor, flow="udp", snaplen=96, delivery=delivery)
-    vlan, whole = contract.vlan_id, lab.options.datapath == "system"
-    assert ("Copies are whole" in (contract.status_detail or "")) == whole
+    contract = demo.tap(web, monitor, False, flow="udp", snaplen=96, delivery=delivery)
+    cuts = lab.options.datapath != "system"
+    vlan = demo.wait(contract, *(() if cuts else ("ERROR", "No copy is sent"))).vlan_id
     for sender, recipient, way in ((web, far, FROM_VM), (far, web, TO_VM)):
         monitor.forget()
         frame = frames.full_size(sender, recipient)
         check(sender, frame, [recipient])
-        cut = frame if whole else frame[:96]
-        assert monitor.received == [tagged(cut, vlan, way) if vlan else cut]
+        cut = frame[:96]
+        assert monitor.received == [tagged(cut, vlan, way) if vlan else cut] * cuts
 
 
 def test_the_contract_that_gives_more_applies(lab, demo, town):
     web, far, monitor = town.web, town.far, town.local
-    demo.taps(
-        [
-            (web, monitor, {"flow": "udp; tp_dst=5001"}),
-            (web, monitor, {"flow": "udp", "snaplen": 64}),
-        ]
-    )
+    cuts = lab.options.datapath != "system"
+    demo.tap(web, monitor, flow="udp; tp_dst=5001", max_kbps=None if cuts else 10**6)
+    weaker = demo.tap(web, monitor, False, flow="udp", snaplen=64)
+    demo.wait(weaker, "ACTIVE" if cuts else "ERROR")
     whole, cut = (frames.full_size(web, far, dport=port) for port in (5001, 5002))
     with Trial() as trial:
         trial.send(web, whole, [far])
         trial.send(web, cut, [far])
-    kept = None if lab.options.datapath == "system" else 64
-    assert sorted(monitor.received) == sorted([cut[:kept], whole])
+    assert sorted(monitor.received) == sorted([whole, *[cut[:64]] * cuts])
 
 
 def test_max_kbps_limits_the_copies_and_never_the_original(demo, town, monitor):

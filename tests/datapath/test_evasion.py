@@ -1,5 +1,7 @@
 """A hostile VM, or its accomplice, tries to get a frame past a matching contract."""
 
+import socket
+
 import pytest
 from scapy.layers.inet import ICMP, IP, TCP, UDP, fragment
 from scapy.layers.inet6 import (
@@ -235,3 +237,19 @@ def test_an_exclusion_cannot_be_borrowed(demo, town):
         trial.send(bare, udp(bare, peer, PORT, sport=5001), misses=[peer])
         for piece in pieces:
             trial.send(bare, frames.ether(bare, peer) / piece, misses=[peer])
+
+
+def test_no_connection_opens_through_an_exclude_for_ssh(demo, town):
+    vm, host = town.bare, town.rogue_near
+    ssh = [f"nw_src={host.ip},tcp,tp_dst=22", f"nw_dst={host.ip},tcp,tp_src=22"]
+    demo.redirect(vm, town.local, flow="tcp", exclude=ssh)
+    assert traffic.transfer(host, vm, port=22) == host.ip
+    with host.vm.socket(socket.AF_INET, socket.SOCK_STREAM) as server:
+        server.bind(("", 8080))
+        server.listen()
+        with vm.vm.socket(socket.AF_INET, socket.SOCK_STREAM) as client:
+            client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            client.bind(("", 22))
+            client.settimeout(2)
+            with pytest.raises(TimeoutError):
+                client.connect((host.ip, 8080))

@@ -13,8 +13,6 @@ from tests.harness.frames import udp
 from tests.harness.guest import Trial, check
 from tests.harness.waiting import eventually, holds
 
-pytestmark = pytest.mark.slow
-
 HELD, FREE = 5000, 5001
 
 
@@ -150,6 +148,9 @@ def test_an_ovsdb_restart_loses_no_frame(lab, demo, town, watched, how):
 def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, town):
     peer = town.rogue_near
     vm, secured = tenant.vms(late=(town.net, 1), safe=(town.net, 1, {"secured": True}))
+    demo.redirect(town.web, town.local)
+    guarded = "get", "Bridge", "br-int", "external_ids"
+    assert holds(lambda: demo.project_id in lab.node(1).vsctl(*guarded))
     # Neutron itself goes on working, and only FlowTap's calls fail.
     lab.sql("RENAME TABLE flowtap_involvements TO flowtap_away")
     try:
@@ -167,6 +168,7 @@ def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, tow
         lab.sql("RENAME TABLE flowtap_away TO flowtap_involvements")
     for guest in (vm, secured):
         traffic.until_it_passes(guest, peer)
+    demo.delete_contracts()
     switch.assert_idle(lab.node(1))
 
 

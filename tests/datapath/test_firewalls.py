@@ -14,8 +14,6 @@ from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
 from tests.harness.waiting import eventually, holds, quiet
 
-pytestmark = pytest.mark.slow
-
 DIRECT = {"agent": {"explicitly_egress_direct": True}}
 NATIVE_DIRECT, HYBRID, NOOP, NOOP_DIRECT = 1, 2, 3, 4
 METRICS_PORT = 9465
@@ -184,3 +182,14 @@ def test_distributed_routing(cloud):
         (guests.web2, [(inner, guests.web2.ip), floating]),
     ):
         scenarios.routed_connections_are_whole(tenant, source, guests.monitor4, callers)
+
+
+def test_copies_take_no_entry_of_the_monitors_node(cloud):
+    source, peer = cloud.guests[f"bare{NOOP}"], cloud.guests[f"web{NOOP}"]
+    monitor, node = cloud.guests[f"monitor{HYBRID}"], cloud.lab.node(HYBRID)
+    scenarios.introduce(source, [peer])
+    cloud.tenant.tap(source, monitor, flow="udp")
+    check(source, udp(source, peer, 5123), [peer, monitor])
+    assert "dport=5123" not in node.check(["conntrack", "-L", "-p", "udp"])
+    cloud.tenant.withdraw()
+    assert holds(lambda: "flowtap" not in node.check(["iptables", "-t", "raw", "-S"]))

@@ -9,8 +9,6 @@ from tests.harness.frames import TO_VM, tagged, udp
 from tests.harness.guest import Trial, check
 from tests.harness.waiting import eventually
 
-pytestmark = pytest.mark.slow
-
 
 def assert_enforced(tenant, contract, source, peer, monitor):
     vlan = tenant.wait(contract).vlan_id

@@ -121,6 +121,8 @@ def test_an_address_pair_and_its_fragments_keep_to_one_member(
     lab, demo, town, make_monitor, selection, terms
 ):
     bare, peer = town.bare, town.rogue_near
+    if lab.options.datapath == "system":
+        terms = terms | {"snaplen": None}
     members = (town.local, town.spare, town.remote)
     monitor = make_monitor(demo, *members, mode="passive", selection=selection)
     monitor.watch(bare, flow="udp", **terms)
@@ -138,8 +140,7 @@ def test_an_address_pair_and_its_fragments_keep_to_one_member(
                 pairs[sent[0]] = sent
                 for frame in sent:
                     trial.send(bare, frame, [peer])
-    cuts = lab.options.datapath != "system"
-    length, used = terms.get("snaplen") if cuts else None, set()
+    length, used = terms.get("snaplen"), set()
     for sent in pairs.values():
         takers = [m for frame in sent for m in monitor.takers(frame[:length])]
         assert takers == takers[:1] * len(sent)

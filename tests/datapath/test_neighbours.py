@@ -259,7 +259,7 @@ def test_accepted_and_dropped_packets_are_logged_once(cloud, logged, each_monito
 
 
 def test_a_flood_of_logged_packets_does_not_starve_the_probes(cloud, logged):
-    """The log extension limits what the switch sends to the agent, probes included."""
+    """The log extension limits what the switch sends to the agent, and logs it all."""
     web, monitor = cloud.web1, cloud.monitor2
     eventually(lambda: assert_logged(cloud, logged))
     monitor.hand_back()
@@ -274,3 +274,4 @@ def test_a_flood_of_logged_packets_does_not_starve_the_probes(cloud, logged):
         assert holds(lambda f=frame: web.copies(f), seconds=5) and monitor.copies(frame)
         assert cloud.tenant.client.get_flowtap(contract).status == "ACTIVE"
     assert len(logged(noise)) > 100
+    assert "Unknown cookie" not in cloud.lab.service("agent", 1).output()

@@ -10,8 +10,6 @@ from tests.harness.frames import udp
 from tests.harness.guest import Trial, check
 from tests.harness.waiting import holds, quiet
 
-pytestmark = pytest.mark.slow
-
 SECURED = {"secured": True}
 
 

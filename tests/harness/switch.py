@@ -2,13 +2,14 @@
 
 import re
 
+from flowtap_agent.ovsdb import TUNNEL_PORT
 from flowtap_agent.pipeline import COOKIE, FIRST_TABLE, Table
 from tests.harness.waiting import eventually
 
 OURS = f"cookie={COOKIE:#x}/-1"
 OURS_AND_LEARNED = f"cookie={COOKIE:#x}/0xffffffff00000000"
 # The tunnel's hook, its loop filter, and two flows for probes.
-IDLE_FLOWS = 4
+TUNNEL_FLOWS = 4
 
 
 def flows(node, match="", bridge="br-int", version="OpenFlow14"):
@@ -42,7 +43,9 @@ def assert_idle(*nodes):
 
     def idle():
         for node in nodes:
-            assert len(left := flows(node, OURS_AND_LEARNED)) == IDLE_FLOWS, left
+            has_tunnel = TUNNEL_PORT in node.vsctl("list-ports", "br-int")
+            left = flows(node, OURS_AND_LEARNED)
+            assert len(left) == TUNNEL_FLOWS * has_tunnel, left
             assert not unflooded_ports(node)
             assert not meters(node)
 

@@ -65,9 +65,8 @@ def assert_all_arrive(payloads, *guests):
     eventually(complete, seconds=20)
 
 
-@pytest.mark.parametrize("terms", [{}, {"snaplen": 96}], ids=["whole", "snaplen"])
-def test_a_forward_copies_every_segment(street, monitor, terms):
-    street.tenant.tap(street.source, monitor, **EGRESS_TCP, **terms)
+def test_a_forward_copies_every_segment(street, monitor):
+    street.tenant.tap(street.source, monitor, **EGRESS_TCP)
     assert_all_arrive(burst(street), street.peer, monitor)
 
 

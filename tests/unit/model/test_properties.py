@@ -97,7 +97,11 @@ def test_guards_catch_fragments_and_add_nothing_to_whole_packets(terms):
         expected = meets(terms, frame)
         if not fields.get("ip_frag"):
             assert hits(selection.take, fields) == expected, frame
-            assert hits(selection.leave, fields) == expected, frame
+            opens = frame.get("tcp_flags", 0) & 0x12 == 0x02
+            # Some spellings of a term constrain nothing, so the flow is asked.
+            named = {name for name, _ in flow.terms} & {"tp_src", "tp_dst", "tcp_flags"}
+            borrows = opens and named == {"tp_src"}
+            assert hits(selection.leave, fields) == (expected and not borrows), frame
             continue
         seen = fields | {name: 0 for name in WIDTHS if name.startswith(hidden)}
         if "ipv6_src" in seen and frame["ip_frag"] == "later":

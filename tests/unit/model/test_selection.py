@@ -127,3 +127,20 @@ def test_cost():
 def test_a_packet_has_single_values(text, words):
     with pytest.raises(FlowError, match=words):
         Packet.parse(text)
+
+
+@pytest.mark.parametrize(
+    ("flags", "taken"),
+    [("syn", True), ("syn|ece|cwr", True), ("syn|ack", False), ("rst", False)],
+)
+def test_no_connection_opens_from_an_excluded_servers_port(flags, taken):
+    ssh = ("nw_src=10.0.0.9,tcp,tp_dst=22", "nw_dst=10.0.0.9,tcp,tp_src=22")
+    packet = f"tcp,nw_dst=10.0.0.9,tp_src=22,tp_dst=8080,tcp_flags={flags}"
+    assert takes(packet, exclude=ssh) == taken
+    assert not takes("tcp,nw_src=10.0.0.9,tp_dst=22,tcp_flags=syn", IN, exclude=ssh)
+
+
+@pytest.mark.parametrize("more", ["tcp_flags=+syn", "tp_dst=1024-65535"])
+def test_an_exclude_can_say_that_it_means_a_clients_port(more):
+    packet = "tcp,tp_src=20,tp_dst=8080,tcp_flags=syn"
+    assert not takes(packet, exclude=(f"tcp,tp_src=20,{more}",))
