@@ -119,6 +119,7 @@ def _server(files: Layout, options: Options) -> Config:
             "user_domain_id": "default",
             "project_domain_id": "default",
             "interface": "public",
+            "service_type": "network",
         },
         # Without a limit, every write would wait for a broker that is down.
         "oslo_messaging_notifications": {"driver": "messagingv2", "retry": 0},

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _MANAGEMENT_NIC = "mgmt0"
 _RETURN_NIC = "eth1"
+_LIMITS = ("cpu_limit", "memory_limit_mb")
 _ADDRESSES = range(100, 200)
 
 # A host's own /sys covers the machine's cgroups, which limits need.
@@ -54,9 +55,10 @@ def start(
     *,
     return_vm: Vm | None = None,
     wait: bool = True,
+    login: Mapping[str, str] | None = None,
     **options: object,
 ) -> "Daemon":
-    """Make the VM's port a member of the monitor, which is of the project admin.
+    """Make the VM's port a member of the monitor: one of admin's, or of ``login``'s.
 
     ``options`` are the daemon's, of any section, such as ``cpu_limit``,
     ``zeek_scripts`` or ``weight``. For a two-armed member, ``return_vm`` gives its
@@ -71,7 +73,7 @@ def start(
                 f"ip link set eth0 down; ip link set eth0 name {_RETURN_NIC}",
                 f"ip link set {_RETURN_NIC} netns {vm.pid}",
             )
-    login = {"auth_type": "password", **users.credentials("monitor")}
+    login = login or {"auth_type": "password", **users.credentials("monitor")}
     directory = lab.files.root / "monitors" / f"{vm.name}-{vm.port_id[:8]}"
     daemon = Daemon(vm, directory, login, engine, **{**member, **options})
     daemon.start(wait)
@@ -136,7 +138,9 @@ class Daemon:
                 "link_interval": 2,
             },
             # A short buffer shows overload soon; and the machine may be very busy.
-            "engine": {"name": engine, "buffer_mb": 1, "hang_timeout": 20},
+            "engine": {"name": engine, "buffer_mb": 1, "hang_timeout": 20}
+            # A VM of the lab has no cgroup of its own.
+            | dict.fromkeys(_LIMITS, 0),
             "logs": {"directory": self.log_directory},
             config.AUTH_GROUP: dict(login),
         }
@@ -167,7 +171,7 @@ class Daemon:
             )
         (self.state_directory / "status.json").unlink(missing_ok=True)
         argv = ["flowtap-monitor", "--config-file", str(self.config_file)]
-        if any(map(self._sections["engine"].get, ("cpu_limit", "memory_limit_mb"))):
+        if any(self._sections["engine"][name] != 0 for name in _LIMITS):
             argv = ["unshare", "--mount", "sh", "-ec", _WITH_CGROUPS, "sh", *argv]
         self._record.write(self.host.spawn(argv, self.output, {}))
         if wait:

@@ -38,7 +38,7 @@ class Cgroup:
             raise MonitorError(
                 f"cannot limit the engine, and will not run it unlimited: {error}; "
                 "give the daemon a writable cgroup of its own (Delegate=yes under "
-                "systemd), or unset [engine] cpu_limit and memory_limit_mb"
+                "systemd), or set [engine] cpu_limit and memory_limit_mb to 0"
             ) from None
 
     def _limit_cpu(self, home: Path, unified: bool, quota: int) -> None:

@@ -1,5 +1,8 @@
 """The daemon's configuration options."""
 
+import os
+
+import psutil
 from keystoneauth1 import loading
 from oslo_config import cfg
 
@@ -106,14 +109,20 @@ ENGINE_OPTIONS: list[cfg.Opt] = [
     ),
     cfg.FloatOpt(
         "cpu_limit",
-        min=0.02,
-        help="How many cores the engine may use, such as 0.5. The gate shares this "
-        "limit and the next with its Zeek; beside Suricata, each of the two has them.",
+        default=0.9 * len(os.sched_getaffinity(0)),
+        sample_default="<nine tenths of the cores>",
+        min=0,
+        help="How many cores the engine may use, such as 0.5, or 0 for no limit. The "
+        "gate shares this limit and the next with its Zeek; beside Suricata, each of "
+        "the two has them.",
     ),
     cfg.IntOpt(
         "memory_limit_mb",
-        min=32,
-        help="The memory beyond which the engine is killed, and then restarted.",
+        default=psutil.virtual_memory().total * 3 // 4 >> 20,
+        sample_default="<three quarters of the memory>",
+        min=0,
+        help="The memory beyond which the engine is killed, and then restarted, or 0 "
+        "for no limit.",
     ),
     cfg.BoolOpt(
         "isolate",

@@ -1,6 +1,7 @@
 """Alerts on their way to Neutron: folded, bounded, and kept while it is away."""
 
 import collections
+import contextlib
 import itertools
 import json
 import logging
@@ -24,23 +25,56 @@ _PARTICULARS = (
 )
 _DISTINCT_FOR_A_PORT = 200
 _IN_A_REQUEST = 50
+_NUMBER = "number"
+_SPARE_ENTRIES = 1000
+
+
+class _Journal:
+    """Each line lists alerts as they now are. One with a count of 0 has been sent."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._entries = 0
+
+    def read(self) -> list[Alert]:
+        latest: dict[object, Alert] = {}
+        with contextlib.suppress(FileNotFoundError), self._path.open("rb") as lines:
+            for line in lines:
+                # A crash may have cut the last line short.
+                with contextlib.suppress(ValueError):
+                    latest |= {a.get(_NUMBER, object()): a for a in json.loads(line)}
+        return [alert for alert in latest.values() if alert["count"]]
+
+    def append(self, alerts: list[Alert]) -> None:
+        with self._path.open("a", encoding="utf-8") as out:
+            out.write(json.dumps(alerts) + "\n")
+        self._entries += len(alerts)
+
+    def is_mostly_stale(self, waiting: int) -> bool:
+        return self._entries > 2 * waiting + _SPARE_ENTRIES
+
+    def replace(self, alerts: list[Alert]) -> None:
+        stored.replace(self._path, json.dumps(alerts) + "\n")
+        self._entries = len(alerts)
 
 
 class Outbox:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self._journal = _Journal(path)
+        self._numbers = itertools.count()
         self._lock = threading.Lock()
         self._queues: dict[str, dict[str, Alert]] = collections.defaultdict(dict)
         self._sending: list[Alert] = []
-        self._fold(stored.load(path) or ())
+        self._journal.replace(self._fold(self._journal.read()))
 
     def add(self, records: Iterable[Mapping[str, Any]]) -> None:
         if alerts := [_as_posted(record) for record in records]:
             with self._lock:
-                self._fold(alerts)
-                self._save()
+                self._save(self._fold(alerts))
 
-    def _fold(self, alerts: Iterable[Alert]) -> None:
+    def _fold(self, alerts: Iterable[Alert]) -> list[Alert]:
+        """Returns those that are new or have changed."""
+        changed = {}
         for alert in alerts:
             queue = self._queues[alert["port_id"]]
             key = json.dumps([alert.get(name) for name in _KIND + _PARTICULARS])
@@ -48,11 +82,15 @@ class Outbox:
                 # In a flood the count stays true, and one alert speaks for its rule.
                 key = json.dumps([alert.get(name) for name in _KIND])
             known = queue.setdefault(key, alert)
-            if known is not alert:
+            if known is alert:
+                alert[_NUMBER] = next(self._numbers)
+            else:
                 known["count"] += alert["count"]
                 for name, pick in (("first_seen", min), ("last_seen", max)):
                     if name in known and name in alert:
                         known[name] = pick(known[name], alert[name])
+            changed[known[_NUMBER]] = known
+        return list(changed.values())
 
     def is_empty(self) -> bool:
         return not (self._queues or self._sending)
@@ -82,17 +120,21 @@ class Outbox:
         return True
 
     def _post(self, post: Callable[[list[Alert]], object], count: int) -> None:
-        post(self._sending[:count])
+        some = self._sending[:count]
+        post([{k: v for k, v in alert.items() if k != _NUMBER} for alert in some])
         self._done(count)
 
     def _done(self, count: int) -> None:
         with self._lock:
-            del self._sending[:count]
-            self._save()
+            sent, self._sending = self._sending[:count], self._sending[count:]
+            self._save([{_NUMBER: alert[_NUMBER], "count": 0} for alert in sent])
 
-    def _save(self) -> None:
-        queued = (queue.values() for queue in self._queues.values())
-        stored.save(self._path, list(itertools.chain(self._sending, *queued)))
+    def _save(self, changed: list[Alert]) -> None:
+        self._journal.append(changed)
+        queues = self._queues.values()
+        if self._journal.is_mostly_stale(sum(map(len, queues))):
+            queued = (queue.values() for queue in queues)
+            self._journal.replace(list(itertools.chain(self._sending, *queued)))
 
 
 def _as_posted(record: Mapping[str, Any]) -> Alert:

@@ -174,8 +174,32 @@ def test_the_gates_zeek_may_only_capture(bench):
     assert capabilities(zeek.pid) | TO_CAPTURE == TO_CAPTURE
 
 
-def test_it_never_runs_without_the_limits_asked_for(bench):
-    daemon = bench.daemon("suricata", cpu_limit=0.5)
+def test_an_engine_is_limited_by_default(bench):
+    daemon = bench.start("suricata", cpu_limit=None, memory_limit_mb=None)
+    groups = [Path(each) for each in daemon.status["cgroups"]]
+
+    def limit(*names):
+        (path,) = (g / name for g in groups for name in names if (g / name).exists())
+        assert str(daemon.engine_pid) in path.with_name("cgroup.procs").read_text()
+        return int(path.read_text().split()[0])
+
+    memory, cores = psutil.virtual_memory().total, len(os.sched_getaffinity(0))
+    assert memory / 2 < limit("memory.max", "memory.limit_in_bytes") < memory
+    assert limit("cpu.max", "cpu.cfs_quota_us") == 45_000 * cores
+
+
+def test_suricata_reads_files_that_only_its_group_may(bench, tmp_path):
+    (home := tmp_path / "suricata").mkdir(0o750)
+    (rules := home / "own.rules").write_text("alert tcp any any -> any any (sid:1;)")
+    rules.chmod(0o640)
+    for path, group in ((home, 4242), (rules, 4243)):
+        os.chown(path, 4242, group)
+    daemon = bench.start("suricata", suricata_rules=[rules])
+    assert capabilities(daemon.engine_pid) == TO_CAPTURE
+
+
+def test_it_never_runs_without_its_limits(bench):
+    daemon = bench.daemon("suricata", cpu_limit=None)
     # Not by the lab's own start, which would show it the cgroups.
     done = bench.vm.run(["flowtap-monitor", "--config-file", daemon.config_file])
     assert done.returncode == 1

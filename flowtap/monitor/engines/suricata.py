@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import socket
+import stat
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -29,8 +30,18 @@ def require_files(options: Any) -> None:
     for option, name in [("suricata_config", options.suricata_config), *named]:
         if not Path(name).is_absolute():
             raise MonitorError(f"[engine] {option}: {name} must be an absolute path")
+        _join_owners(Path(name))
         if not Path(name).is_file():
             raise MonitorError(f"[engine] {option}: there is no file {name}")
+
+
+def _join_owners(file: Path) -> None:
+    """RPMs let only Suricata's own group read, and the engine may not override that."""
+    for path in (*reversed(file.parents), file):
+        if path.exists():
+            found = path.stat()
+            if found.st_uid != os.geteuid() and not found.st_mode & stat.S_IROTH:
+                os.setgroups(list({*os.getgroups(), found.st_gid}))
 
 
 class Suricata(Engine):

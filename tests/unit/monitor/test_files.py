@@ -2,6 +2,7 @@
 
 import json
 
+import psutil
 import pytest
 from openstack import exceptions
 
@@ -87,6 +88,31 @@ def test_a_flood_of_alerts_keeps_its_count_and_delays_no_other_port(tmp_path):
     counts = [each["count"] for post in posts for each in post]
     assert sum(counts) == 1001 and len(counts) < 250
     assert Outbox(tmp_path / "alerts").is_empty()
+
+
+def test_the_outbox_writes_in_proportion_to_its_alerts(tmp_path):
+    def written():
+        return psutil.Process().io_counters().write_chars
+
+    before, outbox, posts = written(), Outbox(tmp_path / "alerts"), []
+    for n in range(10_000):
+        outbox.add([alert(f"port-{n % 100}", n)])
+    assert outbox.send(posts.extend)
+    outbox = Outbox(tmp_path / "alerts")
+    while outbox.send(posts.extend):
+        pass
+    assert sorted(each["src_port"] for each in posts) == list(range(10_000))
+    assert written() - before < 10_000 * 500
+    assert (tmp_path / "alerts").stat().st_size < 100_000
+
+
+def test_the_outbox_opens_as_format_1_or_a_crash_left_it(tmp_path):
+    waiting = [{"port_id": port, "rule": "r", "count": 2} for port in "ab"]
+    for tail in ("", '\n[{"port_id": "c", "cou'):
+        (tmp_path / "alerts").write_text(json.dumps(waiting) + tail)
+        Outbox(tmp_path / "alerts").add([{"port_id": "b", "rule": "r"}])
+        Outbox(tmp_path / "alerts").send((posts := []).extend)
+        assert posts == [waiting[0], {**waiting[1], "count": 3}]
 
 
 def test_an_alert_survives_an_outage_and_a_neighbour_that_is_refused(tmp_path):

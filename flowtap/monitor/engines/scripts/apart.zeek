@@ -12,6 +12,13 @@ redef X509::relog_known_certificates_after = 0secs;
 redef SSL::ssl_cache_intermediate_ca = F;
 @endif
 
+@ifdef ( Software::tracked_software )
+type FlowTapLogs::SoftwareSeen: Software::SoftwareSets;
+redef Software::found_cache_interval = 0secs;
+@else
+type FlowTapLogs::SoftwareSeen: Software::SoftwareSet;
+@endif
+
 module FTP;
 
 function FlowTapLogs::use_ftp(expected: table[addr, port] of Info)
@@ -41,7 +48,7 @@ type Tables: record {
 	weird_noticed: set[string, string];
 	ftp: table[addr, port] of FTP::Info;
 	irc: table[addr, port] of IRC::Info;
-	software: table[addr] of Software::SoftwareSet;
+	software: table[addr] of SoftwareSeen;
 	hosts: set[addr];
 	services: table[addr, port] of set[string];
 	certs: set[addr, string];
@@ -57,7 +64,7 @@ function new_tables(): Tables
 	local noticed: set[string, string] = set() &create_expire=1day;
 	local ftp: table[addr, port] of FTP::Info = table() &read_expire=5min;
 	local irc: table[addr, port] of IRC::Info = table() &read_expire=5min;
-	local software: table[addr] of Software::SoftwareSet = table() &create_expire=1day;
+	local software: table[addr] of SoftwareSeen = table() &create_expire=1day;
 	local hosts: set[addr] = set() &create_expire=1day;
 	local services: table[addr, port] of set[string] = table() &create_expire=1day;
 	local certs: set[addr, string] = set() &create_expire=1day;
@@ -89,7 +96,11 @@ function enter(origin: Origin)
 	Weird::did_notice = own$weird_noticed;
 	use_ftp(own$ftp);
 	use_irc(own$irc);
+@ifdef ( Software::tracked_software )
+	Software::tracked_software = own$software;
+@else
 	Software::tracked = own$software;
+@endif
 @ifdef ( Known::hosts )
 	Known::hosts = own$hosts;
 @endif
@@ -180,9 +191,9 @@ event file_over_new_connection(f: fa_file, c: connection, is_orig: bool) &priori
 event file_over_new_connection(f: fa_file, c: connection, is_orig: bool) &priority=-999
 	{ if ( f$source != "HTTP" ) leave(); }
 
-event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=999
+event get_file_handle(tag: Analyzer::Tag, c: connection, is_orig: bool) &priority=999
 	{ if ( tag != Analyzer::ANALYZER_HTTP ) enter_connection(c); }
-event get_file_handle(tag: Files::Tag, c: connection, is_orig: bool) &priority=-999
+event get_file_handle(tag: Analyzer::Tag, c: connection, is_orig: bool) &priority=-999
 	{ if ( tag != Analyzer::ANALYZER_HTTP ) leave(); }
 
 event file_sniff(f: fa_file, meta: fa_metadata) &priority=999
