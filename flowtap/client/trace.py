@@ -3,6 +3,7 @@
 import collections
 import enum
 import ipaddress
+import itertools
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -17,7 +18,7 @@ from flowtap.model.contract import (
     Terms,
     place_in_chain,
 )
-from flowtap.model.fields import VLAN_TYPES
+from flowtap.model.fields import IPV4, IPV6, VLAN_TYPES
 from flowtap.model.flow import parse
 from flowtap.model.match import Match, expand
 from flowtap.model.packet import Packet, filter_name, undecided
@@ -25,6 +26,10 @@ from flowtap.model.precedence import strength
 from flowtap.model.selection import select
 
 _HASHES = {"addr_hash", "conn_hash"}
+_RESOLUTION = {
+    IPV4: ("ARP", ["arp,arp_op=request", "arp,arp_op=reply"]),
+    IPV6: ("neighbour discovery", ["icmpv6_type=135", "icmpv6_type=136"]),
+}
 
 
 class Meets(enum.StrEnum):
@@ -78,6 +83,43 @@ def trace(
     ``port_names`` has the names of destinations, be they ports or monitors.
     """
     flowtaps = list(flowtaps)
+    steps, journey = _follow(flowtaps, packet, direction, port_names)
+    result = journey.result(direction)
+    if not journey.dropped_by:
+        result += _about_resolution(flowtaps, packet, port_names, journey.gates)
+    return Trace(steps, result)
+
+
+def _about_resolution(
+    flowtaps: list[FlowTap], packet: Packet, names: Mapping[str, str], gates: list[str]
+) -> str:
+    """No IP packet travels unless its addresses can be resolved."""
+    if packet.fields.get("eth_type") not in _RESOLUTION:
+        return ""
+    protocol, texts = _RESOLUTION[packet.fields["eth_type"]]
+    needed: dict[str, None] = {}
+    for text, way in itertools.product(texts, (Direction.EGRESS, Direction.INGRESS)):
+        _, journey = _follow(flowtaps, Packet.parse(text), way, names)
+        if journey.dropped_by:
+            return (
+                f" But {journey.dropped_by} drops the port's {protocol}, without which "
+                "the packet is never sent."
+            )
+        needed |= dict.fromkeys(each for each in journey.gates if each not in gates)
+    if not needed:
+        return ""
+    return (
+        f" It is sent only if {' and '.join(needed)} hands back the port's {protocol}, "
+        "which is redirected."
+    )
+
+
+def _follow(
+    flowtaps: list[FlowTap],
+    packet: Packet,
+    direction: Direction,
+    port_names: Mapping[str, str],
+) -> "tuple[tuple[Step, ...], _Journey]":
     known, unknown = [], []
     for flowtap in flowtaps:
         try:
@@ -105,7 +147,7 @@ def trace(
         if meets in (Meets.YES, Meets.MAYBE):
             words += " " + journey.enter(flowtap, terms, meets is Meets.YES)
         steps.append(Step(flowtap, meets, words))
-    return Trace((*steps, *unknown), journey.result(direction))
+    return (*steps, *unknown), journey
 
 
 def _destination(flowtap: FlowTap) -> str:
@@ -204,14 +246,14 @@ class _Journey:
         self._unsure = unsure
         self._applied: dict[str, str] = {}
         self._copies: list[str] = []
-        self._gates: list[str] = []
-        self._dropped_by: str | None = None
+        self.gates: list[str] = []
+        self.dropped_by: str | None = None
 
     def enter(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
         if not flowtap.admin_state_up:
             return "The contract is disabled, and does nothing."
-        if self._dropped_by:
-            return f"It does not get here: {self._dropped_by} has dropped it."
+        if self.dropped_by:
+            return f"It does not get here: {self.dropped_by} has dropped it."
         if earlier := self._applied.get(_destination(flowtap)):
             return f"{earlier} applies instead, as a destination gets a packet once."
         self._unsure |= not certain
@@ -238,7 +280,7 @@ class _Journey:
             self._drop(flowtap, certain)
             return "It is dropped, as a redirect cannot carry the frame's own VLAN tag."
         if certain:
-            (self._gates if redirect else self._copies).append(place)
+            (self.gates if redirect else self._copies).append(place)
         if flowtap.member_id:
             place += f", by preference its member {flowtap.member_id}"
         words = (
@@ -275,19 +317,19 @@ class _Journey:
 
     def _drop(self, flowtap: FlowTap, certain: bool) -> None:
         if certain and flowtap.status in (Status.ACTIVE, Status.DOWN):
-            self._dropped_by = _label(flowtap)
+            self.dropped_by = _label(flowtap)
 
     def result(self, direction: Direction) -> str:
-        if self._dropped_by:
-            words = f"The packet is dropped by {self._dropped_by}."
+        if self.dropped_by:
+            words = f"The packet is dropped by {self.dropped_by}."
         else:
             words = (
                 "The packet goes on to the network, if the port's security groups allow"
                 if direction == Direction.EGRESS
                 else "The packet reaches the VM, if the port's security groups allow"
             )
-            if self._gates:
-                words += f" and it is handed back by {' and then '.join(self._gates)}"
+            if self.gates:
+                words += f" and it is handed back by {' and then '.join(self.gates)}"
             words += "."
         if self._copies:
             words += f" It is copied to {' and '.join(self._copies)}."

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -16,6 +17,7 @@ __all__ = ["Flow", "FlowError", "parse"]
 
 _NW_NAMES = {ipv6: nw for nw, ipv6 in IPV6_NAMES.items()}
 _VLAN_WITHOUT_PRIORITY = 0x1FFF
+_PASTED_SPACE = re.compile(r"[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 
 
 @dataclass(frozen=True, repr=False)
@@ -76,7 +78,7 @@ class Flow:
 def parse(text: str) -> Flow:
     """Read a filter, or raise `FlowError`."""
     text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
-    text = text.rstrip(" \t\n")
+    text = _PASTED_SPACE.sub(" ", text).rstrip(" \t\n")
     _check_length(text, "the filter")
     return _parse(text)
 

@@ -3,8 +3,6 @@
 import argparse
 import datetime
 import re
-from collections.abc import Iterable
-from typing import Any
 
 from dateutil.parser import isoparse
 from osc_lib.exceptions import CommandError
@@ -13,7 +11,7 @@ from flowtap.client.api import Client
 from flowtap.client.osc import base, options
 from flowtap.client.osc.lookup import find_port, project_attribute
 from flowtap.client.resources import FlowTapAlert
-from flowtap.model.alert import Severity, Verdict, printable
+from flowtap.model.alert import Severity, Verdict
 
 _TABLE = base.Table(
     short={
@@ -52,20 +50,6 @@ _TEXT_FILTERS = {
     "community_id": "whose latest connection has this Community ID",
 }
 _UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-
-
-def inert(cells: Iterable[Any], formatter: str) -> list[Any]:
-    """An attacker wrote these, and a terminal, shell or spreadsheet will read them."""
-
-    def text(cell: str) -> str:
-        cell = printable(cell)
-        if formatter == "shell":  # cliff escapes only the quotes.
-            return re.sub(r"[\\$`]", r"\\\g<0>", cell)
-        if formatter == "csv" and cell.lstrip().startswith(("=", "+", "-", "@")):
-            return "'" + cell
-        return cell
-
-    return [text(cell) if isinstance(cell, str) else cell for cell in cells]
 
 
 def _moment(text: str) -> str:
@@ -147,8 +131,7 @@ class ListAlert(base.Lister):
             alerts = client.latest_alerts(args.limit, **query)
         else:
             alerts = list(client.alerts(**query))
-        headings, rows = _TABLE.many(alerts, args.long)
-        return headings, [inert(row, args.formatter) for row in rows]
+        return _TABLE.many(alerts, args.long)
 
 
 def _uuid(text: str) -> str | None:
@@ -163,8 +146,7 @@ class ShowAlert(base.ShowOne):
         parser.add_argument("alert", metavar="<alert>", help="The alert (ID)")
 
     def take_action(self, args: argparse.Namespace) -> base.Shown:
-        names, cells = _TABLE.one(self.client.get_alert(_id(args.alert)))
-        return names, inert(cells, args.formatter)
+        return _TABLE.one(self.client.get_alert(_id(args.alert)))
 
 
 class DeleteAlert(base.Delete):

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
-from cliff import columns
 from openstack import exceptions
 from osc_lib.command import command
 from osc_lib.exceptions import CommandError
@@ -15,22 +14,12 @@ from osc_lib.exceptions import CommandError
 from flowtap.client.api import Client
 from flowtap.client.osc import deletion, options
 from flowtap.client.osc.lookup import client_of
+from flowtap.client.osc.output import Formatted, inert
 from flowtap.client.resources import Resource
 
 Shown = tuple[Sequence[str], Iterable[Any]]
 
 STANDARD = ("description", "revision_number", "created_at", "updated_at")
-
-
-class Formatted(columns.FormattableColumn[Any]):
-    """A value that tables show in words, and the other formats as it is."""
-
-    def __init__(self, value: Any, words: str) -> None:
-        super().__init__(value)
-        self._words = words
-
-    def human_readable(self) -> str:
-        return self._words
 
 
 @dataclass(frozen=True)
@@ -81,7 +70,13 @@ class Command(command.Command):
 
 
 class ShowOne(Command, command.ShowOne):
-    pass
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
+    ) -> int:
+        # One value is asked for to get it exactly, such as a policy's text.
+        if parsed_args.formatter != "value":
+            data = inert(data, parsed_args.formatter)
+        return super().produce_output(parsed_args, column_names, data)
 
 
 class Lister(Command, command.Lister):
@@ -91,6 +86,12 @@ class Lister(Command, command.Lister):
         parser = super().get_parser(prog_name)
         parser.add_argument("--long", action="store_true", help=self.long_help)
         return parser
+
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
+    ) -> int:
+        rows = [inert(row, parsed_args.formatter) for row in data]
+        return super().produce_output(parsed_args, column_names, rows)
 
 
 class Delete(Command):

@@ -190,6 +190,12 @@ class SetFlowTap(base.Command):
             action="store_true",
             help="Clear the excludes. Give --exclude as well to replace them",
         )
+        parser.add_argument(
+            "--together",
+            action="store_true",
+            help="Give the new action and order to all of the source's contracts to "
+            "this destination, in one step",
+        )
         tags.add_tag_option_to_parser_for_set(parser, "contract")
         options.add_wait(parser)
 
@@ -204,6 +210,8 @@ class SetFlowTap(base.Command):
             added = [e for e in args.exclude if _canonical(e) not in flowtap.exclude]
             attrs["exclude"] = [*flowtap.exclude, *added]
             attrs["if_revision"] = flowtap.revision_number
+        if args.together:
+            attrs["together_with"] = client.bound_to(flowtap, attrs)
         client.update_flowtap(flowtap, **attrs)
         tags.update_tags_for_set(client, flowtap, args)
         if args.wait:

@@ -3,7 +3,7 @@
 import argparse
 
 from flowtap.client.osc import base, options
-from flowtap.client.osc.alert import add_since, inert, port_filter
+from flowtap.client.osc.alert import add_since, port_filter
 from flowtap.client.osc.lookup import project_attribute
 
 _TABLE = base.Table(
@@ -62,5 +62,4 @@ class ListLink(base.Lister):
         query |= project_attribute(client, args)
         query |= port_filter(client, args.port, query.get("project_id"))
         links = sorted(client.links(**query), key=lambda link: link.last_seen)
-        headings, rows = _TABLE.many(links, args.long)
-        return headings, [inert(row, args.formatter) for row in rows]
+        return _TABLE.many(links, args.long)

@@ -8,6 +8,7 @@ from osc_lib.exceptions import CommandError
 
 from flowtap.client.osc import base, options
 from flowtap.client.osc.lookup import find_port
+from flowtap.client.osc.output import Formatted
 from flowtap.client.trace import Meets, directions, trace
 from flowtap.model.contract import Direction
 from flowtap.model.flow import FlowError
@@ -16,8 +17,8 @@ from flowtap.model.packet import Packet
 _COLUMNS = ("Direction", "Order", "Contract", "Match", "What Happens")
 
 
-def _prose(words: str) -> base.Formatted:
-    return base.Formatted(words, textwrap.fill(words, 64, break_on_hyphens=False))
+def _prose(words: str) -> Formatted:
+    return Formatted(words, textwrap.fill(words, 64, break_on_hyphens=False))
 
 
 class TracePacket(base.Lister):

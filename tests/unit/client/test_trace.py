@@ -94,7 +94,7 @@ def test_the_state_of_a_redirect(attrs, words, goes_on):
         ({}, "udp", "no", "does not match"),
         ({}, "tcp,tp_dst=443", "maybe", "depends on tp_src"),
         ({"direction": "ingress", "replies": False}, HTTP, "no", "only ingress"),
-        ({"exclude": ["tp_src=40000"]}, HTTP, "excluded", "left alone"),
+        ({"exclude": ["tp_dst=80"]}, HTTP, "excluded", "left alone"),
         ({"exclude": ["nw_dst=10.0.0.9"]}, HTTP, "maybe", "exclude applies depends"),
         ({"flow": "conn_hash=0-15"}, HTTP, "maybe", "a trace cannot"),
         ({"flow": "conn_hash=0-15"}, HTTP + ",conn_hash=3", "yes", "matches"),
@@ -208,3 +208,18 @@ def test_rules_hold_for_what_a_sibling_contract_brings(enabled):
     ruled = to_monitor(redirect, "a", flow="udp", rules=RULES, admin_state_up=enabled)
     followed = follow(ruled, to_monitor(redirect, "b"), packet=SSH)
     assert ("dropped" in followed.result) == enabled
+
+
+@pytest.mark.parametrize(
+    ("packet", "protocol"),
+    [("tcp,tp_dst=22", "ARP"), ("tcp6,tp_dst=22", "neighbour discovery")],
+)
+def test_an_excluded_packet_still_needs_its_addresses_resolved(packet, protocol):
+    def result(**attrs):
+        wall = redirect("wall", flow="", **{"exclude": ["tcp; tp_dst = 22"]} | attrs)
+        return follow(wall, packet=packet).result
+
+    assert f"only if port wall hands back the port's {protocol}" in result()
+    assert f"'wall' drops the port's {protocol}" in result(status="DOWN")
+    spared = ["tcp; tp_dst = 22", "arp", "icmpv6_type = 135-136"]
+    assert protocol not in result(exclude=spared)

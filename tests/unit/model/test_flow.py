@@ -104,7 +104,7 @@ def test_mirror_image(text, mirror):
         ("tp_dst=90-80", 1, "backwards"),
         ("tp_dst=٨٠", 1, "U+0668 (arabic-indic digit eight)"),
         ("tcp,\u201ctp_dst=80\u201d", 5, "left double quotation mark"),
-        ("tp_dst\xa0= 80", 1, "no-break space"),
+        ("tp_dst\u200b= 80", 1, "zero width space"),
         ("tp_dst=1\u20139", 1, "en dash"),
         ("tcp\0", 1, "U+0000"),
         ("nw_ttl=1/1", 1, "takes no mask"),
@@ -195,3 +195,9 @@ def test_the_docs_examples_have_the_matches_that_they_claim():
     examples = re.findall(r"\* - ``(.+)``\n +- .+\n +- (\d+)\n", DOCS)
     assert len(examples) > 5
     assert [(t, str(len(expand(parse(t))))) for t, _ in examples] == examples
+
+
+@pytest.mark.parametrize("space", "\xa0\u2009\u202f\u3000")
+def test_a_pasted_space_is_a_space(space):
+    typed = " tcp; tp_dst = {80, 443}; tcp_flags = +syn -ack "
+    assert parse(typed.replace(" ", space)) == parse(typed)
