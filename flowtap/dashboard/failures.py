@@ -15,6 +15,10 @@ from flowtap.client.api import ExtensionMissing
 LOG = logging.getLogger(__name__)
 
 
+def stale() -> str:
+    return str(_("It has been changed since you opened this form. Open it again."))
+
+
 def explain(error: Exception) -> str:
     """Sends the user to the login page instead if their token is no longer good."""
     if isinstance(error, ExtensionMissing):
@@ -23,9 +27,7 @@ def explain(error: Exception) -> str:
         if error.status_code == http.HTTPStatus.UNAUTHORIZED:
             raise NotAuthenticated from error
         if error.status_code == http.HTTPStatus.PRECONDITION_FAILED:
-            return str(
-                _("It has been changed since you opened this form. Open it again.")
-            )
+            return stale()
         if error.status_code < http.HTTPStatus.INTERNAL_SERVER_ERROR:
             return str(error.details)
     # The error may name the operator's internal addresses.

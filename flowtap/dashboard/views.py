@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 
 from django import shortcuts
 from django.http import HttpRequest, HttpResponse, JsonResponse
+from django.middleware import csrf
 from django.utils.translation import gettext as _
 from django.views import generic
 from horizon import exceptions, messages, tables
@@ -24,6 +25,8 @@ from flowtap.dashboard.tables import Table
 # Their ids must fit in a URL, and some cost a call each.
 LIVE_ROWS = 50
 _CALLS_AT_ONCE = 4
+# The headers of session.js: whose page asks, and whether a form can be sent now.
+_PROJECT, _READY = "X-FlowTap-Project", "X-FlowTap-Ready"
 
 _T = TypeVar("_T")
 #: Under a heading, labels with their values.
@@ -47,13 +50,27 @@ class Page(generic.View):
     def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
         if self.rule and not api.allowed(request, self.rule):
             raise exceptions.NotAuthorized
+        if is_ajax(request):
+            # Horizon would save the session as it was when this request began, and so
+            # undo a switch of project that another tab makes meanwhile.
+            request.session.modified = False
+        if request.headers.get(_PROJECT) not in (None, request.user.project_id):
+            return HttpResponse(status=http.HTTPStatus.CONFLICT)
         try:
+            if _READY in request.headers:
+                return self._ready()
             return super().dispatch(request, *args, **kwargs)
         except api.FAILURES as error:
             messages.error(request, failures.explain(error))
         if is_ajax(request):
             return HttpResponse(status=http.HTTPStatus.BAD_GATEWAY)
         return shortcuts.redirect(self.url(self.index))
+
+    def _ready(self) -> HttpResponse:
+        """Neutron takes the login. A new login has a new token for its forms."""
+        next(self.client.monitors(fields=["id"], limit=1), None)
+        token = csrf.get_token(self.request)
+        return JsonResponse({"token": token}, headers={"Cache-Control": "no-store"})
 
 
 class Listing(Page, tables.DataTableView):

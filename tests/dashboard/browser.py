@@ -1,5 +1,6 @@
 """Headless Chromium, used as a person uses Horizon."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -77,12 +78,25 @@ class Browser:
         if user in self._cookies:
             self.driver.execute_cdp_cmd("Network.setCookies", self._cookies[user])
         else:
-            self.open("/auth/login/")
-            self.fill(username=user, password=layout.PASSWORD)
-            self.follow("#loginBtn")
-            self.find("#content_body")
-            self._cookies[user] = self.driver.execute_cdp_cmd("Network.getCookies", {})
+            self.enter_password(user)
         self.user = user
+
+    def enter_password(self, user):
+        self.open("/auth/login/")
+        self.fill(username=user, password=layout.PASSWORD)
+        self.follow("#loginBtn")
+        self.find("#content_body")
+        self._cookies[user] = self.driver.execute_cdp_cmd("Network.getCookies", {})
+
+    @contextlib.contextmanager
+    def another_tab(self):
+        first = self.driver.current_window_handle
+        self.driver.switch_to.new_window("tab")
+        try:
+            yield
+        finally:
+            self.driver.close()
+            self.driver.switch_to.window(first)
 
     def open(self, path):
         self.driver.get(self.origin + path)

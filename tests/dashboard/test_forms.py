@@ -207,8 +207,8 @@ def test_an_outage_is_told_and_loses_no_draft(browser, client, site, lab):
         assert "198.18" not in browser.text(".messages .alert-danger")
         browser.open(f"{PANEL}policies/create/")
         browser.fill(text="kept(1)")
-        browser.follow("#flowtap-save")
-        assert "did not answer" in browser.text("#flowtap-policy")
+        browser.click("#flowtap-save")
+        assert "did not answer" in browser.text(".flowtap-unsent")
         assert browser.find("#id_text").get_property("value") == "kept(1)"
     finally:
         lab.service("neutron-api").start()

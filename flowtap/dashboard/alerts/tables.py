@@ -74,7 +74,7 @@ class Delete(tables.Delete):
         return ngettext("Deleted alert", "Deleted alerts", count)
 
     def act(self, table: tables.Table, id: str) -> None:
-        api.client(table.request).delete_alert(id)
+        api.client(table.request).delete_alert(id, ignore_missing=False)
 
 
 class Alerts(tables.Table):

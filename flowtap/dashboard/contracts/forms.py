@@ -115,7 +115,10 @@ class Contract(forms.Form):
         _("Order"),
         limits.ORDERS,
         initial=Terms.order,
-        help_text=_("Egress passes contracts in rising order, ingress in falling."),
+        help_text=_(
+            "Egress passes contracts in rising order, ingress in falling. A port's "
+            "contracts to one destination change their action and order together."
+        ),
     )
     delivery = fields.ChoiceField(
         label=_("Delivery"),
@@ -236,6 +239,9 @@ class Contract(forms.Form):
 
     def clean(self) -> dict[str, Any]:
         data: dict[str, Any] = super().clean()
+        for name in _ONLY_FOR:
+            if not self.shows(name) and self.errors.pop(name, None):
+                data[name] = None
         if other := data.pop("other_source", None):
             if data.get("src_port_id"):
                 self.add_error("other_source", _("Give this or a source, not both."))
@@ -265,7 +271,12 @@ class Contract(forms.Form):
         # A new action resets the delivery, unless the request gives one.
         if "action" in changes and "delivery" in wanted:
             changes["delivery"] = wanted["delivery"]
+        if others := self.client.bound_to(old, changes):
+            changes["together_with"] = others
         contract = self.client.update_flowtap(old, if_revision=revision, **changes)
+        if others:
+            said = _("The %d other contracts to this destination have changed with it.")
+            messages.info(self.request, said % len(others))
         if set(tags) != set(old.tags):
             # If the tags are refused, the rest is saved, and so is no conflict.
             self.data = self.data.copy()

@@ -48,7 +48,7 @@ class Delete(tables.Delete):
         return ngettext("Deleted contract", "Deleted contracts", count)
 
     def act(self, table: tables.Table, id: str) -> None:
-        api.client(table.request).delete_flowtap(id)
+        api.client(table.request).delete_flowtap(id, ignore_missing=False)
 
 
 class Contracts(tables.Table):

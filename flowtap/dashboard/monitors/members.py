@@ -96,7 +96,8 @@ class Remove(tables.Delete):
         return ngettext("Removed member", "Removed members", count)
 
     def act(self, table: tables.Table, id: str) -> None:
-        api.client(table.request).delete_member(table.kwargs["parent"], id)
+        monitor = table.kwargs["parent"]
+        api.client(table.request).delete_member(monitor, id, ignore_missing=False)
 
 
 class Members(tables.Table):

@@ -44,7 +44,7 @@ class Delete(tables.Delete):
         return ngettext("Deleted monitor", "Deleted monitors", count)
 
     def act(self, table: tables.Table, id: str) -> None:
-        api.client(table.request).delete_monitor(id)
+        api.client(table.request).delete_monitor(id, ignore_missing=False)
 
 
 def shows_members(request: HttpRequest, monitor: FlowTapMonitor) -> bool:

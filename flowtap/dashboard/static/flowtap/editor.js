@@ -50,22 +50,18 @@
   }
 
   async function preview() {
-    const body = new FormData(area.form);
-    body.set('preview', '1');
     button.disabled = true;
     area.form.querySelector('.alert-danger')?.remove();
     result.className = '';
     result.textContent = button.dataset.working;
     try {
-      const answer = await fetch(area.form.action, {
-        method: 'POST', body, headers: {'X-Requested-With': 'XMLHttpRequest'}
-      });
-      if (!answer.ok) {
-        throw new Error(answer.statusText);
-      }
+      await flowtap.prepare(area.form);
+      const body = new FormData(area.form);
+      body.set('preview', '1');
+      const answer = await flowtap.ask(area.form.action, {method: 'POST', body});
       result.innerHTML = await answer.text();
     } catch (error) {
-      result.textContent = button.dataset.failed;
+      result.textContent = `${button.dataset.failed} ${error.message}`;
     }
     button.disabled = false;
     result.firstElementChild?.scrollIntoView({block: 'center'});

@@ -3,7 +3,7 @@
   'use strict';
 
   const PAUSE_MS = 3000;
-  // Each request prolongs the login, which must still end on a deserted screen.
+  // A deserted screen must not keep Neutron busy.
   const IDLE_MS = 10 * 60 * 1000;
 
   const notice = document.getElementById('flowtap-stale');
@@ -18,11 +18,7 @@
   let lastUse = Date.now();
 
   async function refresh() {
-    const answer = await fetch(url, {headers: {'X-Requested-With': 'XMLHttpRequest'}});
-    if (answer.status === 401) {
-      location.reload();
-    }
-    const contents = await answer.json();
+    const contents = await (await flowtap.ask(url)).json();
     for (const cell of cells) {
       const html = contents[cell.dataset.live];
       // Only what has changed, so that text can be selected.
@@ -35,10 +31,12 @@
 
   async function turn() {
     if (!document.hidden) {
-      const inUse = Date.now() - lastUse < IDLE_MS;
-      const current = inUse && await refresh().then(() => true, () => false);
-      notice.hidden = current;
-      cells.forEach(cell => cell.classList.toggle('flowtap-stale', !current));
+      const cause = Date.now() - lastUse < IDLE_MS
+        ? await refresh().then(() => '', error => error.message)
+        : notice.dataset.idle;
+      notice.hidden = !cause;
+      notice.querySelector('span').textContent = cause;
+      cells.forEach(cell => cell.classList.toggle('flowtap-stale', Boolean(cause)));
     }
     setTimeout(turn, PAUSE_MS);
   }
