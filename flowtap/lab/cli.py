@@ -42,7 +42,13 @@ def main(argv: Sequence[str] | None = None) -> int:
                 f"lab {lab.name} is not up; run 'flowtap-lab up', "
                 "or choose another with FLOWTAP_LAB"
             )
-        return args.action(lab, args) or 0
+        status = args.action(lab, args) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # Or Python would complain of the same when it flushes at its exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
     except LabError as error:
         print(f"flowtap-lab: {error}", file=sys.stderr)
         return 1

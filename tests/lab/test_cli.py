@@ -77,3 +77,8 @@ def test_a_lab_that_is_down():
     assert cli(name, "down").returncode == 0
     assert "is not up" in cli(name, "run", "--", "true").stderr
     assert "cannot name a lab" in cli("a/b", "status").stderr
+
+
+def test_a_reader_that_leaves_early_causes_no_traceback(lab):
+    done = cli(lab.name, "run", "--", "sh", "-c", "flowtap-lab status | true")
+    assert (done.returncode, done.stderr) == (0, "")
