@@ -13,8 +13,8 @@ from pathlib import Path
 from setuptools import setup
 
 HOT = """
-    flowtap/model/paths.py
-    flowtap/model/patterns.py
+    flowtap/model/rules/paths.py
+    flowtap/model/rules/patterns.py
     flowtap/monitor/gate/judge
     flowtap/monitor/gate/protocols
     flowtap/monitor/gate/wire

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from flowtap.model.contract import Direction
-from flowtap.model.sync import Source, SourceReport
+from flowtap.sync import Source, SourceReport
 from flowtap_agent import findings, members, routes, stages, tunnel
 from flowtap_agent.features import (
     broadcast,

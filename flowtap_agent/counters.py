@@ -7,8 +7,8 @@ import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from flowtap.model.match import Match
-from flowtap.model.sync import Outcome, Reading
+from flowtap.model.matching.match import Match
+from flowtap.sync import Outcome, Reading
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Flow, Tally
 from flowtap_agent.switch import Switch

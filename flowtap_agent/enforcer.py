@@ -9,9 +9,9 @@ from typing import Any
 
 from oslo_log import log as logging
 
-from flowtap.model.collector import collector_paused
+from flowtap.collector import collector_paused
 from flowtap.model.contract import Action, FailureMode, Status
-from flowtap.model.sync import Source, SourceReport
+from flowtap.sync import Source, SourceReport
 from flowtap_agent import findings, precedence, tunnel, wire
 from flowtap_agent.answers import Answers
 from flowtap_agent.compiler import Compiler, Program

@@ -11,7 +11,7 @@ from neutron_lib.plugins.ml2 import ovs_constants
 from neutron_lib.utils import net
 from oslo_config import cfg
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap_agent import config, metrics, restart
 from flowtap_agent.answers import Answers
 from flowtap_agent.arrivals import Arrivals

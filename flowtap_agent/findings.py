@@ -14,8 +14,8 @@ from flowtap.model.contract import (
     Terms,
 )
 from flowtap.model.flow import parse
-from flowtap.model.selection import select
-from flowtap.model.sync import Contract, Finding, Source, SourceReport
+from flowtap.model.matching.selection import select
+from flowtap.sync import Contract, Finding, Source, SourceReport
 from flowtap_agent.members import UNANSWERED
 from flowtap_agent.placement import Placement
 from flowtap_agent.routes import Route

@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from flowtap.model.contract import Direction
-from flowtap.model.match import Match
-from flowtap.model.sync import Outcome
+from flowtap.model.matching.match import Match
+from flowtap.sync import Outcome
 
 Term = tuple[str, int, int]
 """A field by its os-ken name, a value and a mask."""

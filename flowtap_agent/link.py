@@ -1,4 +1,4 @@
-"""Pull state from the server and report back, as `flowtap.model.sync` lays down."""
+"""Pull state from the server and report back, as `flowtap.sync` lays down."""
 
 import threading
 import time
@@ -10,7 +10,7 @@ from neutron_lib import context as neutron_context
 from neutron_lib import rpc
 from oslo_log import log as logging
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap_agent.enforcer import Enforcer
 from flowtap_agent.ovsdb import Ovsdb
 from flowtap_agent.state import State

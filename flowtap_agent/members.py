@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from flowtap.model.contract import Status
 from flowtap.model.monitor import MemberSelection, Mode
-from flowtap.model.sync import Candidate, Monitor, Source
+from flowtap.sync import Candidate, Monitor, Source
 from flowtap_agent import pipeline as p
 from flowtap_agent.routes import Route
 

@@ -8,9 +8,9 @@ every sound packet with the same headers, for as long as they kept coming.
 
 from collections.abc import Iterable, Iterator
 
-from flowtap.model import fields
-from flowtap.model.match import Match
-from flowtap.model.notation import NOT_FRAGMENT
+from flowtap.model.filter import fields
+from flowtap.model.filter.notation import NOT_FRAGMENT
+from flowtap.model.matching.match import Match
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Action, Bits, Term, clone
 

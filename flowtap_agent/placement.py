@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from flowtap.model.contract import Direction
-from flowtap.model.sync import Source
+from flowtap.sync import Source
 from flowtap_agent.members import Choice
 from flowtap_agent.routes import Route
 from flowtap_agent.stages import Chain

@@ -13,7 +13,7 @@ from neutron.agent.common import utils as agent_utils
 from neutron_lib import exceptions
 from oslo_log import log as logging
 
-from flowtap.model.sync import SourceReport
+from flowtap.sync import SourceReport
 
 LOG = logging.getLogger(__name__)
 

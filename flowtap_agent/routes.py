@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from flowtap.model.contract import Status
 from flowtap.model.monitor import Mode
-from flowtap.model.sync import Channel, Readiness, Source
+from flowtap.sync import Channel, Readiness, Source
 from flowtap_agent.pipeline import DIRECTIONS
 from flowtap_agent.stages import Chain
 from flowtap_agent.topology import SMALL_FRAME, Firewall, Port, Probe, Topology

@@ -9,10 +9,10 @@ from flowtap.model.contract import (
     Direction,
     place_in_chain,
 )
-from flowtap.model.match import Match
-from flowtap.model.precedence import strength
-from flowtap.model.selection import select
-from flowtap.model.sync import Channel, Contract, Monitor, Source
+from flowtap.model.matching.match import Match
+from flowtap.model.matching.precedence import strength
+from flowtap.model.matching.selection import select
+from flowtap.sync import Channel, Contract, Monitor, Source
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Load
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterable
 
 from flowtap.model.contract import Action
-from flowtap.model.sync import Source
+from flowtap.sync import Source
 from flowtap_agent.arrivals import Arrivals
 from flowtap_agent.topology import DEAD_VLAN, Bridge, Port
 

@@ -11,7 +11,7 @@ from os_ken.app.ofctl.exception import OFError
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
-from flowtap.model.match import Match
+from flowtap.model.matching.match import Match
 from flowtap_agent import pipeline as p
 from flowtap_agent import wire
 from flowtap_agent.flows import Action, Flow, Learn, flow

@@ -12,7 +12,7 @@ from neutron.agent.common import utils as agent_utils
 from neutron_lib.utils import runtime
 from oslo_concurrency import lockutils
 
-from flowtap.model.sync import Source
+from flowtap.sync import Source
 from flowtap_agent.topology import Bridge
 
 # The two ends of the pair of devices between br-int and a port's Linux bridge.

@@ -10,7 +10,7 @@ from os_ken.ofproto import nicira_ext, ofproto_common, ofproto_parser
 from os_ken.ofproto import ofproto_v1_3 as ofp
 from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
-from flowtap.model.match import Match
+from flowtap.model.matching.match import Match
 from flowtap_agent import flows
 from flowtap_agent.answers import CONTROLLER_ID
 from flowtap_agent.flows import Action, Bits, Flow, Term

@@ -15,7 +15,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, NoReturn
 
-from flowtap.model.collector import collector_paused
+from flowtap.collector import collector_paused
 from ftc.contract import FIELDS, Contract, Origin, Stored, unix_time
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError

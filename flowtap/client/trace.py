@@ -18,12 +18,12 @@ from flowtap.model.contract import (
     Terms,
     place_in_chain,
 )
-from flowtap.model.fields import IPV4, IPV6, VLAN_TYPES
+from flowtap.model.filter.fields import IPV4, IPV6, VLAN_TYPES
 from flowtap.model.flow import parse
-from flowtap.model.match import Match, expand
-from flowtap.model.packet import Packet, filter_name, undecided
-from flowtap.model.precedence import strength
-from flowtap.model.selection import select
+from flowtap.model.matching.match import Match, expand
+from flowtap.model.matching.packet import Packet, filter_name, undecided
+from flowtap.model.matching.precedence import strength
+from flowtap.model.matching.selection import select
 
 _HASHES = {"addr_hash", "conn_hash"}
 _RESOLUTION = {

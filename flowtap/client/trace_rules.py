@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from flowtap.model import rules as model
 from flowtap.model.alert import printable
 from flowtap.model.contract import Direction
-from flowtap.model.packet import Packet
+from flowtap.model.matching.packet import Packet
 
 _ARP = 0x0806
 _TRANSPORTS = {6: "tcp", 17: "udp", 132: "sctp", 1: "icmp", 58: "icmp"}

@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from flowtap.model import fields, limits, syntax
-from flowtap.model.fields import FIELDS, IPV6_NAMES
-from flowtap.model.notation import Address, Notation
-from flowtap.model.stacks import IPV6_EXTENSIONS, Stack, stacks
-from flowtap.model.syntax import FlowError, Term, quote
-from flowtap.model.values import TooManyMatches, Values
+from flowtap.model import limits
+from flowtap.model.filter import fields, syntax
+from flowtap.model.filter.fields import FIELDS, IPV6_NAMES
+from flowtap.model.filter.notation import Address, Notation
+from flowtap.model.filter.stacks import IPV6_EXTENSIONS, Stack, stacks
+from flowtap.model.filter.syntax import FlowError, Term, quote
+from flowtap.model.filter.values import TooManyMatches, Values
 
 __all__ = ["Flow", "FlowError", "parse"]
 

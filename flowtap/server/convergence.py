@@ -15,7 +15,6 @@ from oslo_config import cfg
 from oslo_context.context import RequestContext
 from oslo_log import log
 
-from flowtap.model.sync import SourceReport
 from flowtap.server import outbox
 from flowtap.server.core import offers
 from flowtap.server.core.settle import hear, release_vlan
@@ -24,6 +23,7 @@ from flowtap.server.db import alerts, assignments, heartbeats, members, nodes, s
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers, reopen_members
 from flowtap.server.db.watches import Watches
+from flowtap.sync import SourceReport
 
 LOG = log.getLogger(__name__)
 

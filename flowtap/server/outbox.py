@@ -12,7 +12,7 @@ from neutron_lib import context as n_context
 from neutron_lib import rpc
 from oslo_log import log
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.server.db.news import News
 
 LOG = log.getLogger(__name__)

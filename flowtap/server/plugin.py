@@ -12,7 +12,7 @@ from neutron_lib.db import api as db_api
 from neutron_lib.services import base
 from oslo_config import cfg
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Status
 from flowtap.server import (
     alert_retention,

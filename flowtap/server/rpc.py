@@ -1,11 +1,11 @@
-"""The calls that agents make, as `flowtap.model.sync` describes them."""
+"""The calls that agents make, as `flowtap.sync` describes them."""
 
 from typing import Any
 
 import oslo_messaging
 from neutron_lib import context as n_context
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.server import convergence
 from flowtap.server.db import counters, judgements, nodes, sources
 

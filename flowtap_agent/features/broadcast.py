@@ -12,7 +12,7 @@ from typing import NamedTuple
 from flowtap.model.contract import Action as Kind
 from flowtap.model.contract import Direction
 from flowtap.model.monitor import MemberSelection
-from flowtap.model.sync import Contract
+from flowtap.sync import Contract
 from flowtap_agent import pipeline as p
 from flowtap_agent.features import spread, switching
 from flowtap_agent.flows import Flow, Resubmit, flow

@@ -9,9 +9,9 @@ from collections.abc import Iterator
 
 from flowtap.model.contract import Action as Kind
 from flowtap.model.contract import Direction, FailureMode
-from flowtap.model.match import Match
+from flowtap.model.matching.match import Match
 from flowtap.model.monitor import MemberSelection
-from flowtap.model.sync import Contract, Outcome
+from flowtap.sync import Contract, Outcome
 from flowtap_agent import misread
 from flowtap_agent import pipeline as p
 from flowtap_agent.features import channels, guard, spread, vitals

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from flowtap.model.contract import Action as Kind
 from flowtap.model.contract import Delivery, Direction, Terms
-from flowtap.model.sync import Channel
+from flowtap.sync import Channel
 from flowtap_agent import pipeline as p
 from flowtap_agent import tunnel
 from flowtap_agent.features import guard, hooks

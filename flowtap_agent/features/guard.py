@@ -8,7 +8,7 @@ Neutron's own flows check the MAC and ARP.
 
 from collections.abc import Iterator
 
-from flowtap.model.match import Match
+from flowtap.model.matching.match import Match
 from flowtap_agent import misread
 from flowtap_agent import pipeline as p
 from flowtap_agent.flows import Bits, Flow, Learn, Load, Resubmit, flow

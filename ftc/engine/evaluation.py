@@ -3,7 +3,7 @@
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from flowtap.model.collector import collector_paused
+from flowtap.collector import collector_paused
 from ftc.engine.calls import Calls
 from ftc.engine.limits import Limits, Meter
 from ftc.engine.ordering import separable

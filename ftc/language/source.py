@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from flowtap.model import encoding
+from flowtap import encoding
 from ftc.errors import FtcError
 
 

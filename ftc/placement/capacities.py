@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Collection
 
-from flowtap.model import capacity
+from flowtap import capacity
 from ftc.placement.model import Member
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from flowtap.model.capacity import DROPPING
-from flowtap.model.collector import collector_paused
+from flowtap.capacity import DROPPING
+from flowtap.collector import collector_paused
 from ftc.placement import relief
 from ftc.placement.board import Board
 from ftc.placement.model import (

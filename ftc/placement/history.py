@@ -9,7 +9,7 @@ import statistics
 from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 
-from flowtap.model.capacity import DROPPING
+from flowtap.capacity import DROPPING
 from ftc.placement.model import OVERLOADED, Load, Member, Port
 
 _REPORTS = 3

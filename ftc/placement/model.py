@@ -27,7 +27,7 @@ class Load:
     offered: float
     drops: float = 0
     ports: Mapping[str, float] = field(default_factory=dict)
-    # What earlier reports have shown; see flowtap.model.capacity.
+    # What earlier reports have shown; see flowtap.capacity.
     capacity: float | None = None
 
     def is_fresh(self, now: float) -> bool:

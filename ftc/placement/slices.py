@@ -11,10 +11,11 @@ import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-from flowtap.model import flow, limits, selection
+from flowtap.model import flow, limits
 from flowtap.model.contract import Direction, Terms
-from flowtap.model.match import Match
-from flowtap.model.values import Values
+from flowtap.model.filter.values import Values
+from flowtap.model.matching import selection
+from flowtap.model.matching.match import Match
 from ftc.contract import Contract, Stored
 from ftc.placement.model import BUCKETS, HASHES, Layout, Slice
 

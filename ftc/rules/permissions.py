@@ -5,9 +5,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from flowtap.model import dialects
-from flowtap.model.rules import Protocol, Selector, Source, Transport
-from flowtap.model.rules_json import SOURCES
+from flowtap.model.rules import Protocol, Selector, Source, Transport, dialects
+from flowtap.model.rules.document import SOURCES
 from ftc.language.diagnostics import did_you_mean
 from ftc.rules import tables
 from ftc.rules.entries import Entries, Entry

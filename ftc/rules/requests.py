@@ -4,8 +4,8 @@ import functools
 import re
 from typing import NamedTuple
 
-from flowtap.model import dialects, limits, patterns, rules
-from flowtap.model.rules import Protocol, Quirk
+from flowtap.model import limits, rules
+from flowtap.model.rules import Protocol, Quirk, dialects, patterns
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.values import Value, show

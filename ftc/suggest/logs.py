@@ -15,8 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from flowtap.model import paths
-from flowtap.model.rules import Direction, Observation, Protocol, Quirk
+from flowtap.model.rules import Direction, Observation, Protocol, Quirk, paths
 from ftc.errors import FtcError
 
 _FORMATS = (

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterable
 
-from flowtap.model import patterns
-from flowtap.model.rules import Protocol, Quirk
+from flowtap.model.rules import Protocol, Quirk, patterns
 from ftc.rules.requests import Request
 
 

@@ -13,7 +13,7 @@ import uuid
 import oslo_messaging as messaging
 from oslo_config import cfg
 
-from flowtap.model import sync
+from flowtap import sync
 
 heard = collections.defaultdict(list)
 

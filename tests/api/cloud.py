@@ -8,8 +8,8 @@ import time
 import uuid
 from pathlib import Path
 
+from flowtap import sync
 from flowtap.lab import api, layout
-from flowtap.model import sync
 from flowtap.model.contract import Status
 
 READY = sync.Readiness.READY

@@ -4,7 +4,7 @@ import pytest
 
 from flowtap.model.contract import Status
 from flowtap.model.monitor import Mode
-from flowtap.model.sync import Member, Readiness
+from flowtap.sync import Member, Readiness
 from tests.api.cloud import eventually, path
 
 RULES = {"version": 1, "service": "wéb \U0001f600"}

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from flowtap.model import sync
+from flowtap import sync
 from tests.api import test_alerts
 from tests.api.cloud import body, eventually, path
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
-from flowtap.model.sync import Outcome, Readiness, Reading
+from flowtap.sync import Outcome, Readiness, Reading
 from tests.api.cloud import eventually, path
 
 

@@ -4,7 +4,8 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from flowtap.model import limits, sync
+from flowtap import sync
+from flowtap.model import limits
 from tests.api.cloud import body, eventually, path, report
 
 

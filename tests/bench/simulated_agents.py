@@ -14,7 +14,7 @@ import oslo_messaging
 from neutron_lib import rpc
 from oslo_config import cfg
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Status
 from flowtap_agent.arrivals import Arrivals
 from flowtap_agent.counters import Ledger

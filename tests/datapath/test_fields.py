@@ -15,7 +15,7 @@ from scapy.layers.inet6 import (
 from scapy.layers.l2 import ARP, Dot1Q, Ether
 from scapy.layers.sctp import SCTP
 
-from flowtap.model import fields
+from flowtap.model.filter import fields
 from tests.harness import frames
 from tests.harness.guest import Trial
 

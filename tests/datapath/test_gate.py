@@ -17,7 +17,7 @@ import pytest
 
 from flowtap.lab import guest, monitor
 from flowtap.lab.options import FIREWALLS, Options
-from flowtap.model.fields import RARP
+from flowtap.model.filter.fields import RARP
 from flowtap_agent.features import guard
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_TCP, Tenant

@@ -5,7 +5,7 @@ import fuzzing
 
 with atheris.instrument_imports(include=["flowtap"]):
     from flowtap.model import flow
-    from flowtap.model.fields import FIELDS
+    from flowtap.model.filter.fields import FIELDS
 
 SEEDS = [
     "nw_src = 0.0.0.0/0; nw_proto = TCP; tp_dst = 80",

@@ -17,7 +17,7 @@ from neutron.conf.plugins.ml2.drivers import ovs_conf
 from neutron_lib import context, rpc
 from oslo_config import cfg
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap_agent import config, wire
 from flowtap_agent.compiler import Compiler
 from flowtap_agent.ovsdb import Ovsdb

@@ -1,6 +1,6 @@
 import json
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Action, Terms
 
 SOURCE = sync.Source(

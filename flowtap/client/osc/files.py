@@ -9,7 +9,9 @@ from typing import Any
 
 from osc_lib.exceptions import CommandError
 
-from flowtap.model import dialects, encoding, rules
+from flowtap import encoding
+from flowtap.model import rules
+from flowtap.model.rules import dialects
 
 LOG = logging.getLogger(__name__)
 

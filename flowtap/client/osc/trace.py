@@ -12,7 +12,7 @@ from flowtap.client.osc.output import Formatted
 from flowtap.client.trace import Meets, directions, trace
 from flowtap.model.contract import Direction
 from flowtap.model.flow import FlowError
-from flowtap.model.packet import Packet
+from flowtap.model.matching.packet import Packet
 
 _COLUMNS = ("Direction", "Order", "Contract", "Match", "What Happens")
 

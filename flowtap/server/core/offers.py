@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Delivery
-from flowtap.model.sync import Readiness
 from flowtap.server.core.choice import Choice, can_serve, choose
 from flowtap.server.core.watch import (
     Assignment,
@@ -16,6 +15,7 @@ from flowtap.server.core.watch import (
     Watch,
 )
 from flowtap.server.core.world import Member, Port, Roster, World, fingerprint
+from flowtap.sync import Readiness
 
 Seats = Collection[tuple[str, bool]]
 """The (member id, provider) of a source's channels to members."""

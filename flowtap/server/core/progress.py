@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from flowtap.model.contract import Action, Delivery, Status
-from flowtap.model.sync import Readiness
 from flowtap.server.core.offers import Plan
 from flowtap.server.core.status import Answer, judge, judge_with_monitor
 from flowtap.server.core.watch import Channel, Contract, Offer, Progress
 from flowtap.server.core.world import Port, World, fingerprint
+from flowtap.sync import Readiness
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,15 @@ lost, repeated or late therefore does no harm.
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Delivery, Status
 from flowtap.model.monitor import Mode
-from flowtap.model.sync import Readiness
 from flowtap.server.core import offers
 from flowtap.server.core.progress import Situation, advance, reached
 from flowtap.server.core.status import Answer
 from flowtap.server.core.watch import Channel, Offer, Watch
 from flowtap.server.core.world import Roster, World, fingerprint
+from flowtap.sync import Readiness
 
 
 def settle(watch: Watch, world: World) -> Watch:

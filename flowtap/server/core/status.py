@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from flowtap.model.contract import UNINSPECTED, Action, FailureMode, Status
-from flowtap.model.sync import Finding, SourceReport
 from flowtap.server.core.watch import Channel, Contract, Progress
 from flowtap.server.core.world import Port, World, mismatch
+from flowtap.sync import Finding, SourceReport
 
 Verdict = tuple[Status, str]
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from flowtap.model.contract import Direction
-from flowtap.model.sync import Outcome
+from flowtap.sync import Outcome
 
 
 class Amount(NamedTuple):

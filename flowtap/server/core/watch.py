@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from flowtap.model.contract import Status, Terms
-from flowtap.model.sync import Member, Monitor, Source, SourceReport
 from flowtap.server.core.world import fingerprint
+from flowtap.sync import Member, Monitor, Source, SourceReport
 
 
 @dataclass(frozen=True)

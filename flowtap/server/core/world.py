@@ -10,7 +10,7 @@ from neutron_lib.api.definitions import portbindings
 
 from flowtap.model.contract import Action, Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
-from flowtap.model.sync import Node
+from flowtap.sync import Node
 
 _SERVED_OR_UNBOUND = {
     portbindings.VIF_TYPE_OVS,

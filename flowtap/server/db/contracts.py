@@ -15,8 +15,10 @@ from oslo_utils import uuidutils
 from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
-from flowtap.model import flow, limits, selection, sync
+from flowtap import sync
+from flowtap.model import flow, limits
 from flowtap.model.contract import Terms
+from flowtap.model.matching import selection
 from flowtap.server import errors
 from flowtap.server.api import port_rules
 from flowtap.server.core import admission, monitor_admission

@@ -11,7 +11,7 @@ from neutron_lib.db import model_query
 from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
-from flowtap.model import capacity
+from flowtap import capacity
 from flowtap.model.monitor import Health, Mode
 from flowtap.server import errors
 from flowtap.server.api.monitor_definition import HELD, VITALS

@@ -8,8 +8,8 @@ from neutron_lib.db import api as db_api
 from oslo_config import cfg
 from oslo_utils import timeutils
 
-from flowtap.model.sync import IDLE_SECONDS, Node
 from flowtap.server.db.models import FlowTapInvolvement, FlowTapNode
+from flowtap.sync import IDLE_SECONDS, Node
 
 
 @db_api.retry_if_session_inactive()

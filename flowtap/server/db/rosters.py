@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Delivery
 from flowtap.model.monitor import Health, MemberSelection, Mode
 from flowtap.server.core.health import health

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.server.core import offers
 from flowtap.server.core.settle import has_source, share
 from flowtap.server.db.models import (

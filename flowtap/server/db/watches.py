@@ -8,7 +8,7 @@ from typing import Any, TypeVar, cast
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Status, Terms
 from flowtap.server.core import admission, offers, protection
 from flowtap.server.core.settle import settle

@@ -5,7 +5,7 @@ import pytest
 from os_ken.ofproto import ofproto_parser, ofproto_protocol, ofproto_v1_3
 
 from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
-from flowtap.model.sync import Channel, Contract, Node, Readiness, Source
+from flowtap.sync import Channel, Contract, Node, Readiness, Source
 from flowtap_agent import findings, routes, wire
 from flowtap_agent.compiler import Compiler
 from flowtap_agent.features.broadcast import RESUBMITS

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from flowtap.model.contract import Direction
-from flowtap.model.sync import Outcome
+from flowtap.sync import Outcome
 from flowtap_agent.counters import Ledger
 from flowtap_agent.flows import Tally
 

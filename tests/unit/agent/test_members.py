@@ -7,7 +7,7 @@ import pytest
 
 from flowtap.model.contract import Action, Delivery, Status, Terms
 from flowtap.model.monitor import MemberSelection, Mode
-from flowtap.model.sync import (
+from flowtap.sync import (
     Candidate,
     Channel,
     Contract,

@@ -5,7 +5,7 @@ import pytest
 from flowtap.client.resources import FlowTap
 from flowtap.client.trace import directions, trace
 from flowtap.model.contract import Direction
-from flowtap.model.packet import Packet
+from flowtap.model.matching.packet import Packet
 
 IN, OUT = Direction.INGRESS, Direction.EGRESS
 HTTP = "tcp,tp_src=40000,tp_dst=80"

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from flowtap.model import fields
+from flowtap.model.filter import fields
 from flowtap.model.flow import FlowError, parse
-from flowtap.model.match import expand
+from flowtap.model.matching.match import expand
 
 PAPER = "nw_src = 0.0.0.0/0; nw_proto = TCP; tp_dst = 80"
 FIGURE_2 = """in_port, dl_vlan, dl_vlan_pcp, dl_src, dl_dst, dl_type, nw_src, nw_dst,

@@ -9,8 +9,8 @@ from os_ken.ofproto import ofproto_protocol, ofproto_v1_3, ofproto_v1_3_parser
 
 from flowtap.model.contract import Direction, Terms
 from flowtap.model.flow import FlowError, parse
-from flowtap.model.match import WIDTHS, expand
-from flowtap.model.selection import select
+from flowtap.model.matching.match import WIDTHS, expand
+from flowtap.model.matching.selection import select
 from tests.unit.model.reference import ITEMS
 
 HASHES = {"addr_hash", "conn_hash"}

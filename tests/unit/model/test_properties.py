@@ -7,10 +7,10 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from flowtap.model.contract import Direction, Terms
-from flowtap.model.fields import FIELDS
+from flowtap.model.filter.fields import FIELDS
 from flowtap.model.flow import FlowError, parse
-from flowtap.model.match import WIDTHS, expand
-from flowtap.model.selection import select
+from flowtap.model.matching.match import WIDTHS, expand
+from flowtap.model.matching.selection import select
 from tests.unit.model import reference
 from tests.unit.model.reference import filters, hits, meets, openflow, spell
 

@@ -5,8 +5,8 @@ import pytest
 from flowtap.model import limits
 from flowtap.model.contract import Direction, Terms
 from flowtap.model.flow import FlowError
-from flowtap.model.packet import Packet, matches
-from flowtap.model.selection import cost, select
+from flowtap.model.matching.packet import Packet, matches
+from flowtap.model.matching.selection import cost, select
 
 IN, OUT, BOTH = Direction.INGRESS, Direction.EGRESS, Direction.BOTH
 REQUEST, RESPONSE = "tcp,tp_src=40000,tp_dst=80", "tcp,tp_src=80,tp_dst=40000"

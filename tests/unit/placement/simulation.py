@@ -9,7 +9,7 @@ import random
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from flowtap.model import capacity
+from flowtap import capacity
 from ftc.placement.decide import decide
 from ftc.placement.model import OVERLOADED, Load, Member, Port
 

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from flowtap.model import capacity
+from flowtap import capacity
 from ftc.placement.decide import decide
 from ftc.placement.history import History
 from ftc.placement.model import RELAXED, Layout, Member, Slice

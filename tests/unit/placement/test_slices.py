@@ -10,7 +10,7 @@ from hypothesis import given
 
 from flowtap.model import flow
 from flowtap.model.contract import Direction, Terms
-from flowtap.model.selection import select
+from flowtap.model.matching.selection import select
 from ftc import plan
 from ftc.contract import Contract, Stored
 from ftc.placement import slices, steps

@@ -6,15 +6,15 @@ from dataclasses import replace
 
 import pytest
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Action, Delivery, Status, Terms
 from flowtap.model.monitor import Health, MemberSelection, Mode
-from flowtap.model.sync import Finding, Readiness, SourceReport
 from flowtap.server.core import offers
 from flowtap.server.core.health import health
 from flowtap.server.core.settle import hear, settle
 from flowtap.server.core.watch import Channel, Contract, Rules, Watch, refusal
 from flowtap.server.core.world import Host, Member, Port, Roster, World
+from flowtap.sync import Finding, Readiness, SourceReport
 
 REDIRECT = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
 HTTP, NEWER = Rules("1", ("http",)), Rules("2", ("http",))

@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import pytest
 
-from flowtap.model import sync
+from flowtap import sync
 from flowtap.model.contract import Action, Delivery, Status, Terms
-from flowtap.model.sync import Finding, Readiness, SourceReport
 from flowtap.server.core.settle import hear, release_vlan, settle, share
 from flowtap.server.core.watch import Channel, Contract, Watch
 from flowtap.server.core.world import Host, Port, World
+from flowtap.sync import Finding, Readiness, SourceReport
 
 REDIRECT = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
 FORWARD = Terms()

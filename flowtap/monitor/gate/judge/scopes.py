@@ -4,7 +4,6 @@ import ipaddress
 from collections.abc import Iterable, Sequence
 from typing import Final
 
-from flowtap.model import patterns
 from flowtap.model.rules import (
     ConnectionRule,
     Direction,
@@ -14,6 +13,7 @@ from flowtap.model.rules import (
     RequestRule,
     Rules,
     Scope,
+    patterns,
 )
 from flowtap.monitor.gate.judge.flows import TCP, TRANSPORTS, UDP, Flow
 from flowtap.monitor.gate.protocols.budget import Meter

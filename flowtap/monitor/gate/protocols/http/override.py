@@ -2,7 +2,7 @@
 
 from typing import Final
 
-from flowtap.model import paths
+from flowtap.model.rules import paths
 
 # Longer than any match, once the padding before the name is left out.
 _TAIL: Final = 64

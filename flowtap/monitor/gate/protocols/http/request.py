@@ -4,8 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from flowtap.model import paths
-from flowtap.model.rules import Quirk, Selector, Source
+from flowtap.model.rules import Quirk, Selector, Source, paths
 from flowtap.monitor.gate.protocols import documents
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import Json, Parameters

@@ -6,7 +6,7 @@ import ipaddress
 import re
 from collections.abc import Iterable, Mapping
 
-from flowtap.model.values import ANY, Block, Values, ones, split
+from flowtap.model.filter.values import ANY, Block, Values, ones, split
 
 VLAN_PRESENT = 0x1000
 

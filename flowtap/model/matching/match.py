@@ -4,10 +4,10 @@ import functools
 import itertools
 from collections.abc import Mapping
 
-from flowtap.model.fields import WIDTHS
+from flowtap.model.filter.fields import WIDTHS
+from flowtap.model.filter.stacks import stacks
+from flowtap.model.filter.values import Block
 from flowtap.model.flow import Flow
-from flowtap.model.stacks import stacks
-from flowtap.model.values import Block
 
 __all__ = ["WIDTHS", "Match", "as_match", "expand"]
 

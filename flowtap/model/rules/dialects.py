@@ -8,8 +8,8 @@ from collections import Counter
 from typing import NamedTuple
 from urllib.parse import quote
 
-from flowtap.model import paths
-from flowtap.model.rules import Protocol, Quirk, Selector, Source
+from flowtap.model.rules import paths
+from flowtap.model.rules.types import Protocol, Quirk, Selector, Source
 
 
 class Rewritten(NamedTuple):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
-from flowtap.model.rules import Protocol
+from flowtap.model.rules.types import Protocol
 
 T = TypeVar("T")
 

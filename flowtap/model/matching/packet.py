@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from flowtap.model import fields
+from flowtap.model.filter import fields
+from flowtap.model.filter.notation import LATER_FRAGMENT
 from flowtap.model.flow import Flow, FlowError, parse
-from flowtap.model.match import Match, expand
-from flowtap.model.notation import LATER_FRAGMENT
+from flowtap.model.matching.match import Match, expand
 
 # Their notations leave bits open, which a packet then has clear.
 _PARTLY_GIVEN = ("tcp_flags", "ip_frag", "vlan_tci")

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from flowtap.model import limits
-from flowtap.model.rules import (
+from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
     SQL_VERBS,
@@ -46,7 +46,8 @@ SOURCES = {
 _SPELT = {"%2F": Quirk.ENCODED_SLASH, "//": Quirk.EMPTY_SEGMENT}
 
 
-def read(document: object) -> Rules:
+def parse(document: object) -> Rules:
+    """Check and read decoded JSON. Raises ``RulesError``."""
     if not isinstance(document, Mapping):
         _fail("rules", "must be a JSON object")
     version = document.get("version")
@@ -92,7 +93,8 @@ def read(document: object) -> Rules:
     return rules
 
 
-def write(rules: Rules) -> dict[str, Any]:
+def to_json(rules: Rules) -> dict[str, Any]:
+    """The canonical JSON form: sorted, without defaults or repeated rules."""
     return {"version": VERSION, **_plain(rules)}
 
 

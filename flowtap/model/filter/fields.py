@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from flowtap.model import notation
-from flowtap.model.notation import Notation, Number
+from flowtap.model.filter import notation
+from flowtap.model.filter.notation import Notation, Number
 
 IPV4, ARP, RARP, IPV6 = 0x0800, 0x0806, 0x8035, 0x86DD
 VLAN_TYPES = (0x8100, 0x88A8)

@@ -7,7 +7,7 @@ from urllib.parse import unquote_to_bytes
 
 import re2
 
-from flowtap.model.rules import Quirk
+from flowtap.model.rules.types import Quirk
 
 # How often a path may be percent-encoded.
 _DEPTH: Final = 4

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from flowtap.model import fields
 from flowtap.model.contract import Direction, Terms
+from flowtap.model.filter import fields
+from flowtap.model.filter.notation import FRAGMENT, NOT_FRAGMENT, VLAN_PRESENT
+from flowtap.model.filter.values import ANY, Block, meet
 from flowtap.model.flow import Flow, parse
-from flowtap.model.match import Match, as_match, expand
-from flowtap.model.notation import FRAGMENT, NOT_FRAGMENT, VLAN_PRESENT
-from flowtap.model.values import ANY, Block, meet
+from flowtap.model.matching.match import Match, as_match, expand
 
 _Blocks = dict[str, Block]
 

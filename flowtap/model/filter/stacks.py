@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator, Mapping
 
-from flowtap.model import fields
-from flowtap.model.fields import ARP, FIELDS, ICMP, ICMPV6, IPV4, IPV6, WIDTHS
-from flowtap.model.notation import LATER_FRAGMENT
-from flowtap.model.values import Block, Values, meet_all, ones
+from flowtap.model.filter import fields
+from flowtap.model.filter.fields import ARP, FIELDS, ICMP, ICMPV6, IPV4, IPV6, WIDTHS
+from flowtap.model.filter.notation import LATER_FRAGMENT
+from flowtap.model.filter.values import Block, Values, meet_all, ones
 
 Stack = dict[str, list[Block]]
 """The alternatives for each OpenFlow field. Their product is a list of matches."""

@@ -5,10 +5,10 @@ import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from flowtap.model import fields, habits
-from flowtap.model.fields import ALIASES, FIELDS, SHORTHANDS, Alias
-from flowtap.model.notation import Notation, suggest
-from flowtap.model.values import Values
+from flowtap.model.filter import fields, habits
+from flowtap.model.filter.fields import ALIASES, FIELDS, SHORTHANDS, Alias
+from flowtap.model.filter.notation import Notation, suggest
+from flowtap.model.filter.values import Values
 
 # A brace that is never closed runs to the next semicolon.
 _TERM = re.compile(r"(?:\{[^;}]*\}?|[^;,\n{])+")

@@ -1,0 +1,1 @@
+"""Which frames a filter and a contract take."""
