@@ -7,8 +7,8 @@ from neutron_lib.plugins.ml2 import ovs_constants
 from neutron_lib.utils import helpers
 from oslo_config import cfg
 
-from flowtap_agent.pipeline import FIRST_TABLE, Table
-from flowtap_agent.topology import Firewall, Settings
+from flowtap_agent.compile.pipeline import FIRST_TABLE, Table
+from flowtap_agent.compile.topology import Firewall, Settings
 
 GROUP = "flowtap"
 

@@ -12,23 +12,24 @@ from oslo_log import log as logging
 from flowtap.collector import collector_paused
 from flowtap.model.contract import Action, FailureMode, Status
 from flowtap.sync import Source, SourceReport
-from flowtap_agent import findings, precedence, tunnel, wire
-from flowtap_agent.answers import Answers
-from flowtap_agent.compiler import Compiler, Program
-from flowtap_agent.counters import Ledger
-from flowtap_agent.features import hold
-from flowtap_agent.health import Health, Outgoing
-from flowtap_agent.mute import Mute
-from flowtap_agent.ovsdb import REDIRECTED, WAITING, Ovsdb
-from flowtap_agent.probes import Prober
-from flowtap_agent.reconciler import Reconciler
-from flowtap_agent.revalidation import Revalidation
-from flowtap_agent.shield import Shield
-from flowtap_agent.state import State
-from flowtap_agent.switch import Refused, Switch, SwitchError
-from flowtap_agent.topology import Bridge, Firewall, Probe, Settings, Topology
-from flowtap_agent.untracked import Untracked
-from flowtap_agent.waking import take
+from flowtap_agent.compile import findings, tunnel
+from flowtap_agent.compile.compiler import Compiler, Program
+from flowtap_agent.compile.features import hold
+from flowtap_agent.compile.topology import Bridge, Firewall, Probe, Settings, Topology
+from flowtap_agent.health.members import Health, Outgoing
+from flowtap_agent.health.tunnels import Prober
+from flowtap_agent.switch import precedence, wire
+from flowtap_agent.switch.answers import Answers
+from flowtap_agent.switch.connection import Refused, Switch, SwitchError
+from flowtap_agent.switch.counters import Ledger
+from flowtap_agent.switch.mute import Mute
+from flowtap_agent.switch.ovsdb import REDIRECTED, WAITING, Ovsdb
+from flowtap_agent.switch.reconciler import Reconciler
+from flowtap_agent.switch.revalidation import Revalidation
+from flowtap_agent.switch.shield import Shield
+from flowtap_agent.switch.untracked import Untracked
+from flowtap_agent.sync.state import State
+from flowtap_agent.sync.waking import take
 
 LOG = logging.getLogger(__name__)
 

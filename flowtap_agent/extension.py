@@ -12,14 +12,15 @@ from neutron_lib.utils import net
 from oslo_config import cfg
 
 from flowtap import sync
-from flowtap_agent import config, metrics, restart
-from flowtap_agent.answers import Answers
-from flowtap_agent.arrivals import Arrivals
+from flowtap_agent import config, metrics
+from flowtap_agent.compile.pipeline import COOKIE
 from flowtap_agent.enforcer import Enforcer
-from flowtap_agent.link import Link
-from flowtap_agent.ovsdb import WAITING, Ovsdb
-from flowtap_agent.pipeline import COOKIE
-from flowtap_agent.state import State
+from flowtap_agent.switch import restart
+from flowtap_agent.switch.answers import Answers
+from flowtap_agent.switch.ovsdb import WAITING, Ovsdb
+from flowtap_agent.sync.arrivals import Arrivals
+from flowtap_agent.sync.link import Link
+from flowtap_agent.sync.state import State
 
 _PATIENCE_SECONDS = 0.5
 

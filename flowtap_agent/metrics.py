@@ -9,7 +9,7 @@ from prometheus_client.registry import Collector
 
 from flowtap.model.contract import Status
 from flowtap_agent.enforcer import Enforcer
-from flowtap_agent.link import Link
+from flowtap_agent.sync.link import Link
 
 
 class _Metrics(Collector):

@@ -16,10 +16,10 @@ from oslo_config import cfg
 
 from flowtap import sync
 from flowtap.model.contract import Status
-from flowtap_agent.arrivals import Arrivals
-from flowtap_agent.counters import Ledger
-from flowtap_agent.link import Link
-from flowtap_agent.state import State
+from flowtap_agent.switch.counters import Ledger
+from flowtap_agent.sync.arrivals import Arrivals
+from flowtap_agent.sync.link import Link
+from flowtap_agent.sync.state import State
 
 # All of them and the server share one machine, which would do nothing but check-ins.
 OPTIONS = types.SimpleNamespace(check_in_interval=300, rpc_timeout=60)

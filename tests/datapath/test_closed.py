@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from flowtap_agent.pipeline import Table
+from flowtap_agent.compile.pipeline import Table
 from tests.harness import scenarios, switch, traffic
 from tests.harness.frames import udp
 from tests.harness.guest import Trial, check

@@ -15,7 +15,7 @@ from scapy.layers.inet6 import (
     fragment6,
 )
 
-from flowtap_agent.features.switching import ADOPTED_MACS
+from flowtap_agent.compile.features.switching import ADOPTED_MACS
 from tests.harness import frames, switch, traffic
 from tests.harness.frames import BROADCAST, ether, ip, tagged, token, udp
 from tests.harness.guest import Trial, check

@@ -18,7 +18,7 @@ import pytest
 from flowtap.lab import guest, monitor
 from flowtap.lab.options import FIREWALLS, Options
 from flowtap.model.filter.fields import RARP
-from flowtap_agent.features import guard
+from flowtap_agent.compile.features import guard
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_TCP, Tenant
 from tests.harness.waiting import SLOWNESS, holds, quiet

@@ -7,7 +7,7 @@ import pytest
 from scapy.layers.inet import IP, UDP
 from scapy.layers.vxlan import VXLAN
 
-from flowtap_agent import tunnel
+from flowtap_agent.compile import tunnel
 from tests.harness import frames, scenarios, switch
 from tests.harness.frames import FROM_VM, TO_VM, tagged, udp
 from tests.harness.guest import Trial, check

@@ -18,10 +18,11 @@ from neutron_lib import context, rpc
 from oslo_config import cfg
 
 from flowtap import sync
-from flowtap_agent import config, wire
-from flowtap_agent.compiler import Compiler
-from flowtap_agent.ovsdb import Ovsdb
-from flowtap_agent.topology import Topology
+from flowtap_agent import config
+from flowtap_agent.compile.compiler import Compiler
+from flowtap_agent.compile.topology import Topology
+from flowtap_agent.switch import wire
+from flowtap_agent.switch.ovsdb import Ovsdb
 
 
 def main():

@@ -2,8 +2,8 @@
 
 import re
 
-from flowtap_agent.ovsdb import TUNNEL_PORT
-from flowtap_agent.pipeline import COOKIE, FIRST_TABLE, Table
+from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE, Table
+from flowtap_agent.switch.ovsdb import TUNNEL_PORT
 from tests.harness.waiting import eventually
 
 OURS = f"cookie={COOKIE:#x}/-1"

@@ -1,6 +1,6 @@
 """Which new ports wait, and until when."""
 
-from flowtap_agent.arrivals import Arrivals
+from flowtap_agent.sync.arrivals import Arrivals
 
 
 def test_a_port_is_held_until_the_server_answers_and_the_policy_has_judged():

@@ -6,11 +6,12 @@ from os_ken.ofproto import ofproto_parser, ofproto_protocol, ofproto_v1_3
 
 from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
 from flowtap.sync import Channel, Contract, Node, Readiness, Source
-from flowtap_agent import findings, routes, wire
-from flowtap_agent.compiler import Compiler
-from flowtap_agent.features.broadcast import RESUBMITS
-from flowtap_agent.pipeline import COOKIE, INGRESS, Table
-from flowtap_agent.topology import Bridge, Firewall, Port, Settings, Topology
+from flowtap_agent.compile import findings, routes
+from flowtap_agent.compile.compiler import Compiler
+from flowtap_agent.compile.features.broadcast import RESUBMITS
+from flowtap_agent.compile.pipeline import COOKIE, INGRESS, Table
+from flowtap_agent.compile.topology import Bridge, Firewall, Port, Settings, Topology
+from flowtap_agent.switch import wire
 
 HERE, THERE = Node("here", "192.0.2.1"), Node("there", "192.0.2.2")
 MAC = "fa:16:3e:00:00:01"

@@ -4,8 +4,8 @@ import pytest
 
 from flowtap.model.contract import Direction
 from flowtap.sync import Outcome
-from flowtap_agent.counters import Ledger
-from flowtap_agent.flows import Tally
+from flowtap_agent.compile.flows import Tally
+from flowtap_agent.switch.counters import Ledger
 
 TALLY = Tally("c", Direction.EGRESS, Outcome.DELIVERED)
 

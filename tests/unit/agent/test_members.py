@@ -17,11 +17,12 @@ from flowtap.sync import (
     Readiness,
     Source,
 )
-from flowtap_agent import health, routes
-from flowtap_agent.compiler import Compiler
-from flowtap_agent.features.vitals import Check
-from flowtap_agent.members import BUCKETS, Pool
-from flowtap_agent.topology import Bridge, Port, Settings, Topology
+from flowtap_agent.compile import routes
+from flowtap_agent.compile.compiler import Compiler
+from flowtap_agent.compile.features.vitals import Check
+from flowtap_agent.compile.members import BUCKETS, Pool
+from flowtap_agent.compile.topology import Bridge, Port, Settings, Topology
+from flowtap_agent.health import members
 
 NODES = {n: Node(f"node{n}", f"192.0.2.{n}") for n in (1, 2, 3)}
 MAC = "fa:16:3e:00:00:01"
@@ -150,7 +151,7 @@ class Wire:
     """Runs rounds against a member that answers or not."""
 
     def __init__(self):
-        self.health = health.Health(misses=4)
+        self.health = members.Health(misses=4)
         self.health.watch({"m": Check(1, ())})
 
     def run(self, answers, echo=True):
@@ -181,5 +182,5 @@ def test_a_flapping_member_stays_out_until_it_is_steady():
     wire = Wire()
     verdicts = wire.run(("+" * 12 + "-" * 5) * 30)
     assert verdicts.count("DU") == 2
-    assert wire.run("+" * (health.FORGIVEN + 30)).endswith("U")
-    assert wire.run("-----" + "+" * (health.RISE + 2)).endswith("DU")
+    assert wire.run("+" * (members.FORGIVEN + 30)).endswith("U")
+    assert wire.run("-----" + "+" * (members.RISE + 2)).endswith("DU")

@@ -1,4 +1,4 @@
-from flowtap_agent.probes import Prober
+from flowtap_agent.health.tunnels import Prober
 
 SMALL, LARGE = ("192.0.2.2", 64), ("192.0.2.2", 1514)
 

@@ -1,6 +1,6 @@
 import threading
 
-from flowtap_agent.waking import take
+from flowtap_agent.sync.waking import take
 
 
 def test_a_change_that_comes_as_the_wait_ends_is_not_lost():

@@ -1,0 +1,296 @@
+"""From sources and a node's topology to all that its switch must hold. Pure."""
+
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar, cast
+
+from flowtap.model.contract import Direction
+from flowtap.sync import Source, SourceReport
+from flowtap_agent.compile import findings, members, routes, stages, tunnel
+from flowtap_agent.compile.features import (
+    broadcast,
+    chain,
+    channels,
+    guard,
+    hold,
+    hooks,
+    spread,
+    switching,
+    vitals,
+)
+from flowtap_agent.compile.flows import Flow
+from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.stages import Chain
+from flowtap_agent.compile.topology import (
+    Bridge,
+    Firewall,
+    Port,
+    Probe,
+    Settings,
+    Topology,
+)
+
+_T = TypeVar("_T")
+
+
+@dataclass
+class Program:
+    sections: dict[Hashable, frozenset[Flow]] = field(default_factory=dict)
+    """By source port id, local VLAN, pool or name. One that did not change is the same
+    object as in the last program."""
+    shielded: set[Port] = field(default_factory=set)
+    probes: set[Probe] = field(default_factory=set)
+    checks: dict[str, vitals.Check] = field(default_factory=dict)
+    reports: dict[str, SourceReport] = field(default_factory=dict)
+
+    @property
+    def flows(self) -> frozenset[Flow]:
+        return frozenset().union(*self.sections.values())
+
+
+class _Needs(NamedTuple):
+    """What a source asks of the flows and probes that it shares with others."""
+
+    destinations: list[str]
+    checks: Mapping[str, vitals.Check]
+    arms: tuple[Port, ...]
+    shielded: Port | None
+    listener: broadcast.Listener | None
+    pools: set[members.Pool]
+    probes: set[Probe]
+
+
+class _Part:
+    """What one source adds to a program. It lasts while its placement is the same."""
+
+    def __init__(self, placement: Placement, snooping: bool) -> None:
+        self.placement, self.snooping = placement, snooping
+        port, source = placement.port, placement.source
+        self.flows = _source(placement, [])
+        self.report = findings.report(placement, (), snooping)
+        choices = placement.choices.values() if port else ()
+        self.needs = _Needs(
+            [channel.port_id for channel in source.channels],
+            vitals.checks(placement),
+            vitals.inline_arms(placement),
+            port if placement.shielded else None,
+            broadcast.listener(placement),
+            {choice.pool for choice in choices if choice.pool},
+            {
+                probe
+                for route in placement.routes.values()
+                if port and route.address is not None
+                for probe in routes.probes(source, route.address)
+            },
+        )
+
+
+class _Shared:
+    """The needs of all parts. Most edits of a source change none of them."""
+
+    def __init__(self, parts: Mapping[str, _Part]) -> None:
+        self.senders: dict[str, list[str]] = {}
+        self.checks: dict[str, vitals.Check] = {}
+        self.arms = {key: p.needs.arms for key, p in parts.items() if p.needs.arms}
+        self.shielded: set[Port] = set()
+        self.networks: dict[int, list[broadcast.Listener]] = {}
+        self.pools: set[members.Pool] = set()
+        self.probes: set[Probe] = set()
+        for port_id, part in parts.items():
+            needs = part.needs
+            for destination in needs.destinations:
+                self.senders.setdefault(destination, []).append(port_id)
+            self.checks.update(needs.checks)
+            self.pools |= needs.pools
+            self.probes |= needs.probes
+            if needs.shielded:
+                self.shielded.add(needs.shielded)
+            if needs.listener and (vlan := needs.listener.port.vlan):
+                self.networks.setdefault(vlan, []).append(needs.listener)
+
+
+class Compiler:
+    """Compiles, reusing from its last run each result whose inputs are the same."""
+
+    def __init__(self) -> None:
+        self._last: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
+        self._next: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
+        self._topology: Topology | None = None
+        self._sources: dict[str, Source] = {}
+        self._chains: dict[str, Chain] = {}
+        self._parts: dict[str, _Part] = {}
+        self._shared = _Shared({})
+        self._sections: dict[Hashable, frozenset[Flow]] = {}
+        self._reports: dict[str, SourceReport] = {}
+
+    def _reuse(self, key: Hashable, function: Callable[..., _T], *inputs: Any) -> _T:
+        known = self._last.get((function, key))
+        if known is None or known[0] != inputs:
+            known = (inputs, function(*inputs))
+        self._next[function, key] = known
+        return cast(_T, known[1])
+
+    def compile(
+        self,
+        sources: Mapping[str, Source],
+        topology: Topology,
+        earlier: Sequence[Source] = (),
+    ) -> Program:
+        """`earlier` are replaced versions whose frames may still be in flight."""
+        self._next = {}
+        bridge, settings = topology.bridge, topology.settings
+        self._renew_parts(sources, topology)
+        parts, chains, shared = self._parts, self._chains, self._shared
+        program = Program(
+            self._sections.copy(),
+            shared.shielded.copy(),
+            shared.probes,
+            shared.checks,
+            self._reports.copy(),
+        )
+
+        def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
+            program.sections[key] = self._reuse(key, build, *by)
+
+        leftovers: dict[str, list[Placement]] = {}
+        for source in earlier:
+            version = (source.port_id, source.generation)
+            old = self._reuse(version, stages.arrange, source, topology.settings.kernel)
+            placement = _place(source, old, chains, topology)
+            leftovers.setdefault(source.port_id, []).append(placement)
+        for port_id, versions in leftovers.items():
+            present = parts[port_id].placement if port_id in parts else None
+            add(port_id, _source, present, versions)
+
+        if program.sections:
+            add("chains", _chains, settings)
+        if bridge.tunnel is not None and settings.address is not None:
+            add("tunnel", _tunnel, bridge.tunnel, settings.address)
+        for pool in shared.pools:
+            add(pool, spread.pool_flows, pool)
+        if arms := shared.arms:
+            askers = vitals.askers((part.placement for part in parts.values()), arms)
+            add("vitals", vitals.flows, arms, askers, bridge.tunnel)
+        if shared.networks:
+            add("switching", _switching, settings, bridge)
+        for vlan, listeners in shared.networks.items():
+            fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
+            program.sections[vlan] = fan_out.flows
+            for port_id, passed in fan_out.cut_short.items():
+                placement = parts[port_id].placement
+                missed = self._reuse(port_id, broadcast.left_out, placement, passed)
+                program.reports[port_id] = self._reuse(
+                    port_id, findings.report, placement, missed, bridge.snooping
+                )
+        if held := [port for port in bridge.ports if port.held]:
+            add("held", hold.flows, held)
+            program.shielded.update(held)
+        self._last = self._next
+        return program
+
+    def _renew_parts(self, sources: Mapping[str, Source], topology: Topology) -> None:
+        """Place only the sources that a change can affect."""
+        known, snooping = self._sources, topology.bridge.snooping
+        gone = known.keys() - sources.keys()
+        edited = {
+            port_id: stages.arrange(source, topology.settings.kernel)
+            for port_id, source in sources.items()
+            if known.get(port_id) is not source and known.get(port_id) != source
+        }
+        chains = self._chains | edited
+        for port_id in gone:
+            del chains[port_id]
+        affected = set(edited if topology == self._topology else sources)
+        for port_id in (*edited, *gone):
+            affected.update(self._shared.senders.get(port_id, ()))
+        renewed, same_needs = {}, not gone
+        for port_id in sorted(affected - gone):
+            old = self._parts.get(port_id)
+            placement = _place(sources[port_id], chains[port_id], chains, topology)
+            if not old or (old.placement, old.snooping) != (placement, snooping):
+                part = renewed[port_id] = _Part(placement, snooping)
+                same_needs &= old is not None and old.needs == part.needs
+
+        # Only now, so that a failure above leaves the last run whole.
+        self._sources, self._chains, self._topology = dict(sources), chains, topology
+        for port_id in gone:
+            del self._parts[port_id], self._sections[port_id], self._reports[port_id]
+        for port_id, part in renewed.items():
+            self._parts[port_id] = part
+            self._sections[port_id], self._reports[port_id] = part.flows, part.report
+        if not same_needs:
+            self._shared = _Shared(self._parts)
+
+
+def _place(
+    source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
+) -> Placement:
+    bridge = topology.bridge
+    port = bridge.by_id.get(source.port_id)
+    watched = {
+        c.port_id: chains[c.port_id] for c in source.channels if c.port_id in chains
+    }
+    modes = {c.channel: m.mode for m in source.monitors for c in m.candidates}
+    ways = {
+        c.number: routes.find(
+            source,
+            c,
+            topology,
+            watched.get(c.port_id, Chain()),
+            modes.get(c.number),
+        )
+        for c in source.channels
+    }
+    return Placement(
+        source,
+        own,
+        port,
+        ways,
+        members.choose(source, ways, topology.settings.kernel),
+        routes.to_itself(source, topology, own),
+        {
+            port_id: theirs
+            for port_id, theirs in watched.items()
+            if theirs.operators.towards(Direction.INGRESS)
+        },
+        topology.settings,
+        bridge.tunnel,
+        port and topology.uplink(port),
+        bridge.mac_aging,
+    )
+
+
+def _source(placement: Placement | None, leftovers: list[Placement]) -> frozenset[Flow]:
+    current = placement.chain if placement else Chain()
+    flows: list[Iterable[Flow]] = []
+    for version in (*leftovers, *filter(None, [placement])):
+        flows.append(channels.destination_flows(version))
+        if version.port is not None:
+            flows.append(channels.return_flows(version, version.port, current))
+            redirects = version.chain.redirects(Direction.EGRESS)
+            if redirects and guard.needed(version):
+                flows.append(guard.flows(version.port))
+    if placement is not None and placement.port is not None:
+        flows.append(hooks.flows(placement, placement.port))
+        flows.append(chain.flows(placement, placement.port))
+        if placement.listens:
+            flows.append(switching.port_flows(placement, placement.port))
+    # Where versions want the same slot, the latest has it.
+    return frozenset({flow.slot: flow for flow in itertools.chain(*flows)}.values())
+
+
+def _chains(settings: Settings) -> frozenset[Flow]:
+    flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
+    flows.update(spread.node_flows())
+    if settings.firewall is Firewall.HYBRID:
+        flows.update(guard.node_flows(settings))
+    return frozenset(flows)
+
+
+def _tunnel(ofport: int, address: str) -> frozenset[Flow]:
+    return frozenset(tunnel.flows(ofport, address))
+
+
+def _switching(settings: Settings, bridge: Bridge) -> frozenset[Flow]:
+    return frozenset((*switching.node_flows(settings), *switching.origin_flows(bridge)))

@@ -1,0 +1,214 @@
+"""Pass a frame through the stages of its port's chain.
+
+At each stage STEP has CLASSIFY look for a contract that takes the frame, and
+DELIVER acts on it and, unless the frame was redirected, comes back to STEP.
+"""
+
+import functools
+from collections.abc import Iterator
+
+from flowtap.model.contract import Action as Kind
+from flowtap.model.contract import Direction, FailureMode
+from flowtap.model.matching.match import Match
+from flowtap.model.monitor import MemberSelection
+from flowtap.sync import Contract, Outcome
+from flowtap_agent.compile import misread
+from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile.features import channels, guard, spread, vitals
+from flowtap_agent.compile.flows import (
+    Action,
+    Flow,
+    Hash,
+    PopVlan,
+    Resubmit,
+    Tally,
+    Term,
+    clone,
+    flow,
+    joined,
+)
+from flowtap_agent.compile.pipeline import Table
+from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.stages import Stage
+from flowtap_agent.compile.topology import Port
+
+_HASHES = {"addr_hash": p.ADDR_HASH, "conn_hash": p.CONN_HASH}
+_LEAVE_PRIORITY = 60000
+_GO_ON = Resubmit(Table.STEP)
+
+
+def node_flows() -> Iterator[Flow]:
+    deliver = Resubmit(Table.DELIVER)
+    yield flow(Table.STEP, 0, [], [Resubmit(Table.RESUME)])
+    yield flow(Table.DELIVER, 0, [], [_GO_ON])
+
+    # The switch does not parse a frame again once our tag is popped, so a guest's
+    # tag beneath it would hide the headers from the firewall. A priority tag means
+    # nothing to Neutron, and can go.
+    refuse: list[Action] = [p.GUEST_TAG.load(1), deliver]
+    yield flow(Table.SCREEN, 40, [p.CONTRACT.equals(0)], [deliver])
+    # Or a VM could use up the room for a shared member's probes, and so depose it.
+    yield flow(Table.SCREEN, 35, [vitals.IS_PROBE], [])
+    for tag_type in p.TAG_TYPES:
+        yield flow(Table.SCREEN, 30, [p.ETH_TYPE.equals(tag_type)], refuse)
+    yield flow(Table.SCREEN, 20, p.tagged(0), [PopVlan(), deliver])
+    yield flow(Table.SCREEN, 10, [p.HAS_VLAN.equals(1)], refuse)
+    yield flow(Table.SCREEN, 0, [], [deliver])
+
+
+def flows(placement: Placement, port: Port) -> Iterator[Flow]:
+    for direction in p.DIRECTIONS:
+        for stage in placement.chain.towards(direction):
+            yield from _step(placement, port, stage, direction)
+            takers = {
+                contract.number: contract
+                for lookup in stage.lookups[direction]
+                for _, contract in lookup.take.values()
+            }
+            deliver = _redirect if stage.action is Kind.REDIRECT else _forward
+            for contract in takers.values():
+                send, members = _send(placement, stage, contract, direction)
+                yield from members
+                yield from deliver(placement, contract, direction, send)
+
+
+def _step(
+    placement: Placement, port: Port, stage: Stage, direction: Direction
+) -> Iterator[Flow]:
+    either_way = [p.SOURCE.equals(port.ofport), p.POSITION.equals(stage.position)]
+    here = [*either_way, p.INGRESS.equals(p.bit(direction))]
+    lookups = stage.lookups[direction]
+    # As by default. One set of flows then serves both, and a node has a third fewer.
+    shared = stage.lookups[Direction.EGRESS] == stage.lookups[Direction.INGRESS]
+    actions: list[Action] = [p.CONTRACT.load(0), p.GUEST_TAG.load(0)]
+
+    # A hash makes the datapath tell every connection apart, so it is computed only
+    # for the frames that meet the rest of a filter.
+    matches = {match for lookup in lookups for match in (*lookup.take, *lookup.leave)}
+    for number, (name, register) in enumerate(_HASHES.items()):
+        rests = {
+            tuple(term for term in match if term[0] not in _HASHES)
+            for match in matches
+            if any(term[0] == name for term in match)
+        }
+        if rests:
+            actions += [p.LOOKUP.load(number), Resubmit(Table.CLASSIFY)]
+        for rest in rests:
+            compute = Hash(register, with_ports=register is p.CONN_HASH)
+            terms = [*here, p.LOOKUP.equals(number), *rest]
+            yield flow(Table.CLASSIFY, 1, terms, [compute])
+
+    for number, lookup in enumerate(lookups, len(_HASHES)):
+        actions += [p.LOOKUP.load(number), Resubmit(Table.CLASSIFY)]
+        key = list(joined([*(either_way if shared else here), p.LOOKUP.equals(number)]))
+        if shared and direction is Direction.INGRESS:
+            continue
+        for match in lookup.leave:
+            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY, key + _terms(match), [])
+        for match, (rank, contract) in lookup.take.items():
+            yield flow(
+                Table.CLASSIFY, rank, key + _terms(match), _found(contract.number)
+            )
+
+    actions += [
+        p.POSITION.load(placement.chain.after(stage, direction)),
+        Resubmit(Table.SCREEN if stage.action is Kind.REDIRECT else Table.DELIVER),
+    ]
+    yield flow(Table.STEP, 10, here, actions)
+
+    if placement.settings.kernel:
+        # In the last look-up, which overrules the others, and over its exclusions.
+        _, strongest = max(lookups[-1].take.values(), key=lambda taker: taker[0])
+        found = _found(strongest.number)
+        for terms in misread.to_take(matches):
+            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, found)
+        for terms, uncached in misread.to_judge_singly(matches):
+            yield flow(Table.STEP, 20, here + terms, [uncached, *actions])
+
+
+@functools.lru_cache(maxsize=1024)
+def _found(number: int) -> tuple[Action, ...]:
+    return (p.CONTRACT.load(number),)
+
+
+@functools.lru_cache(maxsize=8192)
+def _terms(match: Match) -> list[Term]:
+    return [
+        (hashed.field, value << hashed.offset, mask << hashed.offset)
+        if (hashed := _HASHES.get(name))
+        else (name, value, mask)
+        for name, value, mask in match
+    ]
+
+
+def _counted(
+    contract: Contract,
+    direction: Direction,
+    outcome: Outcome,
+    actions: list[Action],
+    *terms: Term,
+) -> Flow:
+    # A priority for each outcome keeps their counters apart, in the switch too.
+    return flow(
+        Table.DELIVER,
+        10 + list(Outcome).index(outcome),
+        [*_matched(contract, direction), *terms],
+        actions,
+        Tally(contract.id, direction, outcome),
+    )
+
+
+def _matched(contract: Contract, direction: Direction) -> list[Term]:
+    return [p.CONTRACT.equals(contract.number), p.INGRESS.equals(p.bit(direction))]
+
+
+def _send(
+    placement: Placement, stage: Stage, contract: Contract, direction: Direction
+) -> tuple[list[Action], list[Flow]]:
+    """The actions that take a frame to its monitor, and the flows that they need."""
+    choice = placement.choices[contract.number]
+    by_number = {channel.number: channel for channel in stage.channels}
+    sends = [
+        channels.send(placement, by_number[number], contract.terms, direction)
+        for number in choice.channels
+    ]
+    if choice.pool is None or stage.monitor is None:
+        return (sends[0] if sends else []), []
+    matched = _matched(contract, direction)
+    by_connection = stage.monitor.selection is MemberSelection.CONNECTIONS
+    real_copy = p.REAL_COPY if contract.terms.snaplen else ()
+    return [*real_copy, *spread.divide(choice.pool, by_connection)], [
+        flow(Table.MEMBER, 10, [*matched, p.MEMBER.equals(index)], send)
+        for index, send in enumerate(sends)
+    ]
+
+
+def _forward(
+    placement: Placement, contract: Contract, direction: Direction, send: list[Action]
+) -> Iterator[Flow]:
+    route = placement.choices[contract.number].route
+    # Sent even to a destination that seems dead, in case it only seems so.
+    outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
+    if contract.terms.max_kbps is None:
+        yield _counted(contract, direction, outcome, [clone(*send), _GO_ON])
+        return
+    copy = clone(*p.REAL_COPY, Resubmit(Table.METER))
+    matched = _matched(contract, direction)
+    yield flow(Table.DELIVER, 10, matched, [copy, _GO_ON])
+    tally = Tally(contract.id, direction, outcome)
+    yield flow(Table.METER, 10, matched, send, tally, contract.terms.max_kbps)
+
+
+def _redirect(
+    placement: Placement, contract: Contract, direction: Direction, send: list[Action]
+) -> Iterator[Flow]:
+    route = placement.choices[contract.number].route
+    serving = route.usable and route.ready
+    if contract.terms.failure_mode is FailureMode.OPEN and not serving:
+        yield _counted(contract, direction, Outcome.BYPASSED, [_GO_ON])
+        return
+    if direction is Direction.EGRESS and guard.needed(placement):
+        send = [Resubmit(Table.REMEMBER), *send]
+    outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
+    yield _counted(contract, direction, outcome, send)
+    yield _counted(contract, direction, Outcome.VLAN_TAGGED, [], p.GUEST_TAG.equals(1))

@@ -1,0 +1,179 @@
+"""Carry frames to a monitor, and the ones that it hands back to their chain."""
+
+import functools
+from collections.abc import Iterator
+
+from flowtap.model.contract import Action as Kind
+from flowtap.model.contract import Delivery, Direction, Terms
+from flowtap.sync import Channel
+from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile import tunnel
+from flowtap_agent.compile.features import guard, hooks
+from flowtap_agent.compile.flows import (
+    Action,
+    Flow,
+    Output,
+    PopVlan,
+    PushVlan,
+    Resubmit,
+    Term,
+    clone,
+    flow,
+)
+from flowtap_agent.compile.pipeline import Table, Then
+from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.stages import Chain
+from flowtap_agent.compile.topology import Firewall, Port
+
+# Under the egress hook: the operator may be watching the monitor's own port.
+HANDED_BACK_PRIORITY = 50000
+
+
+def node_flows() -> Iterator[Flow]:
+    # A second tag under ours would hide the headers from the firewall.
+    yield flow(Table.RETURNED, 100, [p.HAS_VLAN.equals(1)], [])
+    for tag_type in p.TAG_TYPES:
+        yield flow(Table.RETURNED, 100, [p.ETH_TYPE.equals(tag_type)], [])
+
+
+def send(
+    placement: Placement, channel: Channel, terms: Terms, direction: Direction
+) -> list[Action]:
+    """From the source's node. These actions change the frame."""
+    route = placement.routes[channel.number]
+    with_tag = terms.delivery is Delivery.VLAN
+    snaplen = terms.snaplen
+    # A frame cannot leave by the port that it came in on, and this one may have
+    # come from the monitor or through the tunnel.
+    actions: list[Action] = [p.WRITABLE_IN_PORT.load(0)]
+    if terms.delivery is Delivery.MAC_REWRITE:
+        actions.append(p.ETH_DST.load(p.mac_number(channel.mac)))
+    if route.port is not None:
+        tag = direction if with_tag else None
+        return actions + _hand_over(placement, channel, route.port, tag, snaplen)
+    if route.address is not None and placement.tunnel is not None:
+        kind = tunnel.Kind.TAGGED if with_tag else tunnel.Kind.UNTAGGED
+        vni = tunnel.vni(kind, p.bit(direction), channel.number)
+        return actions + tunnel.send(placement.tunnel, route.address, vni, snaplen)
+    return []
+
+
+def _hand_over(
+    placement: Placement,
+    channel: Channel,
+    monitor: Port,
+    tag: Direction | None,
+    snaplen: int | None = None,
+) -> list[Action]:
+    actions: list[Action] = []
+    if tag is not None:
+        assert channel.vlan_id is not None
+        tci = sum(term[1] for term in _tag(channel.vlan_id, tag))
+        actions += [PushVlan(), p.TCI.load(tci)]
+    if watched := placement.watched_destinations.get(channel.port_id):
+        # Or a channel would be a way around the operator's contract.
+        enter = functools.partial(
+            hooks.enter, watched, monitor.ofport, Direction.INGRESS
+        )
+        if watched.redirects(Direction.INGRESS):
+            return actions + enter(Then.OUTPUT)
+        actions.append(clone(*enter(Then.NOTHING)))
+    return [*actions, Output(monitor.ofport, snaplen)]
+
+
+def _tag(vlan_id: int, direction: Direction) -> list[Term]:
+    return [*p.tagged(vlan_id), p.TAG_INGRESS.equals(p.bit(direction))]
+
+
+def _rejoin(channel: Channel, direction: Direction) -> list[Action]:
+    return [
+        p.CHANNEL.load(channel.number),
+        p.INGRESS.load(p.bit(direction)),
+        Resubmit(Table.RETURNED),
+    ]
+
+
+def destination_flows(placement: Placement) -> Iterator[Flow]:
+    """For the channels whose monitor is on this node."""
+    senders = placement.senders
+    for channel in placement.source.channels:
+        route = placement.routes[channel.number]
+        monitor = route.port
+        if monitor is None:
+            continue
+        kinds = [tunnel.Kind.UNTAGGED] + [tunnel.Kind.TAGGED] * bool(channel.vlan_id)
+        for direction in p.DIRECTIONS:
+            for kind in kinds:
+                tag = direction if kind is tunnel.Kind.TAGGED else None
+                actions = _hand_over(placement, channel, monitor, tag)
+                vni = tunnel.vni(kind, p.bit(direction), channel.number)
+                for address in senders:
+                    yield flow(Table.TUNNEL, 10, tunnel.received(address, vni), actions)
+            if channel.vlan_id is None:
+                continue
+            for arm in route.arms:
+                yield flow(
+                    0,
+                    HANDED_BACK_PRIORITY,
+                    [p.IN_PORT.equals(arm.ofport), *_tag(channel.vlan_id, direction)],
+                    [PopVlan(), *_way_back(placement, channel, direction)],
+                )
+
+
+def _way_back(
+    placement: Placement, channel: Channel, direction: Direction
+) -> list[Action]:
+    node = placement.source.node
+    if node is not None and node.host == placement.settings.host:
+        return _rejoin(channel, direction)
+    if node is None or node.address is None or placement.tunnel is None:
+        return []
+    vni = tunnel.vni(tunnel.Kind.RETURNED, p.bit(direction), channel.number)
+    return tunnel.send(placement.tunnel, node.address, vni)
+
+
+def return_flows(placement: Placement, port: Port, chain: Chain) -> Iterator[Flow]:
+    """Take back what the source's redirects sent, and go on in `chain`.
+
+    Both directions are taken, since a monitor may answer in the recipient's place.
+    """
+    stages = placement.chain.stages if port.wired else ()
+    redirects = (s for s in stages if s.action is Kind.REDIRECT)
+    for stage, channel in ((s, c) for s in redirects for c in s.channels):
+        address = placement.routes[channel.number].address
+        for direction in p.DIRECTIONS:
+            if address is not None:
+                vni = tunnel.vni(tunnel.Kind.RETURNED, p.bit(direction), channel.number)
+                arrived = tunnel.received(address, vni)
+                yield flow(Table.TUNNEL, 10, arrived, _rejoin(channel, direction))
+            key = [p.CHANNEL.equals(channel.number), p.INGRESS.equals(p.bit(direction))]
+            restore: list[Action] = [
+                p.FLAGS.load(0),
+                p.SOURCE.load(port.ofport),
+                p.POSITION.load(chain.after(stage, direction)),
+            ]
+            for priority, terms, actions in _resume(placement, port, direction):
+                yield flow(Table.RETURNED, priority, key + terms, restore + actions)
+
+
+def _resume(
+    placement: Placement, port: Port, direction: Direction
+) -> Iterator[tuple[int, list[Term], list[Action]]]:
+    """A returned frame meets the source's security groups, whoever made it."""
+    assert port.vlan is not None
+    step = Resubmit(Table.STEP)
+    if direction is Direction.EGRESS:
+        as_the_vm = [p.WRITABLE_IN_PORT.load(port.ofport), p.THEN.load(Then.EGRESS)]
+        onward = guard.CHECK if guard.needed(placement) else (step,)
+        yield 10, [], [*as_the_vm, *onward]
+        return
+    # Neutron filters no broadcast on its way in, and neither may we.
+    yield 10, [], [p.THEN.load(Then.OUTPUT), step]
+    if placement.filtered_by(Firewall.NATIVE):
+        actions: list[Action] = [
+            p.NEUTRON_PORT.load(port.ofport),
+            p.NEUTRON_NETWORK.load(port.vlan),
+            p.THEN.load(Then.FIREWALL),
+            step,
+        ]
+        yield 20, [p.GROUP_DST.equals(0)], actions

@@ -1,0 +1,87 @@
+"""Hold a monitor to the source's security groups where iptables enforces them.
+
+With hybrid plugging a frame passes the firewall before it reaches the switch, and a
+returned frame cannot be sent through it again. So we remember the connection of
+each frame that we redirect, and take back from the VM's side only frames of those.
+Neutron's own flows check the MAC and ARP.
+"""
+
+from collections.abc import Iterator
+
+from flowtap.model.matching.match import Match
+from flowtap_agent.compile import misread
+from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile.flows import Bits, Flow, Learn, Load, Resubmit, flow
+from flowtap_agent.compile.pipeline import Table
+from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.topology import Firewall, Port, Settings
+
+CHECK = (Resubmit(Table.PASSED), Resubmit(Table.GUARD))
+
+CONNECTIONS = 65536
+SECONDS = 30
+_COOKIE = p.COOKIE | 2 << 16
+
+_IP_PROTO = Bits("ip_proto", 8)
+_FAMILIES = {
+    0x0800: (Bits("ipv4_src", 32), Bits("ipv4_dst", 32)),
+    0x86DD: (Bits("ipv6_src", 128), Bits("ipv6_dst", 128)),
+}
+_PORTS = {
+    number: (Bits(f"{name}_src", 16), Bits(f"{name}_dst", 16))
+    for number, name in ((6, "tcp"), (17, "udp"), (132, "sctp"))
+}
+_ICMP = {0x0800: (1, Bits("icmpv4_type", 8)), 0x86DD: (58, Bits("icmpv6_type", 8))}
+
+
+def needed(placement: Placement) -> bool:
+    return placement.filtered_by(Firewall.HYBRID)
+
+
+def node_flows(settings: Settings) -> Iterator[Flow]:
+    for family in _FAMILIES:
+        unknown = [p.ETH_TYPE.equals(family), p.VOUCHED.equals(0)]
+        yield flow(Table.GUARD, 10, unknown, [])
+    go_on = Resubmit(Table.STEP)
+    yield flow(Table.GUARD, 0, [], [go_on])
+    if settings.kernel:
+        # Or a cut packet, read as one of a known connection, would vouch for another.
+        headers = set(_remembered_headers())
+        for terms in misread.to_take(headers):
+            yield flow(Table.GUARD, 20, terms, [])
+        for terms, uncached in misread.to_judge_singly(headers):
+            yield flow(Table.GUARD, 5, terms, [uncached, go_on])
+
+
+def _remembered_headers() -> Iterator[Match]:
+    for family, (icmp, icmp_type) in _ICMP.items():
+        for number, fields in {**_PORTS, icmp: (icmp_type,)}.items():
+            kind = (p.ETH_TYPE.equals(family), _IP_PROTO.equals(number))
+            yield (*kind, *(field.equals(0) for field in fields))
+
+
+def flows(port: Port) -> Iterator[Flow]:
+    for family, addresses in _FAMILIES.items():
+        icmp, icmp_type = _ICMP[family]
+        # Priority, the fields that tell the kind of frame, and those to remember.
+        kinds: list[tuple[int, list[Load], tuple[Bits, ...]]] = [
+            # The switch can match neither the ports nor the IPv6 protocol of these.
+            (30, [p.FRAGMENT.load(1)], ()),
+            *((20, [_IP_PROTO.load(n)], ports) for n, ports in _PORTS.items()),
+            (20, [_IP_PROTO.load(icmp)], (icmp_type,)),
+            (10, [], (_IP_PROTO,)),
+        ]
+        for priority, kind, fields in kinds:
+            fixed = (p.SOURCE.load(port.ofport), p.ETH_TYPE.load(family), *kind)
+            remember = Learn(
+                Table.PASSED,
+                cookie=_COOKIE | port.ofport,
+                seconds=SECONDS,
+                same=(p.ETH_SRC, *addresses, *fields),
+                fixed=fixed,
+                then=p.VOUCHED.load(1),
+                limit=CONNECTIONS,
+                succeeded=p.LEARNED,
+            )
+            terms = [load.target.equals(load.value) for load in fixed]
+            yield flow(Table.REMEMBER, priority, terms, [remember])

@@ -1,0 +1,160 @@
+"""Choose the members of a monitor that get a source's frames. Pure."""
+
+import functools
+import hashlib
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from flowtap.model.contract import Status
+from flowtap.model.monitor import MemberSelection, Mode
+from flowtap.sync import Candidate, Monitor, Source
+from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile.routes import Route
+
+BUCKETS = 1 << p.BUCKET.width
+
+NO_MEMBER = "No member of the monitor is usable."
+UNANSWERED = "The member does not answer probes."
+
+
+@dataclass(frozen=True)
+class Pool:
+    """Members that share traffic. Sources that have the same ones share its flows."""
+
+    weights: tuple[tuple[str, int], ...]
+    """By member id, in the order of the ids."""
+
+    @property
+    def number(self) -> int:
+        return _hash(self.weights)
+
+    def buckets(self) -> list[int]:
+        """The index of the member that gets each bucket.
+
+        Rendezvous hashing: a bucket moves only if its member goes or a new one wins it.
+        """
+        draws = [[d / weight for d in _draws(id)] for id, weight in self.weights]
+        return [each.index(min(each)) for each in zip(*draws, strict=True)]
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Where a contract's frames are sent."""
+
+    route: Route
+    """How that stands, taken as a whole."""
+    channels: tuple[int, ...]
+    pool: Pool | None = None
+    """Divides the frames, if there are several channels."""
+    settling: bool = False
+
+
+def _hash(*values: object) -> int:
+    return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:8])
+
+
+@functools.lru_cache(maxsize=256)
+def _draws(member_id: str) -> list[float]:
+    """Evenly spaced quantiles in random order, which keep shares nearer to the
+    weights than independent draws do."""
+    order = sorted(range(BUCKETS), key=lambda rank: _hash(member_id, rank))
+    return [-math.log((rank + 0.5) / BUCKETS) for rank in order]
+
+
+def choose(
+    source: Source, routes: Mapping[int, Route], kernel: bool = False
+) -> dict[int, Choice]:
+    """By contract number."""
+    choices = {
+        c.number: Choice(routes[c.channel], (c.channel,)) for c in source.contracts
+    }
+    for monitor in source.monitors:
+        by_preference = {
+            member_id: _choose(source, monitor, member_id, routes)
+            for member_id in {contract.member_id for contract in monitor.contracts}
+        }
+        choices.update(
+            (c.number, by_preference[c.member_id]) for c in monitor.contracts
+        )
+    for contract in source.all_contracts:
+        ways = [routes[channel] for channel in choices[contract.number].channels]
+        if contract.terms.snaplen and (cause := _why_uncut(ways, kernel)):
+            detail = f"No copy is sent, as {cause}. Unset snaplen to get whole frames."
+            choices[contract.number] = Choice(Route(Status.ERROR, detail), ())
+    return choices
+
+
+def _why_uncut(routes: Sequence[Route], kernel: bool) -> str:
+    # It takes many TCP or UDP segments as one frame, and no flow can tell. Cut short,
+    # such a frame can no longer be segmented, and is dropped.
+    if kernel:
+        return "the kernel's datapath on the source's node loses large frames if cut"
+    if any(route.port and route.port.patch for route in routes):
+        return "a trunk's port cannot take cut frames"
+    return ""
+
+
+def _choose(
+    source: Source, monitor: Monitor, preferred: str | None, routes: Mapping[int, Route]
+) -> Choice:
+    def order(candidate: Candidate) -> tuple[bool, float]:
+        # This node's own members come first, as the server ranked them. The others
+        # divide its sources, so that no one of them inherits all of its load.
+        draw = (_hash(source.port_id, candidate.member_id) + 1) / 2**64
+        local = routes[candidate.channel].port is not None
+        rank = -1.0 if local else -math.log(draw) / candidate.weight
+        return candidate.member_id != preferred, rank
+
+    inline = monitor.mode is Mode.INLINE
+    ranked = sorted(monitor.candidates, key=order)
+    standing = {c: _standing(routes[c.channel], inline) for c in ranked}
+    settling = any(route.status is Status.BUILD for route in standing.values())
+    serving = [c for c in ranked if standing[c].usable and standing[c].ready]
+    if not serving:
+        return _without_member(ranked, standing, settling)
+
+    def doubts(candidate: Candidate) -> tuple[bool, bool]:
+        return standing[candidate].alive is None, bool(standing[candidate].warning)
+
+    least = min(map(doubts, serving))
+    best = [candidate for candidate in serving if doubts(candidate) == least]
+    if monitor.selection is MemberSelection.LOCAL or best[0].member_id == preferred:
+        best = best[:1]
+    best.sort(key=lambda candidate: candidate.member_id)
+    return Choice(
+        min((standing[c] for c in best), key=lambda r: r.status is not Status.ACTIVE),
+        tuple(candidate.channel for candidate in best),
+        Pool(tuple((c.member_id, c.weight) for c in best)) if best[1:] else None,
+        settling,
+    )
+
+
+def _standing(route: Route, inline: bool) -> Route:
+    """A member's route, judged by all that is known of the member."""
+    if not route.usable:
+        return route
+    if route.alive is False:
+        return route.worse(Status.DOWN, UNANSWERED)
+    if route.warning and inline:
+        return route.worse(Status.ERROR, route.warning)
+    if route.status is Status.ACTIVE and not route.ready:
+        return route.worse(Status.BUILD, "Waiting for the monitor to expect the port.")
+    if route.status is Status.ACTIVE and route.alive is None:
+        return route.worse(Status.BUILD, "Probing the monitor.")
+    return route
+
+
+def _without_member(
+    ranked: Sequence[Candidate], standing: Mapping[Candidate, Route], settling: bool
+) -> Choice:
+    """Frames that may not pass go to the likeliest member, in case it is there."""
+    if not ranked:
+        return Choice(Route(Status.DOWN, NO_MEMBER), ())
+    likeliest = min(
+        ranked, key=lambda c: (not standing[c].usable, not standing[c].leads_somewhere)
+    )
+    route = standing[likeliest]
+    if not route.usable:
+        route = route.worse(route.status, f"{NO_MEMBER} {route.detail}")
+    return Choice(route, (likeliest.channel,), settling=settling)

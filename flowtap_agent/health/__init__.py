@@ -1,0 +1,1 @@
+"""Probe the tunnels and the monitors' members."""

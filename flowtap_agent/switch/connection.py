@@ -1,0 +1,217 @@
+"""Talk OpenFlow to br-int, through the agent's own connection."""
+
+import dataclasses
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any
+
+from os_ken import exception as os_ken_exception
+from os_ken.app.ofctl import api as ofctl
+from os_ken.app.ofctl.exception import OFError
+from os_ken.ofproto import ofproto_v1_3 as ofp
+from os_ken.ofproto import ofproto_v1_3_parser as ofpp
+
+from flowtap.model.matching.match import Match
+from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile.flows import Action, Flow, Learn, flow
+from flowtap_agent.switch import wire
+
+# The connection is shared, so Neutron's requests get a turn between ours. Each of those
+# passes through several threads, which is slow while another is busy.
+_STREAM_LENGTH = 2500
+_ANCHOR_COOKIE = p.COOKIE | 1
+_BUNDLE_IDS = itertools.count(0xF107_0000)
+_SILENT = ofp.OFPPC_NO_RECV | ofp.OFPPC_NO_FWD
+
+
+def _anchors(flows: Iterable[Flow]) -> list[Flow]:
+    """Flows that exist only within a bundle, to keep what the others have learned.
+
+    The switch deletes learned flows at the very step that removes the last flow that
+    could learn them, even if the same bundle goes on to add it again.
+    """
+    learns = {
+        (action.table, action.cookie): dataclasses.replace(action, same=(), fixed=())
+        for each in flows
+        for action in each.actions
+        if isinstance(action, Learn)
+    }
+    return [
+        flow(p.Table.RESUME, 1, [p.CONTRACT.equals(number)], [learn])
+        for number, learn in enumerate(learns.values())
+    ]
+
+
+class SwitchError(Exception):
+    """The switch is not connected, or did not finish a request."""
+
+
+class Refused(SwitchError):
+    """The switch answered with an error, and changed nothing."""
+
+
+class Switch:
+    """One connection. A switch that restarts gets another."""
+
+    def __init__(self, app: Any, datapath: Any, encoder: wire.Encoder) -> None:
+        self._app = app
+        self.datapath = datapath
+        self._encoder = encoder
+
+    @classmethod
+    def connected(cls, app: Any, dpid: int | None, encoder: wire.Encoder) -> "Switch":
+        datapath = None if dpid is None else ofctl.get_datapath(app, dpid)
+        if datapath is None:
+            raise SwitchError("Open vSwitch is not connected")
+        return cls(app, datapath, encoder)
+
+    def _request(self, message: Any, reply: Any = None) -> list[Any]:
+        try:
+            return list(ofctl.send_msg(self._app, message, reply, reply_multi=True))
+        except OFError as error:
+            raise Refused(str(error)[:2000]) from error
+        except os_ken_exception.OSKenException as error:
+            raise SwitchError(str(error)[:2000]) from error
+
+    def _bodies(self, message: Any, reply: Any) -> Iterator[Any]:
+        for part in self._request(message, reply):
+            yield from part.body
+
+    def commit(
+        self,
+        delete: Iterable[Flow] | None,
+        add: Collection[Flow],
+        meters: Mapping[Flow, int],
+        reset_counts: bool = True,
+    ) -> None:
+        """Make all the changes at one instant, or none. None deletes all our flows."""
+        encoder = self._encoder
+        additions = (
+            encoder.add(new, new.max_kbps and meters[new], reset_counts) for new in add
+        )
+        messages: Iterator[bytes]
+        if delete is None:
+            anchors = _anchors(add)
+            messages = itertools.chain(
+                (encoder.add(a, None, False, _ANCHOR_COOKIE) for a in anchors),
+                [encoder.delete()],
+                additions,
+                [encoder.delete(cookie=_ANCHOR_COOKIE)],
+            )
+        else:
+            deletions = (encoder.delete(old) for old in delete)
+            messages = itertools.chain(deletions, additions)
+        self._bundle(messages, ofp.ONF_BCT_COMMIT_REQUEST)
+
+    def rehearse(self, flows: Collection[Flow]) -> None:
+        """Raise `Refused` if the switch would not take these flows."""
+        if any(each.max_kbps for each in flows) and not self.max_meter():
+            raise Refused("the switch has no meters, which max_kbps needs")
+        messages = (self._encoder.add(f, None, False) for f in flows)
+        self._bundle(messages, ofp.ONF_BCT_DISCARD_REQUEST)
+
+    def _bundle(self, messages: Iterator[bytes], ending: int) -> None:
+        bundle = next(_BUNDLE_IDS)
+
+        def batch() -> list[bytes]:
+            return list(itertools.islice(messages, _STREAM_LENGTH))
+
+        try:
+            first = wire.Stream(self.datapath, bundle, batch(), opens=True)
+            self._request(first, ofpp.ONFBundleCtrlMsg)
+            while more := batch():
+                self._request(wire.Stream(self.datapath, bundle, more))
+        except Refused:
+            self._control(bundle, ofp.ONF_BCT_DISCARD_REQUEST)
+            raise
+        self._control(bundle, ending)
+
+    def _control(self, bundle: int, kind: int) -> None:
+        message = ofpp.ONFBundleCtrlMsg(
+            self.datapath, bundle, kind, wire.BUNDLE_FLAGS, []
+        )
+        self._request(message, ofpp.ONFBundleCtrlMsg)
+
+    def count_flows(self) -> int:
+        request = ofpp.OFPAggregateStatsRequest(
+            self.datapath,
+            flags=0,
+            table_id=ofp.OFPTT_ALL,
+            out_port=ofp.OFPP_ANY,
+            out_group=ofp.OFPG_ANY,
+            match=ofpp.OFPMatch(),
+            **wire.EXACT_COOKIE,
+        )
+        (reply,) = self._request(request, ofpp.OFPAggregateStatsReply)
+        return int(reply.body.flow_count)
+
+    def dump(self, table: int, match: Match = ()) -> Iterator[Any]:
+        request = self._encoder.dump(self.datapath, table, match)
+        return self._bodies(request, ofpp.OFPFlowStatsReply)
+
+    def dump_all(self, table: int, out_port: int) -> Iterator[Any]:
+        """One of Neutron's tables, whoever wrote its flows."""
+        request = ofpp.OFPFlowStatsRequest(self.datapath, 0, table, out_port)
+        return self._bodies(request, ofpp.OFPFlowStatsReply)
+
+    def meter_stats(self) -> dict[int, Any]:
+        request = ofpp.OFPMeterStatsRequest(self.datapath, 0, ofp.OFPM_ALL)
+        return {m.meter_id: m for m in self._bodies(request, ofpp.OFPMeterStatsReply)}
+
+    def max_meter(self) -> int:
+        request = ofpp.OFPMeterFeaturesStatsRequest(self.datapath, 0)
+        (features,) = self._bodies(request, ofpp.OFPMeterFeaturesStatsReply)
+        return int(features.max_meter)
+
+    def add_meter(self, number: int, kbps: int, burst_kb: int) -> None:
+        flags = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
+        bands = [ofpp.OFPMeterBandDrop(kbps, burst_kb)]
+        self._request(
+            ofpp.OFPMeterMod(self.datapath, ofp.OFPMC_ADD, flags, number, bands)
+        )
+
+    def delete_meter(self, number: int) -> None:
+        self._request(ofpp.OFPMeterMod(self.datapath, ofp.OFPMC_DELETE, 0, number))
+
+    def _ports(self) -> Iterator[Any]:
+        request = ofpp.OFPPortDescStatsRequest(self.datapath, 0)
+        return self._bodies(request, ofpp.OFPPortDescStatsReply)
+
+    def silent_ports(self) -> set[int]:
+        return {p.port_no for p in self._ports() if p.config & _SILENT == _SILENT}
+
+    def set_silent(self, ofports: Collection[int], silent: bool) -> None:
+        """A silent port neither sends nor receives. One that is gone is skipped."""
+        config = _SILENT if silent else 0
+        for port in self._ports():
+            if port.port_no in ofports:
+                self._request(
+                    ofpp.OFPPortMod(
+                        self.datapath, port.port_no, port.hw_addr, config, _SILENT
+                    )
+                )
+
+    def nudge(self) -> None:
+        """Delete no flow, which still makes the switch check its cached ones."""
+        self.datapath.send_msg(
+            ofpp.OFPFlowMod(
+                self.datapath,
+                cookie=_ANCHOR_COOKIE + 1,
+                cookie_mask=wire.EXACT_COOKIE["cookie_mask"],
+                table_id=self._encoder.table(p.Table.RESUME),
+                command=ofp.OFPFC_DELETE,
+                out_port=ofp.OFPP_ANY,
+                out_group=ofp.OFPG_ANY,
+            )
+        )
+
+    def send_frame(self, frame: bytes, actions: Iterable[Action]) -> None:
+        self.datapath.send_msg(
+            ofpp.OFPPacketOut(
+                self.datapath,
+                ofp.OFP_NO_BUFFER,
+                ofp.OFPP_CONTROLLER,
+                self._encoder.actions(actions),
+                frame,
+            )
+        )

@@ -1,0 +1,273 @@
+"""Turn flows into OpenFlow 1.3 messages."""
+
+import functools
+import operator
+import struct
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, assert_never
+
+from os_ken.ofproto import nicira_ext, ofproto_common, ofproto_parser
+from os_ken.ofproto import ofproto_v1_3 as ofp
+from os_ken.ofproto import ofproto_v1_3_parser as ofpp
+
+from flowtap.model.matching.match import Match
+from flowtap_agent.compile import flows
+from flowtap_agent.compile.flows import Action, Bits, Flow, Term
+from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE
+from flowtap_agent.switch.answers import CONTROLLER_ID
+
+BUNDLE_FLAGS = ofp.ONF_BF_ATOMIC | ofp.ONF_BF_ORDERED
+EXACT_COOKIE = {"cookie": COOKIE, "cookie_mask": 2**64 - 1}
+# Given a whole cookie, the switch visits all flows that have it, even to delete one.
+# Without the last bit, which only tells our own flows apart, it searches the table.
+_OURS = {"cookie": COOKIE, "cookie_mask": 2**64 - 2}
+
+# From Open vSwitch's ofp-actions.c and nicira-ext.h; os-ken lacks these.
+_NXAST_CLONE = 42
+_NXAST_LEARN2 = 45
+_LEARN_DELETE_LEARNED = 2
+_LEARN_WRITE_RESULT = 4
+_HASH_SYMMETRIC_L3L4_UDP = 3
+_HASH_SYMMETRIC_L3 = 6
+
+# A node may have 100,000 flows, and os-ken's own flow-mod takes five times as long.
+_header = struct.Struct("!BBHI").pack
+_head = struct.Struct("!HH").pack
+# The cookie and its mask, table, command, priority, buffer, port, group and flags.
+_flow_mod = struct.Struct("!QQBB4xHIIIHxx").pack
+_first = operator.itemgetter(0)
+
+# The switch checks each field's prerequisites against the fields before it.
+_PREREQUISITES = {"eth_type": 0, "ip_proto": 1, "icmpv6_type": 2, "icmpv6_code": 3}
+# Fields that are narrower than their bytes. An exact match on one has no mask.
+_WIDTHS = {
+    "ip_dscp": 6,
+    "ip_ecn": 2,
+    "ip_frag": 2,
+    "ipv6_flabel": 20,
+    "tcp_flags_nxm": 12,
+}
+
+
+@functools.cache
+def _field(name: str) -> tuple[Any, int, int]:
+    """The field's OXM number, its size in bytes and the mask of an exact match."""
+    number, kind = ofp.oxm_get_field_info_by_name(name)
+    return number, kind.size, (1 << _WIDTHS.get(name, kind.size * 8)) - 1
+
+
+@functools.lru_cache(maxsize=8192)
+def _term(term: Term) -> tuple[int, bytes]:
+    name, value, mask = term
+    number, size, exact = _field(name)
+    data, mask_bytes = bytearray(), None if mask == exact else mask.to_bytes(size)
+    ofp.oxm_serialize(number, value.to_bytes(size), mask_bytes, data, 0)
+    return _PREREQUISITES.get(name, 9), bytes(data)
+
+
+def _oxm(match: Match) -> bytes:
+    body = b"".join([data for _, data in sorted(map(_term, match), key=_first)])
+    length = 4 + len(body)
+    return _head(ofp.OFPMT_OXM, length) + body + bytes(-length % 8)
+
+
+def flow_mod(body: bytes, xid: int = 0) -> bytes:
+    """The whole message, for what `Encoder.add` or `Encoder.delete` returned."""
+    return _message(ofp.OFPT_FLOW_MOD, xid, body)
+
+
+def _message(kind: int, xid: int, body: bytes) -> bytes:
+    return _header(ofp.OFP_VERSION, kind, ofp.OFP_HEADER_SIZE + len(body), xid) + body
+
+
+class _Match(ofpp.OFPMatch):
+    """A match given in integers, which OFPMatch would have us spell as text."""
+
+    def __init__(self, match: Match) -> None:
+        self._match = match
+
+    def stringify_attrs(self) -> Iterator[tuple[str, Match]]:
+        yield "oxm_fields", self._match
+
+    def serialize(self, buf: bytearray, offset: int) -> int:
+        data = _oxm(self._match)
+        buf[len(buf) :] = bytes(max(0, offset - len(buf)))
+        buf[offset:] = data
+        return len(data)
+
+
+class _Encoded(ofpp.OFPAction):
+    """Actions that are serialized already, as most recur in many flows."""
+
+    def __init__(self, data: bytes) -> None:
+        self._data = data
+        self.len = len(data)
+
+    def serialize(self, buf: bytearray, offset: int) -> None:
+        buf[len(buf) :] = bytes(max(0, offset - len(buf)))
+        buf[offset:] = self._data
+
+
+class Stream(ofproto_parser.MsgBase):
+    """Many bundle additions sent as one request.
+
+    They share its transaction id, so os-ken follows them with a single barrier and
+    still reports an error in any of them.
+    """
+
+    def __init__(
+        self, datapath: Any, bundle: int, messages: Sequence[bytes], opens: bool = False
+    ) -> None:
+        super().__init__(datapath)
+        self._bundle = bundle
+        self._messages = messages
+        self._opens = opens
+
+    def serialize(self) -> None:
+        def head(kind: int, control: int = 0) -> bytes:
+            vendor = ofproto_common.ONF_EXPERIMENTER_ID
+            return struct.pack(
+                "!IIIHH", vendor, kind, self._bundle, control, BUNDLE_FLAGS
+            )
+
+        add = head(ofp.ONF_ET_BUNDLE_ADD_MESSAGE)
+        bodies = [add + flow_mod(body, self.xid) for body in self._messages]
+        if self._opens:
+            bodies.insert(0, head(ofp.ONF_ET_BUNDLE_CONTROL, ofp.ONF_BCT_OPEN_REQUEST))
+        self.buf = bytearray().join(
+            _message(ofp.OFPT_EXPERIMENTER, self.xid, body) for body in bodies
+        )
+
+
+class Encoder:
+    def __init__(self, first_table: int) -> None:
+        self._shift = first_table - FIRST_TABLE
+        self._encode = functools.lru_cache(maxsize=4096)(self._serialize)
+
+    def table(self, table: int) -> int:
+        return table + self._shift if table >= FIRST_TABLE else table
+
+    def actions(self, actions: Iterable[Action]) -> list[Any]:
+        return [_Encoded(self._join(actions))]
+
+    def add(
+        self, flow: Flow, meter: int | None, reset: bool, cookie: int = COOKIE
+    ) -> bytes:
+        flags = ofp.OFPFF_RESET_COUNTS if reset else 0
+        body = _flow_mod(
+            *(cookie, 0, self.table(flow.table), ofp.OFPFC_ADD, flow.priority),
+            *(ofp.OFP_NO_BUFFER, 0, 0, flags),
+        )
+        body += _oxm(flow.match)
+        if meter:
+            body += _head(ofp.OFPIT_METER, 8) + meter.to_bytes(4)
+        if actions := self._join(flow.actions):
+            body += _head(ofp.OFPIT_APPLY_ACTIONS, 8 + len(actions)) + bytes(4)
+        return body + actions
+
+    def delete(self, flow: Flow | None = None, cookie: int = COOKIE) -> bytes:
+        """Delete one flow, or all that have the cookie."""
+        which, match = (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0), flow.match if flow else ()
+        if flow:
+            which = (self.table(flow.table), ofp.OFPFC_DELETE_STRICT, flow.priority)
+        anywhere = (ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY)
+        mask = (_OURS if flow else EXACT_COOKIE)["cookie_mask"]
+        return _flow_mod(cookie, mask, *which, *anywhere, 0) + _oxm(match)
+
+    def dump(self, datapath: Any, table: int, match: Match) -> Any:
+        return ofpp.OFPFlowStatsRequest(
+            datapath, table_id=self.table(table), match=_Match(match), **_OURS
+        )
+
+    def _join(self, actions: Iterable[Action]) -> bytes:
+        return b"".join(map(self._encode, actions))
+
+    def _serialize(self, action: Action) -> bytes:
+        buf = bytearray()
+        for part in self._translate(action):
+            start = len(buf)
+            part.serialize(buf, start)
+            buf += bytes(start + part.len - len(buf))
+        return bytes(buf)
+
+    def _translate(self, action: Action) -> Iterator[Any]:
+        match action:
+            case flows.Load(target, value):
+                for start in range(0, target.width, 64):
+                    width = min(64, target.width - start)
+                    part = Bits(target.field, width, target.offset + start)
+                    bits = value >> start & (1 << width) - 1
+                    yield ofpp.NXActionRegLoad(_range(part), part.field, bits)
+            case flows.Move(source, target):
+                yield ofpp.NXActionRegMove(
+                    source.field,
+                    target.field,
+                    source.width,
+                    source.offset,
+                    target.offset,
+                )
+            case flows.Resubmit(table):
+                yield ofpp.NXActionResubmitTable(table_id=self.table(table))
+            case flows.Output(port, max_len):
+                if isinstance(port, Bits):
+                    yield ofpp.NXActionOutputReg(_range(port), port.field, 0)
+                elif port == flows.TO_CONTROLLER:
+                    whole = ofp.OFPCML_NO_BUFFER
+                    yield ofpp.NXActionController(whole, CONTROLLER_ID, ofp.OFPR_ACTION)
+                elif max_len is None:
+                    yield ofpp.OFPActionOutput(port, ofp.OFPCML_NO_BUFFER)
+                else:
+                    yield ofpp.NXActionOutputTrunc(port, max_len)
+            case flows.PushVlan():
+                yield ofpp.OFPActionPushVlan()
+            case flows.PopVlan():
+                yield ofpp.OFPActionPopVlan()
+            case flows.Hash(target, with_ports, basis):
+                fields = _HASH_SYMMETRIC_L3L4_UDP if with_ports else _HASH_SYMMETRIC_L3
+                yield ofpp.NXActionMultipath(
+                    fields=fields,
+                    basis=fields ^ basis,
+                    algorithm=nicira_ext.NX_MP_ALG_MODULO_N,
+                    max_link=(1 << target.width) - 1,
+                    arg=0,
+                    ofs_nbits=_range(target),
+                    dst=target.field,
+                )
+            case flows.Clone(actions):
+                yield ofpp.NXActionUnknown(_NXAST_CLONE, bytes(6) + self._join(actions))
+            case flows.Learn():
+                yield ofpp.NXActionUnknown(_NXAST_LEARN2, self._learn(action))
+            case _:
+                assert_never(action)
+
+    def _learn(self, learn: flows.Learn) -> bytes:
+        """The second form of the action, which adds a limit and a result."""
+        head = ofpp.NXActionLearn(
+            self.table(learn.table),
+            specs=[],
+            hard_timeout=learn.seconds,
+            cookie=learn.cookie,
+            flags=_LEARN_DELETE_LEARNED | _LEARN_WRITE_RESULT,
+        ).serialize_body()
+        result = bytearray(struct.pack("!IHxx", learn.limit, learn.succeeded.offset))
+        ofp.oxm_serialize_header(_field(learn.succeeded.field)[0], result, len(result))
+        specs = [
+            ofpp.NXFlowSpecMatch(load.value, _start(load.target), load.target.width)
+            for load in learn.fixed
+        ]
+        specs += [
+            ofpp.NXFlowSpecMatch(_start(b), _start(b), b.width) for b in learn.same
+        ]
+        then = learn.then
+        specs.append(
+            ofpp.NXFlowSpecLoad(then.value, _start(then.target), then.target.width)
+        )
+        return b"".join([head, result, *(spec.serialize() for spec in specs)])
+
+
+def _range(bits: Bits) -> Any:
+    return nicira_ext.ofs_nbits(bits.offset, bits.offset + bits.width - 1)
+
+
+def _start(bits: Bits) -> tuple[str, int]:
+    return bits.field, bits.offset

@@ -1,0 +1,1 @@
+"""Learn from the server what this node must hold, and report back."""

@@ -1,0 +1,168 @@
+"""Pull state from the server and report back, as `flowtap.sync` lays down."""
+
+import threading
+import time
+from collections.abc import Collection
+from typing import Any
+
+import oslo_messaging
+from neutron_lib import context as neutron_context
+from neutron_lib import rpc
+from oslo_log import log as logging
+
+from flowtap import sync
+from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.switch.ovsdb import Ovsdb
+from flowtap_agent.sync.state import State
+
+LOG = logging.getLogger(__name__)
+
+_BATCH = 100
+_RETRY_SECONDS = 1
+_LONGEST_CALL = 120
+_MOST_PATIENCE = 60
+
+
+def _batches(port_ids: Collection[str]) -> list[list[str]]:
+    ids = sorted(port_ids)
+    return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
+
+
+class Link:
+    """Has a thread of its own, so that a dead server never holds up the switch."""
+
+    def __init__(
+        self,
+        node: sync.Node,
+        options: Any,
+        state: State,
+        enforcer: Enforcer,
+        ovsdb: Ovsdb,
+    ) -> None:
+        self.last_check_in = 0.0
+        self._node = node
+        self._interval = options.check_in_interval
+        self._state = state
+        self._enforcer = enforcer
+        self._ovsdb = ovsdb
+        self._was_idle = False
+        self._guarded_due = 0.0
+        target = oslo_messaging.Target(
+            topic=sync.SERVER_TOPIC, version=sync.WITH_GUARDED
+        )
+        self._client = rpc.get_client(target)
+        self._context = neutron_context.get_admin_context_without_session()
+        self._patience = self._least_patience = options.rpc_timeout
+        self._woken = threading.Event()
+        self._stale: set[str] = set()
+        self._reported: dict[str, sync.SourceReport] = {}
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def mark_stale(self, port_ids: Collection[str]) -> None:
+        self._stale.update(port_ids)
+        self.wake()
+
+    def guard(self, project_ids: Collection[str]) -> None:
+        self._state.arrivals.announce(project_ids)
+        self.wake()
+
+    def _call(self, method: str, **arguments: Any) -> Any:
+        encoded = {name: sync.encode(value) for name, value in arguments.items()}
+        # A server that is at work on a call keeps it alive, so the wait can be short.
+        # It grows for one whose queue is long, or no call would ever be answered.
+        client = self._client.prepare(
+            timeout=_LONGEST_CALL,
+            call_monitor_timeout=self._patience,
+        )
+        start = time.monotonic()
+        try:
+            answer = client.call(self._context, method, **encoded)
+        except oslo_messaging.MessagingTimeout:
+            self._patience = min(2 * self._patience, _MOST_PATIENCE)
+            raise
+        ample = max(2 * (time.monotonic() - start), self._least_patience)
+        self._patience = min(self._patience, ample)
+        return answer
+
+    def _pull(self, port_ids: Collection[str], method: str = "pull") -> None:
+        # Only this thread pulls, so an older answer never overwrites a newer one.
+        for asked in _batches(port_ids):
+            found = self._call(method, host=self._node.host, port_ids=asked)
+            self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
+            if not self._state.complete:
+                self._enforcer.wake()
+
+    def _check_in(self) -> None:
+        arrivals = self._state.arrivals
+        if time.monotonic() >= self._guarded_due:
+            arrivals.renew_guarded(lambda: self._call("guarded"))
+            self._guarded_due = time.monotonic() + sync.IDLE_SECONDS
+        arrivals.ask_again(arrivals.waiting)
+        ours, self._was_idle = self._state.generations(), self._state.is_idle()
+        theirs = self._call(
+            "check_in", node=self._node, digest=sync.digest(ours), idle=self._was_idle
+        )
+        if theirs is not None:
+            self._pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
+        if theirs is not None or not self._state.complete:
+            self._state.complete = True
+            self._enforcer.ports_changed()
+        self.last_check_in = time.time()
+
+    def _catch_up(self) -> None:
+        # One that fails here differs at the next check-in.
+        stale = {self._stale.pop() for _ in range(len(self._stale))}
+        arrivals = self._state.arrivals
+        arrivals.ask_again(stale)
+        questions = arrivals.questions()
+        for asked in _batches(questions):
+            answer = self._call("admit", host=self._node.host, port_ids=asked)
+            admission = sync.decode(sync.Admission, answer)
+            self._state.update(asked, admission.sources)
+            arrivals.answered({id: questions[id] for id in asked}, admission.waiting)
+            self._enforcer.ports_changed()
+        if stale := stale - questions.keys():
+            self._pull(stale, "fetch")
+            self._enforcer.wake()
+        self._ovsdb.keep_guarded(arrivals.guarded)
+
+    def _report(self) -> None:
+        reports = self._enforcer.reports()
+        pairs = ((self._reported.get(key), new) for key, new in reports.items())
+        news = [new for old, new in pairs if old is not new and old != new]
+        for start in range(0, len(news), _BATCH):
+            self._call("report", host=self._node.host, reports=news[start:][:_BATCH])
+        self._reported = reports
+        for readings in self._enforcer.ledger.unsent():
+            self._call("count", host=self._node.host, readings=readings)
+
+    def run(self) -> None:
+        next_check_in, failing = 0.0, False
+        while True:
+            self._woken.wait(next_check_in - time.monotonic())
+            self._woken.clear()
+            try:
+                if time.monotonic() >= next_check_in:
+                    self._check_in()
+                    pause = sync.IDLE_SECONDS if self._was_idle else self._interval
+                    next_check_in = time.monotonic() + pause
+                self._catch_up()
+                if self._was_idle and not self._state.is_idle():
+                    next_check_in = 0.0
+                self._report()
+            except Exception as error:
+                if not failing:
+                    LOG.warning(
+                        "FlowTap cannot reach the server, and keeps its contracts as "
+                        "they are: %s",
+                        error,
+                    )
+                # A report that timed out may yet arrive, after a later one.
+                self._reported, next_check_in, failing = {}, 0.0, True
+                time.sleep(_RETRY_SECONDS)
+            else:
+                if failing:
+                    LOG.info("FlowTap reaches the server again")
+                failing = False

@@ -1,0 +1,112 @@
+"""What the server and Neutron have told this agent."""
+
+import dataclasses
+import threading
+import time
+from collections.abc import Collection, Iterable
+
+from flowtap.model.contract import Action
+from flowtap.sync import Source
+from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, Port
+from flowtap_agent.sync.arrivals import Arrivals
+
+# How long a channel still takes frames after its last use, so that an edit loses
+# none of those that are in the tunnel or inside the monitor.
+LINGER_SECONDS = 2.0
+
+
+class State:
+    """Shared by the threads that hear of changes and the one that applies them."""
+
+    def __init__(self, arrivals: Arrivals) -> None:
+        self.arrivals = arrivals
+        self._lock = threading.RLock()
+        self._sources: dict[str, Source] = {}
+        self._earlier: list[tuple[float, Source]] = []
+        self._released: set[str] = set()
+        self._secured: set[str] = set()
+        self.complete = False
+        """Whether the server has told us everything once. Until then the switch is
+        left as the last agent left it."""
+
+    def generations(self) -> dict[str, int]:
+        with self._lock:
+            return {key: source.generation for key, source in self._sources.items()}
+
+    def update(self, asked: Collection[str], found: Iterable[Source]) -> None:
+        """Take the answer to a pull."""
+        answers = dict.fromkeys(asked) | {source.port_id: source for source in found}
+        with self._lock:
+            for port_id, new in answers.items():
+                old = self._sources.pop(port_id, None)
+                if new is not None:
+                    self._sources[port_id] = new
+                if old is not None and not _ways(old) <= _ways(new):
+                    self._earlier.append((time.monotonic() + LINGER_SECONDS, old))
+
+    def sources(self) -> tuple[dict[str, Source], list[Source]]:
+        """The present sources, and the replaced ones that still linger."""
+        with self._lock:
+            now = time.monotonic()
+            self._earlier = [entry for entry in self._earlier if entry[0] > now]
+            return dict(self._sources), [source for _, source in self._earlier]
+
+    def has_expired(self) -> bool:
+        with self._lock:
+            return any(expiry <= time.monotonic() for expiry, _ in self._earlier)
+
+    def source(self, port_id: str) -> Source | None:
+        with self._lock:
+            return self._sources.get(port_id)
+
+    def is_redirected(self, port_id: str) -> bool:
+        source = self.source(port_id)
+        contracts = source.all_contracts if source else ()
+        return any(c.terms.action is Action.REDIRECT for c in contracts)
+
+    def is_idle(self) -> bool:
+        with self._lock:
+            return not (self._sources or self.arrivals.held)
+
+    def port_bound(self, port_id: str, port_security: bool) -> None:
+        with self._lock:
+            self._released.discard(port_id)
+            self._secured.discard(port_id)
+            if port_security:
+                self._secured.add(port_id)
+
+    def port_released(self, port_id: str) -> None:
+        """Neutron is about to give the port's local VLAN to another network."""
+        with self._lock:
+            self._released.add(port_id)
+            self._secured.discard(port_id)
+
+    def annotate(self, bridge: Bridge) -> Bridge:
+        """Add what Neutron told us to what OVSDB says."""
+        with self._lock:
+            self._released &= bridge.by_id.keys()
+            return dataclasses.replace(bridge, ports=self.annotate_ports(bridge.ports))
+
+    def annotate_ports(self, ports: Iterable[Port]) -> tuple[Port, ...]:
+        held = self.arrivals.held
+        with self._lock:
+            return tuple(
+                dataclasses.replace(
+                    port,
+                    vlan=DEAD_VLAN if port.port_id in self._released else port.vlan,
+                    port_security=port.port_id in self._secured,
+                    held=port.port_id in held,
+                )
+                for port in ports
+            )
+
+
+def _ways(source: Source | None) -> set[object]:
+    """Where a source's frames may be on their way."""
+    if source is None:
+        return set()
+    return {
+        *((channel.number, channel.node) for channel in source.channels),
+        *(c.channel for c in source.contracts if c.terms.action is Action.REDIRECT),
+        *(c.channel for m in source.monitors if m.contracts for c in m.candidates),
+    }
