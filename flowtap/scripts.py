@@ -13,7 +13,7 @@ def lab() -> int:
 
 
 def monitor() -> int:
-    return _run("flowtap-monitor", "monitor", "flowtap.monitor.main")
+    return _run("flowtap-monitor", "monitor", "flowtap.monitor.daemon.main")
 
 
 def _run(command: str, extra: str, module: str) -> int:

@@ -5,11 +5,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from flowtap.monitor import stored
 from flowtap.monitor.engines.connections import Connection
-from flowtap.monitor.steering import Lanes
-from flowtap.monitor.tenures import Clue
-from flowtap.monitor.wiring import Wiring
+from flowtap.monitor.host import files
+from flowtap.monitor.host.steering import Lanes
+from flowtap.monitor.host.wiring import Wiring
+from flowtap.monitor.logs.tenures import Clue
 
 Record = dict[str, Any]
 #: The API's answer: ``version`` and ``assignments``.
@@ -108,7 +108,7 @@ class Engine(abc.ABC):
     def status(self) -> tuple[int, Any] | None:
         """When it last wrote its ``status.json``, and what."""
         path = self.directory / "status.json"
-        status = stored.load(path)
+        status = files.load(path)
         return (path.stat().st_mtime_ns, status) if status else None
 
     def ruleless(self) -> list[Mapping[str, Any]]:

@@ -1,12 +1,12 @@
 """Decide which programs a member runs."""
 
-from flowtap.monitor import commands
 from flowtap.monitor.engines import suricata_inline
 from flowtap.monitor.engines.base import Engine, Site
 from flowtap.monitor.engines.gate import Gate, GatedZeek, LoneGate
 from flowtap.monitor.engines.suricata import Suricata
 from flowtap.monitor.engines.zeek import PassiveZeek
 from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.host import commands
 
 NONE = "none"
 

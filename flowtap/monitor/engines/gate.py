@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from flowtap.model.rules import Capability
-from flowtap.monitor import stored
 from flowtap.monitor.engines import connections
 from flowtap.monitor.engines.base import Answer, Engine, Pulse, Record, Site
 from flowtap.monitor.engines.zeek import HOLDERS, SCRIPTS, Zeek
 from flowtap.monitor.gate import crew
+from flowtap.monitor.host import files
+from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.logs import ALERTS, REQUESTS
-from flowtap.monitor.steering import Lanes
-from flowtap.monitor.tenures import Clue
+from flowtap.monitor.logs.tenures import Clue
 
 _LANE = "gate"
 
@@ -56,7 +56,7 @@ class Gate(Engine):
 
     def assign(self, answer: Answer) -> None:
         super().assign(answer)
-        stored.save(self.directory / "assignments.json", answer)
+        files.save(self.directory / "assignments.json", answer)
 
     def pulse(self) -> Pulse | None:
         if not (found := self.status()):

@@ -14,11 +14,11 @@ from typing import Any
 
 import yaml
 
-from flowtap.monitor import commands, stored
 from flowtap.monitor.engines import connections, suricata_alerts, suricata_config
 from flowtap.monitor.engines.base import Engine, Pulse, Record, Site
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.tenures import Clue
+from flowtap.monitor.host import commands, files
+from flowtap.monitor.logs.tenures import Clue
 
 # The longest that Suricata, as shipped, keeps a silent flow, with room to spare.
 _FLOW_TIMEOUT_SECONDS = 3600.0
@@ -63,7 +63,7 @@ class Suricata(Engine):
         path = self.directory / "suricata.yaml"
         settings = suricata_config.overlay(self.site, self.holds)
         text = yaml.safe_dump(settings, sort_keys=False, version=(1, 1))
-        stored.replace(path, text)
+        files.replace(path, text)
         return [
             *(self.program, "-c", str(path), "-l", str(self.directory)),
             # Or it would skip a rule that it cannot read, and run without it.

@@ -4,7 +4,7 @@ from typing import Any
 
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.engines.base import Site
-from flowtap.monitor.steering import Lanes
+from flowtap.monitor.host.steering import Lanes
 
 LOG = "eve"
 SOCKET = "command.socket"

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from flowtap.monitor import commands, detour, stored
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.engines import connections
 from flowtap.monitor.engines.base import Answer, Engine, Pulse, Record, Site
-from flowtap.monitor.steering import Lanes
-from flowtap.monitor.tenures import Clue
+from flowtap.monitor.host import commands, detour, files
+from flowtap.monitor.host.steering import Lanes
+from flowtap.monitor.logs.tenures import Clue
 
 SCRIPTS = Path(__file__).with_name("scripts")
 HOLDERS = "holders.tsv"
@@ -40,7 +40,7 @@ class Zeek(Engine):
         super().assign(answer)
         holders = {a["vlan_id"]: a["port_id"] for a in self.assignments if a["vlan_id"]}
         rows = "".join(f"{tag}\t{port_id}\n" for tag, port_id in holders.items())
-        stored.replace(self.directory / HOLDERS, f"#fields\tvlan\tport_id\n{rows}")
+        files.replace(self.directory / HOLDERS, f"#fields\tvlan\tport_id\n{rows}")
 
     def clue(self, log: str, record: Record) -> Clue | None:
         macs, start = record.pop("_macs", ()), record.pop("_start", None)

@@ -5,10 +5,11 @@ import types
 import pytest
 from oslo_config import cfg
 
-from flowtap.monitor import commands, config
+from flowtap.monitor import config
 from flowtap.monitor.engines import choice
 from flowtap.monitor.engines.base import Site
 from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.host import commands
 
 ALERT = 'alert tcp any any -> any any (msg:"drop"; content:"reject"; sid:1;)'
 

@@ -5,12 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from flowtap.monitor.cgroup import Cgroup
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.fragment_ids import FragmentIds
-from flowtap.monitor.load import Meter, Totals, Usage, cpu_share
-from flowtap.monitor.steering import Counts
-from flowtap.monitor.watchdog import Backoff, Watchdog
+from flowtap.monitor.host.cgroup import Cgroup
+from flowtap.monitor.host.fragment_ids import FragmentIds
+from flowtap.monitor.host.load import Meter, Totals, Usage, cpu_share
+from flowtap.monitor.host.steering import Counts
+from flowtap.monitor.host.watchdog import Backoff, Watchdog
 
 
 @pytest.mark.parametrize(

@@ -6,11 +6,11 @@ import psutil
 import pytest
 from openstack import exceptions
 
-from flowtap.monitor import identity
+from flowtap.monitor.daemon import identity
+from flowtap.monitor.daemon.outbox import Outbox
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.logs.archive import Archive, Bounds, append_all
 from flowtap.monitor.logs.spool import Spool
-from flowtap.monitor.outbox import Outbox
 
 
 def read(spool):

@@ -6,7 +6,7 @@ import pytest
 from openstack import exceptions
 
 from flowtap.model.link import Ends, Tally, expendable
-from flowtap.monitor import links
+from flowtap.monitor.daemon import links
 from flowtap.monitor.engines import connections
 
 WEB, DB = "10.0.0.1", "10.0.0.2"

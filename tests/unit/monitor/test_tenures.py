@@ -2,7 +2,7 @@
 
 import pytest
 
-from flowtap.monitor.tenures import Clue, Owner, Tenures
+from flowtap.monitor.logs.tenures import Clue, Owner, Tenures
 
 RED, BLUE = [Owner("red", "red-port")], [Owner("blue", "blue-port")]
 

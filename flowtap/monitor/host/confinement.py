@@ -6,9 +6,9 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from flowtap.monitor import commands
-from flowtap.monitor.cgroup import Cgroup
 from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.host import commands
+from flowtap.monitor.host.cgroup import Cgroup
 
 
 class Confinement:

@@ -17,7 +17,7 @@ import psutil
 
 from flowtap.model.alert import printable
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.load import Usage
+from flowtap.monitor.host.load import Usage
 
 LOG = logging.getLogger(__name__)
 

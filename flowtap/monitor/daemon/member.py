@@ -14,21 +14,21 @@ from typing import Any
 from oslo_config import cfg
 
 from flowtap.client.api import Client
-from flowtap.monitor import process, stored
-from flowtap.monitor.cgroup import Cgroup
-from flowtap.monitor.chores import Chore, Complaints
 from flowtap.monitor.config import MEGABYTE
-from flowtap.monitor.confinement import Confinement
+from flowtap.monitor.daemon.chores import Chore, Complaints
+from flowtap.monitor.daemon.links import Links
+from flowtap.monitor.daemon.membership import Membership, Monitor, is_refusal
+from flowtap.monitor.daemon.outbox import Alert, Outbox
+from flowtap.monitor.daemon.sorter import Sorter
+from flowtap.monitor.daemon.station import Station
 from flowtap.monitor.engines import choice
 from flowtap.monitor.engines.base import Answer, Engine, Site
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.links import Links
+from flowtap.monitor.host import files, process
+from flowtap.monitor.host.cgroup import Cgroup
+from flowtap.monitor.host.confinement import Confinement
+from flowtap.monitor.host.wiring import Wiring
 from flowtap.monitor.logs.archive import Archive, Bounds
-from flowtap.monitor.logs.sorter import Sorter
-from flowtap.monitor.membership import Membership, Monitor, is_refusal
-from flowtap.monitor.outbox import Alert, Outbox
-from flowtap.monitor.station import Station
-from flowtap.monitor.wiring import Wiring
 
 LOG = logging.getLogger(__name__)
 
@@ -266,7 +266,7 @@ class Daemon:
             gate = supervisors[-1]
             status |= {"gate_pid": gate.pid, "gate_starts": gate.starts}
         if status != self._status:
-            stored.save(self._state / "status.json", status)
+            files.save(self._state / "status.json", status)
             self._status = status
 
     def _poll(self) -> None:

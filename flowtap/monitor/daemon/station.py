@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from flowtap.monitor import detour
-from flowtap.monitor.confinement import Confinement
+from flowtap.monitor.daemon.sorter import Sorter
 from flowtap.monitor.engines.base import Engine
-from flowtap.monitor.load import Meter, Totals
-from flowtap.monitor.logs.sorter import Sorter
-from flowtap.monitor.steering import Counts
-from flowtap.monitor.supervisor import Supervisor
+from flowtap.monitor.host import detour
+from flowtap.monitor.host.confinement import Confinement
+from flowtap.monitor.host.load import Meter, Totals
+from flowtap.monitor.host.steering import Counts
+from flowtap.monitor.host.supervisor import Supervisor
 
 
 class Station:

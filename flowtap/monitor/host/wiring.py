@@ -8,8 +8,8 @@ import socket
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from flowtap.monitor import commands, steering
 from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.host import commands, steering
 
 LOG = logging.getLogger(__name__)
 

@@ -12,9 +12,9 @@ from openstack import exceptions
 from flowtap.client.api import Client, ExtensionMissing
 from flowtap.model.contract import Delivery
 from flowtap.model.monitor import Mode
-from flowtap.monitor import stored
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.tenures import Tenure, Tenures
+from flowtap.monitor.host import files
+from flowtap.monitor.logs.tenures import Tenure, Tenures
 
 LOG = logging.getLogger(__name__)
 
@@ -46,7 +46,7 @@ class Membership:
         self._seat = seat
         self._path = path
         self._saved_at = 0.0
-        saved = stored.load(path) or {}
+        saved = files.load(path) or {}
         self.tenures = Tenures(
             (Tenure(**fields) for fields in saved.get("tenures", ())),
             saved.get("confirmed", time.time()),
@@ -152,7 +152,7 @@ class Membership:
             "confirmed": self.tenures.confirmed,
             "tenures": [dataclasses.asdict(tenure) for tenure in self.tenures.all],
         }
-        stored.save(self._path, state, durable=True)
+        files.save(self._path, state, durable=True)
         self._saved_at = time.time()
 
 

@@ -8,13 +8,13 @@ from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
 
+from flowtap.monitor.daemon.links import Links, Sighting
+from flowtap.monitor.daemon.outbox import Outbox
 from flowtap.monitor.engines.base import Engine, Record
-from flowtap.monitor.links import Links, Sighting
 from flowtap.monitor.logs import ALERTS, OPEN
 from flowtap.monitor.logs.archive import Archive, append_all
 from flowtap.monitor.logs.spool import Batch, Spool
-from flowtap.monitor.outbox import Outbox
-from flowtap.monitor.tenures import Clue, Owner, Tenures
+from flowtap.monitor.logs.tenures import Clue, Owner, Tenures
 
 LOG = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from flowtap.monitor import process
-from flowtap.monitor.confinement import Confinement
 from flowtap.monitor.engines.base import Engine, Pulse
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.load import Usage, cpu_share
-from flowtap.monitor.watchdog import Backoff, Watchdog
+from flowtap.monitor.host import process
+from flowtap.monitor.host.confinement import Confinement
+from flowtap.monitor.host.load import Usage, cpu_share
+from flowtap.monitor.host.watchdog import Backoff, Watchdog
 
 LOG = logging.getLogger(__name__)
 

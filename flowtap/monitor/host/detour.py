@@ -6,7 +6,7 @@ import struct
 import threading
 import time
 
-from flowtap.monitor.fragment_ids import FragmentIds
+from flowtap.monitor.host.fragment_ids import FragmentIds
 
 LANE = "odd"
 # What plainly is no fragment stays in the kernel.

@@ -12,7 +12,7 @@ from typing import Any
 
 from openstack import exceptions
 
-from flowtap.monitor import stored
+from flowtap.monitor.host import files
 
 LOG = logging.getLogger(__name__)
 
@@ -54,7 +54,7 @@ class _Journal:
         return self._entries > 2 * waiting + _SPARE_ENTRIES
 
     def replace(self, alerts: list[Alert]) -> None:
-        stored.replace(self._path, json.dumps(alerts) + "\n")
+        files.replace(self._path, json.dumps(alerts) + "\n")
         self._entries = len(alerts)
 
 

@@ -18,12 +18,13 @@ from oslo_config import cfg
 from oslo_log import log
 
 from flowtap.client.api import Client
-from flowtap.monitor import config, identity
-from flowtap.monitor.chores import EXPECTED
-from flowtap.monitor.daemon import Daemon
+from flowtap.monitor import config
+from flowtap.monitor.daemon import identity
+from flowtap.monitor.daemon.chores import EXPECTED
+from flowtap.monitor.daemon.member import Daemon
+from flowtap.monitor.daemon.membership import Membership, Monitor, Seat, is_refusal
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.membership import Membership, Monitor, Seat, is_refusal
-from flowtap.monitor.wiring import Interface, Wiring
+from flowtap.monitor.host.wiring import Interface, Wiring
 
 LOG = logging.getLogger(__name__)
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from flowtap.monitor.steering import Counts
+from flowtap.monitor.host.steering import Counts
 
 # An engine that keeps up counts its frames more often than this.
 _COUNT_SECONDS = 1.8

@@ -1,0 +1,1 @@
+"""The member's daemon: its membership, its reports, and what it runs."""

@@ -1,0 +1,1 @@
+"""The member's machine: wiring, limits, and the supervision of programs."""
