@@ -16,13 +16,16 @@ from oslo_context.context import RequestContext
 from oslo_log import log
 
 from flowtap.server import outbox
+from flowtap.server.alerts import db as alerts_db
 from flowtap.server.core import offers
 from flowtap.server.core.settle import hear, release_vlan
 from flowtap.server.core.watch import Watch
-from flowtap.server.db import alerts, assignments, heartbeats, members, nodes, sources
+from flowtap.server.db import nodes, sources
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers, reopen_members
 from flowtap.server.db.watches import Watches
+from flowtap.server.monitors import assignments, members
+from flowtap.server.policies import heartbeats
 from flowtap.sync import SourceReport
 
 LOG = log.getLogger(__name__)
@@ -64,7 +67,7 @@ def announce(news: News) -> None:
     outbox.send(news)
     if news.alerts:
         with left_to_sweep():
-            raise_alerts([alerts.BLANK | alert for alert in news.alerts])
+            raise_alerts([alerts_db.BLANK | alert for alert in news.alerts])
     for monitor_id, port_ids in news.members.items():
         with left_to_sweep():
             some = read(sources.nearest, monitor_id, port_ids, _FOLLOWED_AT_ONCE)
@@ -74,7 +77,7 @@ def announce(news: News) -> None:
 def raise_alerts(reports: list[dict[str, Any]]) -> list[dict[str, Any]]:
     most = cfg.CONF.flowtap.alerts_per_project
     views: list[dict[str, Any]]
-    views = alerts.store(n_context.get_admin_context(), reports, most)
+    views = alerts_db.store(n_context.get_admin_context(), reports, most)
     changed = {view["id"]: view for view in views}.values()
     # Copies, since they are sent after Neutron has had the answer.
     events = [("flowtap_alert.raised", {"flowtap_alert": dict(v)}) for v in changed]

@@ -14,25 +14,20 @@ from oslo_config import cfg
 
 from flowtap import sync
 from flowtap.model.contract import Status
-from flowtap.server import (
-    alert_retention,
-    config,
-    convergence,
-    errors,
-    extensions,
-    orphans,
-    quota,
-    rpc,
-)
-from flowtap.server.alert_calls import AlertCalls
-from flowtap.server.api import definition, values
-from flowtap.server.db import contracts, counters, schema
-from flowtap.server.db.contracts import View
+from flowtap.server import config, convergence, errors, extensions, quota, rpc
+from flowtap.server.alerts import retention
+from flowtap.server.alerts.calls import AlertCalls
+from flowtap.server.api import values
+from flowtap.server.contracts import counters, definition
+from flowtap.server.contracts import db as contracts_db
+from flowtap.server.contracts.db import View
+from flowtap.server.contracts.objects import FlowTap
+from flowtap.server.db import schema
 from flowtap.server.db.news import News
-from flowtap.server.db.objects import FlowTap
-from flowtap.server.link_calls import LinkCalls
-from flowtap.server.monitor_calls import MonitorCalls
-from flowtap.server.policy_calls import PolicyCalls
+from flowtap.server.links.calls import LinkCalls
+from flowtap.server.monitors.calls import MonitorCalls
+from flowtap.server.policies import orphans
+from flowtap.server.policies.calls import PolicyCalls
 
 _T = TypeVar("_T")
 
@@ -61,7 +56,7 @@ class FlowTapPlugin(
             self.add_worker(  # type: ignore[no-untyped-call]
                 worker.PeriodicWorker(sweep, interval, interval, desc=name)
             )
-        self.add_worker(alert_retention.Worker())  # type: ignore[no-untyped-call]
+        self.add_worker(retention.Worker())  # type: ignore[no-untyped-call]
 
     @classmethod
     def get_plugin_type(cls) -> str:
@@ -89,18 +84,18 @@ class FlowTapPlugin(
 
     def create_flowtap_bulk(self, context: Any, flowtaps: dict[str, Any]) -> list[View]:
         requests = [_request(item) for item in flowtaps["flowtaps"]]
-        views: list[View] = _write(lambda: contracts.create(context, requests))
+        views: list[View] = _write(lambda: contracts_db.create(context, requests))
         _recheck(views)
         return views
 
     def update_flowtap(self, context: Any, id: str, flowtap: dict[str, Any]) -> View:
         request = _request(flowtap)
-        view: View = _write(lambda: contracts.update(context, id, request))
+        view: View = _write(lambda: contracts_db.update(context, id, request))
         _recheck([view])
         return view
 
     def delete_flowtap(self, context: Any, id: str) -> None:
-        convergence.announce(contracts.delete(context, id))
+        convergence.announce(contracts_db.delete(context, id))
 
     @db_api.retry_if_session_inactive()
     def get_flowtap(
@@ -173,4 +168,4 @@ def _recheck(views: list[View]) -> None:
     """
     at_rest = [view for view in views if view["status"] != Status.BUILD]
     with convergence.left_to_sweep():
-        convergence.catch_up(contracts.ports_of(at_rest))
+        convergence.catch_up(contracts_db.ports_of(at_rest))

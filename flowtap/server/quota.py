@@ -6,11 +6,12 @@ import sqlalchemy as sa
 from neutron.quota import resource, resource_registry
 from neutron_lib.db import api as db_api
 
-from flowtap.server.api import monitor_definition, policy_definition
-from flowtap.server.api.definition import RESOURCE_NAME
+from flowtap.server.contracts.definition import RESOURCE_NAME
 from flowtap.server.db.models import FlowTap
-from flowtap.server.db.monitor_models import FlowTapMonitor
-from flowtap.server.db.policy_models import FlowTapPolicy
+from flowtap.server.monitors import definition as monitor_definition
+from flowtap.server.monitors.models import FlowTapMonitor
+from flowtap.server.policies import definition as policy_definition
+from flowtap.server.policies.models import FlowTapPolicy
 
 
 class _Contracts(resource.TrackedResource):

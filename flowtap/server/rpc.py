@@ -7,7 +7,9 @@ from neutron_lib import context as n_context
 
 from flowtap import sync
 from flowtap.server import convergence
-from flowtap.server.db import counters, judgements, nodes, sources
+from flowtap.server.contracts import counters
+from flowtap.server.db import nodes, sources
+from flowtap.server.policies import judgements
 
 
 class Endpoint:

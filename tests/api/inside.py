@@ -18,7 +18,8 @@ from neutron_lib.db import api as db_api
 from oslo_config import cfg
 
 from flowtap.server import convergence, errors
-from flowtap.server.db import assignments, migration, numbers
+from flowtap.server.db import migration, numbers
+from flowtap.server.monitors import assignments
 from flowtap.server.plugin import FlowTapPlugin
 from flowtap.server.rpc import Endpoint
 

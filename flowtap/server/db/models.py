@@ -15,8 +15,8 @@ from neutron_lib.db import model_base, standard_attr
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
-from flowtap.server.api.definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.api.values import UNSTORABLE
+from flowtap.server.contracts.definition import COLLECTION_NAME, RESOURCE_NAME
 
 DETAIL_CHARACTERS = 1024
 
@@ -96,7 +96,7 @@ class FlowTap(
 
     api_collections = [COLLECTION_NAME]
     collection_resource_map = {COLLECTION_NAME: RESOURCE_NAME}
-    # No ``tag_support``: `flowtap.server.api.tags` serves them.
+    # No ``tag_support``: `flowtap.server.contracts.tags` serves them.
 
     name: Mapped[str] = mapped_column(sa.String(sizes.NAME_FIELD_SIZE))
     # Compared exactly, or the owner "web" would take over the contracts of "Web".

@@ -17,7 +17,7 @@ from flowtap.server.core.watch import Channel, Watch
 from flowtap.server.core.world import Member, Roster, World
 from flowtap.server.db import locks
 from flowtap.server.db.models import FlowTap, FlowTapChannel, FlowTapCursor, FlowTapPort
-from flowtap.server.db.monitor_models import (
+from flowtap.server.monitors.models import (
     FlowTapMember,
     FlowTapMemberState,
     FlowTapMonitorVlans,

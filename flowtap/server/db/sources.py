@@ -19,11 +19,11 @@ from flowtap.server.db.models import (
     FlowTapPort,
     FlowTapProgress,
 )
-from flowtap.server.db.monitor_models import FlowTapMember
 from flowtap.server.db.prepared import HOST, IDS, among
-from flowtap.server.db.rosters import read_rosters
 from flowtap.server.db.watches import TERM_COLUMNS, offers_of, terms_of
 from flowtap.server.db.world import read_world
+from flowtap.server.monitors.models import FlowTapMember
+from flowtap.server.monitors.rosters import read_rosters
 
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
 _TOUCHING = sa.union(

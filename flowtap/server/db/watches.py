@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model.contract import Status, Terms
+from flowtap.server.contracts import objects
 from flowtap.server.core import admission, offers, protection
 from flowtap.server.core.settle import settle
 from flowtap.server.core.watch import (
@@ -22,7 +23,7 @@ from flowtap.server.core.watch import (
     Watch,
 )
 from flowtap.server.core.world import World
-from flowtap.server.db import locks, objects, rosters
+from flowtap.server.db import locks
 from flowtap.server.db.models import (
     FlowTap,
     FlowTapChannel,
@@ -35,6 +36,7 @@ from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.db.world import read_world
+from flowtap.server.monitors import rosters
 
 _T = TypeVar("_T")
 

@@ -6,16 +6,13 @@ from neutron.api.v2 import resource_helper
 from neutron_lib.api import attributes, extensions
 from neutron_lib.plugins import directory
 
-from flowtap.server.api import (
-    alert_definition,
-    daemon,
-    definition,
-    link_definition,
-    monitor_definition,
-    policy_definition,
-    policy_service,
-    tags,
-)
+from flowtap.server.alerts import definition as alert_definition
+from flowtap.server.contracts import definition, tags
+from flowtap.server.links import definition as link_definition
+from flowtap.server.monitors import definition as monitor_definition
+from flowtap.server.monitors import routes as member_routes
+from flowtap.server.policies import definition as policy_definition
+from flowtap.server.policies import routes as service_routes
 
 
 class Flowtap(extensions.APIExtensionDescriptor):
@@ -62,4 +59,4 @@ class Flowtap(extensions.APIExtensionDescriptor):
     @classmethod
     def get_pecan_resources(cls) -> list[Any]:
         plugin = directory.get_plugin(definition.ALIAS)
-        return [*daemon.resources(plugin), policy_service.resource(plugin)]
+        return [*member_routes.resources(plugin), service_routes.resource(plugin)]

@@ -11,7 +11,7 @@ import yaml
 from neutron.conf.policies import base
 
 from flowtap import dashboard
-from flowtap.server import policies
+from flowtap.server import rbac
 
 PATH = Path(dashboard.__file__).with_name("conf") / "default_policies/flowtap.yaml"
 
@@ -19,7 +19,7 @@ PATH = Path(dashboard.__file__).with_name("conf") / "default_policies/flowtap.ya
 def render():
     """FlowTap's rules, and those of Neutron's that they refer to."""
     known = {rule.name: rule for rule in base.list_rules()}
-    rules = policies.list_rules()
+    rules = rbac.list_rules()
     for rule in rules:  # Grows as we go.
         names = re.findall(r"rule:([\w:]+)", rule.check_str)
         rules += [known.pop(name) for name in names if name in known]

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flowtap.model.alert import printable
-from flowtap.server.core import folding
+from flowtap.server.alerts import folding
 
 NOW = datetime.datetime(2027, 1, 1, 12)
 HOUR = datetime.timedelta(hours=1)

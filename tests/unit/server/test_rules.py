@@ -7,9 +7,9 @@ import pytest
 from flowtap.model import limits
 from flowtap.model.contract import Terms
 from flowtap.server import errors
+from flowtap.server.contracts.totals import Amount, growth
 from flowtap.server.core import admission
 from flowtap.server.core.rotation import free_numbers
-from flowtap.server.core.totals import Amount, growth
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import Binding, place
 

@@ -5,13 +5,6 @@ from neutron.db.migration import autogen
 from neutron.db.migration.connection import DBConnection
 from neutron.db.migration.models import head
 
-from flowtap.server.db import (  # noqa: F401  (fill the metadata)
-    alert_models,
-    link_models,
-    models,
-    monitor_models,
-    policy_models,
-)
 from flowtap.server.db.migration import VERSION_TABLE, is_ours
 
 database = context.config.neutron_config.database  # type: ignore[attr-defined]

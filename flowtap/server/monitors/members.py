@@ -14,17 +14,17 @@ from sqlalchemy.orm import Session
 from flowtap import capacity
 from flowtap.model.monitor import Health, Mode
 from flowtap.server import errors
-from flowtap.server.api.monitor_definition import HELD, VITALS
 from flowtap.server.core import admission, monitor_admission
 from flowtap.server.core.health import Fault
-from flowtap.server.db import monitors
 from flowtap.server.db.models import FlowTap
-from flowtap.server.db.monitor_models import FlowTapMember as Member
-from flowtap.server.db.monitor_models import FlowTapMemberState as State
-from flowtap.server.db.monitor_models import FlowTapMonitor as Monitor
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.watches import Watches
+from flowtap.server.monitors import db
+from flowtap.server.monitors.definition import HELD, VITALS
+from flowtap.server.monitors.models import FlowTapMember as Member
+from flowtap.server.monitors.models import FlowTapMemberState as State
+from flowtap.server.monitors.models import FlowTapMonitor as Monitor
 
 Request = Mapping[str, Any]
 View = dict[str, Any]
@@ -59,7 +59,7 @@ def search(
 ) -> list[View]:
     """None, for a project with which the monitor is only shared."""
     with db_api.CONTEXT_READER.using(context):
-        filters = {**filters, "monitor_id": [monitors.find(context, monitor_id).id]}
+        filters = {**filters, "monitor_id": [db.find(context, monitor_id).id]}
         after = _find(context, monitor_id, marker) if marker else None
         rows = model_query.get_collection(
             context, Member, _view, filters, marker_obj=after, **query
@@ -74,7 +74,7 @@ def create(context: Any, monitor_id: str, request: Request) -> tuple[View, News]
         numbers = Numbers(session)
         numbers.claim_monitors()
         watches = Watches(context, arms.values(), numbers)
-        monitor = monitors.find(context, monitor_id)
+        monitor = db.find(context, monitor_id)
         watches.learn([monitor.id])
         ports = {
             name: admission.usable_port(watches.world, name, id, monitor.project_id)

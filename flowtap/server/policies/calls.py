@@ -4,10 +4,17 @@ from typing import Any
 
 from neutron import policy as access
 
-from flowtap.server import convergence, orphans, outbox
-from flowtap.server.api import policy_definition, policy_text, values
-from flowtap.server.db import heartbeats, judgements, stored_policies
-from flowtap.server.db.stored_policies import View
+from flowtap.server import convergence, outbox
+from flowtap.server.api import values
+from flowtap.server.policies import (
+    check,
+    db,
+    definition,
+    heartbeats,
+    judgements,
+    orphans,
+)
+from flowtap.server.policies.db import View
 from ftc.stored import Mode
 
 
@@ -18,7 +25,7 @@ class PolicyCalls:
         request = _request(flowtap_policy)
         _check(request, None)
         _spare_older_ports(request["project_id"])
-        view: View = stored_policies.create(context, request)
+        view: View = db.create(context, request)
         _guard(view)
         return view
 
@@ -26,21 +33,21 @@ class PolicyCalls:
         self, context: Any, id: str, flowtap_policy: dict[str, Any]
     ) -> View:
         request = _request(flowtap_policy)
-        old = stored_policies.get(context, id, ["project_id", "name", "text"])
+        old = db.get(context, id, ["project_id", "name", "text"])
         new = old | {name: request[name] for name in old if name in request}
         if new != old:
             _check(new, id)
         if "mode" in request:
             _spare_older_ports(old["project_id"])
         view: View
-        view, news = stored_policies.update(context, id, request)
+        view, news = db.update(context, id, request)
         outbox.send(news)
         if "mode" in request:
             _guard(view)
         return view
 
     def delete_flowtap_policy(self, context: Any, id: str) -> None:
-        tombstone = stored_policies.delete(context, id)
+        tombstone = db.delete(context, id)
         with convergence.left_to_sweep():
             orphans.delete(tombstone)
 
@@ -48,7 +55,7 @@ class PolicyCalls:
         self, context: Any, id: str, fields: list[str] | None = None
     ) -> View:
         outbox.send(heartbeats.notice_silence())
-        view: View = stored_policies.get(context, id, fields)
+        view: View = db.get(context, id, fields)
         return view
 
     def get_flowtap_policies(
@@ -63,7 +70,7 @@ class PolicyCalls:
     ) -> list[View]:
         values.check_filters(filters)
         outbox.send(heartbeats.notice_silence())
-        views: list[View] = stored_policies.search(
+        views: list[View] = db.search(
             context,
             fields,
             marker,
@@ -76,16 +83,16 @@ class PolicyCalls:
 
     def report_policy_status(self, context: Any, id: str, body: dict[str, Any]) -> View:
         # Only one of Neutron's two API front ends does this for a member action.
-        access.enforce(context, policy_definition.REPORT_ACTION, {})
-        report = policy_definition.report(body)
+        access.enforce(context, definition.REPORT_ACTION, {})
+        report = definition.report(body)
         heartbeats.beat()
-        outbox.send(stored_policies.take_report(context, id, report))
+        outbox.send(db.take_report(context, id, report))
         return {"report": report}
 
 
 def _check(policy: View, id: str | None) -> None:
-    setting = convergence.read(stored_policies.setting, policy["project_id"], id)
-    policy_text.check(policy, *setting)
+    setting = convergence.read(db.setting, policy["project_id"], id)
+    check.check(policy, *setting)
 
 
 def _spare_older_ports(project_id: str) -> None:
@@ -99,4 +106,4 @@ def _guard(policy: View) -> None:
 
 
 def _request(body: dict[str, Any]) -> dict[str, Any]:
-    return values.given(body[policy_definition.RESOURCE_NAME])
+    return values.given(body[definition.RESOURCE_NAME])

@@ -8,16 +8,17 @@ from neutron.pecan_wsgi.controllers import utils
 from neutron_lib.db import constants as sizes
 
 from flowtap.server import convergence, outbox
-from flowtap.server.api import daemon, policy_definition, values
+from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY
-from flowtap.server.db import heartbeats, judgements
+from flowtap.server.monitors import routes as member_routes
+from flowtap.server.policies import definition, heartbeats, judgements
 
 _PATH = "flowtap-policy-service"
 
 
 def _require_service() -> None:
     context = pecan.request.context["neutron_context"]
-    access.enforce(context, policy_definition.REPORT_ACTION, {})
+    access.enforce(context, definition.REPORT_ACTION, {})
 
 
 class _Service(utils.NeutronPecanController):
@@ -33,7 +34,9 @@ class _Service(utils.NeutronPecanController):
     @utils.when(index, method="POST")
     def post(self, *args: Any, **kwargs: Any) -> Any:
         _require_service()
-        judged = values.record("the body", daemon.body("judged"), ("judged",))["judged"]
+        judged = values.record("the body", member_routes.body("judged"), ("judged",))[
+            "judged"
+        ]
         if not isinstance(judged, dict):
             raise values.expected("judged", "an object", judged)
         port_id = values.identifier("a key of judged")

@@ -13,13 +13,13 @@ from oslo_versionedobjects import fields
 from sqlalchemy import orm
 
 from flowtap.server import errors
-from flowtap.server.db import models, monitor_models  # noqa: F401  (foreign keys)
+from flowtap.server.db import models
 from flowtap.server.db.prepared import IDS, among
 
 
 @base.NeutronObjectRegistry.register
 class FlowTap(base.NeutronDbObject):
-    """For reading. Writes take locks, in `flowtap.server.db.contracts`."""
+    """For reading. Writes take locks, in `flowtap.server.contracts.db`."""
 
     VERSION = "1.0"
 

@@ -15,10 +15,10 @@ from oslo_utils import timeutils
 from sqlalchemy.orm import Session
 
 from flowtap.server import convergence
-from flowtap.server.db import objects
+from flowtap.server.contracts import objects
 from flowtap.server.db.models import FlowTap
-from flowtap.server.db.policy_models import FlowTapPolicyTombstone as Tombstone
 from flowtap.server.db.watches import Watches
+from flowtap.server.policies.models import FlowTapPolicyTombstone as Tombstone
 
 SWEEP_SECONDS = 5
 

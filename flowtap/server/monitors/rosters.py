@@ -14,13 +14,13 @@ from flowtap.server.core.health import health
 from flowtap.server.core.watch import Watch
 from flowtap.server.core.world import Member, Port, Roster, World
 from flowtap.server.db.models import storable
-from flowtap.server.db.monitor_models import (
+from flowtap.server.db.news import News
+from flowtap.server.db.prepared import IDS, among
+from flowtap.server.monitors.models import (
     FlowTapMember,
     FlowTapMemberState,
     FlowTapMonitor,
 )
-from flowtap.server.db.news import News
-from flowtap.server.db.prepared import IDS, among
 
 _MEMBER, _STATE, _MONITOR = FlowTapMember, FlowTapMemberState, FlowTapMonitor
 _ASKED = (

@@ -8,7 +8,7 @@ from oslo_concurrency import lockutils
 from oslo_config import cfg
 
 from flowtap.server import errors
-from flowtap.server.api import policy_facts
+from flowtap.server.policies import tables
 from ftc import stored, trial
 from ftc.errors import FtcError
 from ftc.language.diagnostics import Diagnostic, PolicyError
@@ -28,7 +28,7 @@ def check(
     try:
         with _turn_of(project_id) if long else contextlib.nullcontext():
             program = project.link(name, text)
-            facts = policy_facts.read(project_id, program.datasource_tables)
+            facts = tables.read(project_id, program.datasource_tables)
             trial.run(program, facts, has_contracts)
     except PolicyError as refusal:
         lines = [_line(error, name) for error in refusal.errors[:_ERRORS_SHOWN]]

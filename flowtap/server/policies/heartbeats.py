@@ -16,15 +16,15 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
 
 from flowtap.server.core.world import fingerprint
-from flowtap.server.db import stored_policies
 from flowtap.server.db.models import FlowTap, FlowTapProgress
-from flowtap.server.db.monitor_models import FlowTapMember as Member
-from flowtap.server.db.monitor_models import FlowTapMemberState as State
-from flowtap.server.db.monitor_models import FlowTapMonitor as Monitor
 from flowtap.server.db.news import News
-from flowtap.server.db.policy_models import FlowTapHeartbeat as Heartbeat
-from flowtap.server.db.policy_models import FlowTapPolicy as Policy
-from flowtap.server.db.policy_models import FlowTapPolicyReport as Report
+from flowtap.server.monitors.models import FlowTapMember as Member
+from flowtap.server.monitors.models import FlowTapMemberState as State
+from flowtap.server.monitors.models import FlowTapMonitor as Monitor
+from flowtap.server.policies import db
+from flowtap.server.policies.models import FlowTapHeartbeat as Heartbeat
+from flowtap.server.policies.models import FlowTapPolicy as Policy
+from flowtap.server.policies.models import FlowTapPolicyReport as Report
 from ftc.stored import Status
 
 _NAME = "ftc serve"
@@ -60,9 +60,7 @@ def notice_silence() -> News:
         with db_api.CONTEXT_WRITER.using(context) as session:
             update = sa.update(Report).filter_by(policy_id=before["id"])
             if session.execute(update.where(*untrue).values(_UNSERVED)).rowcount:
-                news.notifications += stored_policies.news_of(
-                    before, _UNSERVED
-                ).notifications
+                news.notifications += db.news_of(before, _UNSERVED).notifications
     return news
 
 

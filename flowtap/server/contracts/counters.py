@@ -8,7 +8,7 @@ from neutron_lib.db import api as db_api
 from oslo_db import exception as db_exc
 
 from flowtap.model.contract import Direction
-from flowtap.server.core.totals import Amount, growth, summarize
+from flowtap.server.contracts.totals import Amount, growth, summarize
 from flowtap.server.db.models import FlowTap, FlowTapCounter
 from flowtap.sync import Reading
 

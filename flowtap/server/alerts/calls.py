@@ -9,9 +9,10 @@ from sqlalchemy.orm import Session
 
 from flowtap.model import limits
 from flowtap.server import convergence, errors
-from flowtap.server.api.alert_definition import COLLECTION_NAME, RESOURCE_NAME
-from flowtap.server.db import alerts, assignments, members
-from flowtap.server.db.alerts import View
+from flowtap.server.alerts import db
+from flowtap.server.alerts.db import View
+from flowtap.server.alerts.definition import COLLECTION_NAME, RESOURCE_NAME
+from flowtap.server.monitors import assignments, members
 
 LOG = log.getLogger(__name__)
 
@@ -40,14 +41,14 @@ class AlertCalls:
         )
 
     def delete_flowtap_alert(self, context: Any, id: str) -> None:
-        alerts.delete(context, id)
+        db.delete(context, id)
 
     def get_flowtap_alert(self, context: Any, id: str, fields: Any = None) -> View:
-        view: View = alerts.get(context, id)
+        view: View = db.get(context, id)
         return view
 
     def get_flowtap_alerts(self, context: Any, **query: Any) -> list[View]:
-        views: list[View] = alerts.search(context, **query)
+        views: list[View] = db.search(context, **query)
         return views
 
 

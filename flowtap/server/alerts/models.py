@@ -6,7 +6,7 @@ import sqlalchemy as sa
 from neutron_lib.db import model_base
 from sqlalchemy.orm import Mapped, mapped_column
 
-from flowtap.server.api.alert_definition import CHARACTERS
+from flowtap.server.alerts.definition import CHARACTERS
 from flowtap.server.db.models import EXACT_NAME, UUID, WORD
 
 _ADDRESS = sa.String(64)

@@ -6,15 +6,13 @@ from neutron_lib.db import constants as sizes
 
 from flowtap.model import limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
-from flowtap.server.api import (
-    alert_definition,
-    link_definition,
-    monitor_definition,
-    policy_definition,
-    port_rules,
-    values,
-)
+from flowtap.server.alerts import definition as alert_definition
+from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY, editable, fixed, read_only
+from flowtap.server.contracts import port_rules
+from flowtap.server.links import definition as link_definition
+from flowtap.server.monitors import definition as monitor_definition
+from flowtap.server.policies import definition as policy_definition
 
 ALIAS = "flowtap"
 IS_SHIM_EXTENSION = False

@@ -3,7 +3,8 @@
 from typing import Any
 
 from flowtap.model import limits
-from flowtap.server.api import alert_definition, values
+from flowtap.server.alerts import definition as alert_definition
+from flowtap.server.api import values
 from flowtap.server.api.attributes import read_only
 
 RESOURCE_NAME = "flowtap_link"

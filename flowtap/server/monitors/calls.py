@@ -5,11 +5,11 @@ from typing import Any
 from neutron import policy as access
 
 from flowtap.server import convergence, errors
-from flowtap.server.api import monitor_definition, values
-from flowtap.server.api.monitor_definition import MEMBER, RESOURCE_NAME
+from flowtap.server.api import values
 from flowtap.server.core.watch import refusal
-from flowtap.server.db import assignments, members, monitors
-from flowtap.server.db.monitors import View
+from flowtap.server.monitors import assignments, db, definition, members
+from flowtap.server.monitors.db import View
+from flowtap.server.monitors.definition import MEMBER, RESOURCE_NAME
 
 _HOST_RULE = "get_flowtap_monitor_member:host"
 
@@ -18,9 +18,7 @@ class MonitorCalls:
     def create_flowtap_monitor(
         self, context: Any, flowtap_monitor: dict[str, Any]
     ) -> View:
-        view: View = monitors.create(
-            context, values.given(flowtap_monitor[RESOURCE_NAME])
-        )
+        view: View = db.create(context, values.given(flowtap_monitor[RESOURCE_NAME]))
         return view
 
     def update_flowtap_monitor(
@@ -28,27 +26,27 @@ class MonitorCalls:
     ) -> View:
         request = values.given(flowtap_monitor[RESOURCE_NAME])
         view: View
-        view, news = monitors.update(context, id, request)
+        view, news = db.update(context, id, request)
         convergence.announce(news)
         return view
 
     def delete_flowtap_monitor(self, context: Any, id: str) -> None:
-        convergence.announce(monitors.delete(context, id))
+        convergence.announce(db.delete(context, id))
 
     def get_flowtap_monitor(self, context: Any, id: str, fields: Any = None) -> View:
-        return _only(fields, monitors.get(context, id))
+        return _only(fields, db.get(context, id))
 
     def get_flowtap_monitors(
         self, context: Any, fields: Any = None, marker: str | None = None, **query: Any
     ) -> list[View]:
         values.check_filters(query.get("filters"))
-        return [_only(fields, v) for v in monitors.search(context, marker, **query)]
+        return [_only(fields, v) for v in db.search(context, marker, **query)]
 
     def create_flowtap_monitor_member(
         self, context: Any, flowtap_monitor_id: str, member: dict[str, Any]
     ) -> View:
         # Neutron has judged the caller by the body's project, not by the monitor's.
-        monitor = monitors.get(context, flowtap_monitor_id)
+        monitor = db.get(context, flowtap_monitor_id)
         access.enforce(context, "create_flowtap_monitor_member", monitor)
         view: View
         view, news = members.create(context, monitor["id"], member[MEMBER])
@@ -105,7 +103,7 @@ class MonitorCalls:
 
     def report_member(self, context: Any, monitor_id: str, id: str, body: Any) -> View:
         member = permitted(context, monitor_id, id, "report_flowtap_monitor_member")
-        report = monitor_definition.report(body)
+        report = definition.report(body)
         # First, or a daemon's first report would make what it has loaded pending.
         convergence.take_loaded(
             member["id"],

@@ -9,7 +9,9 @@ from neutron import worker
 from oslo_config import cfg
 
 from flowtap.server import convergence
-from flowtap.server.db import alerts, judgements, links
+from flowtap.server.alerts import db
+from flowtap.server.links import db as links_db
+from flowtap.server.policies import judgements
 
 _SWEEP_SECONDS = 3600
 _FIRST_SWEEP_SECONDS = 10
@@ -35,9 +37,9 @@ class Worker(worker.PeriodicWorker):
 def sweep() -> None:
     if days := cfg.CONF.flowtap.alert_days:
         with convergence.left_to_sweep():
-            alerts.delete_unchanged_for(datetime.timedelta(days=days))
+            db.delete_unchanged_for(datetime.timedelta(days=days))
     with convergence.left_to_sweep():
-        links.delete_unseen_for(datetime.timedelta(days=cfg.CONF.flowtap.link_days))
+        links_db.delete_unseen_for(datetime.timedelta(days=cfg.CONF.flowtap.link_days))
     with convergence.left_to_sweep():
         judgements.forget_deleted()
 
@@ -50,7 +52,7 @@ class _Keystone:
     def info(
         self, context: Any, publisher: str, event: str, payload: Any, metadata: Any
     ) -> None:
-        for table in (alerts, links):
+        for table in (db, links_db):
             table.delete_project(str(payload["resource_info"]))
 
 

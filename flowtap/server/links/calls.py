@@ -4,24 +4,25 @@ from typing import Any, NoReturn
 
 from oslo_config import cfg
 
-from flowtap.server import convergence, errors, monitor_calls
-from flowtap.server.api import link_definition
-from flowtap.server.db import assignments, links
-from flowtap.server.db.findings import View
+from flowtap.server import convergence, errors
+from flowtap.server.db.listing import View
+from flowtap.server.links import db, definition
+from flowtap.server.monitors import assignments
+from flowtap.server.monitors import calls as monitor_calls
 
 
 class LinkCalls:
     def get_flowtap_link(self, context: Any, id: str, fields: Any = None) -> View:
-        view: View = links.get(context, id)
+        view: View = db.get(context, id)
         return view
 
     def get_flowtap_links(self, context: Any, **query: Any) -> list[View]:
-        views: list[View] = links.search(context, **query)
+        views: list[View] = db.search(context, **query)
         return views
 
     def _refuse_to_change_links(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise errors.FlowTapInvalid(
-            attribute=link_definition.RESOURCE_NAME,
+            attribute=definition.RESOURCE_NAME,
             reason="links are read-only. Monitors report them, and they expire.",
         )
 
@@ -33,7 +34,7 @@ class LinkCalls:
         member = monitor_calls.permitted(
             context, monitor_id, id, "report_flowtap_links"
         )
-        reports = link_definition.reports(body)
+        reports = definition.reports(body)
         holders = convergence.read(assignments.holders, member["id"])
         assigned = [
             report | holder._asdict()
@@ -41,7 +42,7 @@ class LinkCalls:
             if (holder := holders.get((report["vlan_id"], report["port_id"])))
         ]
         if assigned:
-            links.store(context, assigned)
+            db.store(context, assigned)
         for holder_key in {(each["project_id"], each["provider"]) for each in assigned}:
-            links.evict(context, *holder_key, cfg.CONF.flowtap.links_per_project)
+            db.evict(context, *holder_key, cfg.CONF.flowtap.links_per_project)
         return {"stored": len(assigned)}

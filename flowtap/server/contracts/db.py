@@ -20,17 +20,16 @@ from flowtap.model import flow, limits
 from flowtap.model.contract import Terms
 from flowtap.model.matching import selection
 from flowtap.server import errors
-from flowtap.server.api import port_rules
+from flowtap.server.contracts import objects, port_rules
 from flowtap.server.core import admission, monitor_admission
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import World
-from flowtap.server.db import objects
 from flowtap.server.db.models import FlowTap
-from flowtap.server.db.monitor_models import FlowTapMember
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.db.watches import Watches, contract_of, terms_of
+from flowtap.server.monitors.models import FlowTapMember
 
 Request = Mapping[str, Any]
 View = dict[str, Any]

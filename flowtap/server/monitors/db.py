@@ -15,15 +15,15 @@ from flowtap.model.monitor import MemberSelection
 from flowtap.server import errors
 from flowtap.server.core import monitor_admission
 from flowtap.server.db.models import FlowTap
-from flowtap.server.db.monitor_models import (
+from flowtap.server.db.news import News
+from flowtap.server.db.numbers import Numbers
+from flowtap.server.db.watches import Watches
+from flowtap.server.monitors.models import (
     FlowTapMember,
     FlowTapMemberState,
     FlowTapMonitorVlans,
 )
-from flowtap.server.db.monitor_models import FlowTapMonitor as Monitor
-from flowtap.server.db.news import News
-from flowtap.server.db.numbers import Numbers
-from flowtap.server.db.watches import Watches
+from flowtap.server.monitors.models import FlowTapMonitor as Monitor
 
 Request = Mapping[str, Any]
 View = dict[str, Any]

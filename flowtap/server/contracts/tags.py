@@ -15,8 +15,9 @@ from neutron_lib import constants
 from neutron_lib.api import faults
 
 from flowtap.server.api import values
-from flowtap.server.api.definition import COLLECTION_NAME, RESOURCE_NAME
-from flowtap.server.db import models, objects
+from flowtap.server.contracts import objects
+from flowtap.server.contracts.definition import COLLECTION_NAME, RESOURCE_NAME
+from flowtap.server.db import models
 
 
 class _Controller(tagging.TaggingController):

@@ -14,11 +14,11 @@ from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
 from flowtap.server import errors
-from flowtap.server.api import alert_definition, values
-from flowtap.server.core import folding
-from flowtap.server.db import findings, locks
-from flowtap.server.db.alert_models import FlowTapAlert as Alert
-from flowtap.server.db.alert_models import FlowTapAlertClock as Clock
+from flowtap.server.alerts import definition, folding
+from flowtap.server.alerts.models import FlowTapAlert as Alert
+from flowtap.server.alerts.models import FlowTapAlertClock as Clock
+from flowtap.server.api import values
+from flowtap.server.db import listing, locks
 
 View = dict[str, Any]
 
@@ -27,7 +27,7 @@ _REPORTED = [name for name in _SHOWN if name not in ("id", "seq")]
 #: A report with no value that can be left out.
 BLANK: dict[str, Any] = {
     **dict.fromkeys(_REPORTED),
-    **dict.fromkeys(alert_definition.CHARACTERS, ""),
+    **dict.fromkeys(definition.CHARACTERS, ""),
     "count": 1,
 }
 _CLOCK = "alerts"
@@ -55,7 +55,7 @@ def search(
     with db_api.CONTEXT_READER.using(context):
         after = _place(context, marker, order) if marker else None
         only = _conditions(filters)
-        rows = findings.page(
+        rows = listing.page(
             context, Alert, filters, only, order, limit, after, page_reverse
         )
         return [_view(row, fields) for row in rows]
@@ -126,7 +126,7 @@ def _evict(session: Session, project_id: str, most: int) -> None:
 
 
 def _delete_all(condition: Any) -> None:
-    while _delete_some(condition) == findings.DELETED_AT_ONCE:
+    while _delete_some(condition) == listing.DELETED_AT_ONCE:
         pass
 
 
@@ -134,12 +134,12 @@ def _delete_all(condition: Any) -> None:
 def _delete_some(condition: Any) -> int:
     with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
         _lock(session).seq += 1
-        return _delete_oldest(session, condition, findings.DELETED_AT_ONCE)
+        return _delete_oldest(session, condition, listing.DELETED_AT_ONCE)
 
 
 def _delete_oldest(session: Session, condition: Any, count: int) -> int:
     oldest: Any = sa.select(Alert.id).where(condition).order_by(Alert.seq).limit(count)
-    return findings.delete_selected(session, Alert, oldest)
+    return listing.delete_selected(session, Alert, oldest)
 
 
 def _conditions(filters: Mapping[str, list[Any]]) -> Iterable[Any]:
@@ -154,7 +154,7 @@ def _place(context: Any, marker: str, order: Mapping[str, bool]) -> Any:
     """Where the last page ended. A seq stays a place when its alert moves or goes."""
     if uuidutils.is_uuid_like(marker):
         return _find(context, marker)
-    seq = values.integer("marker", alert_definition.WHOLE_NUMBERS)(marker)
+    seq = values.integer("marker", definition.WHOLE_NUMBERS)(marker)
     if list(order) == ["seq"]:
         return types.SimpleNamespace(seq=seq)
     return _one(context, Alert.seq == seq, marker)
@@ -173,4 +173,4 @@ def _one(context: Any, condition: Any, name: str) -> Any:
 
 
 def _view(row: Any, fields: list[str] | None) -> View:
-    return findings.view(row, _SHOWN, fields)
+    return listing.view(row, _SHOWN, fields)

@@ -11,7 +11,7 @@ from neutron.pecan_wsgi.controllers import utils
 
 from flowtap.server import errors
 from flowtap.server.api.attributes import FILTER_ONLY
-from flowtap.server.api.monitor_definition import MEMBER, RESOURCE_NAME
+from flowtap.server.monitors.definition import MEMBER, RESOURCE_NAME
 
 
 def _caller() -> tuple[Any, str, str]:

@@ -15,9 +15,9 @@ from sqlalchemy.orm import Session
 from flowtap.server import errors
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
-from flowtap.server.db.policy_models import FlowTapPolicy as Policy
-from flowtap.server.db.policy_models import FlowTapPolicyReport as Report
-from flowtap.server.db.policy_models import FlowTapPolicyTombstone as Tombstone
+from flowtap.server.policies.models import FlowTapPolicy as Policy
+from flowtap.server.policies.models import FlowTapPolicyReport as Report
+from flowtap.server.policies.models import FlowTapPolicyTombstone as Tombstone
 from ftc.language.program import as_prefix
 from ftc.stored import Status
 

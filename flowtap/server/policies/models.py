@@ -9,8 +9,8 @@ from neutron_lib.db import model_base, standard_attr
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
-from flowtap.server.api.policy_definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.db.models import EXACT_NAME, UUID, WORD, Json
+from flowtap.server.policies.definition import COLLECTION_NAME, RESOURCE_NAME
 
 
 class FlowTapPolicyReport(model_base.BASEV2):

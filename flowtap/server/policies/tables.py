@@ -7,7 +7,7 @@ from typing import Any
 from neutron_lib import context as n_context
 from neutron_lib.plugins import constants, directory
 
-from flowtap.server.db import monitors
+from flowtap.server.monitors import db as monitors_db
 from ftc import neutron_tables
 from ftc.language import schema
 from ftc.language.values import Row
@@ -54,7 +54,7 @@ class _Project:
 
     @cached_property
     def monitors(self) -> list[Item]:
-        return list(monitors.search(self._context, None))
+        return list(monitors_db.search(self._context, None))
 
 
 def read(project_id: str, tables: Iterable[str]) -> dict[str, list[Row]]:

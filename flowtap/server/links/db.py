@@ -18,11 +18,13 @@ from sqlalchemy.orm import Session
 from flowtap.model.link import Ends, Tally, expendable
 from flowtap.model.shares import surplus
 from flowtap.server import errors
-from flowtap.server.api import alert_definition, values
-from flowtap.server.core import folding
-from flowtap.server.db import findings, objects
-from flowtap.server.db.findings import View
-from flowtap.server.db.link_models import FlowTapLink as Link
+from flowtap.server.alerts import definition as alert_definition
+from flowtap.server.alerts import folding
+from flowtap.server.api import values
+from flowtap.server.contracts import objects
+from flowtap.server.db import listing
+from flowtap.server.db.listing import View
+from flowtap.server.links.models import FlowTapLink as Link
 
 _SHOWN = [each.name for each in Link.__table__.columns]
 _KEY = ("project_id", "provider", "port_id", *Ends._fields)
@@ -41,7 +43,7 @@ def get(context: Any, id: str) -> View:
         row = model_query.query_with_hooks(context, Link).filter(wanted).one_or_none()
         if row is None:
             raise errors.FlowTapLinkNotFound(id=id)
-        return findings.view(row, _SHOWN, None)
+        return listing.view(row, _SHOWN, None)
 
 
 @db_api.retry_if_session_inactive()
@@ -58,10 +60,10 @@ def search(
     order = {"id": dict(sorts).get("id", True)}
     after = marker and types.SimpleNamespace(id=values.identifier("marker")(marker))
     with db_api.CONTEXT_READER.using(context):
-        rows = findings.page(
+        rows = listing.page(
             context, Link, filters, (), order, limit, after or None, page_reverse
         )
-        return [findings.view(row, _SHOWN, fields) for row in rows]
+        return [listing.view(row, _SHOWN, fields) for row in rows]
 
 
 @db_api.retry_if_session_inactive()
@@ -121,12 +123,12 @@ def delete_unseen_for(age: datetime.timedelta) -> None:
 
 
 def _delete_all(condition: Any) -> None:
-    while _delete_some(condition) == findings.DELETED_AT_ONCE:
+    while _delete_some(condition) == listing.DELETED_AT_ONCE:
         pass
 
 
 @db_api.retry_db_errors
 def _delete_some(condition: Any) -> int:
-    some: Any = sa.select(Link.id).where(condition).limit(findings.DELETED_AT_ONCE)
+    some: Any = sa.select(Link.id).where(condition).limit(listing.DELETED_AT_ONCE)
     with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
-        return findings.delete_selected(session, Link, some)
+        return listing.delete_selected(session, Link, some)

@@ -15,8 +15,8 @@ from sqlalchemy.orm import Session
 from flowtap.model.contract import Action, FailureMode
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
-from flowtap.server.db.policy_models import FlowTapJudgedPort as Judged
-from flowtap.server.db.policy_models import FlowTapPolicy as Policy
+from flowtap.server.policies.models import FlowTapJudgedPort as Judged
+from flowtap.server.policies.models import FlowTapPolicy as Policy
 from ftc.stored import Mode
 
 _AT_ONCE = 1000

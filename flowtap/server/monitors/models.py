@@ -9,7 +9,6 @@ from neutron_lib.db import constants as sizes
 from neutron_lib.db import model_base, standard_attr
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
-from flowtap.server.api.monitor_definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.db.models import (
     DETAIL_CHARACTERS,
     EXACT_NAME,
@@ -18,6 +17,7 @@ from flowtap.server.db.models import (
     FlowTapChannel,
     Json,
 )
+from flowtap.server.monitors.definition import COLLECTION_NAME, RESOURCE_NAME
 
 
 class FlowTapMonitor(

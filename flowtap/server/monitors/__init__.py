@@ -1,0 +1,1 @@
+"""``/v2.0/flowtap-monitors``, and their members."""
