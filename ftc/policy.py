@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePath
 
 from flowtap.model.limits import POLICY_BYTES
-from ftc import lint
+from ftc.compile import lint
 from ftc.errors import FtcError
 from ftc.language import checker, library
 from ftc.language.diagnostics import PolicyError, Report

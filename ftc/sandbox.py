@@ -16,7 +16,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ftc import verdict
+from ftc.compile import verdict
 from ftc.engine.evaluation import Facts
 from ftc.engine.limits import Limits, out_of_memory, out_of_time
 from ftc.errors import FtcError
@@ -48,7 +48,7 @@ def decide(
     owners: Mapping[str, str],
     limits: Limits = TENANT_LIMITS,
 ) -> verdict.Verdict:
-    """As `ftc.verdict.decide`. Blocks only the calling thread."""
+    """As `ftc.compile.verdict.decide`. Blocks only the calling thread."""
     used = {table.name for table in program.widths} | schema.MONITOR_TABLES
     used |= program.datasource_tables
     facts = {name: rows for name, rows in facts.items() if name in used}

@@ -10,7 +10,7 @@ from ftc.cli import commands
 from ftc.cli.status import Exit
 from ftc.engine.limits import Limits
 from ftc.placement.model import SETTLE_SECONDS
-from ftc.stored import Mode
+from ftc.stored.policies import Mode
 
 _EPILOG = (
     "exit status: 0 done, 1 error, 2 the plan has changes, 3 some ports are uncovered"

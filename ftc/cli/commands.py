@@ -11,18 +11,20 @@ from argparse import Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
-from ftc import audit, lint, monitors, plan, policy, safeguard, snapshot, tap, verdict
+from ftc import policy
 from ftc.cli import ownership, placing, render, world
 from ftc.cli.status import Exit
+from ftc.compile import audit, lint, monitors, plan, safeguard, tap, verdict
+from ftc.compile.explain import Explainer, protections_of, taps_of
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError
-from ftc.explain import Explainer, protections_of, taps_of
+from ftc.facts import snapshot
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError, did_you_mean
 from ftc.language.program import Program
 from ftc.language.values import in_order, printable, show_fact
-from ftc.stored import Mode
+from ftc.stored.policies import Mode
 
 
 def check(options: Namespace) -> Exit:

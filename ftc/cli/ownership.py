@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ftc import policy
 from ftc.cli import render
-from ftc.contract import Stored
+from ftc.compile.contract import Stored
+from ftc.compile.plan import Plan
 from ftc.errors import FtcError
-from ftc.plan import Plan
 from ftc.scope import Scope
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ftc.cli.render import Text
+from ftc.compile.plan import Plan
 from ftc.language.diagnostics import plural
 from ftc.language.values import printable
 from ftc.placement import slices
 from ftc.placement.decide import decide
 from ftc.placement.model import Decision, Layout
 from ftc.placement.pool import Pool, members_of
-from ftc.plan import Plan
 
 
 class Placed(NamedTuple):

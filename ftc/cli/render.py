@@ -5,14 +5,14 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ftc.contract import Contract, Stored, Uncovered, as_json
+from ftc.compile.contract import Contract, Stored, Uncovered, as_json
+from ftc.compile.plan import Plan, Update
+from ftc.compile.rules import words
+from ftc.compile.verdict import Verdict
 from ftc.engine.evaluation import Facts
 from ftc.language import schema
 from ftc.language.diagnostics import Diagnostic, plural
 from ftc.language.values import printable
-from ftc.plan import Plan, Update
-from ftc.rules import words
-from ftc.verdict import Verdict
 
 if TYPE_CHECKING:
     from ftc.cloud.apply import Outcome

@@ -7,11 +7,11 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
-from ftc import snapshot
 from ftc.cli import render
-from ftc.contract import Stored
+from ftc.compile.contract import Stored
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
+from ftc.facts import snapshot
 from ftc.language.source import Source
 from ftc.placement.pool import Pool
 from ftc.scope import Scope

@@ -16,9 +16,9 @@ from flowtap.client.api import Client
 from flowtap.model.contract import Status
 from ftc.cloud import contracts
 from ftc.cloud.session import failing_as
-from ftc.contract import Contract, Stored, Uncovered, as_json
+from ftc.compile.contract import Contract, Stored, Uncovered, as_json
+from ftc.compile.plan import Plan, Swap, Update
 from ftc.placement import slices
-from ftc.plan import Plan, Swap, Update
 
 _BULK = 100
 # After these, nothing was stored. A gateway's 502 or 504 promises no such thing.

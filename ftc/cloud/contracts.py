@@ -5,7 +5,7 @@ from collections.abc import Collection
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTap
 from ftc.cloud.session import failing_as
-from ftc.contract import ATTRIBUTES, Stored, stored_of
+from ftc.compile.contract import ATTRIBUTES, Stored, stored_of
 from ftc.placement import slices
 from ftc.scope import Scope
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 from openstack.connection import Connection
 
 from flowtap.client.api import Client
-from ftc import plan, safeguard, sandbox
+from ftc import sandbox
 from ftc.cloud import contracts, inventory
+from ftc.compile import plan, safeguard
+from ftc.compile.verdict import Verdict
 from ftc.engine.evaluation import Facts
 from ftc.language.program import Program
 from ftc.scope import Scope
-from ftc.verdict import Verdict
 
 Decide = Callable[[Program, Facts, Mapping[str, str]], Verdict]
 

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from openstack.connection import Connection
 
-from ftc import neutron_tables
 from ftc.cloud import listing, monitors, neutron, nova, session
 from ftc.errors import CloudError, FtcError
+from ftc.facts import neutron as neutron_tables
 from ftc.language import schema
 from ftc.language.values import Row
 from ftc.scope import Scope

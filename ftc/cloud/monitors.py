@@ -7,8 +7,8 @@ from openstack.exceptions import NotFoundException
 
 from ftc.cloud import listing
 from ftc.cloud.listing import Item
+from ftc.facts.neutron import Rows
 from ftc.language import schema
-from ftc.neutron_tables import Rows
 from ftc.scope import Scope
 
 _PATH = "/flowtap-monitors"

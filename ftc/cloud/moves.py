@@ -16,7 +16,7 @@ from flowtap.model.flow import FlowError
 from ftc.cloud import pools
 from ftc.cloud.apply import body_of
 from ftc.cloud.session import failing_as
-from ftc.contract import as_json
+from ftc.compile.contract import as_json
 from ftc.placement import slices, steps
 from ftc.placement.model import Move
 from ftc.placement.pool import Pool

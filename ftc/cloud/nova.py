@@ -12,7 +12,7 @@ from ftc.cloud import listing
 from ftc.cloud.listing import Item
 from ftc.cloud.neutron import Neutron
 from ftc.errors import CloudError
-from ftc.neutron_tables import Rows
+from ftc.facts.neutron import Rows
 from ftc.scope import Scope
 
 # The first with tags. From 2.47 a server no longer tells its flavor's id.

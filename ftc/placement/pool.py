@@ -8,7 +8,7 @@ from typing import Any
 
 from flowtap.model.flow import FlowError
 from flowtap.model.monitor import Health
-from ftc.contract import Stored, stored_of, unix_time
+from ftc.compile.contract import Stored, stored_of, unix_time
 from ftc.placement import slices, steps
 from ftc.placement.model import HASHES, Load, Member, Port
 

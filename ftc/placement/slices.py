@@ -16,7 +16,7 @@ from flowtap.model.contract import Direction, Terms
 from flowtap.model.filter.values import Values
 from flowtap.model.matching import selection
 from flowtap.model.matching.match import Match
-from ftc.contract import Contract, Stored
+from ftc.compile.contract import Contract, Stored
 from ftc.placement.model import BUCKETS, HASHES, Layout, Slice
 
 # Tenants read this, so it tells of no member and no load.

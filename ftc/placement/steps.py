@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ftc.contract import Contract, Stored
+from ftc.compile.contract import Contract, Stored
 from ftc.placement import slices
 from ftc.placement.model import Layout
 

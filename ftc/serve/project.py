@@ -11,15 +11,16 @@ from flowtap.client.resources import FlowTapPolicy
 from ftc.cloud import contracts, inventory
 from ftc.cloud.apply import apply
 from ftc.cloud.session import failing_as
-from ftc.contract import Stored
+from ftc.compile.contract import Stored
 from ftc.errors import CloudError, FtcError
 from ftc.language import schema
 from ftc.language.values import Row
 from ftc.scope import Scope
-from ftc.serve import confined, status
-from ftc.serve.evaluator import Evaluator, Text
+from ftc.serve import status
 from ftc.serve.status import Standing
-from ftc.stored import Mode
+from ftc.stored import confined
+from ftc.stored.evaluator import Evaluator, Text
+from ftc.stored.policies import Mode
 
 LOG = logging.getLogger(__name__)
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 from typing import Any, NamedTuple
 
 from flowtap.model import contract
-from ftc import stored
-from ftc.contract import Stored, Uncovered
+from ftc.compile.contract import Stored, Uncovered
 from ftc.language.diagnostics import plural
 from ftc.language.values import show
-from ftc.stored import Status
+from ftc.stored import policies as stored
+from ftc.stored.policies import Status
 
 
 class Standing(NamedTuple):

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from flowtap.model.rules import Protocol
+from ftc.compile.rules import tables
+from ftc.compile.rules.entries import Entry
+from ftc.compile.rules.permissions import Grant, Link
+from ftc.compile.rules.requests import Request
 from ftc.language.values import printable
-from ftc.rules import tables
-from ftc.rules.entries import Entry
-from ftc.rules.permissions import Grant, Link
-from ftc.rules.requests import Request
 from ftc.suggest import spelling
 from ftc.suggest.current import Current
 from ftc.suggest.draft import Draft, Evidence

@@ -4,15 +4,15 @@ import bisect
 import ipaddress
 from collections.abc import Iterator
 
+from ftc.compile.rules import tables
+from ftc.compile.rules.entries import Entries
+from ftc.compile.rules.permissions import Permissions
+from ftc.compile.rules.services import Services
 from ftc.engine.evaluation import Model
 from ftc.errors import FtcError
 from ftc.language.diagnostics import Report
 from ftc.language.program import PROTECT, Atom, Program, Table
 from ftc.language.source import Span
-from ftc.rules import tables
-from ftc.rules.entries import Entries
-from ftc.rules.permissions import Permissions
-from ftc.rules.services import Services
 
 # A service with more addresses than this stands for "everyone else".
 _CATCH_ALL = 2**24

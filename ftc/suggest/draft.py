@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from flowtap.model import limits
 from flowtap.model.rules import Protocol, Quirk, Transport
-from ftc.rules.permissions import Grant, Link
-from ftc.rules.requests import Request
+from ftc.compile.rules.permissions import Grant, Link
+from ftc.compile.rules.requests import Request
 from ftc.suggest import generalise, spelling
 from ftc.suggest.logs import Gap
 from ftc.suggest.lookup import Lookup

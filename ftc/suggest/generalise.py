@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from flowtap.model.rules import OBSERVED_CHARACTERS, Protocol, Quirk
-from ftc.rules import requests as notation
-from ftc.rules.requests import Request
+from ftc.compile.rules import requests as notation
+from ftc.compile.rules.requests import Request
 from ftc.suggest import names, spelling
 
 # With this many different words in one place, they are data and not the API's.

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from flowtap.model.rules import Protocol, Quirk, patterns
-from ftc.rules.requests import Request
+from ftc.compile.rules.requests import Request
 
 
 class Lookup:

@@ -3,7 +3,7 @@
 import re
 
 from flowtap.model.rules import Protocol
-from ftc.rules.requests import Request
+from ftc.compile.rules.requests import Request
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 TOKEN = (

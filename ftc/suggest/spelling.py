@@ -1,11 +1,11 @@
 """Write rules as Datalog, in such a way that observed text stays text."""
 
 from flowtap.model import limits
+from ftc.compile.rules import requests, tables
+from ftc.compile.rules.permissions import Condition, Grant, Link
+from ftc.compile.rules.requests import Request
 from ftc.errors import AdviceError
 from ftc.language.values import printable, show, show_fact
-from ftc.rules import requests, tables
-from ftc.rules.permissions import Condition, Grant, Link
-from ftc.rules.requests import Request
 from ftc.suggest.usage import Use
 
 

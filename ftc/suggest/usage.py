@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from ftc.rules.requests import Request
+from ftc.compile.rules.requests import Request
 from ftc.suggest.current import Current
 from ftc.suggest.logs import End, Gap, Seen
 

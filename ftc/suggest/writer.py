@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from flowtap.model.rules import Protocol, Transport
+from ftc.compile.rules import tables
+from ftc.compile.rules.permissions import Grant, Link
 from ftc.language.diagnostics import plural
 from ftc.language.values import show, show_fact
-from ftc.rules import tables
-from ftc.rules.permissions import Grant, Link
 from ftc.suggest import spelling
 from ftc.suggest.current import Current
 from ftc.suggest.draft import Draft, Evidence

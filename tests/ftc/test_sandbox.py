@@ -2,7 +2,8 @@
 
 import pytest
 
-from ftc import policy, sandbox, verdict
+from ftc import policy, sandbox
+from ftc.compile import verdict
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError, LimitError
 from ftc.language.diagnostics import PolicyError

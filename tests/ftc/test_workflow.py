@@ -3,9 +3,10 @@
 import pytest
 
 from flowtap.client.api import Client
-from ftc import policy, tap
+from ftc import policy
 from ftc.cloud import enforce
 from ftc.cloud.apply import apply
+from ftc.compile import tap
 from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES
 

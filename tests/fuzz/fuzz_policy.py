@@ -8,11 +8,12 @@ import atheris
 import fuzzing
 
 with atheris.instrument_imports(include=["ftc"]):
-    from ftc import policy, verdict
+    from ftc import policy
+    from ftc.compile import verdict
+    from ftc.compile.explain import Explainer
     from ftc.engine.evaluation import Model
     from ftc.engine.limits import Limits
     from ftc.errors import FtcError
-    from ftc.explain import Explainer
     from ftc.language import builtins, schema
     from ftc.language.diagnostics import PolicyError
 

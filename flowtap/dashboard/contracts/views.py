@@ -11,7 +11,7 @@ from openstack import exceptions
 from flowtap.client.resources import FlowTap
 from flowtap.dashboard import api, markup, views
 from flowtap.dashboard.contracts import forms, tables, words
-from ftc.rules.words import describe
+from ftc.compile.rules.words import describe
 
 # Not the rules, which may be a megabyte each.
 _LISTED = [

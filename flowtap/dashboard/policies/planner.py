@@ -10,14 +10,14 @@ from collections.abc import Iterator
 from flowtap.client.api import Client
 from flowtap.dashboard.login import Login
 from flowtap.dashboard.policies.preview import Change, Draft, Preview, Problem
-from ftc import plan
 from ftc.cloud import contracts, inventory
-from ftc.contract import Contract
+from ftc.compile import plan
+from ftc.compile.contract import Contract
+from ftc.compile.rules import words
 from ftc.errors import CloudError, FtcError
-from ftc.rules import words
 from ftc.scope import Scope
-from ftc.serve import confined
-from ftc.serve.evaluator import Evaluator, Text
+from ftc.stored import confined
+from ftc.stored.evaluator import Evaluator, Text
 
 _ROWS = 200
 _LINES_OF_RULES = 200

@@ -15,7 +15,7 @@ from flowtap.server.policies import (
     orphans,
 )
 from flowtap.server.policies.db import View
-from ftc.stored import Mode
+from ftc.stored.policies import Mode
 
 
 class PolicyCalls:

@@ -9,9 +9,10 @@ from oslo_config import cfg
 
 from flowtap.server import errors
 from flowtap.server.policies import tables
-from ftc import stored, trial
 from ftc.errors import FtcError
 from ftc.language.diagnostics import Diagnostic, PolicyError
+from ftc.stored import policies as stored
+from ftc.stored import trial
 
 # Checking takes time in proportion to the text, and seconds at its limits.
 _LONG_CHARACTERS = 16_384

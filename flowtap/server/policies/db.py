@@ -19,7 +19,7 @@ from flowtap.server.policies.models import FlowTapPolicy as Policy
 from flowtap.server.policies.models import FlowTapPolicyReport as Report
 from flowtap.server.policies.models import FlowTapPolicyTombstone as Tombstone
 from ftc.language.program import as_prefix
-from ftc.stored import Status
+from ftc.stored.policies import Status
 
 Request = Mapping[str, Any]
 View = dict[str, Any]

@@ -8,7 +8,7 @@ from flowtap.model import limits
 from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY, editable, fixed, read_only
 from flowtap.server.errors import FlowTapInvalid
-from ftc import stored
+from ftc.stored import policies as stored
 
 RESOURCE_NAME = "flowtap_policy"
 COLLECTION_NAME = "flowtap_policies"

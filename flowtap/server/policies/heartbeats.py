@@ -25,7 +25,7 @@ from flowtap.server.policies import db
 from flowtap.server.policies.models import FlowTapHeartbeat as Heartbeat
 from flowtap.server.policies.models import FlowTapPolicy as Policy
 from flowtap.server.policies.models import FlowTapPolicyReport as Report
-from ftc.stored import Status
+from ftc.stored.policies import Status
 
 _NAME = "ftc serve"
 _PATIENCE = datetime.timedelta(seconds=20)

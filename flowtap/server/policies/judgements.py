@@ -17,7 +17,7 @@ from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.policies.models import FlowTapJudgedPort as Judged
 from flowtap.server.policies.models import FlowTapPolicy as Policy
-from ftc.stored import Mode
+from ftc.stored.policies import Mode
 
 _AT_ONCE = 1000
 _ENFORCING: Any = sa.select(Policy.project_id).filter_by(mode=Mode.ENFORCE.value)

@@ -8,10 +8,10 @@ from neutron_lib import context as n_context
 from neutron_lib.plugins import constants, directory
 
 from flowtap.server.monitors import db as monitors_db
-from ftc import neutron_tables
+from ftc.facts import neutron as neutron_tables
+from ftc.facts.neutron import Item
 from ftc.language import schema
 from ftc.language.values import Row
-from ftc.neutron_tables import Item
 
 
 class _Project:

@@ -1,6 +1,7 @@
 """The facts of a cloud that runs the DVD store."""
 
-from ftc import policy, verdict
+from ftc import policy
+from ftc.compile import verdict
 from tests.unit.ftc.samples import POLICIES, port
 
 PARTS = (

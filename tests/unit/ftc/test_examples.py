@@ -2,8 +2,9 @@
 
 import pytest
 
-from ftc import plan, policy, tap, verdict
-from ftc.contract import Stored
+from ftc import policy
+from ftc.compile import plan, tap, verdict
+from ftc.compile.contract import Stored
 from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES, SHOP
 

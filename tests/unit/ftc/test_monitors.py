@@ -4,10 +4,13 @@ import pickle
 
 import pytest
 
-from ftc import plan, policy, snapshot, verdict
-from ftc.contract import Contract, Stored
+from ftc import policy
+from ftc.compile import plan, verdict
+from ftc.compile.contract import Contract, Stored
+from ftc.facts import snapshot
 from ftc.scope import Scope
-from ftc.serve import confined, notifications
+from ftc.serve import notifications
+from ftc.stored import confined
 from tests.unit.ftc.samples import POLICIES, SHOP
 
 FACTS = {

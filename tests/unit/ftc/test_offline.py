@@ -6,8 +6,9 @@ import sys
 
 import pytest
 
-from ftc import snapshot, tap
-from ftc.contract import Contract, Stored
+from ftc.compile import tap
+from ftc.compile.contract import Contract, Stored
+from ftc.facts import snapshot
 from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES, SHOP
 

@@ -6,7 +6,7 @@ import pytest
 
 from flowtap.model import rules
 from flowtap.model.rules import Capability, Quirk
-from ftc.rules import requests, words
+from ftc.compile.rules import requests, words
 from tests.unit.ftc import store
 from tests.unit.ftc.test_rules import BASE, PORTS
 

@@ -2,10 +2,10 @@
 
 import pytest
 
-from ftc import plan
-from ftc.contract import Contract, Stored, Uncovered
+from ftc.compile import plan
+from ftc.compile.contract import Contract, Stored, Uncovered
+from ftc.compile.verdict import Verdict
 from ftc.scope import Scope
-from ftc.verdict import Verdict
 from tests.unit.ftc.samples import port
 
 FACTS = {"neutronv2:ports": [*map(port, "abcmn"), port("x", project="other")]}

@@ -9,13 +9,17 @@ import random
 import pytest
 
 from flowtap.model import rules
-from ftc import audit, plan, policy, sandbox, snapshot, stored
-from ftc.contract import Stored
+from ftc import policy, sandbox
+from ftc.compile import audit, plan
+from ftc.compile.contract import Stored
+from ftc.compile.rules import requests, services
 from ftc.errors import FtcError
+from ftc.facts import snapshot
 from ftc.language.diagnostics import PolicyError
-from ftc.rules import requests, services
 from ftc.scope import Scope
-from ftc.serve import evaluator, status
+from ftc.serve import status
+from ftc.stored import evaluator
+from ftc.stored import policies as stored
 from tests.unit.ftc import store
 
 BASE = """\

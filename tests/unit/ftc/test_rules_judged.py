@@ -12,7 +12,7 @@ from pika.spec import Basic, Queue
 from flowtap.model import rules
 from flowtap.model.rules import Direction
 from flowtap.monitor.gate.judge import Flow, Judge, Port
-from ftc import audit
+from ftc.compile import audit
 from tests.harness.court import PORTS, Court, Mysql, why
 from tests.unit.ftc import store
 from tests.unit.ftc.samples import POLICIES

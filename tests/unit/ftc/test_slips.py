@@ -5,8 +5,10 @@ import json
 
 import pytest
 
-from ftc import policy, snapshot, verdict
-from ftc.contract import Origin, Stored
+from ftc import policy
+from ftc.compile import verdict
+from ftc.compile.contract import Origin, Stored
+from ftc.facts import snapshot
 from ftc.language import schema
 from ftc.scope import Scope
 from tests.unit.ftc.samples import SHOP

@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 
 from flowtap.model.rules import Protocol
 from ftc import policy
+from ftc.compile.rules import requests
+from ftc.compile.rules.requests import Request
 from ftc.language.program import Table
-from ftc.rules import requests
-from ftc.rules.requests import Request
 from ftc.suggest import generalise, graph, layout
 from ftc.suggest.logs import End, Seen
 from ftc.suggest.usage import Usage

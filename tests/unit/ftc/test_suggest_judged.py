@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from ftc import audit, policy
+from ftc import policy
+from ftc.compile import audit
 from tests.unit.ftc import store, traffic
 from tests.unit.ftc.test_rules_judged import OBSERVE, Blocked, Store
 from tests.unit.ftc.test_suggest import permissions

@@ -2,8 +2,8 @@
 
 import pytest
 
-from ftc import tap
-from ftc.contract import Contract
+from ftc.compile import tap
+from ftc.compile.contract import Contract
 from ftc.language.builtins import quote
 
 

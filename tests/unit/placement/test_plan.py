@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from ftc import snapshot
 from ftc.cli import main
-from ftc.contract import Contract, as_json, rules_text, stored_of, unix_time
+from ftc.compile.contract import Contract, as_json, rules_text, stored_of, unix_time
+from ftc.facts import snapshot
 from ftc.placement.pool import Pool
 from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES, SHOP

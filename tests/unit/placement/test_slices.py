@@ -11,12 +11,12 @@ from hypothesis import given
 from flowtap.model import flow
 from flowtap.model.contract import Direction, Terms
 from flowtap.model.matching.selection import select
-from ftc import plan
-from ftc.contract import Contract, Stored
+from ftc.compile import plan
+from ftc.compile.contract import Contract, Stored
+from ftc.compile.verdict import Verdict
 from ftc.placement import slices, steps
 from ftc.placement.model import Layout, Slice
 from ftc.scope import Scope
-from ftc.verdict import Verdict
 from tests.unit.model import reference
 from tests.unit.model.test_properties import seeded
 

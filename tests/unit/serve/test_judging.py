@@ -4,10 +4,11 @@ import pickle
 
 import pytest
 
-from ftc import stored
-from ftc.contract import Contract, Stored, Uncovered
-from ftc.serve import confined, status
+from ftc.compile.contract import Contract, Stored, Uncovered
+from ftc.serve import status
 from ftc.serve.notifications import projects_in
+from ftc.stored import confined
+from ftc.stored import policies as stored
 
 TAP = 'execute[flowtap:tap(x, "ids", "", "redirect", "failure_mode = open")] :- '
 

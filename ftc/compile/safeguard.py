@@ -12,20 +12,20 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 from flowtap.model.contract import Action
-from ftc import verdict
-from ftc.contract import Contract, Stored, Uncovered
+from ftc.compile import verdict
+from ftc.compile.contract import Contract, Stored, Uncovered
+from ftc.compile.explain import Explainer
+from ftc.compile.rules.tables import SERVICE
+from ftc.compile.verdict import Verdict
 from ftc.engine import proof
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError
-from ftc.explain import Explainer
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError, did_you_mean, plural
 from ftc.language.program import PROTECT, TAP, Atom, Program, Rule, Table
 from ftc.language.syntax import Variable
 from ftc.language.values import Row
-from ftc.rules.tables import SERVICE
-from ftc.verdict import Verdict
 
 _PORTS_SHOWN = 10
 

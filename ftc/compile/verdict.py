@@ -3,15 +3,15 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ftc import monitors, stranded, tap
-from ftc.contract import Contract, Uncovered
+from ftc.compile import monitors, stranded, tap
+from ftc.compile.contract import Contract, Uncovered
+from ftc.compile.rules.compiler import Compiler
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError, LimitError
 from ftc.language.diagnostics import Diagnostic, PolicyError
 from ftc.language.program import PROTECT, TAP, Program, Table
 from ftc.language.values import in_order, show_fact
-from ftc.rules.compiler import Compiler
 
 _LINES = 100
 _LINE_CHARACTERS = 500

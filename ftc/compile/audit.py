@@ -6,8 +6,8 @@ import json
 
 from flowtap.model import rules
 from flowtap.model.contract import Action, FailureMode
-from ftc.contract import Contract, Uncovered, rules_text
-from ftc.verdict import Verdict
+from ftc.compile.contract import Contract, Uncovered, rules_text
+from ftc.compile.verdict import Verdict
 
 _NO_AUDIT = (
     "an inline monitor takes no copies, so a redirect to it cannot be audited, and "

@@ -18,17 +18,17 @@ from flowtap.model.rules import (
     Speaks,
     Unseen,
 )
-from ftc import monitors
-from ftc.contract import Contract, Uncovered, rules_text
+from ftc.compile import monitors
+from ftc.compile.contract import Contract, Uncovered, rules_text
+from ftc.compile.monitors import Monitor
+from ftc.compile.rules import tables
+from ftc.compile.rules.entries import Entries, Entry
+from ftc.compile.rules.permissions import Condition, Grant, Link, Permissions
+from ftc.compile.rules.requests import Request, brief
+from ftc.compile.rules.services import Services
 from ftc.engine.evaluation import Model
 from ftc.language.diagnostics import Diagnostic, Report, did_you_mean
 from ftc.language.program import PROTECT
-from ftc.monitors import Monitor
-from ftc.rules import tables
-from ftc.rules.entries import Entries, Entry
-from ftc.rules.permissions import Condition, Grant, Link, Permissions
-from ftc.rules.requests import Request, brief
-from ftc.rules.services import Services
 
 
 class Protection(NamedTuple):

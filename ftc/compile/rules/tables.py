@@ -20,12 +20,12 @@ from flowtap.model.rules import (
     Transport,
     Unseen,
 )
-from ftc import tap
+from ftc.compile import tap
+from ftc.compile.rules import requests
+from ftc.compile.rules.requests import RuleError, brief
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.program import PROTECT
 from ftc.language.values import Value
-from ftc.rules import requests
-from ftc.rules.requests import RuleError, brief
 
 SERVICE = "service"
 MAY_CONNECT = "may_connect"

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from flowtap.collector import collector_paused
-from ftc.contract import FIELDS, Contract, Origin, Stored, unix_time
+from ftc.compile.contract import FIELDS, Contract, Origin, Stored, unix_time
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema

@@ -9,9 +9,9 @@ from collections.abc import Iterator, Sequence
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction, Network, Rules, Scope, Transport
+from ftc.compile.rules import tables
+from ftc.compile.rules.requests import Request
 from ftc.language.values import printable
-from ftc.rules import tables
-from ftc.rules.requests import Request
 
 
 def changes(old: str | None, new: str | None) -> list[str]:

@@ -4,12 +4,12 @@ import contextlib
 import time
 from collections.abc import Iterator
 
+from ftc.compile.rules import tables
+from ftc.compile.rules.entries import CODE, Entries
+from ftc.compile.rules.permissions import Permissions
 from ftc.language.diagnostics import Report, did_you_mean
 from ftc.language.program import PROTECT, Atom, Program, Table
 from ftc.language.source import Span
-from ftc.rules import tables
-from ftc.rules.entries import CODE, Entries
-from ftc.rules.permissions import Permissions
 
 _NAMES = [name for name in tables.COLUMNS if name != PROTECT]
 _PROTECT = 'execute[flowtap:protect(name, "MONITOR")] :- service(name, _)'

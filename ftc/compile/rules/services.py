@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from functools import cached_property
 
 from flowtap.model.rules import Network
+from ftc.compile.rules import tables
+from ftc.compile.rules.entries import Entries, Entry
+from ftc.compile.rules.requests import brief
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
 from ftc.language.values import Value
-from ftc.rules import tables
-from ftc.rules.entries import Entries, Entry
-from ftc.rules.requests import brief
 
 _OWNER = schema.TABLES[schema.PORTS].index("device_owner")
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Protocol
 
+from ftc.facts.snapshot import as_value
 from ftc.language import schema
 from ftc.language.values import Row
-from ftc.snapshot import as_value
 
 Item = dict[str, Any]
 

@@ -7,14 +7,14 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from flowtap.model.contract import Action, Status
-from ftc import monitors
-from ftc.contract import Contract, Origin, Stored, Uncovered
+from ftc.compile import monitors
+from ftc.compile.contract import Contract, Origin, Stored, Uncovered
+from ftc.compile.monitors import Monitor
+from ftc.compile.verdict import Verdict
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
-from ftc.monitors import Monitor
 from ftc.scope import Scope
-from ftc.verdict import Verdict
 
 
 class ViolationError(FtcError):

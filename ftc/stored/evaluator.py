@@ -5,16 +5,17 @@ import time
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ftc import plan, safeguard, sandbox, trial
-from ftc.contract import Stored
+from ftc import sandbox
+from ftc.compile import plan, safeguard
+from ftc.compile.contract import Stored
+from ftc.compile.verdict import Verdict
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError, LimitError
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError
 from ftc.language.program import as_prefix
 from ftc.scope import Scope
-from ftc.serve import confined
-from ftc.verdict import Verdict
+from ftc.stored import confined, trial
 
 # A policy that ran into a limit rests for this many times as long as that took.
 _REST = 10

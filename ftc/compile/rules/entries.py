@@ -4,6 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
+from ftc.compile.rules import tables
+from ftc.compile.rules.requests import Request, advice, brief
 from ftc.engine import proof
 from ftc.engine.evaluation import Model
 from ftc.errors import AdviceError
@@ -12,8 +14,6 @@ from ftc.language.program import PROTECT, Atom, Program, Rule, Table
 from ftc.language.source import Span
 from ftc.language.syntax import Term, Variable
 from ftc.language.values import Row, Value, in_order
-from ftc.rules import tables
-from ftc.rules.requests import Request, advice, brief
 
 CODE = "rules"
 

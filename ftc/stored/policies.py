@@ -7,7 +7,8 @@ import dataclasses
 import enum
 from collections.abc import Iterator, Mapping
 
-from ftc import lint, policy
+from ftc import policy
+from ftc.compile import lint
 from ftc.language import checker, schema
 from ftc.language.diagnostics import Report, did_you_mean
 from ftc.language.program import Atom, Program, as_prefix

@@ -9,11 +9,11 @@ from typing import Any
 from flowtap.model import flow, limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode
 from flowtap.model.monitor import Mode
-from ftc.contract import Contract, default_delivery
+from ftc.compile.contract import Contract, default_delivery
+from ftc.compile.monitors import Monitor
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.values import Row, Value, show
-from ftc.monitors import Monitor
 
 _TEXT_CHARACTERS = 255
 _SEPARATORS = re.compile(r"[\s;,]*")

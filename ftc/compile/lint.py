@@ -3,12 +3,12 @@
 import time
 from collections.abc import Iterator
 
-from ftc import tap
+from ftc.compile import tap
+from ftc.compile.rules import lint as rules_lint
 from ftc.language import safety, schema, validators
 from ftc.language.diagnostics import Report
 from ftc.language.program import TAP, Atom, Call, Program, Rule
 from ftc.language.syntax import ANYTHING, Variable
-from ftc.rules import lint as rules_lint
 
 # A short filter or regex can be costly to compile. What this much processor
 # time does not reach is checked when the policy is evaluated.

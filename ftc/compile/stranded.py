@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from ftc.contract import Uncovered
+from ftc.compile.contract import Uncovered
+from ftc.compile.explain import Explainer
 from ftc.engine import proof
 from ftc.engine.evaluation import Model
-from ftc.explain import Explainer
 from ftc.language.program import TAP, Condition, Rule, variables
 from ftc.language.syntax import Variable
 

@@ -5,7 +5,8 @@ Neutron imports this, so it must not need openstacksdk.
 
 import dataclasses
 
-from ftc import plan, sandbox
+from ftc import sandbox
+from ftc.compile import plan
 from ftc.engine.evaluation import Facts
 from ftc.engine.limits import out_of_time
 from ftc.errors import FtcError

@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from ftc.compile.rules.tables import SERVICE
 from ftc.engine import proof
 from ftc.engine.evaluation import Model
 from ftc.language import schema
 from ftc.language.program import PROTECT, TAP, Atom, Call, Condition, Table
 from ftc.language.syntax import ANYTHING, Term, Variable
 from ftc.language.values import Row, in_order, printable, show, show_atom
-from ftc.rules.tables import SERVICE
 
 _DEPTH = 40
 _INDENT = "  "

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from flowtap.model.rules import Protocol, Selector, Source, Transport, dialects
 from flowtap.model.rules.document import SOURCES
+from ftc.compile.rules import tables
+from ftc.compile.rules.entries import Entries, Entry
+from ftc.compile.rules.requests import Request, advice, brief
+from ftc.compile.rules.tables import MAY_CONNECT, MAY_REQUEST, MUST_MATCH, ONLY_WHILE
 from ftc.language.diagnostics import did_you_mean
-from ftc.rules import tables
-from ftc.rules.entries import Entries, Entry
-from ftc.rules.requests import Request, advice, brief
-from ftc.rules.tables import MAY_CONNECT, MAY_REQUEST, MUST_MATCH, ONLY_WHILE
 
 
 class Link(NamedTuple):

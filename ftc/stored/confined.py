@@ -8,11 +8,13 @@ import pickle
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ftc import audit, safeguard, sandbox, stored, verdict
-from ftc.contract import Stored, Uncovered
+from ftc import sandbox
+from ftc.compile import audit, safeguard, verdict
+from ftc.compile.contract import Stored, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
+from ftc.stored import policies
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Compiled:
 
 
 def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
-    project = stored.Project(others)
+    project = policies.Project(others)
     try:
         program = project.link(name, text)
     except PolicyError as error:
@@ -46,12 +48,12 @@ def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
 
 
 def decide(pickled: bytes, facts: Facts, owner: str, mode: str) -> verdict.Verdict:
-    if mode not in list(stored.Mode):
+    if mode not in list(policies.Mode):
         raise FtcError(f"this ftc serve is too old for the mode '{mode}'")
     program = pickle.loads(pickled)
     owners = dict.fromkeys(program.policies, owner)
     said = verdict.decide(program, facts, owners, sandbox.TENANT_LIMITS)
-    return audit.of(said) if mode == stored.Mode.AUDIT else said
+    return audit.of(said) if mode == policies.Mode.AUDIT else said
 
 
 def slips(

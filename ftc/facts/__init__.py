@@ -1,0 +1,1 @@
+"""A cloud's tables, as Neutron's resources and as a file."""

@@ -1,0 +1,1 @@
+"""Check and evaluate the policies that the API stores."""
