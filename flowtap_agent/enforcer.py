@@ -12,7 +12,7 @@ from oslo_log import log as logging
 from flowtap.collector import collector_paused
 from flowtap.model.contract import Action, FailureMode, Status
 from flowtap.sync import Source, SourceReport
-from flowtap_agent.compile import findings, tunnel
+from flowtap_agent.compile import statuses, tunnel
 from flowtap_agent.compile.compiler import Compiler, Program
 from flowtap_agent.compile.features import hold
 from flowtap_agent.compile.topology import Bridge, Firewall, Probe, Settings, Topology
@@ -23,10 +23,10 @@ from flowtap_agent.switch.answers import Answers
 from flowtap_agent.switch.connection import Refused, Switch, SwitchError
 from flowtap_agent.switch.counters import Ledger
 from flowtap_agent.switch.mute import Mute
+from flowtap_agent.switch.no_flood import NoFlood
 from flowtap_agent.switch.ovsdb import REDIRECTED, WAITING, Ovsdb
 from flowtap_agent.switch.reconciler import Reconciler
 from flowtap_agent.switch.revalidation import Revalidation
-from flowtap_agent.switch.shield import Shield
 from flowtap_agent.switch.untracked import Untracked
 from flowtap_agent.sync.state import State
 from flowtap_agent.sync.waking import take
@@ -74,7 +74,7 @@ class Enforcer:
         self._state = state
         self._encoder = wire.Encoder(options.first_table)
         self._compiler = Compiler()
-        self._shield = Shield(ovsdb)
+        self._shield = NoFlood(ovsdb)
         self._mute = Mute()
         self._untracked = Untracked()
         self._lock = threading.Lock()
@@ -141,11 +141,11 @@ class Enforcer:
         if trouble is None:
             reports = self.revalidation.reports
             if self._rivals:
-                return {id: findings.outranked(each) for id, each in reports.items()}
+                return {id: statuses.outranked(each) for id, each in reports.items()}
             return reports
         sources, _ = self._state.sources()
         return {
-            port_id: findings.failure(source, self._settings.host, *trouble)
+            port_id: statuses.failure(source, self._settings.host, *trouble)
             for port_id, source in sources.items()
         }
 
@@ -306,7 +306,7 @@ class Enforcer:
         # A section that is no one source's is needed by all.
         for port_id in sources if refused - program.reports.keys() else refused:
             source, host = sources[str(port_id)], self._settings.host
-            program.reports[source.port_id] = findings.failure(source, host, *_FAILED)
+            program.reports[source.port_id] = statuses.failure(source, host, *_FAILED)
         program.shielded = {p for p in program.shielded if p.port_id not in refused}
         self._shield.raise_for(program.shielded)
         if rewriting and program.shielded:

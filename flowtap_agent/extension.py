@@ -19,7 +19,7 @@ from flowtap_agent.switch import restart
 from flowtap_agent.switch.answers import Answers
 from flowtap_agent.switch.ovsdb import WAITING, Ovsdb
 from flowtap_agent.sync.arrivals import Arrivals
-from flowtap_agent.sync.link import Link
+from flowtap_agent.sync.server import ServerLink
 from flowtap_agent.sync.state import State
 
 _PATIENCE_SECONDS = 0.5
@@ -28,7 +28,7 @@ _PATIENCE_SECONDS = 0.5
 class _Endpoint:
     target = oslo_messaging.Target(version=sync.WITH_GUARDED)
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: ServerLink) -> None:
         self._link = link
 
     def sources_changed(self, context: Any, port_ids: list[str]) -> None:
@@ -74,7 +74,7 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
             app, self._ovsdb, settings, options, self._state, answers
         )
         node = sync.Node(settings.host, settings.address)
-        self._link = Link(node, options, self._state, self._enforcer, self._ovsdb)
+        self._link = ServerLink(node, options, self._state, self._enforcer, self._ovsdb)
         self._enforcer.on_change = self._link.wake
         self._ovsdb.watch(self._enforcer.ports_changed)
         self._ovsdb.before_wiring(self._enforcer.port_plugged)

@@ -9,11 +9,11 @@ from prometheus_client.registry import Collector
 
 from flowtap.model.contract import Status
 from flowtap_agent.enforcer import Enforcer
-from flowtap_agent.sync.link import Link
+from flowtap_agent.sync.server import ServerLink
 
 
 class _Metrics(Collector):
-    def __init__(self, enforcer: Enforcer, link: Link) -> None:
+    def __init__(self, enforcer: Enforcer, link: ServerLink) -> None:
         self._enforcer = enforcer
         self._link = link
 
@@ -74,7 +74,7 @@ class _Metrics(Collector):
         )
 
 
-def serve(address: str, port: int, enforcer: Enforcer, link: Link) -> None:
+def serve(address: str, port: int, enforcer: Enforcer, link: ServerLink) -> None:
     registry = prometheus_client.CollectorRegistry()
     registry.register(_Metrics(enforcer, link))
     prometheus_client.start_http_server(port, address, registry)

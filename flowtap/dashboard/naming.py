@@ -16,7 +16,7 @@ FIELDS = ["id", "name", "device_id", "device_owner", "fixed_ips"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Port:
+class NamedPort:
     id: str
     #: Its VM's name, or else its own.
     name: str
@@ -25,7 +25,7 @@ class Port:
     is_vm: bool = False
 
     @classmethod
-    def of(cls, item: Mapping[str, Any], servers: Mapping[str, str]) -> "Port":
+    def of(cls, item: Mapping[str, Any], servers: Mapping[str, str]) -> "NamedPort":
         is_vm = item["device_owner"].startswith("compute:")
         server = servers.get(item["device_id"]) if is_vm else None
         name = server or item["name"] or item["device_owner"] or f"({item['id'][:8]})"
@@ -41,10 +41,10 @@ class Port:
 
 def named(
     connection: Connection, items: list[listing.Item], project_id: str
-) -> list[Port]:
+) -> list[NamedPort]:
     has_vms = any(item["device_owner"].startswith("compute:") for item in items)
     servers = _servers(connection, project_id) if has_vms else {}
-    return [Port.of(item, servers) for item in items]
+    return [NamedPort.of(item, servers) for item in items]
 
 
 def _servers(connection: Connection, project_id: str) -> dict[str, str]:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext as _
 from openstack.connection import Connection
 
 from flowtap.dashboard import api, markup
-from flowtap.dashboard.naming import FIELDS, Port, named
+from flowtap.dashboard.naming import FIELDS, NamedPort, named
 from flowtap.model.limits import IDS_IN_A_QUERY
 from ftc.cloud import listing
 
@@ -20,7 +20,7 @@ Choices = list[tuple[str, Any]]
 class Ports:
     """Some ports, fetched together."""
 
-    def __init__(self, found: Iterable[Port] = ()) -> None:
+    def __init__(self, found: Iterable[NamedPort] = ()) -> None:
         self._by_id = {port.id: port for port in found}
 
     @classmethod

@@ -7,27 +7,27 @@ from typing import Any, NamedTuple, TypeVar, cast
 
 from flowtap.model.contract import Direction
 from flowtap.sync import Source, SourceReport
-from flowtap_agent.compile import findings, members, routes, stages, tunnel
+from flowtap_agent.compile import members, routes, stages, statuses, tunnel
 from flowtap_agent.compile.features import (
     broadcast,
     chain,
     channels,
-    guard,
     hold,
     hooks,
+    iptables_guard,
+    member_probes,
     spread,
     switching,
-    vitals,
 )
-from flowtap_agent.compile.flows import Flow
-from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.flows import SwitchFlow
+from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
 from flowtap_agent.compile.topology import (
     Bridge,
     Firewall,
-    Port,
     Probe,
     Settings,
+    SwitchPort,
     Topology,
 )
 
@@ -36,16 +36,16 @@ _T = TypeVar("_T")
 
 @dataclass
 class Program:
-    sections: dict[Hashable, frozenset[Flow]] = field(default_factory=dict)
+    sections: dict[Hashable, frozenset[SwitchFlow]] = field(default_factory=dict)
     """By source port id, local VLAN, pool or name. One that did not change is the same
     object as in the last program."""
-    shielded: set[Port] = field(default_factory=set)
+    shielded: set[SwitchPort] = field(default_factory=set)
     probes: set[Probe] = field(default_factory=set)
-    checks: dict[str, vitals.Check] = field(default_factory=dict)
+    checks: dict[str, member_probes.Check] = field(default_factory=dict)
     reports: dict[str, SourceReport] = field(default_factory=dict)
 
     @property
-    def flows(self) -> frozenset[Flow]:
+    def flows(self) -> frozenset[SwitchFlow]:
         return frozenset().union(*self.sections.values())
 
 
@@ -53,33 +53,33 @@ class _Needs(NamedTuple):
     """What a source asks of the flows and probes that it shares with others."""
 
     destinations: list[str]
-    checks: Mapping[str, vitals.Check]
-    arms: tuple[Port, ...]
-    shielded: Port | None
+    checks: Mapping[str, member_probes.Check]
+    arms: tuple[SwitchPort, ...]
+    shielded: SwitchPort | None
     listener: broadcast.Listener | None
     pools: set[members.Pool]
     probes: set[Probe]
 
 
 class _Part:
-    """What one source adds to a program. It lasts while its placement is the same."""
+    """What one source adds to a program. It lasts while its view is the same."""
 
-    def __init__(self, placement: Placement, snooping: bool) -> None:
-        self.placement, self.snooping = placement, snooping
-        port, source = placement.port, placement.source
-        self.flows = _source(placement, [])
-        self.report = findings.report(placement, (), snooping)
-        choices = placement.choices.values() if port else ()
+    def __init__(self, view: SourceView, snooping: bool) -> None:
+        self.view, self.snooping = view, snooping
+        port, source = view.port, view.source
+        self.flows = _source(view, [])
+        self.report = statuses.report(view, (), snooping)
+        choices = view.choices.values() if port else ()
         self.needs = _Needs(
             [channel.port_id for channel in source.channels],
-            vitals.checks(placement),
-            vitals.inline_arms(placement),
-            port if placement.shielded else None,
-            broadcast.listener(placement),
+            member_probes.checks(view),
+            member_probes.inline_arms(view),
+            port if view.shielded else None,
+            broadcast.listener(view),
             {choice.pool for choice in choices if choice.pool},
             {
                 probe
-                for route in placement.routes.values()
+                for route in view.routes.values()
                 if port and route.address is not None
                 for probe in routes.probes(source, route.address)
             },
@@ -91,9 +91,9 @@ class _Shared:
 
     def __init__(self, parts: Mapping[str, _Part]) -> None:
         self.senders: dict[str, list[str]] = {}
-        self.checks: dict[str, vitals.Check] = {}
+        self.checks: dict[str, member_probes.Check] = {}
         self.arms = {key: p.needs.arms for key, p in parts.items() if p.needs.arms}
-        self.shielded: set[Port] = set()
+        self.shielded: set[SwitchPort] = set()
         self.networks: dict[int, list[broadcast.Listener]] = {}
         self.pools: set[members.Pool] = set()
         self.probes: set[Probe] = set()
@@ -121,7 +121,7 @@ class Compiler:
         self._chains: dict[str, Chain] = {}
         self._parts: dict[str, _Part] = {}
         self._shared = _Shared({})
-        self._sections: dict[Hashable, frozenset[Flow]] = {}
+        self._sections: dict[Hashable, frozenset[SwitchFlow]] = {}
         self._reports: dict[str, SourceReport] = {}
 
     def _reuse(self, key: Hashable, function: Callable[..., _T], *inputs: Any) -> _T:
@@ -150,17 +150,19 @@ class Compiler:
             self._reports.copy(),
         )
 
-        def add(key: Hashable, build: Callable[..., frozenset[Flow]], *by: Any) -> None:
+        def add(
+            key: Hashable, build: Callable[..., frozenset[SwitchFlow]], *by: Any
+        ) -> None:
             program.sections[key] = self._reuse(key, build, *by)
 
-        leftovers: dict[str, list[Placement]] = {}
+        leftovers: dict[str, list[SourceView]] = {}
         for source in earlier:
             version = (source.port_id, source.generation)
             old = self._reuse(version, stages.arrange, source, topology.settings.kernel)
-            placement = _place(source, old, chains, topology)
-            leftovers.setdefault(source.port_id, []).append(placement)
+            view = _view_of(source, old, chains, topology)
+            leftovers.setdefault(source.port_id, []).append(view)
         for port_id, versions in leftovers.items():
-            present = parts[port_id].placement if port_id in parts else None
+            present = parts[port_id].view if port_id in parts else None
             add(port_id, _source, present, versions)
 
         if program.sections:
@@ -170,18 +172,18 @@ class Compiler:
         for pool in shared.pools:
             add(pool, spread.pool_flows, pool)
         if arms := shared.arms:
-            askers = vitals.askers((part.placement for part in parts.values()), arms)
-            add("vitals", vitals.flows, arms, askers, bridge.tunnel)
+            askers = member_probes.askers((part.view for part in parts.values()), arms)
+            add("vitals", member_probes.flows, arms, askers, bridge.tunnel)
         if shared.networks:
             add("switching", _switching, settings, bridge)
         for vlan, listeners in shared.networks.items():
             fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
             program.sections[vlan] = fan_out.flows
             for port_id, passed in fan_out.cut_short.items():
-                placement = parts[port_id].placement
-                missed = self._reuse(port_id, broadcast.left_out, placement, passed)
+                view = parts[port_id].view
+                missed = self._reuse(port_id, broadcast.left_out, view, passed)
                 program.reports[port_id] = self._reuse(
-                    port_id, findings.report, placement, missed, bridge.snooping
+                    port_id, statuses.report, view, missed, bridge.snooping
                 )
         if held := [port for port in bridge.ports if port.held]:
             add("held", hold.flows, held)
@@ -207,9 +209,9 @@ class Compiler:
         renewed, same_needs = {}, not gone
         for port_id in sorted(affected - gone):
             old = self._parts.get(port_id)
-            placement = _place(sources[port_id], chains[port_id], chains, topology)
-            if not old or (old.placement, old.snooping) != (placement, snooping):
-                part = renewed[port_id] = _Part(placement, snooping)
+            view = _view_of(sources[port_id], chains[port_id], chains, topology)
+            if not old or (old.view, old.snooping) != (view, snooping):
+                part = renewed[port_id] = _Part(view, snooping)
                 same_needs &= old is not None and old.needs == part.needs
 
         # Only now, so that a failure above leaves the last run whole.
@@ -223,9 +225,9 @@ class Compiler:
             self._shared = _Shared(self._parts)
 
 
-def _place(
+def _view_of(
     source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
-) -> Placement:
+) -> SourceView:
     bridge = topology.bridge
     port = bridge.by_id.get(source.port_id)
     watched = {
@@ -242,7 +244,7 @@ def _place(
         )
         for c in source.channels
     }
-    return Placement(
+    return SourceView(
         source,
         own,
         port,
@@ -261,36 +263,38 @@ def _place(
     )
 
 
-def _source(placement: Placement | None, leftovers: list[Placement]) -> frozenset[Flow]:
-    current = placement.chain if placement else Chain()
-    flows: list[Iterable[Flow]] = []
-    for version in (*leftovers, *filter(None, [placement])):
+def _source(
+    view: SourceView | None, leftovers: list[SourceView]
+) -> frozenset[SwitchFlow]:
+    current = view.chain if view else Chain()
+    flows: list[Iterable[SwitchFlow]] = []
+    for version in (*leftovers, *filter(None, [view])):
         flows.append(channels.destination_flows(version))
         if version.port is not None:
             flows.append(channels.return_flows(version, version.port, current))
             redirects = version.chain.redirects(Direction.EGRESS)
-            if redirects and guard.needed(version):
-                flows.append(guard.flows(version.port))
-    if placement is not None and placement.port is not None:
-        flows.append(hooks.flows(placement, placement.port))
-        flows.append(chain.flows(placement, placement.port))
-        if placement.listens:
-            flows.append(switching.port_flows(placement, placement.port))
+            if redirects and iptables_guard.needed(version):
+                flows.append(iptables_guard.flows(version.port))
+    if view is not None and view.port is not None:
+        flows.append(hooks.flows(view, view.port))
+        flows.append(chain.flows(view, view.port))
+        if view.listens:
+            flows.append(switching.port_flows(view, view.port))
     # Where versions want the same slot, the latest has it.
     return frozenset({flow.slot: flow for flow in itertools.chain(*flows)}.values())
 
 
-def _chains(settings: Settings) -> frozenset[Flow]:
+def _chains(settings: Settings) -> frozenset[SwitchFlow]:
     flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
     flows.update(spread.node_flows())
     if settings.firewall is Firewall.HYBRID:
-        flows.update(guard.node_flows(settings))
+        flows.update(iptables_guard.node_flows(settings))
     return frozenset(flows)
 
 
-def _tunnel(ofport: int, address: str) -> frozenset[Flow]:
+def _tunnel(ofport: int, address: str) -> frozenset[SwitchFlow]:
     return frozenset(tunnel.flows(ofport, address))
 
 
-def _switching(settings: Settings, bridge: Bridge) -> frozenset[Flow]:
+def _switching(settings: Settings, bridge: Bridge) -> frozenset[SwitchFlow]:
     return frozenset((*switching.node_flows(settings), *switching.origin_flows(bridge)))

@@ -111,7 +111,7 @@ class Tally:
 
 
 @dataclass(frozen=True, slots=True)
-class Flow:
+class SwitchFlow:
     table: int
     priority: int
     match: Match
@@ -133,8 +133,8 @@ def flow(
     actions: Iterable[Action],
     tally: Tally | None = None,
     max_kbps: int | None = None,
-) -> Flow:
-    return Flow(table, priority, joined(terms), tuple(actions), tally, max_kbps)
+) -> SwitchFlow:
+    return SwitchFlow(table, priority, joined(terms), tuple(actions), tally, max_kbps)
 
 
 def joined(terms: Iterable[Term]) -> Match:

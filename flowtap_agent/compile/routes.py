@@ -8,7 +8,13 @@ from flowtap.model.monitor import Mode
 from flowtap.sync import Channel, Readiness, Source
 from flowtap_agent.compile.pipeline import DIRECTIONS
 from flowtap_agent.compile.stages import Chain
-from flowtap_agent.compile.topology import SMALL_FRAME, Firewall, Port, Probe, Topology
+from flowtap_agent.compile.topology import (
+    SMALL_FRAME,
+    Firewall,
+    Probe,
+    SwitchPort,
+    Topology,
+)
 
 _ETHERNET_HEADER = 14
 # How Neutron names br-int's patches to a trunk's parent and to its subports.
@@ -21,13 +27,13 @@ class Route:
 
     status: Status
     detail: str = ""
-    port: Port | None = None
+    port: SwitchPort | None = None
     address: str | None = None
     ready: bool = True
     """False while the destination's node cannot be expected to take frames yet."""
     warning: str = ""
     """Why large frames are lost, if they are."""
-    return_port: Port | None = None
+    return_port: SwitchPort | None = None
     expected: bool = True
     """False unless the destination's node has said that it takes this channel."""
     alive: bool | None = True
@@ -42,7 +48,7 @@ class Route:
         return self.port is not None or self.address is not None
 
     @property
-    def arms(self) -> tuple[Port, ...]:
+    def arms(self) -> tuple[SwitchPort, ...]:
         """The local ports on which the destination may hand frames back."""
         return tuple(port for port in (self.port, self.return_port) if port)
 

@@ -28,7 +28,7 @@ class Settings:
 
 
 @dataclass(frozen=True)
-class Port:
+class SwitchPort:
     """An interface of br-int."""
 
     name: str
@@ -56,18 +56,18 @@ class Port:
 class Bridge:
     """br-int, as OVSDB describes it."""
 
-    ports: tuple[Port, ...] = ()
+    ports: tuple[SwitchPort, ...] = ()
     tunnel: int | None = None
     """The ofport of our tunnel to the other nodes."""
     mac_aging: int = 300
     snooping: bool = False
 
     @functools.cached_property
-    def by_id(self) -> Mapping[str, Port]:
+    def by_id(self) -> Mapping[str, SwitchPort]:
         return {port.port_id: port for port in self.ports if port.port_id}
 
     @functools.cached_property
-    def by_name(self) -> Mapping[str, Port]:
+    def by_name(self) -> Mapping[str, SwitchPort]:
         return {port.name: port for port in self.ports}
 
 
@@ -86,7 +86,7 @@ class Topology:
     alive: Mapping[str, bool] = field(default_factory=dict)
     """The same for the probes of members, by the id of their port."""
 
-    def uplink(self, port: Port) -> Port | None:
+    def uplink(self, port: SwitchPort) -> SwitchPort | None:
         """By which the port's network reaches this node."""
         name = self.settings.uplinks.get(port.physical_network, "")
         return self.bridge.by_name.get(name)

@@ -18,10 +18,10 @@ from flowtap_agent.compile.flows import (
     TO_IN_PORT,
     Action,
     Bits,
-    Flow,
     Move,
     Output,
     Resubmit,
+    SwitchFlow,
     Term,
     flow,
 )
@@ -67,7 +67,7 @@ def received(address: str, number: int) -> list[Term]:
     ]
 
 
-def flows(ofport: int, address: str) -> Iterator[Flow]:
+def flows(ofport: int, address: str) -> Iterator[SwitchFlow]:
     """Keep the tunnel's frames out of Neutron's tables, and answer probes.
 
     This is the loop filter. Nothing that arrives here is ever switched: it is a

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.features.vitals import Check
+from flowtap_agent.compile.features.member_probes import Check
 from flowtap_agent.compile.flows import TO_CONTROLLER, Action, Output
 from flowtap_agent.compile.topology import SMALL_FRAME
 

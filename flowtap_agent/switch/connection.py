@@ -13,7 +13,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.matching.match import Match
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Action, Flow, Learn, flow
+from flowtap_agent.compile.flows import Action, Learn, SwitchFlow, flow
 from flowtap_agent.switch import wire
 
 # The connection is shared, so Neutron's requests get a turn between ours. Each of those
@@ -24,7 +24,7 @@ _BUNDLE_IDS = itertools.count(0xF107_0000)
 _SILENT = ofp.OFPPC_NO_RECV | ofp.OFPPC_NO_FWD
 
 
-def _anchors(flows: Iterable[Flow]) -> list[Flow]:
+def _anchors(flows: Iterable[SwitchFlow]) -> list[SwitchFlow]:
     """Flows that exist only within a bundle, to keep what the others have learned.
 
     The switch deletes learned flows at the very step that removes the last flow that
@@ -79,9 +79,9 @@ class Switch:
 
     def commit(
         self,
-        delete: Iterable[Flow] | None,
-        add: Collection[Flow],
-        meters: Mapping[Flow, int],
+        delete: Iterable[SwitchFlow] | None,
+        add: Collection[SwitchFlow],
+        meters: Mapping[SwitchFlow, int],
         reset_counts: bool = True,
     ) -> None:
         """Make all the changes at one instant, or none. None deletes all our flows."""
@@ -103,7 +103,7 @@ class Switch:
             messages = itertools.chain(deletions, additions)
         self._bundle(messages, ofp.ONF_BCT_COMMIT_REQUEST)
 
-    def rehearse(self, flows: Collection[Flow]) -> None:
+    def rehearse(self, flows: Collection[SwitchFlow]) -> None:
         """Raise `Refused` if the switch would not take these flows."""
         if any(each.max_kbps for each in flows) and not self.max_meter():
             raise Refused("the switch has no meters, which max_kbps needs")

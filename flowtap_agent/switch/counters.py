@@ -10,7 +10,7 @@ from typing import Any
 from flowtap.model.matching.match import Match
 from flowtap.sync import Outcome, Reading
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Flow, Tally
+from flowtap_agent.compile.flows import SwitchFlow, Tally
 from flowtap_agent.switch.connection import Switch
 
 Count = tuple[int, int]
@@ -26,13 +26,13 @@ _READINGS_IN_A_CALL = 1000
 
 
 def read(
-    switch: Switch, flows: Collection[Flow], meters: Mapping[Flow, int]
+    switch: Switch, flows: Collection[SwitchFlow], meters: Mapping[SwitchFlow, int]
 ) -> dict[Tally, Count]:
     """The counts of those flows that are in the switch."""
     return dict(_plain(switch, flows)) | dict(_metered(switch, flows, meters))
 
 
-def key(flow: Flow) -> Key:
+def key(flow: SwitchFlow) -> Key:
     values = {field: value for field, value, _ in flow.match}
     return flow.priority, values[p.CONTRACT.field], values[p.INGRESS.field]
 
@@ -42,7 +42,9 @@ def key_in_switch(stats: Any) -> Key:
     return stats.priority, stats.match.get(p.CONTRACT.field, 0), ingress
 
 
-def _plain(switch: Switch, flows: Collection[Flow]) -> Iterator[tuple[Tally, Count]]:
+def _plain(
+    switch: Switch, flows: Collection[SwitchFlow]
+) -> Iterator[tuple[Tally, Count]]:
     plain = [flow for flow in flows if flow.tally and not flow.max_kbps]
     tallies = {key(flow): flow.tally for flow in plain}
     few = len(plain) <= _FEW
@@ -61,7 +63,7 @@ def _slices(flows: int) -> list[Match]:
 
 
 def _metered(
-    switch: Switch, flows: Collection[Flow], meters: Mapping[Flow, int]
+    switch: Switch, flows: Collection[SwitchFlow], meters: Mapping[SwitchFlow, int]
 ) -> Iterator[tuple[Tally, Count]]:
     # A flow's own counters include the frames that its meter dropped.
     metered = [flow for flow in flows if flow.max_kbps and flow in meters]
@@ -123,7 +125,9 @@ class Ledger:
         self.record(counts)
         self.record(dict.fromkeys(counts, (0, 0)))
 
-    def restart(self, counts: Mapping[Tally, Count], flows: Collection[Flow]) -> None:
+    def restart(
+        self, counts: Mapping[Tally, Count], flows: Collection[SwitchFlow]
+    ) -> None:
         """All counters begin anew. The server may have an earlier agent's values."""
         self.record(counts)
         tallies = {flow.tally for flow in flows if flow.tally}

@@ -5,7 +5,7 @@ from typing import Any
 
 from ovsdbapp.backend.ovs_idl import event, idlutils
 
-from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, Port
+from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
 
 TUNNEL_PORT = "flowtap-vxlan"
 #: Why a port must pass no frame unless FlowTap's flows are in the switch.
@@ -115,12 +115,12 @@ class Ovsdb:
             snooping,
         )
 
-    def read_port(self, name: str) -> Port | None:
+    def read_port(self, name: str) -> SwitchPort | None:
         with self._api.ovsdb_connection.lock:
             row = idlutils.row_by_value(self._api.idl, "Port", "name", name, None)
             return next(self._ports([row] if row else []), None)
 
-    def _ports(self, rows: list[Any]) -> Iterator[Port]:
+    def _ports(self, rows: list[Any]) -> Iterator[SwitchPort]:
         for port in rows:
             config = port.other_config
             physical = config.get("physical_network")
@@ -130,7 +130,7 @@ class Ovsdb:
                 if ofport is None or ofport < 1 or interface.name == self.name:
                     continue
                 ids = interface.external_ids
-                yield Port(
+                yield SwitchPort(
                     interface.name,
                     ofport,
                     _optional(port.tag),

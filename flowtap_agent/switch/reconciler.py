@@ -5,14 +5,14 @@ from collections.abc import Collection, Hashable, Mapping
 
 from oslo_log import log as logging
 
-from flowtap_agent.compile.flows import Flow
+from flowtap_agent.compile.flows import SwitchFlow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.switch import counters
 from flowtap_agent.switch.connection import Refused, Switch
 
 LOG = logging.getLogger(__name__)
 
-Sections = Mapping[Hashable, frozenset[Flow]]
+Sections = Mapping[Hashable, frozenset[SwitchFlow]]
 
 # A meter's bucket holds this much of a second, and at least one offloaded frame.
 _BURST_SECONDS = 0.25
@@ -26,11 +26,11 @@ class Reconciler:
         self._ledger = ledger
         self._installed: Sections | None = None
         """None when we cannot be sure."""
-        self._uses: collections.Counter[Flow] = collections.Counter()
+        self._uses: collections.Counter[SwitchFlow] = collections.Counter()
         """How many sections want each installed flow."""
         self._datapath: object = None
-        self._meters: dict[Flow, int] = {}
-        self._refused: dict[Hashable, frozenset[Flow]] = {}
+        self._meters: dict[SwitchFlow, int] = {}
+        self._refused: dict[Hashable, frozenset[SwitchFlow]] = {}
         self.rewrites = self.commits = 0
 
     @property
@@ -83,7 +83,7 @@ class Reconciler:
         return sections
 
     def _update(self, switch: Switch, installed: Sections, wanted: Sections) -> None:
-        change: collections.Counter[Flow] = collections.Counter()
+        change: collections.Counter[SwitchFlow] = collections.Counter()
         for key in installed.keys() | wanted.keys():
             before, after = installed.get(key, ()), wanted.get(key, ())
             if before is not after:
@@ -129,7 +129,10 @@ class Reconciler:
         LOG.info("FlowTap wrote all its %d flows to br-int", len(flows))
 
     def _commit(
-        self, switch: Switch, delete: Collection[Flow] | None, add: Collection[Flow]
+        self,
+        switch: Switch,
+        delete: Collection[SwitchFlow] | None,
+        add: Collection[SwitchFlow],
     ) -> None:
         metered = [flow for flow in add if flow.max_kbps]
         try:
@@ -142,7 +145,7 @@ class Reconciler:
                 switch.delete_meter(self._meters.pop(flow))
             raise
 
-    def _add_meters(self, switch: Switch, flows: list[Flow]) -> None:
+    def _add_meters(self, switch: Switch, flows: list[SwitchFlow]) -> None:
         # Neutron's QoS has meters too, under random numbers.
         taken = switch.meter_stats()
         free = (n for n in range(switch.max_meter(), 0, -1) if n not in taken)

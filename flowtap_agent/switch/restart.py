@@ -16,8 +16,8 @@ from oslo_log import log as logging
 
 from flowtap_agent.compile.pipeline import COOKIE
 from flowtap_agent.switch.connection import SwitchError
+from flowtap_agent.switch.no_flood import ofctl
 from flowtap_agent.switch.ovsdb import Ovsdb
-from flowtap_agent.switch.shield import ofctl
 
 LOG = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.matching.match import Match
 from flowtap_agent.compile import flows
-from flowtap_agent.compile.flows import Action, Bits, Flow, Term
+from flowtap_agent.compile.flows import Action, Bits, SwitchFlow, Term
 from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE
 from flowtap_agent.switch.answers import CONTROLLER_ID
 
@@ -151,7 +151,7 @@ class Encoder:
         return [_Encoded(self._join(actions))]
 
     def add(
-        self, flow: Flow, meter: int | None, reset: bool, cookie: int = COOKIE
+        self, flow: SwitchFlow, meter: int | None, reset: bool, cookie: int = COOKIE
     ) -> bytes:
         flags = ofp.OFPFF_RESET_COUNTS if reset else 0
         body = _flow_mod(
@@ -165,7 +165,7 @@ class Encoder:
             body += _head(ofp.OFPIT_APPLY_ACTIONS, 8 + len(actions)) + bytes(4)
         return body + actions
 
-    def delete(self, flow: Flow | None = None, cookie: int = COOKIE) -> bytes:
+    def delete(self, flow: SwitchFlow | None = None, cookie: int = COOKIE) -> bytes:
         """Delete one flow, or all that have the cookie."""
         which, match = (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0), flow.match if flow else ()
         if flow:

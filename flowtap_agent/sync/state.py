@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 
 from flowtap.model.contract import Action
 from flowtap.sync import Source
-from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, Port
+from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
 from flowtap_agent.sync.arrivals import Arrivals
 
 # How long a channel still takes frames after its last use, so that an edit loses
@@ -87,7 +87,7 @@ class State:
             self._released &= bridge.by_id.keys()
             return dataclasses.replace(bridge, ports=self.annotate_ports(bridge.ports))
 
-    def annotate_ports(self, ports: Iterable[Port]) -> tuple[Port, ...]:
+    def annotate_ports(self, ports: Iterable[SwitchPort]) -> tuple[SwitchPort, ...]:
         held = self.arrivals.held
         with self._lock:
             return tuple(

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from ftc.engine.limits import Meter
+from ftc.engine.limits import LimitMeter
 from ftc.errors import LimitError
 from ftc.language import builtins, dates, validators
 from ftc.language.values import INTEGER_DIGITS, Real, Row, Value
@@ -17,7 +17,7 @@ Function = Callable[[Row], Row | None]
 class Calls:
     """The builtins of one evaluation, in which ``now`` stands still."""
 
-    def __init__(self, meter: Meter) -> None:
+    def __init__(self, meter: LimitMeter) -> None:
         self._meter = meter
         self._characters = meter.limits.characters
         now = dates.now()

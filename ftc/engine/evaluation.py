@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from flowtap.collector import collector_paused
 from ftc.engine.calls import Calls
-from ftc.engine.limits import Limits, Meter
+from ftc.engine.limits import LimitMeter, Limits
 from ftc.engine.ordering import separable
 from ftc.engine.pipeline import Pipeline
 from ftc.engine.relation import Relation
@@ -32,7 +32,7 @@ class Model:
         keep_history: bool = False,
     ) -> None:
         self.program = program
-        self.meter = Meter(limits or Limits())
+        self.meter = LimitMeter(limits or Limits())
         self.calls = Calls(self.meter)
         self.relations: dict[Table, Relation] = {}
         # When each derived row appeared. A proof may only cite earlier rows.

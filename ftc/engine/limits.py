@@ -25,7 +25,7 @@ class Limits:
     contracts: int = 500_000
 
 
-class Meter:
+class LimitMeter:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
         self._deadline = time.thread_time() + limits.seconds

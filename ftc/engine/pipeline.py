@@ -9,7 +9,7 @@ from itertools import compress, islice, repeat
 from operator import add, not_
 
 from ftc.engine.calls import Calls
-from ftc.engine.limits import Meter
+from ftc.engine.limits import LimitMeter
 from ftc.engine.ordering import order
 from ftc.engine.relation import Relation, Selection, key_of, row_of
 from ftc.language.program import Atom, Call, Rule, Table, variables
@@ -36,7 +36,7 @@ class Pipeline:
         seed: Atom | None,
         relations: Mapping[Table, Relation],
         calls: Calls,
-        meter: Meter,
+        meter: LimitMeter,
     ) -> None:
         self._relations = relations
         self._calls = calls

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from ftc.engine.limits import Meter
+from ftc.engine.limits import LimitMeter
 from ftc.language.syntax import ANYTHING, Term, Variable
 from ftc.language.values import Row
 
@@ -54,7 +54,7 @@ class Selection(NamedTuple):
 class Relation:
     """Indexes are built when first asked for, and kept current as rows come."""
 
-    def __init__(self, rows: Collection[Row], meter: Meter) -> None:
+    def __init__(self, rows: Collection[Row], meter: LimitMeter) -> None:
         self.rows = rows
         self._meter = meter
         self._groups: dict[Columns, dict[Row, list[Row]]] = {}

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
 
 from ftc.placement import capacities
-from ftc.placement.model import BUCKETS, Layout, Member, Move, Port, Slice
+from ftc.placement.model import BUCKETS, Layout, Member, Move, PlacedPort, Slice
 
 
 @dataclass(eq=False, slots=True)
@@ -26,7 +26,7 @@ class Piece:
 
 @dataclass(eq=False, slots=True)
 class Traffic:
-    port: Port
+    port: PlacedPort
     # The member that gets it without a ``member_id``, if that is known.
     default: str | None
     hash: str | None
@@ -74,7 +74,7 @@ class Board:
         # The members, roomiest first. None until it is needed.
         self._heap: list[tuple[float, str]] | None = None
 
-    def local(self, port: Port) -> list[str]:
+    def local(self, port: PlacedPort) -> list[str]:
         return [member.id for member in self._on_host.get(port.host, ())]
 
     def put(
@@ -116,7 +116,7 @@ class Board:
     def room(self, member_id: str) -> float:
         return -self.over(member_id, self._ceiling) - self.members[member_id].reserve
 
-    def target(self, port: Port, rate: float) -> str | None:
+    def target(self, port: PlacedPort, rate: float) -> str | None:
         """A member with room for this much: on the port's node, or the roomiest."""
         local = [id for id in self.local(port) if id in self.capacity]
         if local and self.room(best := max(local, key=self.room)) >= rate:

@@ -13,14 +13,14 @@ from ftc.placement.model import (
     SETTLE_SECONDS,
     Decision,
     Member,
-    Port,
+    PlacedPort,
 )
 from ftc.placement.survey import survey
 
 
 def decide(
     members: Collection[Member],
-    ports: Collection[Port],
+    ports: Collection[PlacedPort],
     now: float,
     settle: float = SETTLE_SECONDS,
 ) -> Decision:

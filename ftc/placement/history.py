@@ -10,7 +10,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Collection, Sequence
 
 from flowtap.capacity import DROPPING
-from ftc.placement.model import OVERLOADED, Load, Member, Port
+from ftc.placement.model import OVERLOADED, Load, Member, PlacedPort
 
 _REPORTS = 3
 _RIPPLE_REPORTS = 10
@@ -24,7 +24,7 @@ class History:
         self._demands: dict[str, deque[tuple[float, float]]] = {}
 
     def observe(
-        self, members: Collection[Member], ports: Collection[Port], now: float
+        self, members: Collection[Member], ports: Collection[PlacedPort], now: float
     ) -> list[Member]:
         """Record the members' reports, and return them as they have lately been."""
         self._reports = {member.id: self._recent(member) for member in members}
@@ -104,7 +104,7 @@ def _gap(one: float, other: float) -> float:
 
 
 def _demands(
-    members: Collection[Member], ports: Collection[Port], now: float
+    members: Collection[Member], ports: Collection[PlacedPort], now: float
 ) -> dict[str, float]:
     """What each member would get if no port were moved. Moves do not change it."""
     hosts = {port.id: port.host for port in ports}

@@ -75,7 +75,7 @@ class Layout(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Port:
+class PlacedPort:
     """A source whose contracts to the monitor placement may change."""
 
     id: str

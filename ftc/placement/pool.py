@@ -10,7 +10,7 @@ from flowtap.model.flow import FlowError
 from flowtap.model.monitor import Health
 from ftc.compile.contract import Stored, stored_of, unix_time
 from ftc.placement import slices, steps
-from ftc.placement.model import HASHES, Load, Member, Port
+from ftc.placement.model import HASHES, Load, Member, PlacedPort
 
 Item = Mapping[str, Any]
 
@@ -33,7 +33,7 @@ class Pool:
             found[stored.contract.src_port_id].append(stored)
         return dict(found)
 
-    def ports(self, may_move: Callable[[Stored], bool]) -> list[Port]:
+    def ports(self, may_move: Callable[[Stored], bool]) -> list[PlacedPort]:
         """A port moves with all of its contracts, or not at all.
 
         One with rules stays, since another member would reset its connections.
@@ -80,7 +80,7 @@ def _load(load: Item) -> Load:
     )
 
 
-def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
+def _port(id_: str, host: str | None, contracts: list[Stored]) -> PlacedPort:
     # A contract that is new has no placement yet, and takes that of the others.
     layout = max(
         map(slices.layout_of, contracts),
@@ -96,7 +96,7 @@ def _port(id_: str, host: str | None, contracts: list[Stored]) -> Port:
         untidy = untidy or bool(steps.towards(layout, contracts))
     except FlowError:  # A newer contract's filter is too large for these ranges.
         untidy, hashes = True, ()
-    return Port(
+    return PlacedPort(
         id_,
         host,
         layout,

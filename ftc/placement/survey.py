@@ -7,13 +7,16 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 from ftc.placement.board import Board, Traffic
-from ftc.placement.model import BUCKETS, Layout, Member, Port, Slice
+from ftc.placement.model import BUCKETS, Layout, Member, PlacedPort, Slice
 
 _DEFAULT = Layout()
 
 
 def survey(
-    members: Collection[Member], ports: Collection[Port], now: float, settle: float
+    members: Collection[Member],
+    ports: Collection[PlacedPort],
+    now: float,
+    settle: float,
 ) -> Board:
     board = Board(members, now)
     seen: dict[str, dict[str, float]] = defaultdict(dict)
@@ -33,7 +36,7 @@ def survey(
 
 
 def _enter(
-    board: Board, port: Port, seen: dict[str, float], settled: bool, now: float
+    board: Board, port: PlacedPort, seen: dict[str, float], settled: bool, now: float
 ) -> Traffic:
     local, layout = board.local(port), port.layout
     parts = _parts(layout)

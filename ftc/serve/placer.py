@@ -18,7 +18,7 @@ from ftc.language.values import printable
 from ftc.placement import slices
 from ftc.placement.decide import decide
 from ftc.placement.history import History
-from ftc.placement.model import Decision, Member, Move, Port
+from ftc.placement.model import Decision, Member, Move, PlacedPort
 from ftc.placement.pool import Pool, members_of
 from ftc.serve.peers import Peers
 
@@ -81,7 +81,7 @@ class _Monitor:
         self._id = id
         self._timing = timing
         self._history = History(timing.calm)
-        self._ports: list[Port] = []
+        self._ports: list[PlacedPort] = []
         self._read_at = -math.inf
         # The moves that failed, and when. Another way is sought meanwhile.
         self._failures: dict[str, tuple[Move, float]] = {}
@@ -118,7 +118,7 @@ class _Monitor:
         self._noted = noted
         return decision
 
-    def _after_failure(self, port: Port) -> Port | None:
+    def _after_failure(self, port: PlacedPort) -> PlacedPort | None:
         if port.id not in self._failures or port.torn:
             return port
         move, at = self._failures[port.id]

@@ -18,7 +18,7 @@ from flowtap import sync
 from flowtap.model.contract import Status
 from flowtap_agent.switch.counters import Ledger
 from flowtap_agent.sync.arrivals import Arrivals
-from flowtap_agent.sync.link import Link
+from flowtap_agent.sync.server import ServerLink
 from flowtap_agent.sync.state import State
 
 # All of them and the server share one machine, which would do nothing but check-ins.
@@ -35,7 +35,7 @@ class Agent:
 
     def __init__(self, node):
         self._host, self._state, self.ledger = node.host, State(Arrivals()), Ledger()
-        self.link = Link(node, OPTIONS, self._state, self, self)
+        self.link = ServerLink(node, OPTIONS, self._state, self, self)
         self.wake = self.ports_changed = self.link.wake
 
     def sources_changed(self, context, port_ids):

@@ -10,7 +10,7 @@ from ftc import policy
 from ftc.engine import proof
 from ftc.engine.calls import Calls
 from ftc.engine.evaluation import Model
-from ftc.engine.limits import Limits, Meter
+from ftc.engine.limits import LimitMeter, Limits
 from ftc.language import builtins
 from ftc.language.program import Atom, needs, variables
 from ftc.language.syntax import ANYTHING, Variable
@@ -122,7 +122,7 @@ def by_pydatalog(program, tables):
         for row in rows:
             pyDatalog.assert_fact(name(table, len(row)), 0, *row)
     domain = {value for rows in given.values() for row in rows for value in row}
-    calls = Calls(Meter(Limits()))
+    calls = Calls(LimitMeter(Limits()))
 
     clauses = []
     for rule in itertools.chain(*program.rules.values()):

@@ -5,7 +5,7 @@ import struct
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge import Flow, Judge, Port
+from flowtap.monitor.gate.judge import FiveTuple, Judge, PortRules
 
 OWN, PEER = "10.0.0.1", "10.0.0.2"
 PORTS = {"http": 80, "mysql": 3306, "amqp": 5672}
@@ -48,7 +48,7 @@ def document(requests=(), integrity=(), **more):
 
 def flow(direction, port, protocol=6, peer=PEER, src_port=40000):
     client, server = (OWN, peer) if direction == "out" else (peer, OWN)
-    return Flow(Direction(direction), protocol, client, src_port, server, port)
+    return FiveTuple(Direction(direction), protocol, client, src_port, server, port)
 
 
 def why(verdict):
@@ -78,7 +78,7 @@ class Court:
         self.load(*documents)
 
     def load(self, *documents):
-        port = Port("project", [rules.parse(one) for one in documents])
+        port = PortRules("project", [rules.parse(one) for one in documents])
         return self.judge.load({"port": port}, self.now)
 
     def connect(self, direction, protocol):

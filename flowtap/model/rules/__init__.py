@@ -119,10 +119,10 @@ from flowtap.model.rules.types import (
     RulesError,
     Scope,
     Selector,
-    Source,
     Speaks,
     Transport,
     Unseen,
+    ValueSource,
     needs,
 )
 
@@ -146,10 +146,10 @@ __all__ = [
     "RulesError",
     "Scope",
     "Selector",
-    "Source",
     "Speaks",
     "Transport",
     "Unseen",
+    "ValueSource",
     "needs",
     "parse",
     "to_json",

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from flowtap.model.rules import paths
-from flowtap.model.rules.types import Protocol, Quirk, Selector, Source
+from flowtap.model.rules.types import Protocol, Quirk, Selector, ValueSource
 
 
 class Rewritten(NamedTuple):
@@ -64,16 +64,16 @@ def rewrite(protocol: Protocol, action: str, target: str) -> Rewritten | None:
 def rewrite_selector(selector: Selector) -> Selector:
     """As its author probably meant it."""
     name = selector.name
-    if selector.source is Source.JSON:
+    if selector.source is ValueSource.JSON:
         if name.startswith("/"):  # A JSON Pointer.
             name = name[1:].replace("/", ".")
         name = re.sub(r"""\[(?:(\d+)|["']([^"']+)["'])\]""", r".\1\2", name)
         name = re.sub(r"^\$?\.+", "", name)
-    elif selector.source in (Source.SQL, Source.SET):
+    elif selector.source in (ValueSource.SQL, ValueSource.SET):
         name = re.sub(r"[`\"']|\s*=.*", "", name).rpartition(".")[2]
-    elif selector.source is Source.HEADER:
+    elif selector.source is ValueSource.HEADER:
         name = re.sub(r"^HTTP_|:$", "", name)
-    elif selector.source in (Source.QUERY, Source.FORM):
+    elif selector.source in (ValueSource.QUERY, ValueSource.FORM):
         name = name.lstrip("?&").partition("=")[0]
     return Selector(selector.source, name or selector.name)
 

@@ -26,10 +26,10 @@ from flowtap.model.rules.types import (
     RulesError,
     Scope,
     Selector,
-    Source,
     Speaks,
     Transport,
     Unseen,
+    ValueSource,
 )
 
 T = TypeVar("T")
@@ -38,9 +38,15 @@ E = TypeVar("E", bound=enum.StrEnum)
 Reader = Callable[[Any, str], T]
 
 SOURCES = {
-    Protocol.HTTP: (Source.JSON, Source.FORM, Source.QUERY, Source.HEADER, Source.PATH),
-    Protocol.MYSQL: (Source.SQL, Source.SET),
-    Protocol.AMQP: (Source.JSON, Source.HEADER, Source.AMQP),
+    Protocol.HTTP: (
+        ValueSource.JSON,
+        ValueSource.FORM,
+        ValueSource.QUERY,
+        ValueSource.HEADER,
+        ValueSource.PATH,
+    ),
+    Protocol.MYSQL: (ValueSource.SQL, ValueSource.SET),
+    Protocol.AMQP: (ValueSource.JSON, ValueSource.HEADER, ValueSource.AMQP),
 }
 # What a path's pattern may hold only if its rule accepts that form.
 _SPELT = {"%2F": Quirk.ENCODED_SLASH, "//": Quirk.EMPTY_SEGMENT}
@@ -231,11 +237,11 @@ def _services(value: Any, where: str) -> dict[str, tuple[Network, ...]]:
 
 def _selector(value: Any, where: str) -> Selector:
     prefix, _, name = _text(value, where).partition(":")
-    if prefix not in list(Source) or not name:
-        sources = ", ".join(Source)
+    if prefix not in list(ValueSource) or not name:
+        sources = ", ".join(ValueSource)
         _fail(where, f"is {_shown(value)}; use SOURCE:NAME with one of {sources}")
-    source = Source(prefix)
-    if source is Source.AMQP and name not in AMQP_FIELDS:
+    source = ValueSource(prefix)
+    if source is ValueSource.AMQP and name not in AMQP_FIELDS:
         _fail(where, f"is {_shown(value)}; amqp has {', '.join(AMQP_FIELDS)}")
     return Selector(source, name)
 
@@ -369,5 +375,7 @@ def _check_selector(selector: Selector, named: list[RequestRule], where: str) ->
             sources = ", ".join(SOURCES[rule.protocol])
             _fail(where, f"is {shown}, but {rule.protocol} has only {sources}")
         segment = f"{{{selector.name}}}"
-        if selector.source is Source.PATH and segment not in rule.target.split("/"):
+        if selector.source is ValueSource.PATH and segment not in rule.target.split(
+            "/"
+        ):
             _fail(where, f"is {shown}, but {_shown(rule.target)} has no {segment}")

@@ -83,7 +83,7 @@ class Quirk(enum.StrEnum):
     REQUEST_IN_BODY = "request_in_body"
 
 
-class Source(enum.StrEnum):
+class ValueSource(enum.StrEnum):
     JSON = "json"
     FORM = "form"
     QUERY = "query"
@@ -98,7 +98,7 @@ class Source(enum.StrEnum):
 class Selector:
     """Where a value is in a request."""
 
-    source: Source
+    source: ValueSource
     name: str
 
     def __str__(self) -> str:

@@ -17,9 +17,9 @@ from flowtap.monitor.engines.connections import PlainEnds
 LOG = logging.getLogger(__name__)
 
 #: An assignment's tag, port and project.
-Source = tuple[int | None, str, str]
+Assigned = tuple[int | None, str, str]
 #: With the fields of a `Tally`.
-Sighting = tuple[Source, PlainEnds, int, float, float, bool]
+Sighting = tuple[Assigned, PlainEnds, int, float, float, bool]
 
 #: What one turn sends. Twice the second is kept, so that thinning out is seldom.
 MOST_FOR_A_PORT = 500
@@ -33,7 +33,7 @@ class Links:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         # Each list is a `Tally`, which is changed in place.
-        self._held: dict[Source, dict[PlainEnds, list[Any]]] = defaultdict(dict)
+        self._held: dict[Assigned, dict[PlainEnds, list[Any]]] = defaultdict(dict)
         self._size = 0
         self._ask_again_at = 0.0
 
@@ -70,7 +70,7 @@ class Links:
     def send(
         self,
         post: Callable[[list[dict[str, Any]]], object],
-        assigned: Collection[Source],
+        assigned: Collection[Assigned],
     ) -> None:
         """Post those of the sources that are still assigned.
 

@@ -9,7 +9,7 @@ from flowtap.monitor.daemon.sorter import Sorter
 from flowtap.monitor.engines.base import Engine
 from flowtap.monitor.host import detour
 from flowtap.monitor.host.confinement import Confinement
-from flowtap.monitor.host.load import Meter, Totals
+from flowtap.monitor.host.load import LoadMeter, Totals
 from flowtap.monitor.host.steering import Counts
 from flowtap.monitor.host.supervisor import Supervisor
 
@@ -34,7 +34,7 @@ class Station:
             lambda: wiring.delivered(engine.lanes),
             sorter.engine_ended,
         )
-        self._meter = Meter(self._totals(wiring.offered()), engine.buffer_frames)
+        self._meter = LoadMeter(self._totals(wiring.offered()), engine.buffer_frames)
 
     def rotate(self) -> None:
         if self.supervisor.pid and self.sorter.rotate():

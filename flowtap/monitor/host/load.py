@@ -36,7 +36,7 @@ class Totals(NamedTuple):
     run: int
 
 
-class Meter:
+class LoadMeter:
     def __init__(self, first: Totals, buffer_frames: int | None = None) -> None:
         self._last = self._last_counted = first
         self._buffer_frames = buffer_frames

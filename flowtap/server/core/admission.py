@@ -8,7 +8,7 @@ from flowtap.model import limits
 from flowtap.model.contract import Action, Delivery, Direction, FailureMode, Terms
 from flowtap.server import errors
 from flowtap.server.core.watch import Contract
-from flowtap.server.core.world import Port, World, mismatch
+from flowtap.server.core.world import NeutronPort, World, mismatch
 
 TERMS = tuple(field.name for field in fields(Terms))
 
@@ -69,7 +69,9 @@ def stage_like(leader: Terms, terms: Terms) -> dict[str, Any]:
     return request
 
 
-def usable_port(world: World, attribute: str, id: str, project: str | None) -> Port:
+def usable_port(
+    world: World, attribute: str, id: str, project: str | None
+) -> NeutronPort:
     """Find a port that can be served, in the project if one is given."""
     port = world.ports.get(id)
     if port is None or project not in (None, port.project_id):
@@ -82,7 +84,7 @@ def usable_port(world: World, attribute: str, id: str, project: str | None) -> P
     return port
 
 
-def check_pair(terms: Terms, source: Port, destination: Port) -> None:
+def check_pair(terms: Terms, source: NeutronPort, destination: NeutronPort) -> None:
     if source.id == destination.id:
         raise errors.FlowTapInvalid(
             attribute="dst_port_id",

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from flowtap.model import limits
 from flowtap.model.monitor import MemberSelection
 from flowtap.server.core.watch import Demand
-from flowtap.server.core.world import Member, Port, Roster, World, mismatch
+from flowtap.server.core.world import Member, NeutronPort, Roster, World, mismatch
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,9 @@ class Choice:
     """Why there are none, if that is more than their being absent or down."""
 
 
-def choose(demand: Demand, port: Port, seated: Collection[str], world: World) -> Choice:
+def choose(
+    demand: Demand, port: NeutronPort, seated: Collection[str], world: World
+) -> Choice:
     """``seated`` are the members to which the source has a channel already."""
     roster = world.monitors.get(demand.monitor_id)
     if roster is None:
@@ -85,15 +87,17 @@ def choose(demand: Demand, port: Port, seated: Collection[str], world: World) ->
     return Choice(tuple(members), "" if members else _shortage(roster, demand, port))
 
 
-def can_serve(member: Member, roster: Roster, demand: Demand, port: Port) -> bool:
+def can_serve(
+    member: Member, roster: Roster, demand: Demand, port: NeutronPort
+) -> bool:
     return _fits(member, roster, port) and member.can_enforce(demand.needs)
 
 
-def _fits(member: Member, roster: Roster, port: Port) -> bool:
+def _fits(member: Member, roster: Roster, port: NeutronPort) -> bool:
     return member.port.id != port.id and not mismatch(roster.terms, port, member.port)
 
 
-def _shortage(roster: Roster, demand: Demand, port: Port) -> str:
+def _shortage(roster: Roster, demand: Demand, port: NeutronPort) -> str:
     """A tenant reads this, so it tells nothing of any one member."""
     members = [member for member in roster.members.values() if not member.drained]
     if not members:

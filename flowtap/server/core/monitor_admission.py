@@ -9,7 +9,7 @@ from flowtap.model.contract import Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.server import errors
 from flowtap.server.core.watch import Contract
-from flowtap.server.core.world import Port, Roster
+from flowtap.server.core.world import NeutronPort, Roster
 
 AIM = ("dst_port_id", "monitor_id", "member_id")
 
@@ -27,7 +27,9 @@ def delivery(mode: str, shared: bool, given: str | None, old: str) -> str:
     return Delivery.VLAN.value
 
 
-def check_arms(roster: Roster, port: Port, return_port: Port | None) -> None:
+def check_arms(
+    roster: Roster, port: NeutronPort, return_port: NeutronPort | None
+) -> None:
     if return_port and roster.mode is not Mode.INLINE:
         raise errors.FlowTapInvalid(
             attribute="return_port_id",

@@ -14,7 +14,7 @@ from flowtap.server.core.watch import (
     Offer,
     Watch,
 )
-from flowtap.server.core.world import Member, Port, Roster, World, fingerprint
+from flowtap.server.core.world import Member, NeutronPort, Roster, World, fingerprint
 from flowtap.sync import Readiness
 
 Seats = Collection[tuple[str, bool]]
@@ -53,7 +53,7 @@ def seats(channels: Iterable[Channel]) -> Seats:
     return {(c.member_id, c.provider) for c in channels if c.member_id}
 
 
-def _choose(demand: Demand, port: Port, taken: Seats, world: World) -> Choice:
+def _choose(demand: Demand, port: NeutronPort, taken: Seats, world: World) -> Choice:
     seated = {id for id, provider in taken if provider == demand.provider}
     return choose(demand, port, seated, world)
 
@@ -174,7 +174,7 @@ def intact(offer: Offer, channels: Iterable[Channel]) -> Offer:
 def assign(
     channel: Channel,
     offer: Offer,
-    port: Port,
+    port: NeutronPort,
     contracts: Sequence[Contract],
     leaving: Collection[tuple[str, str]],
     world: World,

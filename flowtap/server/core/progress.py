@@ -7,7 +7,7 @@ from flowtap.model.contract import Action, Delivery, Status
 from flowtap.server.core.offers import Plan
 from flowtap.server.core.status import Answer, judge, judge_with_monitor
 from flowtap.server.core.watch import Channel, Contract, Offer, Progress
-from flowtap.server.core.world import Port, World, fingerprint
+from flowtap.server.core.world import NeutronPort, World, fingerprint
 from flowtap.sync import Readiness
 
 
@@ -15,7 +15,7 @@ from flowtap.sync import Readiness
 class Situation:
     """All that bears on the contracts of one source."""
 
-    port: Port
+    port: NeutronPort
     world: World
     coming: int
     """The next generation."""

@@ -6,12 +6,12 @@ from typing import Any
 from flowtap.model.alert import Severity, Verdict
 from flowtap.model.contract import UNINSPECTED, Action
 from flowtap.server.core.watch import Contract, Watch
-from flowtap.server.core.world import Port
+from flowtap.server.core.world import NeutronPort
 
 RULE = "unprotected"
 
 
-def alerts(old: Watch, new: Watch, port: Port) -> Iterator[dict[str, Any]]:
+def alerts(old: Watch, new: Watch, port: NeutronPort) -> Iterator[dict[str, Any]]:
     if port.host is None:
         return
     now = _protecting(new)

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 from flowtap.model.contract import UNINSPECTED, Action, FailureMode, Status
 from flowtap.server.core.watch import Channel, Contract, Progress
-from flowtap.server.core.world import Port, World, mismatch
+from flowtap.server.core.world import NeutronPort, World, mismatch
 from flowtap.sync import Finding, SourceReport
 
-Verdict = tuple[Status, str]
+Standing = tuple[Status, str]
 
 _SEVERITY = [Status.ACTIVE, Status.BUILD, Status.DOWN, Status.ERROR]
 _DISABLED = Status.DOWN, "The contract is administratively down."
@@ -33,12 +33,12 @@ class Answer:
 
 def judge(
     contract: Contract,
-    source: Port,
+    source: NeutronPort,
     channel: int,
     since: int,
     world: World,
     answers: Mapping[str, Answer],
-) -> Verdict:
+) -> Standing:
     if not contract.admin_state_up:
         return _DISABLED
     destination = world.ports.get(contract.dst_port_id or "")
@@ -65,13 +65,13 @@ def judge(
 
 def judge_with_monitor(
     contract: Contract,
-    source: Port,
+    source: NeutronPort,
     progress: Progress,
     shortage: str,
     used: Sequence[Channel],
     world: World,
     answer: Answer,
-) -> Verdict:
+) -> Standing:
     """The source's node chooses the members, so it alone can say how they serve.
 
     Their own nodes' words are left out, as the monitor may be another project's.
@@ -125,7 +125,7 @@ def _effect(contract: Contract) -> str:
     return " Frames are dropped." if closed else f" {UNINSPECTED}"
 
 
-def _trouble(end: str, port: Port, world: World) -> Verdict | None:
+def _trouble(end: str, port: NeutronPort, world: World) -> Standing | None:
     if port.obstacle:
         return Status.ERROR, f"The {end} port {port.obstacle}."
     if port.host is None:
@@ -143,11 +143,11 @@ def _trouble(end: str, port: Port, world: World) -> Verdict | None:
     return None
 
 
-def _verdict(end: str, finding: Finding | None) -> Verdict:
+def _verdict(end: str, finding: Finding | None) -> Standing:
     if finding is None:
         return Status.ERROR, f"The {end} port's node left this out of its report."
     return finding.status, finding.detail
 
 
-def _worst(verdicts: list[Verdict]) -> Verdict:
+def _worst(verdicts: list[Standing]) -> Standing:
     return max(verdicts, key=lambda v: (_SEVERITY.index(v[0]), bool(v[1])))

@@ -42,7 +42,7 @@ class Binding:
 
 
 @dataclass(frozen=True)
-class Port:
+class NeutronPort:
     id: str
     project_id: str
     mac: str
@@ -66,7 +66,7 @@ class Host:
 @dataclass(frozen=True)
 class Member:
     id: str
-    port: Port
+    port: NeutronPort
     """As it was when last settled. Its MTU and trunk stand for both arms."""
     return_port_id: str | None = None
     weight: int = 1
@@ -126,7 +126,7 @@ def _interned(weights: frozenset[tuple[str, int]]) -> frozenset[tuple[str, int]]
 
 @dataclass(frozen=True)
 class World:
-    ports: Mapping[str, Port]
+    ports: Mapping[str, NeutronPort]
     """A deleted port is absent."""
     hosts: Mapping[str, Host]
     monitors: Mapping[str, Roster] = field(default_factory=dict)
@@ -180,7 +180,7 @@ def _obstacle(binding: Binding) -> str:
     return ""
 
 
-def mismatch(terms: Terms, source: Port, destination: Port) -> str:
+def mismatch(terms: Terms, source: NeutronPort, destination: NeutronPort) -> str:
     """Why this destination cannot take these frames from this source, if so."""
     if terms.action is Action.REDIRECT and destination.mtu < source.mtu:
         return (

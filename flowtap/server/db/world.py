@@ -8,14 +8,14 @@ from typing import Any
 import sqlalchemy as sa
 from neutron.db.models.agent import Agent
 from neutron.db.models_v2 import IPAllocation, Network
-from neutron.db.models_v2 import Port as PortRow
+from neutron.db.models_v2 import NeutronPort as PortRow
 from neutron.db.port_security.models import PortSecurityBinding
 from neutron.plugins.ml2.models import PortBinding, PortBindingLevel
 from neutron.services.trunk.models import SubPort, Trunk
 from neutron_lib import constants
 from sqlalchemy.orm import Session
 
-from flowtap.server.core.world import Binding, Host, Port, World, place
+from flowtap.server.core.world import Binding, Host, NeutronPort, World, place
 from flowtap.server.db.models import FlowTapNode
 from flowtap.server.db.prepared import IDS, among
 
@@ -86,7 +86,7 @@ def _json_object(text: str) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
+def _ports(session: Session, ids: Collection[str]) -> dict[str, NeutronPort]:
     bindings = _bindings(session, ids)
     rows, addresses = {}, defaultdict(list)
     for row in session.execute(_PORTS, among(ids)):
@@ -100,7 +100,7 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, Port]:
         # null where ML2 runs without its port_security extension driver.
         trusted = row.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX)
         secured = row.port_security_enabled is not False and not trusted
-        ports[row.id] = Port(
+        ports[row.id] = NeutronPort(
             id=row.id,
             project_id=row.project_id,
             mac=row.mac_address,

@@ -12,7 +12,7 @@ from flowtap.model.contract import Delivery
 from flowtap.model.monitor import Health, MemberSelection, Mode
 from flowtap.server.core.health import health
 from flowtap.server.core.watch import Watch
-from flowtap.server.core.world import Member, Port, Roster, World
+from flowtap.server.core.world import Member, NeutronPort, Roster, World
 from flowtap.server.db.models import storable
 from flowtap.server.db.news import News
 from flowtap.server.db.prepared import IDS, among
@@ -50,7 +50,7 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
     ):
         members[row.monitor_id][row.id] = Member(
             id=row.id,
-            port=Port(
+            port=NeutronPort(
                 row.port_id, "", "", row.mtu, in_trunk=row.in_trunk, host=row.host
             ),
             return_port_id=row.return_port_id,

@@ -15,11 +15,11 @@ from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile.features import spread, switching
-from flowtap_agent.compile.flows import Flow, Resubmit, flow
+from flowtap_agent.compile.flows import Resubmit, SwitchFlow, flow
 from flowtap_agent.compile.pipeline import Table
-from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Stage
-from flowtap_agent.compile.topology import Port
+from flowtap_agent.compile.topology import SwitchPort
 
 # These leave room for the sender's own chain.
 RESUBMITS = 2800
@@ -38,26 +38,26 @@ class Listener(NamedTuple):
     """All that the fan-out depends on, so that most edits of a port leave it alone."""
 
     port_id: str
-    port: Port
+    port: SwitchPort
     shielded: bool
     steps: tuple[_Step, ...]
 
 
 class FanOut(NamedTuple):
-    flows: frozenset[Flow]
+    flows: frozenset[SwitchFlow]
     cut_short: dict[str, int]
     """How many stages a broadcast passes, for the ports where that is not all."""
 
 
-def listener(placement: Placement) -> Listener | None:
-    if placement.port is None or not placement.listens:
+def listener(view: SourceView) -> Listener | None:
+    if view.port is None or not view.listens:
         return None
-    steps = tuple(map(_step, placement.chain.towards(Direction.INGRESS)))
-    return Listener(placement.source.port_id, placement.port, placement.shielded, steps)
+    steps = tuple(map(_step, view.chain.towards(Direction.INGRESS)))
+    return Listener(view.source.port_id, view.port, view.shielded, steps)
 
 
-def left_out(placement: Placement, passed: int) -> frozenset[Contract]:
-    rest = placement.chain.towards(Direction.INGRESS)[passed:]
+def left_out(view: SourceView, passed: int) -> frozenset[Contract]:
+    rest = view.chain.towards(Direction.INGRESS)[passed:]
     return frozenset(contract for stage in rest for contract in stage.contracts)
 
 

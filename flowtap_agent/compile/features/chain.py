@@ -12,15 +12,20 @@ from flowtap.model.contract import Direction, FailureMode
 from flowtap.model.matching.match import Match
 from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract, Outcome
-from flowtap_agent.compile import misread
+from flowtap_agent.compile import malformed
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.features import channels, guard, spread, vitals
+from flowtap_agent.compile.features import (
+    channels,
+    iptables_guard,
+    member_probes,
+    spread,
+)
 from flowtap_agent.compile.flows import (
     Action,
-    Flow,
     Hash,
     PopVlan,
     Resubmit,
+    SwitchFlow,
     Tally,
     Term,
     clone,
@@ -28,16 +33,16 @@ from flowtap_agent.compile.flows import (
     joined,
 )
 from flowtap_agent.compile.pipeline import Table
-from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Stage
-from flowtap_agent.compile.topology import Port
+from flowtap_agent.compile.topology import SwitchPort
 
 _HASHES = {"addr_hash": p.ADDR_HASH, "conn_hash": p.CONN_HASH}
 _LEAVE_PRIORITY = 60000
 _GO_ON = Resubmit(Table.STEP)
 
 
-def node_flows() -> Iterator[Flow]:
+def node_flows() -> Iterator[SwitchFlow]:
     deliver = Resubmit(Table.DELIVER)
     yield flow(Table.STEP, 0, [], [Resubmit(Table.RESUME)])
     yield flow(Table.DELIVER, 0, [], [_GO_ON])
@@ -48,7 +53,7 @@ def node_flows() -> Iterator[Flow]:
     refuse: list[Action] = [p.GUEST_TAG.load(1), deliver]
     yield flow(Table.SCREEN, 40, [p.CONTRACT.equals(0)], [deliver])
     # Or a VM could use up the room for a shared member's probes, and so depose it.
-    yield flow(Table.SCREEN, 35, [vitals.IS_PROBE], [])
+    yield flow(Table.SCREEN, 35, [member_probes.IS_PROBE], [])
     for tag_type in p.TAG_TYPES:
         yield flow(Table.SCREEN, 30, [p.ETH_TYPE.equals(tag_type)], refuse)
     yield flow(Table.SCREEN, 20, p.tagged(0), [PopVlan(), deliver])
@@ -56,10 +61,10 @@ def node_flows() -> Iterator[Flow]:
     yield flow(Table.SCREEN, 0, [], [deliver])
 
 
-def flows(placement: Placement, port: Port) -> Iterator[Flow]:
+def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
     for direction in p.DIRECTIONS:
-        for stage in placement.chain.towards(direction):
-            yield from _step(placement, port, stage, direction)
+        for stage in view.chain.towards(direction):
+            yield from _step(view, port, stage, direction)
             takers = {
                 contract.number: contract
                 for lookup in stage.lookups[direction]
@@ -67,14 +72,14 @@ def flows(placement: Placement, port: Port) -> Iterator[Flow]:
             }
             deliver = _redirect if stage.action is Kind.REDIRECT else _forward
             for contract in takers.values():
-                send, members = _send(placement, stage, contract, direction)
+                send, members = _send(view, stage, contract, direction)
                 yield from members
-                yield from deliver(placement, contract, direction, send)
+                yield from deliver(view, contract, direction, send)
 
 
 def _step(
-    placement: Placement, port: Port, stage: Stage, direction: Direction
-) -> Iterator[Flow]:
+    view: SourceView, port: SwitchPort, stage: Stage, direction: Direction
+) -> Iterator[SwitchFlow]:
     either_way = [p.SOURCE.equals(port.ofport), p.POSITION.equals(stage.position)]
     here = [*either_way, p.INGRESS.equals(p.bit(direction))]
     lookups = stage.lookups[direction]
@@ -111,18 +116,18 @@ def _step(
             )
 
     actions += [
-        p.POSITION.load(placement.chain.after(stage, direction)),
+        p.POSITION.load(view.chain.after(stage, direction)),
         Resubmit(Table.SCREEN if stage.action is Kind.REDIRECT else Table.DELIVER),
     ]
     yield flow(Table.STEP, 10, here, actions)
 
-    if placement.settings.kernel:
+    if view.settings.kernel:
         # In the last look-up, which overrules the others, and over its exclusions.
         _, strongest = max(lookups[-1].take.values(), key=lambda taker: taker[0])
         found = _found(strongest.number)
-        for terms in misread.to_take(matches):
+        for terms in malformed.to_take(matches):
             yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, found)
-        for terms, uncached in misread.to_judge_singly(matches):
+        for terms, uncached in malformed.to_judge_singly(matches):
             yield flow(Table.STEP, 20, here + terms, [uncached, *actions])
 
 
@@ -147,7 +152,7 @@ def _counted(
     outcome: Outcome,
     actions: list[Action],
     *terms: Term,
-) -> Flow:
+) -> SwitchFlow:
     # A priority for each outcome keeps their counters apart, in the switch too.
     return flow(
         Table.DELIVER,
@@ -163,13 +168,13 @@ def _matched(contract: Contract, direction: Direction) -> list[Term]:
 
 
 def _send(
-    placement: Placement, stage: Stage, contract: Contract, direction: Direction
-) -> tuple[list[Action], list[Flow]]:
+    view: SourceView, stage: Stage, contract: Contract, direction: Direction
+) -> tuple[list[Action], list[SwitchFlow]]:
     """The actions that take a frame to its monitor, and the flows that they need."""
-    choice = placement.choices[contract.number]
+    choice = view.choices[contract.number]
     by_number = {channel.number: channel for channel in stage.channels}
     sends = [
-        channels.send(placement, by_number[number], contract.terms, direction)
+        channels.send(view, by_number[number], contract.terms, direction)
         for number in choice.channels
     ]
     if choice.pool is None or stage.monitor is None:
@@ -184,9 +189,9 @@ def _send(
 
 
 def _forward(
-    placement: Placement, contract: Contract, direction: Direction, send: list[Action]
-) -> Iterator[Flow]:
-    route = placement.choices[contract.number].route
+    view: SourceView, contract: Contract, direction: Direction, send: list[Action]
+) -> Iterator[SwitchFlow]:
+    route = view.choices[contract.number].route
     # Sent even to a destination that seems dead, in case it only seems so.
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     if contract.terms.max_kbps is None:
@@ -200,14 +205,14 @@ def _forward(
 
 
 def _redirect(
-    placement: Placement, contract: Contract, direction: Direction, send: list[Action]
-) -> Iterator[Flow]:
-    route = placement.choices[contract.number].route
+    view: SourceView, contract: Contract, direction: Direction, send: list[Action]
+) -> Iterator[SwitchFlow]:
+    route = view.choices[contract.number].route
     serving = route.usable and route.ready
     if contract.terms.failure_mode is FailureMode.OPEN and not serving:
         yield _counted(contract, direction, Outcome.BYPASSED, [_GO_ON])
         return
-    if direction is Direction.EGRESS and guard.needed(placement):
+    if direction is Direction.EGRESS and iptables_guard.needed(view):
         send = [Resubmit(Table.REMEMBER), *send]
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     yield _counted(contract, direction, outcome, send)

@@ -8,28 +8,28 @@ from flowtap.model.contract import Delivery, Direction, Terms
 from flowtap.sync import Channel
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import tunnel
-from flowtap_agent.compile.features import guard, hooks
+from flowtap_agent.compile.features import hooks, iptables_guard
 from flowtap_agent.compile.flows import (
     Action,
-    Flow,
     Output,
     PopVlan,
     PushVlan,
     Resubmit,
+    SwitchFlow,
     Term,
     clone,
     flow,
 )
 from flowtap_agent.compile.pipeline import Table, Then
-from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
-from flowtap_agent.compile.topology import Firewall, Port
+from flowtap_agent.compile.topology import Firewall, SwitchPort
 
 # Under the egress hook: the operator may be watching the monitor's own port.
 HANDED_BACK_PRIORITY = 50000
 
 
-def node_flows() -> Iterator[Flow]:
+def node_flows() -> Iterator[SwitchFlow]:
     # A second tag under ours would hide the headers from the firewall.
     yield flow(Table.RETURNED, 100, [p.HAS_VLAN.equals(1)], [])
     for tag_type in p.TAG_TYPES:
@@ -37,10 +37,10 @@ def node_flows() -> Iterator[Flow]:
 
 
 def send(
-    placement: Placement, channel: Channel, terms: Terms, direction: Direction
+    view: SourceView, channel: Channel, terms: Terms, direction: Direction
 ) -> list[Action]:
     """From the source's node. These actions change the frame."""
-    route = placement.routes[channel.number]
+    route = view.routes[channel.number]
     with_tag = terms.delivery is Delivery.VLAN
     snaplen = terms.snaplen
     # A frame cannot leave by the port that it came in on, and this one may have
@@ -50,18 +50,18 @@ def send(
         actions.append(p.ETH_DST.load(p.mac_number(channel.mac)))
     if route.port is not None:
         tag = direction if with_tag else None
-        return actions + _hand_over(placement, channel, route.port, tag, snaplen)
-    if route.address is not None and placement.tunnel is not None:
+        return actions + _hand_over(view, channel, route.port, tag, snaplen)
+    if route.address is not None and view.tunnel is not None:
         kind = tunnel.Kind.TAGGED if with_tag else tunnel.Kind.UNTAGGED
         vni = tunnel.vni(kind, p.bit(direction), channel.number)
-        return actions + tunnel.send(placement.tunnel, route.address, vni, snaplen)
+        return actions + tunnel.send(view.tunnel, route.address, vni, snaplen)
     return []
 
 
 def _hand_over(
-    placement: Placement,
+    view: SourceView,
     channel: Channel,
-    monitor: Port,
+    monitor: SwitchPort,
     tag: Direction | None,
     snaplen: int | None = None,
 ) -> list[Action]:
@@ -70,7 +70,7 @@ def _hand_over(
         assert channel.vlan_id is not None
         tci = sum(term[1] for term in _tag(channel.vlan_id, tag))
         actions += [PushVlan(), p.TCI.load(tci)]
-    if watched := placement.watched_destinations.get(channel.port_id):
+    if watched := view.watched_destinations.get(channel.port_id):
         # Or a channel would be a way around the operator's contract.
         enter = functools.partial(
             hooks.enter, watched, monitor.ofport, Direction.INGRESS
@@ -93,11 +93,11 @@ def _rejoin(channel: Channel, direction: Direction) -> list[Action]:
     ]
 
 
-def destination_flows(placement: Placement) -> Iterator[Flow]:
+def destination_flows(view: SourceView) -> Iterator[SwitchFlow]:
     """For the channels whose monitor is on this node."""
-    senders = placement.senders
-    for channel in placement.source.channels:
-        route = placement.routes[channel.number]
+    senders = view.senders
+    for channel in view.source.channels:
+        route = view.routes[channel.number]
         monitor = route.port
         if monitor is None:
             continue
@@ -105,7 +105,7 @@ def destination_flows(placement: Placement) -> Iterator[Flow]:
         for direction in p.DIRECTIONS:
             for kind in kinds:
                 tag = direction if kind is tunnel.Kind.TAGGED else None
-                actions = _hand_over(placement, channel, monitor, tag)
+                actions = _hand_over(view, channel, monitor, tag)
                 vni = tunnel.vni(kind, p.bit(direction), channel.number)
                 for address in senders:
                     yield flow(Table.TUNNEL, 10, tunnel.received(address, vni), actions)
@@ -116,31 +116,31 @@ def destination_flows(placement: Placement) -> Iterator[Flow]:
                     0,
                     HANDED_BACK_PRIORITY,
                     [p.IN_PORT.equals(arm.ofport), *_tag(channel.vlan_id, direction)],
-                    [PopVlan(), *_way_back(placement, channel, direction)],
+                    [PopVlan(), *_way_back(view, channel, direction)],
                 )
 
 
-def _way_back(
-    placement: Placement, channel: Channel, direction: Direction
-) -> list[Action]:
-    node = placement.source.node
-    if node is not None and node.host == placement.settings.host:
+def _way_back(view: SourceView, channel: Channel, direction: Direction) -> list[Action]:
+    node = view.source.node
+    if node is not None and node.host == view.settings.host:
         return _rejoin(channel, direction)
-    if node is None or node.address is None or placement.tunnel is None:
+    if node is None or node.address is None or view.tunnel is None:
         return []
     vni = tunnel.vni(tunnel.Kind.RETURNED, p.bit(direction), channel.number)
-    return tunnel.send(placement.tunnel, node.address, vni)
+    return tunnel.send(view.tunnel, node.address, vni)
 
 
-def return_flows(placement: Placement, port: Port, chain: Chain) -> Iterator[Flow]:
+def return_flows(
+    view: SourceView, port: SwitchPort, chain: Chain
+) -> Iterator[SwitchFlow]:
     """Take back what the source's redirects sent, and go on in `chain`.
 
     Both directions are taken, since a monitor may answer in the recipient's place.
     """
-    stages = placement.chain.stages if port.wired else ()
+    stages = view.chain.stages if port.wired else ()
     redirects = (s for s in stages if s.action is Kind.REDIRECT)
     for stage, channel in ((s, c) for s in redirects for c in s.channels):
-        address = placement.routes[channel.number].address
+        address = view.routes[channel.number].address
         for direction in p.DIRECTIONS:
             if address is not None:
                 vni = tunnel.vni(tunnel.Kind.RETURNED, p.bit(direction), channel.number)
@@ -152,24 +152,24 @@ def return_flows(placement: Placement, port: Port, chain: Chain) -> Iterator[Flo
                 p.SOURCE.load(port.ofport),
                 p.POSITION.load(chain.after(stage, direction)),
             ]
-            for priority, terms, actions in _resume(placement, port, direction):
+            for priority, terms, actions in _resume(view, port, direction):
                 yield flow(Table.RETURNED, priority, key + terms, restore + actions)
 
 
 def _resume(
-    placement: Placement, port: Port, direction: Direction
+    view: SourceView, port: SwitchPort, direction: Direction
 ) -> Iterator[tuple[int, list[Term], list[Action]]]:
     """A returned frame meets the source's security groups, whoever made it."""
     assert port.vlan is not None
     step = Resubmit(Table.STEP)
     if direction is Direction.EGRESS:
         as_the_vm = [p.WRITABLE_IN_PORT.load(port.ofport), p.THEN.load(Then.EGRESS)]
-        onward = guard.CHECK if guard.needed(placement) else (step,)
+        onward = iptables_guard.CHECK if iptables_guard.needed(view) else (step,)
         yield 10, [], [*as_the_vm, *onward]
         return
     # Neutron filters no broadcast on its way in, and neither may we.
     yield 10, [], [p.THEN.load(Then.OUTPUT), step]
-    if placement.filtered_by(Firewall.NATIVE):
+    if view.filtered_by(Firewall.NATIVE):
         actions: list[Action] = [
             p.NEUTRON_PORT.load(port.ofport),
             p.NEUTRON_NETWORK.load(port.vlan),

@@ -11,11 +11,11 @@ from neutron_lib.plugins.ml2 import ovs_constants as ovs
 
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities
-from flowtap_agent.compile.flows import Flow, flow
-from flowtap_agent.compile.topology import Port
+from flowtap_agent.compile.flows import SwitchFlow, flow
+from flowtap_agent.compile.topology import SwitchPort
 
 
-def flows(ports: Iterable[Port]) -> frozenset[Flow]:
+def flows(ports: Iterable[SwitchPort]) -> frozenset[SwitchFlow]:
     drops = []
     for port in ports:
         drops += [

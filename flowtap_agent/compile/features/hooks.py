@@ -17,18 +17,18 @@ from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities
 from flowtap_agent.compile.flows import (
     Action,
-    Flow,
     Output,
     PopVlan,
     Resubmit,
+    SwitchFlow,
     Term,
     clone,
     flow,
 )
 from flowtap_agent.compile.pipeline import Table, Then
-from flowtap_agent.compile.placement import Placement
+from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
-from flowtap_agent.compile.topology import Firewall, Port
+from flowtap_agent.compile.topology import Firewall, SwitchPort
 
 
 def enter(chain: Chain, ofport: int, direction: Direction, then: Then) -> list[Action]:
@@ -40,7 +40,7 @@ def enter(chain: Chain, ofport: int, direction: Direction, then: Then) -> list[A
     ]
 
 
-def resume_flows() -> Iterator[Flow]:
+def resume_flows() -> Iterator[SwitchFlow]:
     # Registers are part of the state that ct() recirculates with. Left as they
     # are, they would cost a set of datapath flows for each contract.
     clear: list[Action] = [register.load(0) for register in p.SCRATCH]
@@ -54,10 +54,10 @@ def resume_flows() -> Iterator[Flow]:
     yield flow(Table.RESUME, 0, [], [])
 
 
-def flows(placement: Placement, port: Port) -> Iterator[Flow]:
-    chain = placement.chain
+def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
+    chain = view.chain
     from_port = [p.IN_PORT.equals(port.ofport), p.EGRESS_DONE.equals(0)]
-    if placement.shielded and not port.wired:
+    if view.shielded and not port.wired:
         # Neutron wires a port a moment before it tells us the network. Kept silent
         # until then, the port is not learned, and NORMAL sends it nothing.
         yield flow(ovs.LOCAL_SWITCHING, priorities.EGRESS, from_port, [])
@@ -65,7 +65,7 @@ def flows(placement: Placement, port: Port) -> Iterator[Flow]:
         actions = enter(chain, port.ofport, Direction.EGRESS, Then.EGRESS)
         yield flow(ovs.LOCAL_SWITCHING, priorities.EGRESS, from_port, actions)
 
-    native = placement.settings.firewall is Firewall.NATIVE
+    native = view.settings.firewall is Firewall.NATIVE
     if native and chain.towards(Direction.INGRESS):
         yield flow(
             ovs.BASE_INGRESS_TABLE,
@@ -73,32 +73,34 @@ def flows(placement: Placement, port: Port) -> Iterator[Flow]:
             [p.NEUTRON_PORT.equals(port.ofport), p.FIREWALL_DONE.equals(0)],
             enter(chain, port.ofport, Direction.INGRESS, Then.FIREWALL),
         )
-    if placement.listens:
-        yield from _shortcuts(placement, port)
+    if view.listens:
+        yield from _shortcuts(view, port)
 
 
-def _shortcuts(placement: Placement, port: Port) -> Iterator[Flow]:
+def _shortcuts(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
     """Shadow the flows by which Neutron outputs straight to a port."""
     assert port.vlan is not None
     to_port = [
-        p.ETH_DST.equals(p.mac_number(placement.source.mac)),
+        p.ETH_DST.equals(p.mac_number(view.source.mac)),
         p.SWITCHED.equals(0),
     ]
 
-    def hook(table: int, priority: int, terms: list[Term], *untag: Action) -> Flow:
-        then = Then.OUTPUT if placement.shielded else Then.NOTHING
-        chain = enter(placement.chain, port.ofport, Direction.INGRESS, then)
+    def hook(
+        table: int, priority: int, terms: list[Term], *untag: Action
+    ) -> SwitchFlow:
+        then = Then.OUTPUT if view.shielded else Then.NOTHING
+        chain = enter(view.chain, port.ofport, Direction.INGRESS, then)
         actions: list[Action] = [clone(*untag, *chain)]
-        if not placement.shielded:
+        if not view.shielded:
             actions += [p.SWITCHED.load(1), Resubmit(table)]
         return flow(table, priority, to_port + terms, actions)
 
-    if placement.settings.egress_direct:
-        table = priorities.direct_table(placement.settings)
+    if view.settings.egress_direct:
+        table = priorities.direct_table(view.settings)
         yield hook(table, priorities.DIRECT, [p.NEUTRON_NETWORK.equals(port.vlan)])
         yield hook(table, priorities.DIRECT + 1, p.tagged(port.vlan), PopVlan())
 
-    if placement.settings.dvr:
+    if view.settings.dvr:
         # A frame from another node's router keeps the tag of the physical network.
         untag: tuple[Action, ...] = (PopVlan(),)
         if port.network_type == neutron.TYPE_FLAT:
@@ -107,9 +109,9 @@ def _shortcuts(placement: Placement, port: Port) -> Iterator[Flow]:
             routed = p.tagged(port.segment)
         else:
             routed = p.tagged(port.vlan)
-        if placement.uplink is not None:
-            terms = [*routed, p.IN_PORT.equals(placement.uplink.ofport)]
+        if view.uplink is not None:
+            terms = [*routed, p.IN_PORT.equals(view.uplink.ofport)]
             yield hook(ovs.TRANSIENT_TABLE, priorities.DVR + 1, terms, *untag)
-        if placement.shielded and untag:
+        if view.shielded and untag:
             # Neutron's flow would also take a guest's frame that bears the tag.
             yield flow(ovs.TRANSIENT_TABLE, priorities.DVR, to_port + routed, [])

@@ -8,7 +8,7 @@ import collections
 from collections.abc import Iterator
 
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Action, Flow, Hash, Load, Resubmit, flow
+from flowtap_agent.compile.flows import Action, Hash, Load, Resubmit, SwitchFlow, flow
 from flowtap_agent.compile.members import Pool
 from flowtap_agent.compile.pipeline import Table
 
@@ -19,7 +19,7 @@ _BASIS = 0x5EED
 _BY_ADDRESSES = Hash(p.BUCKET, with_ports=False, basis=_BASIS)
 
 
-def node_flows() -> Iterator[Flow]:
+def node_flows() -> Iterator[SwitchFlow]:
     yield flow(Table.SPREAD, 0, [], [Hash(p.BUCKET, with_ports=True, basis=_BASIS)])
     # All fragments of a datagram must meet, and only the first shows its protocol.
     for family in p.IP_TYPES:
@@ -32,7 +32,7 @@ def _key(pool: Pool) -> list[Load]:
     return [register.load(part) for register, part in zip(p.POOL, parts, strict=True)]
 
 
-def pool_flows(pool: Pool) -> frozenset[Flow]:
+def pool_flows(pool: Pool) -> frozenset[SwitchFlow]:
     key = [load.target.equals(load.value) for load in _key(pool)]
     buckets = pool.buckets()
     ((commonest, _),) = collections.Counter(buckets).most_common(1)

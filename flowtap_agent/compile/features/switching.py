@@ -16,18 +16,18 @@ from flowtap_agent.compile.features import hooks
 from flowtap_agent.compile.flows import (
     TO_NORMAL,
     Action,
-    Flow,
     Learn,
     Move,
     Output,
     PopVlan,
     Resubmit,
+    SwitchFlow,
     clone,
     flow,
 )
 from flowtap_agent.compile.pipeline import Table, Then
-from flowtap_agent.compile.placement import Placement
-from flowtap_agent.compile.topology import Bridge, Port, Settings
+from flowtap_agent.compile.source_view import SourceView
+from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort
 
 ADOPTED_MACS = 1024
 _ADOPTION_COOKIE = p.COOKIE | 1 << 16
@@ -56,7 +56,7 @@ def _adopt(ofport: int, seconds: int) -> Learn:
     )
 
 
-def node_flows(settings: Settings) -> Iterator[Flow]:
+def node_flows(settings: Settings) -> Iterator[SwitchFlow]:
     for table, priority in priorities.normal_flows(settings).items():
         actions = (p.SWITCHED.load(1), Resubmit(Table.ORIGIN), Resubmit(table))
         yield flow(table, priority + 1, [p.SWITCHED.equals(0)], actions)
@@ -84,7 +84,7 @@ def node_flows(settings: Settings) -> Iterator[Flow]:
     yield flow(Table.RECIPIENT, 100, [p.LEARNED.equals(0)], [p.TAKEN.load(1)])
 
 
-def origin_flows(bridge: Bridge) -> Iterator[Flow]:
+def origin_flows(bridge: Bridge) -> Iterator[SwitchFlow]:
     """Tell a frame's network as NORMAL does, so that a guest's tag counts for nil."""
     switch = Resubmit(Table.SWITCH)
     for port in bridge.ports:
@@ -97,38 +97,38 @@ def origin_flows(bridge: Bridge) -> Iterator[Flow]:
             yield flow(Table.ORIGIN, 10, terms, [p.NETWORK.load(port.vlan), switch])
 
 
-def port_flows(placement: Placement, port: Port) -> Iterator[Flow]:
+def port_flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
     assert port.vlan is not None
-    mac = p.mac_number(placement.source.mac)
+    mac = p.mac_number(view.source.mac)
     own = p.IN_PORT.equals(port.ofport)
     source = p.SOURCE.equals(port.ofport)
     network = p.NETWORK.equals(port.vlan)
 
     # A guest can draw frames to itself by sending from another MAC.
     yield flow(Table.SENDER, 30, [own, p.ETH_SRC.equals(mac), p.SOURCE.equals(0)], [])
-    seconds = min(placement.mac_aging + 30, 0xFFFF)
+    seconds = min(view.mac_aging + 30, 0xFFFF)
     yield flow(Table.SENDER, 20, [own], [_adopt(port.ofport, seconds)])
 
     deliver: list[Action] = [enter(port)]
-    if placement.shielded:
+    if view.shielded:
         deliver.append(p.TAKEN.load(1))
         stranger = [p.NETWORK.equals(0), p.ETH_DST.equals(mac)]
         yield flow(Table.RECIPIENT, 30, stranger, [p.TAKEN.load(1)])
     for priority, terms in ((40, [source]), (30, [p.ETH_DST.equals(mac)])):
         yield flow(Table.RECIPIENT, priority, [network, *terms], deliver)
-        if placement.shielded:
+        if view.shielded:
             # NORMAL must still learn where the sender is, or it floods the replies.
             # It does from a frame addressed to its own sender, and outputs nothing.
             teach = clone(Move(p.ETH_SRC, p.ETH_DST), Output(TO_NORMAL))
             terms = [network, *terms, p.GROUP_SRC.equals(0)]
             yield flow(Table.RECIPIENT, priority + 1, terms, [teach, *deliver])
 
-    then = Then.OUTPUT if placement.shielded else Then.NOTHING
-    chain = hooks.enter(placement.chain, port.ofport, Direction.INGRESS, then)
+    then = Then.OUTPUT if view.shielded else Then.NOTHING
+    chain = hooks.enter(view.chain, port.ofport, Direction.INGRESS, then)
     yield flow(Table.ENTER, 20, [source, own], [])
     yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(1)], [PopVlan(), *chain])
     yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(0)], chain)
 
 
-def enter(port: Port, *first: Action) -> Action:
+def enter(port: SwitchPort, *first: Action) -> Action:
     return clone(*first, p.SOURCE.load(port.ofport), Resubmit(Table.ENTER))

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from flowtap.model.rules import Protocol, Selector, Source, Transport, dialects
+from flowtap.model.rules import Protocol, Selector, Transport, ValueSource, dialects
 from flowtap.model.rules.document import SOURCES
 from ftc.compile.rules import tables
 from ftc.compile.rules.entries import Entries, Entry
@@ -186,7 +186,7 @@ class Permissions:
         if selector.source not in sources:
             message = f"{brief(str(request))} has no {selector.source} values"
             hint = f"{request.protocol} has {', '.join(sources)}"
-        elif selector.source is Source.PATH and segment not in request.target:
+        elif selector.source is ValueSource.PATH and segment not in request.target:
             message = f"{brief(str(request))} has no segment {segment}"
             hint = "name the segment in the path, as in /users/{id}"
         else:
@@ -197,7 +197,9 @@ class Permissions:
 
     def _check_spelling(self, entry: Entry, column: str, selector: Selector) -> None:
         meant = dialects.rewrite_selector(selector)
-        if meant.source is Source.JSON and re.search(r"\*|\[\??\]|\[\?", meant.name):
+        if meant.source is ValueSource.JSON and re.search(
+            r"\*|\[\??\]|\[\?", meant.name
+        ):
             hint = 'a selector names one value, such as "json:items.0.id"'
         elif meant != selector:
             hint = f"write {brief(str(meant))}"

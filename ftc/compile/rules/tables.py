@@ -16,9 +16,9 @@ from flowtap.model.rules import (
     Network,
     Protocol,
     Selector,
-    Source,
     Transport,
     Unseen,
+    ValueSource,
 )
 from ftc.compile import tap
 from ftc.compile.rules import requests
@@ -126,12 +126,12 @@ def _ports(value: Value) -> range | None:
 
 def _selector(value: Value) -> Selector:
     prefix, _, name = (part.strip() for part in _name(value).partition(":"))
-    if prefix.lower() not in list(Source) or not name:
+    if prefix.lower() not in list(ValueSource) or not name:
         hint = f'write one such as "json:user", with {", ".join(Source)}'
-        hint = did_you_mean(prefix, map(str, Source), hint) if name else hint
+        hint = did_you_mean(prefix, map(str, ValueSource), hint) if name else hint
         raise RuleError(f"{brief(value)} does not say where the value is", hint)
-    source = Source(prefix.lower())
-    if source is Source.AMQP and name not in AMQP_FIELDS:
+    source = ValueSource(prefix.lower())
+    if source is ValueSource.AMQP and name not in AMQP_FIELDS:
         hint = did_you_mean(name, AMQP_FIELDS, f"use {', '.join(AMQP_FIELDS)}")
         raise RuleError(f"an AMQP message has no {brief(name)}", hint)
     return Selector(source, name)

@@ -6,11 +6,17 @@ from os_ken.ofproto import ofproto_parser, ofproto_protocol, ofproto_v1_3
 
 from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
 from flowtap.sync import Channel, Contract, Node, Readiness, Source
-from flowtap_agent.compile import findings, routes
+from flowtap_agent.compile import routes, statuses
 from flowtap_agent.compile.compiler import Compiler
 from flowtap_agent.compile.features.broadcast import RESUBMITS
 from flowtap_agent.compile.pipeline import COOKIE, INGRESS, Table
-from flowtap_agent.compile.topology import Bridge, Firewall, Port, Settings, Topology
+from flowtap_agent.compile.topology import (
+    Bridge,
+    Firewall,
+    Settings,
+    SwitchPort,
+    Topology,
+)
 from flowtap_agent.switch import wire
 
 HERE, THERE = Node("here", "192.0.2.1"), Node("there", "192.0.2.2")
@@ -26,12 +32,13 @@ FILTERS = [
 
 def topology(ports, crosses=True, vlan=None, **settings):
     plugged = [
-        Port(name, 10 + n, vlan or 1 + n, name, 1450) for n, name in enumerate(ports)
+        SwitchPort(name, 10 + n, vlan or 1 + n, name, 1450)
+        for n, name in enumerate(ports)
     ]
     probes = routes.probes(source("any"), THERE.address)
     return Topology(
         Settings(HERE.host, HERE.address, uplinks={None: "patch-tun"}, **settings),
-        Bridge((Port("patch-tun", 1, None), *plugged), tunnel=2),
+        Bridge((SwitchPort("patch-tun", 1, None), *plugged), tunnel=2),
         {} if crosses is None else dict.fromkeys(probes, crosses),
     )
 
@@ -145,7 +152,7 @@ def test_ports_past_the_broadcast_budget_say_so_and_the_operators_come_first():
         for n, name in enumerate(names, 1)
     }
     reports = Compiler().compile(sources, topology(names, vlan=1)).reports
-    crowded = [n for n in names if reports[n].contracts[0].detail == findings.CROWDED]
+    crowded = [n for n in names if reports[n].contracts[0].detail == statuses.CROWDED]
     assert crowded == names[-4:-1]
     assert reports[crowded[0]].contracts[0].status is Status.ERROR
 
@@ -166,7 +173,7 @@ def test_a_project_with_long_chains_crowds_out_only_itself():
     sources["other"] = source("other", Terms(), number=9)
     reports = Compiler().compile(sources, topology(list(sources), vlan=1)).reports
     *projects, provider = reports["hog7"].contracts
-    assert {finding.detail for finding in projects} == {findings.CROWDED}
+    assert {finding.detail for finding in projects} == {statuses.CROWDED}
     assert provider.status is reports["other"].contracts[0].status is Status.ACTIVE
 
 

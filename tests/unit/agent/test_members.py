@@ -19,9 +19,9 @@ from flowtap.sync import (
 )
 from flowtap_agent.compile import routes
 from flowtap_agent.compile.compiler import Compiler
-from flowtap_agent.compile.features.vitals import Check
+from flowtap_agent.compile.features.member_probes import Check
 from flowtap_agent.compile.members import BUCKETS, Pool
-from flowtap_agent.compile.topology import Bridge, Port, Settings, Topology
+from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort, Topology
 from flowtap_agent.health import members
 
 NODES = {n: Node(f"node{n}", f"192.0.2.{n}") for n in (1, 2, 3)}
@@ -52,7 +52,7 @@ def source(selection=MemberSelection.LOCAL, prefer=None, pending=(), name="vm"):
 def topology(alive):
     probes = [p for n in (2, 3) for p in routes.probes(source(), NODES[n].address)]
     ports = tuple(
-        Port(name, n, n, name, 1450) for n, name in enumerate(["vm", "m1"], 5)
+        SwitchPort(name, n, n, name, 1450) for n, name in enumerate(["vm", "m1"], 5)
     )
     settings = Settings(NODES[1].host, NODES[1].address)
     return Topology(settings, Bridge(ports, 2), dict.fromkeys(probes, True), alive)

@@ -11,7 +11,7 @@ from pika.spec import Basic, Queue
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge import Flow, Judge, Port
+from flowtap.monitor.gate.judge import FiveTuple, Judge, PortRules
 from ftc.compile import audit
 from tests.harness.court import PORTS, Court, Mysql, why
 from tests.unit.ftc import store
@@ -60,7 +60,7 @@ class Store(Court):
         self.judge, self.now, self.only = Judge(), 1000.0, only
         self.numbers = itertools.count(40000)
         ports = {
-            c.src_port_id: Port("shop", [rules.parse(json.loads(c.rules))])
+            c.src_port_id: PortRules("shop", [rules.parse(json.loads(c.rules))])
             for c in said.contracts
         }
         self.protected = set(ports)
@@ -74,7 +74,9 @@ class Store(Court):
         number, ends = next(self.numbers), []
         for port, direction in ((client, Direction.OUT), (server, Direction.IN)):
             if port in self.protected and direction in self.only:
-                flow = Flow(direction, protocol, source, number, target, server_port)
+                flow = FiveTuple(
+                    direction, protocol, source, number, target, server_port
+                )
                 connection, verdict = self.judge.connect(port, flow, self.now)
                 passes(why(verdict))
                 ends.append(connection)

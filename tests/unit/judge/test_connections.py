@@ -4,7 +4,7 @@ import pytest
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge import Flow, Judge, Port, is_housekeeping
+from flowtap.monitor.gate.judge import FiveTuple, Judge, PortRules, is_housekeeping
 from tests.harness.court import (
     RENT,
     Court,
@@ -73,7 +73,7 @@ def test_what_is_not_listed_is_denied(made, allowed):
     ],
 )
 def test_housekeeping(fields, passes):
-    assert is_housekeeping(Flow(Direction(fields[0]), *fields[1:])) is passes
+    assert is_housekeeping(FiveTuple(Direction(fields[0]), *fields[1:])) is passes
 
 
 def test_an_alert_names_the_narrowest_service():
@@ -168,7 +168,7 @@ def test_new_rules_end_only_the_connections_that_they_forbid():
 def two_tenants():
     judge, parsed = Judge(), [rules.parse(document([request("mysql", "*", "*")]))]
     courts = [Court(), Court()]
-    judge.load({"port": Port("a", parsed), "other": Port("b", parsed)}, 0)
+    judge.load({"port": PortRules("a", parsed), "other": PortRules("b", parsed)}, 0)
     courts[0].judge = judge
     return courts[0], lambda made: judge.connect("other", made, courts[0].now)
 

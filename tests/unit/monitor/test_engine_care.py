@@ -8,7 +8,7 @@ import pytest
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.host.cgroup import Cgroup
 from flowtap.monitor.host.fragment_ids import FragmentIds
-from flowtap.monitor.host.load import Meter, Totals, Usage, cpu_share
+from flowtap.monitor.host.load import LoadMeter, Totals, Usage, cpu_share
 from flowtap.monitor.host.steering import Counts
 from flowtap.monitor.host.watchdog import Backoff, Watchdog
 
@@ -54,7 +54,7 @@ def test_drops_stay_steady_though_the_engine_counts_in_lumps():
     def totals(second, engine, run=1):
         return Totals(second, Counts(1000 * second, 0, {}), 0, 0, engine, run)
 
-    meter = Meter(totals(0, (0, 0)))
+    meter = LoadMeter(totals(0, (0, 0)))
     steps = [((100, 75), 1), ((100, 75), 1), ((3000, 2250), 1), (None, 1), ((9, 0), 2)]
     rates = [meter.rates(totals(n, *step), ()) for n, step in enumerate(steps, 1)]
     assert [each["drops_per_second"] for each in rates] == [750, 750, 750, 1000, 0]
@@ -64,7 +64,7 @@ def test_an_engine_too_busy_to_count_is_known_to_drop():
     def totals(second):
         return Totals(second, Counts(1000 * second, 0, {}), 0, 0, (0, 0), 1)
 
-    meter = Meter(totals(0), buffer_frames=400)
+    meter = LoadMeter(totals(0), buffer_frames=400)
     drops = [meter.rates(totals(n), ())["drops_per_second"] for n in (1, 2, 4)]
     assert drops == [0, 800, 900]
 

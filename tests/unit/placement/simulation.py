@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from flowtap import capacity
 from ftc.placement.decide import decide
-from ftc.placement.model import OVERLOADED, Load, Member, Port
+from ftc.placement.model import OVERLOADED, Load, Member, PlacedPort
 
 CAPACITY = 100_000
 IDLE_CPU = 0.02
@@ -39,7 +39,7 @@ class Cloud:
         self.now = 1_000_000.0
 
     def add(self, id, host, rate, connections=None, **attributes):
-        self.ports[id] = Port(id, host, **attributes)
+        self.ports[id] = PlacedPort(id, host, **attributes)
         self.rates[id] = rate
         if connections:
             self.connections[id] = connections

@@ -12,14 +12,14 @@ from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.server.core.choice import choose
 from flowtap.server.core.rotation import common_numbers, shuffled
 from flowtap.server.core.watch import Demand
-from flowtap.server.core.world import Host, Member, Port, Roster, World
+from flowtap.server.core.world import Host, Member, NeutronPort, Roster, World
 
 LOCAL, SPREAD = MemberSelection.LOCAL, MemberSelection.ADDRESSES
 
 
 def member(id, host=None, mtu=1450, in_trunk=False, **more):
     """On the host that its id starts with, unless one is given."""
-    port = Port(f"port {id}", "", "", mtu, in_trunk=in_trunk, host=host or id[0])
+    port = NeutronPort(f"port {id}", "", "", mtu, in_trunk=in_trunk, host=host or id[0])
     return Member(id, port, **more)
 
 
@@ -30,7 +30,7 @@ def world(members, selection=LOCAL, silent=()):
 
 
 def choice(world, host="a", id="src", standby=(), seated=(), **demand):
-    port = Port(id, "p", "", 1450, host=host, standby=standby)
+    port = NeutronPort(id, "p", "", 1450, host=host, standby=standby)
     return choose(Demand("m", False, **demand), port, seated, world)
 
 

@@ -13,7 +13,7 @@ from flowtap.server.core import offers
 from flowtap.server.core.health import health
 from flowtap.server.core.settle import hear, settle
 from flowtap.server.core.watch import Channel, Contract, Rules, Watch, refusal
-from flowtap.server.core.world import Host, Member, Port, Roster, World
+from flowtap.server.core.world import Host, Member, NeutronPort, Roster, World
 from flowtap.sync import Finding, Readiness, SourceReport
 
 REDIRECT = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
@@ -26,7 +26,7 @@ class Scene:
     """The port "src" on host a. Member "Xb" is monitor X's, and is on host b."""
 
     def __init__(self):
-        self.ports = {"src": Port("src", "p", "mac", 1450, host="a")}
+        self.ports = {"src": NeutronPort("src", "p", "mac", 1450, host="a")}
         self.hosts = {name: Host(name, True) for name in HOSTS}
         self.members = {}
         self.selection = MemberSelection.LOCAL
@@ -66,7 +66,7 @@ class Scene:
 
     def member(self, *ids, **changes):
         for id in ids:
-            port = self.ports.setdefault(id, Port(id, "p", id, 1450, host=id[1]))
+            port = self.ports.setdefault(id, NeutronPort(id, "p", id, 1450, host=id[1]))
             self.members[id] = replace(
                 self.members.get(id, Member(id, port)), **changes
             )
@@ -314,7 +314,7 @@ def test_health(scene, port, host, finding, expected, words):
 def disturb(scene, dice):
     """Change the world, and do not settle."""
     id, host = dice.choice("XY") + dice.choice(HOSTS), dice.choice(HOSTS)
-    port = scene.ports.setdefault(id, Port(id, "p", id, 1450, host=id[1]))
+    port = scene.ports.setdefault(id, NeutronPort(id, "p", id, 1450, host=id[1]))
     match dice.randrange(8):
         case 0:
             scene.members.pop(id, None)

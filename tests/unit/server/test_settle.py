@@ -9,7 +9,7 @@ from flowtap import sync
 from flowtap.model.contract import Action, Delivery, Status, Terms
 from flowtap.server.core.settle import hear, release_vlan, settle, share
 from flowtap.server.core.watch import Channel, Contract, Watch
-from flowtap.server.core.world import Host, Port, World
+from flowtap.server.core.world import Host, NeutronPort, World
 from flowtap.sync import Finding, Readiness, SourceReport
 
 REDIRECT = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
@@ -23,7 +23,9 @@ class Scene:
 
     def __init__(self):
         places = {"src": A, "near": A, "far": B, "third": C}
-        self.ports = {id: Port(id, "p", id, 1450, host=h) for id, h in places.items()}
+        self.ports = {
+            id: NeutronPort(id, "p", id, 1450, host=h) for id, h in places.items()
+        }
         self.hosts = {name: Host(f"address of {name}", True) for name in HOSTS}
         self.watch = Watch("src", 0, "", None, (), {}, (), {})
         self.numbers = iter(range(1, 10**6))

@@ -3,7 +3,7 @@
 Pure: no I/O, no threads, and the time (seconds since the epoch) is passed in::
 
     judge = Judge()
-    changed = judge.assign({port_id: Port(project_id, rules)}, now)
+    changed = judge.assign({port_id: PortRules(project_id, rules)}, now)
     if not is_housekeeping(flow):
         connection, verdict = judge.connect(port_id, flow, now)
     if connection.is_stale:                # its port is among those that changed
@@ -31,8 +31,8 @@ Any other frame that is not IP goes to ``Judge.refuse``.
 """
 
 from flowtap.monitor.gate.judge.connection import Connection
-from flowtap.monitor.gate.judge.flows import Flow, is_housekeeping, is_icmp_error
-from flowtap.monitor.gate.judge.ports import Judge, Port
+from flowtap.monitor.gate.judge.flows import FiveTuple, is_housekeeping, is_icmp_error
+from flowtap.monitor.gate.judge.ports import Judge, PortRules
 from flowtap.monitor.gate.judge.verdicts import ALLOW, Alert, Verdict
 from flowtap.monitor.gate.protocols.documents import MAX_BODY
 
@@ -41,9 +41,9 @@ __all__ = [
     "MAX_BODY",
     "Alert",
     "Connection",
-    "Flow",
+    "FiveTuple",
     "Judge",
-    "Port",
+    "PortRules",
     "Verdict",
     "is_housekeeping",
     "is_icmp_error",

@@ -4,7 +4,7 @@ from typing import Final
 
 from flowtap.model.rules import Direction, Protocol
 from flowtap.monitor.gate.judge import standing
-from flowtap.monitor.gate.judge.flows import TCP, Flow
+from flowtap.monitor.gate.judge.flows import TCP, FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.hearing import Hearing
 from flowtap.monitor.gate.judge.protected import Protected
@@ -25,7 +25,7 @@ _ADVICE: Final = "; its client must connect again. Others like it raise no alert
 class Connection:
     """Made by ``Judge.connect``. Hashable by identity."""
 
-    def __init__(self, port: Protected, flow: Flow, seen_start: bool) -> None:
+    def __init__(self, port: Protected, flow: FiveTuple, seen_start: bool) -> None:
         self.port_id = port.id
         self.flow = flow
         # What its bytes are read as. None: the caller need give it nothing but

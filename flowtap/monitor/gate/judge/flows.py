@@ -24,7 +24,7 @@ ICMPV6_HOUSEKEEPING: Final = (130, 131, 132, 133, 134, 135, 136, 143)
 DHCP_PORTS: Final = {4: (68, 67), 6: (546, 547)}
 
 
-class Flow:
+class FiveTuple:
     """As its first packet has it: the source is the client.
 
     ``direction`` is ``OUT`` if the protected port is the client. For ICMP,
@@ -54,14 +54,14 @@ class Flow:
     def has_ports(self) -> bool:
         return self.protocol in (TCP, UDP, SCTP)
 
-    def reversed(self) -> "Flow":
+    def reversed(self) -> "FiveTuple":
         other = Direction.IN if self.direction is Direction.OUT else Direction.OUT
-        return Flow(
+        return FiveTuple(
             other, self.protocol, self.dst_ip, self.dst_port, self.src_ip, self.src_port
         )
 
 
-def is_housekeeping(flow: Flow) -> bool:
+def is_housekeeping(flow: FiveTuple) -> bool:
     """Whether a packet is DHCP, neighbour discovery or group membership.
 
     Ask for each packet, and keep no flow for it: it allows no reply.

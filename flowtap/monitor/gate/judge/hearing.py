@@ -4,7 +4,7 @@ from typing import Final
 
 from flowtap.model.rules import Direction, Protocol
 from flowtap.monitor.gate.judge import verdicts
-from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.protected import Protected
 from flowtap.monitor.gate.judge.readers import reader_of
@@ -28,7 +28,7 @@ _BYTES: Final = 2048
 class Hearing:
     """Lasts for as long as a connection is read."""
 
-    def __init__(self, port: Protected, flow: Flow, protocol: Protocol) -> None:
+    def __init__(self, port: Protected, flow: FiveTuple, protocol: Protocol) -> None:
         self._port = port
         self._flow = flow
         self._protocol = protocol

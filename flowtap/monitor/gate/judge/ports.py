@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 from flowtap.model.rules import Observation, Rules
 from flowtap.monitor.gate.judge.connection import Connection
-from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.protected import Project, Protected
 from flowtap.monitor.gate.judge.verdicts import ALLOW, DENY, Verdict
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
 
 
 @dataclass(frozen=True)
-class Port:
+class PortRules:
     """All of ``rules`` must allow. With none, everything is allowed."""
 
     project_id: str
@@ -25,7 +25,7 @@ class Judge:
         self._projects: dict[str, Project] = {}
 
     def load(
-        self, ports: Mapping[str, Port], now: float
+        self, ports: Mapping[str, PortRules], now: float
     ) -> list[tuple[Connection, Verdict]]:
         """Replace the rules of all ports, keeping connections and served requests.
 
@@ -39,14 +39,14 @@ class Judge:
         found = [review for review in reviews if review[1] is not ALLOW]
         return [(one, DENY) for one in gone] + found
 
-    def _gone(self, ports: Mapping[str, Port]) -> list[Protected]:
+    def _gone(self, ports: Mapping[str, PortRules]) -> list[Protected]:
         return [
             port
             for port_id, port in self._ports.items()
             if port_id not in ports or ports[port_id].project_id != port.project.id
         ]
 
-    def assign(self, ports: Mapping[str, Port], now: float) -> set[str]:
+    def assign(self, ports: Mapping[str, PortRules], now: float) -> set[str]:
         """Like ``load``, but leave it to the caller to refresh each connection.
 
         Gives the ports whose rules have changed.
@@ -75,7 +75,7 @@ class Judge:
         return changed
 
     def connect(
-        self, port_id: str, flow: Flow, now: float, *, seen_start: bool = True
+        self, port_id: str, flow: FiveTuple, now: float, *, seen_start: bool = True
     ) -> tuple[Connection, Verdict]:
         """A new flow of any IP protocol. A denied one needs no ``close``.
 
@@ -92,13 +92,13 @@ class Judge:
         return connection, connection.review(is_new=True)
 
     def refuse(
-        self, port_id: str, reason: str, now: float, flow: Flow | None = None
+        self, port_id: str, reason: str, now: float, flow: FiveTuple | None = None
     ) -> Verdict:
         """A frame that belongs to no connection cannot be analysed."""
         return self._object(port_id, Finding(Violation.PROTOCOL, reason), now, flow)
 
     def unseen(
-        self, port_id: str, reason: str, now: float, flow: Flow | None = None
+        self, port_id: str, reason: str, now: float, flow: FiveTuple | None = None
     ) -> Verdict:
         """A frame belongs to a connection whose start was missed.
 
@@ -109,7 +109,7 @@ class Judge:
         return self._object(port_id, Finding(Violation.UNSEEN, reason), now, flow)
 
     def _object(
-        self, port_id: str, finding: Finding, now: float, flow: Flow | None
+        self, port_id: str, finding: Finding, now: float, flow: FiveTuple | None
     ) -> Verdict:
         port = self._ports.get(port_id)
         if port is None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flowtap.model.rules import Observation, Rules
 from flowtap.monitor.gate.judge import verdicts
-from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.ledger import Ledger
 from flowtap.monitor.gate.judge.tally import Tally
@@ -73,7 +73,7 @@ class Protected:
     def verdict(
         self,
         findings: list[tuple[Guard, Finding]],
-        flow: Flow | None,
+        flow: FiveTuple | None,
         request: str = "",
     ) -> Verdict:
         """One alert: that of rules which enforce, if there is such."""

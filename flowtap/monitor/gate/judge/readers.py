@@ -1,7 +1,7 @@
 """Choose the reader of a connection."""
 
 from flowtap.model.rules import Direction, Protocol
-from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.protected import Protected
 from flowtap.monitor.gate.protocols.amqp.session import AmqpSession
 from flowtap.monitor.gate.protocols.http.exchange import Exchange
@@ -10,7 +10,7 @@ from flowtap.monitor.gate.protocols.mysql.threads import Threads
 from flowtap.monitor.gate.protocols.reader import Reader
 
 
-def reader_of(protocol: Protocol, port: Protected, flow: Flow) -> Reader:
+def reader_of(protocol: Protocol, port: Protected, flow: FiveTuple) -> Reader:
     is_client = flow.direction is Direction.OUT
     if protocol is Protocol.HTTP:
         return Exchange(port.meter, is_client)

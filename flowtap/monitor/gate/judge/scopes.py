@@ -15,7 +15,7 @@ from flowtap.model.rules import (
     Scope,
     patterns,
 )
-from flowtap.monitor.gate.judge.flows import TCP, TRANSPORTS, UDP, Flow
+from flowtap.monitor.gate.judge.flows import TCP, TRANSPORTS, UDP, FiveTuple
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.requests import Operation
 
@@ -208,7 +208,7 @@ class Scopes:
         """The narrowest service that has it."""
         return next(iter(self._services.names(address)), None)
 
-    def connects(self, flow: Flow) -> bool:
+    def connects(self, flow: FiveTuple) -> bool:
         transport = TRANSPORTS.get(flow.protocol)
         for peer in (None, *self._services.names(flow.peer_ip)):
             for rule in self._connections.get((flow.direction, peer), []):
@@ -222,7 +222,7 @@ class Scopes:
             and bool(self._resolvers.names(flow.dst_ip))
         )
 
-    def view(self, flow: Flow) -> View | None:
+    def view(self, flow: FiveTuple) -> View | None:
         """None if no protocol is declared for the flow."""
         if flow.protocol != TCP:
             return None

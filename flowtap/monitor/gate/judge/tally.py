@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from flowtap.model.rules import OBSERVED_CHARACTERS, Observation, Protocol
-from flowtap.monitor.gate.judge.flows import Flow
+from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.protocols.findings import Violation
 from flowtap.monitor.gate.protocols.requests import Operation
@@ -20,7 +20,7 @@ class _Count:
 class Ends:
     """What is seen on the connections with one peer, port and protocol."""
 
-    def __init__(self, flow: Flow, protocol: Protocol | None) -> None:
+    def __init__(self, flow: FiveTuple, protocol: Protocol | None) -> None:
         self.flow = flow
         self.protocol = protocol
         self.is_current = True
@@ -36,7 +36,7 @@ class Tally:
         self._ends: dict[object, Ends] = {}
         self._requests = self._others = 0
 
-    def ends(self, flow: Flow, protocol: Protocol | None) -> Ends:
+    def ends(self, flow: FiveTuple, protocol: Protocol | None) -> Ends:
         """It may be used for as long as it ``is_current``."""
         port = flow.dst_port if flow.has_ports else None
         key = (flow.direction, flow.peer_ip, flow.protocol, port, protocol)
@@ -66,7 +66,7 @@ class Tally:
             ends.lost += 1
 
     def other(
-        self, flow: Flow, protocol: Protocol | None, violation: str | None
+        self, flow: FiveTuple, protocol: Protocol | None, violation: str | None
     ) -> None:
         """A connection or, with ``protocol``, something on it that is unreadable."""
         others = self.ends(flow, protocol).others

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from flowtap.model.alert import printable
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge.flows import SCTP, TCP, UDP, Flow
+from flowtap.monitor.gate.judge.flows import SCTP, TCP, UDP, FiveTuple
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
 
 _WITH_PORTS: Final = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
@@ -91,7 +91,7 @@ def alert(
     ts: float,
     port_id: str,
     blocked: bool,
-    flow: Flow | None,
+    flow: FiveTuple | None,
     service: str | None,
     peer: str | None,
     request: str = "",

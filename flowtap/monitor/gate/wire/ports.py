@@ -82,7 +82,7 @@ class Ports:
 
     def _rejudge(self, now: float) -> None:
         wanted = {
-            a.name: judge.Port(a.project_id, a.rules)
+            a.name: judge.PortRules(a.project_id, a.rules)
             for a in self._assignments.values()
         }
         changed = self._worker.judge.assign(wanted, now)

@@ -20,12 +20,12 @@ LOG: Final = logging.getLogger(__name__)
 _MAX_TRACEBACKS: Final = 20
 
 
-def flow_of(packet: Packet) -> judge.Flow:
+def flow_of(packet: Packet) -> judge.FiveTuple:
     family = socket.AF_INET if len(packet.src) == 4 else socket.AF_INET6
     src_port, dst_port = packet.src_port, packet.dst_port
     if packet.protocol in (ICMP, ICMPV6) and 0 < packet.start <= packet.end:
         src_port, dst_port = packet.frame[packet.transport : packet.transport + 2]
-    return judge.Flow(
+    return judge.FiveTuple(
         Direction.IN if packet.inbound else Direction.OUT,
         packet.protocol,
         socket.inet_ntop(family, packet.src),

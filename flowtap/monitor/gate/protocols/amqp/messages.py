@@ -3,7 +3,7 @@
 import zlib
 from typing import Final
 
-from flowtap.model.rules import Selector, Source
+from flowtap.model.rules import Selector, ValueSource
 from flowtap.monitor.gate.protocols.amqp import tables
 from flowtap.monitor.gate.protocols.amqp.tables import COPIES, Table, text
 from flowtap.monitor.gate.protocols.budget import Meter
@@ -107,9 +107,9 @@ class Content:
             self._pieces = None
 
     def value(self, selector: Selector) -> Value:
-        if selector.source is Source.JSON:
+        if selector.source is ValueSource.JSON:
             return self._document(selector).value(selector.name)
-        if selector.source is Source.HEADER:
+        if selector.source is ValueSource.HEADER:
             if isinstance(value := self.headers().get(selector.name), Value):
                 return value
         elif selector.name == "body":

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from flowtap.model.rules import Quirk, Selector, Source, paths
+from flowtap.model.rules import Quirk, Selector, ValueSource, paths
 from flowtap.monitor.gate.protocols import documents
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import Json, Parameters
@@ -117,9 +117,9 @@ class HttpRequest(Operation):
 
     def value(self, selector: Selector, pattern: str) -> Value:
         source, name = selector.source, selector.name
-        if source is Source.PATH:
+        if source is ValueSource.PATH:
             return self._segment(name, pattern)
-        if source is Source.HEADER:
+        if source is ValueSource.HEADER:
             raw = self._headers.get(usual(name.encode()))
             if raw is None:
                 raise Missing(f"it has no {selector}")
@@ -128,7 +128,7 @@ class HttpRequest(Operation):
         may_be_json = media in _MAYBE_JSON or media.endswith(b"+json")
         # Rails, PHP and others merge the query and the body into one set.
         others: list[Value | None] = []
-        if source is Source.QUERY:
+        if source is ValueSource.QUERY:
             # A body that no rule can read is still one that could override the query.
             if self.body is not None and media.startswith(b"multipart/"):
                 raise Unreadable(
@@ -138,9 +138,9 @@ class HttpRequest(Operation):
             top = name
             value = self._parsed_query().value(name, "query")
             text = self._text(media.endswith(b"json")) if may_be_json else b""
-        elif media == FORM if source is Source.FORM else may_be_json:
-            text = self._text(source is Source.JSON)
-            if source is Source.FORM:
+        elif media == FORM if source is ValueSource.FORM else may_be_json:
+            text = self._text(source is ValueSource.JSON)
+            if source is ValueSource.FORM:
                 top, value = name, self._parsed_form(text).value(name, "form")
             else:
                 top, value = name.partition(".")[0], self._parsed_json(text).value(name)
@@ -148,9 +148,9 @@ class HttpRequest(Operation):
                 others += self._parsed_query().like(top)
         else:
             raise Missing(f"its Content-Type does not go with {selector}")
-        if text and source is not Source.FORM and (media == FORM or not media):
+        if text and source is not ValueSource.FORM and (media == FORM or not media):
             others += self._parsed_form(text).like(top)
-        if text and source is not Source.JSON:
+        if text and source is not ValueSource.JSON:
             others += self._members_like(top, text)
         for other in others:
             if top != name or other is None or other.text != value.text:

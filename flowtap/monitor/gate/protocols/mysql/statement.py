@@ -3,7 +3,7 @@
 import re
 from typing import Final
 
-from flowtap.model.rules import Selector, Source
+from flowtap.model.rules import Selector, ValueSource
 from flowtap.monitor.gate.protocols.findings import Unreadable
 from flowtap.monitor.gate.protocols.mysql import charsets
 from flowtap.monitor.gate.protocols.mysql.context import (
@@ -200,7 +200,7 @@ class _TableUse(Operation):
         self._codec = codec
 
     def value(self, selector: Selector, pattern: str) -> Value:
-        column, is_set = selector.name.lower(), selector.source is Source.SET
+        column, is_set = selector.name.lower(), selector.source is ValueSource.SET
         columns = self._access.written if is_set else self._access.confined
         values = {self._value(slot) for slot in columns.get(column, [])}
         if len(values) == 1:

@@ -9,12 +9,12 @@ Neutron's own flows check the MAC and ARP.
 from collections.abc import Iterator
 
 from flowtap.model.matching.match import Match
-from flowtap_agent.compile import misread
+from flowtap_agent.compile import malformed
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Bits, Flow, Learn, Load, Resubmit, flow
+from flowtap_agent.compile.flows import Bits, Learn, Load, Resubmit, SwitchFlow, flow
 from flowtap_agent.compile.pipeline import Table
-from flowtap_agent.compile.placement import Placement
-from flowtap_agent.compile.topology import Firewall, Port, Settings
+from flowtap_agent.compile.source_view import SourceView
+from flowtap_agent.compile.topology import Firewall, Settings, SwitchPort
 
 CHECK = (Resubmit(Table.PASSED), Resubmit(Table.GUARD))
 
@@ -34,11 +34,11 @@ _PORTS = {
 _ICMP = {0x0800: (1, Bits("icmpv4_type", 8)), 0x86DD: (58, Bits("icmpv6_type", 8))}
 
 
-def needed(placement: Placement) -> bool:
-    return placement.filtered_by(Firewall.HYBRID)
+def needed(view: SourceView) -> bool:
+    return view.filtered_by(Firewall.HYBRID)
 
 
-def node_flows(settings: Settings) -> Iterator[Flow]:
+def node_flows(settings: Settings) -> Iterator[SwitchFlow]:
     for family in _FAMILIES:
         unknown = [p.ETH_TYPE.equals(family), p.VOUCHED.equals(0)]
         yield flow(Table.GUARD, 10, unknown, [])
@@ -47,9 +47,9 @@ def node_flows(settings: Settings) -> Iterator[Flow]:
     if settings.kernel:
         # Or a cut packet, read as one of a known connection, would vouch for another.
         headers = set(_remembered_headers())
-        for terms in misread.to_take(headers):
+        for terms in malformed.to_take(headers):
             yield flow(Table.GUARD, 20, terms, [])
-        for terms, uncached in misread.to_judge_singly(headers):
+        for terms, uncached in malformed.to_judge_singly(headers):
             yield flow(Table.GUARD, 5, terms, [uncached, go_on])
 
 
@@ -60,7 +60,7 @@ def _remembered_headers() -> Iterator[Match]:
             yield (*kind, *(field.equals(0) for field in fields))
 
 
-def flows(port: Port) -> Iterator[Flow]:
+def flows(port: SwitchPort) -> Iterator[SwitchFlow]:
     for family, addresses in _FAMILIES.items():
         icmp, icmp_type = _ICMP[family]
         # Priority, the fields that tell the kind of frame, and those to remember.

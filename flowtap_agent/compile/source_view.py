@@ -7,16 +7,16 @@ from flowtap.sync import Source
 from flowtap_agent.compile.members import Choice
 from flowtap_agent.compile.routes import Route
 from flowtap_agent.compile.stages import Chain
-from flowtap_agent.compile.topology import Firewall, Port, Settings
+from flowtap_agent.compile.topology import Firewall, Settings, SwitchPort
 
 
 @dataclass(frozen=True)
-class Placement:
+class SourceView:
     """A source as this node sees it."""
 
     source: Source
     chain: Chain
-    port: Port | None
+    port: SwitchPort | None
     """The source's own, if it is plugged here."""
     routes: dict[int, Route]
     """By channel number."""
@@ -27,7 +27,7 @@ class Placement:
     """The chains of local destinations that a provider contract watches."""
     settings: Settings
     tunnel: int | None
-    uplink: Port | None
+    uplink: SwitchPort | None
     mac_aging: int
 
     @property

@@ -28,7 +28,7 @@ def _batches(port_ids: Collection[str]) -> list[list[str]]:
     return [ids[start : start + _BATCH] for start in range(0, len(ids), _BATCH)]
 
 
-class Link:
+class ServerLink:
     """Has a thread of its own, so that a dead server never holds up the switch."""
 
     def __init__(

@@ -16,16 +16,16 @@ from flowtap_agent.compile.features import channels
 from flowtap_agent.compile.flows import (
     TO_CONTROLLER,
     Action,
-    Flow,
     Output,
     PushVlan,
     Resubmit,
+    SwitchFlow,
     flow,
 )
 from flowtap_agent.compile.pipeline import Table
-from flowtap_agent.compile.placement import Placement
 from flowtap_agent.compile.routes import Route
-from flowtap_agent.compile.topology import Port
+from flowtap_agent.compile.source_view import SourceView
+from flowtap_agent.compile.topology import SwitchPort
 
 IS_PROBE = p.ETH_SRC.equals(p.mac_number(PROBE_SOURCE))
 
@@ -48,70 +48,70 @@ def _mac_of(address: str | None) -> int:
     return int.from_bytes(b"\x02" + hashlib.sha256(str(address).encode()).digest()[:5])
 
 
-def _at_hand(port: Port) -> Check:
+def _at_hand(port: SwitchPort) -> Check:
     # Any tag will do, since the source address alone brings a probe back.
     tci = sum(value for _, value, _ in p.tagged(1))
     return Check(_mac_of(None), (PushVlan(), p.TCI.load(tci), Output(port.ofport)))
 
 
-def checks(placement: Placement) -> dict[str, Check]:
+def checks(view: SourceView) -> dict[str, Check]:
     """By the id of the member's port."""
-    source, found = placement.source, {}
-    if arms := inline_arms(placement):
+    source, found = view.source, {}
+    if arms := inline_arms(view):
         found[source.port_id] = _at_hand(arms[0])
-    if placement.port is None:
+    if view.port is None:
         return found
     by_number = {channel.number: channel for channel in source.channels}
     for monitor in source.monitors:
         for candidate in monitor.candidates:
-            route = placement.routes[candidate.channel]
-            if check := _check(placement, monitor.mode, candidate.channel, route):
+            route = view.routes[candidate.channel]
+            if check := _check(view, monitor.mode, candidate.channel, route):
                 found[by_number[candidate.channel].port_id] = check
     return found
 
 
-def _check(placement: Placement, mode: Mode, number: int, route: Route) -> Check | None:
+def _check(view: SourceView, mode: Mode, number: int, route: Route) -> Check | None:
     if route.port is not None:
         return _at_hand(route.port) if mode is Mode.INLINE else None
-    if route.address is None or placement.tunnel is None or not route.expected:
+    if route.address is None or view.tunnel is None or not route.expected:
         return None
     # For a passive member it is enough that its node answers.
     through = tunnel.vni(tunnel.Kind.TAGGED, 0, number)
     vni = through if mode is Mode.INLINE else tunnel.vni(tunnel.Kind.PROBE, 0)
-    actions = tunnel.send(placement.tunnel, route.address, vni)
-    return Check(_mac_of(placement.settings.address), tuple(actions))
+    actions = tunnel.send(view.tunnel, route.address, vni)
+    return Check(_mac_of(view.settings.address), tuple(actions))
 
 
-def inline_arms(placement: Placement) -> tuple[Port, ...]:
+def inline_arms(view: SourceView) -> tuple[SwitchPort, ...]:
     """The ports of the inline member that this source is, if it is plugged here."""
-    member, route = placement.source.member, placement.as_member
+    member, route = view.source.member, view.as_member
     return route.arms if member and route and member.mode is Mode.INLINE else ()
 
 
 def askers(
-    placements: Iterable[Placement], members: Collection[str]
+    views: Iterable[SourceView], members: Collection[str]
 ) -> dict[str, set[str]]:
     """The addresses of the other nodes that may probe each of these members."""
     found: dict[str, set[str]] = {port_id: set() for port_id in members}
-    for placement in placements:
-        for channel in placement.source.channels:
+    for view in views:
+        for channel in view.source.channels:
             if channel.port_id in found:
-                found[channel.port_id] |= placement.senders
+                found[channel.port_id] |= view.senders
     return found
 
 
 def flows(
-    arms: Mapping[str, tuple[Port, ...]],
+    arms: Mapping[str, tuple[SwitchPort, ...]],
     asked_by: Mapping[str, set[str]],
     tunnel_port: int | None,
-) -> frozenset[Flow]:
+) -> frozenset[SwitchFlow]:
     """For the inline members on this node."""
     returns = (f for id in arms for f in _returns(arms[id], len(asked_by[id]) + 1))
     answers = _answers(set().union(*asked_by.values()), tunnel_port)
     return frozenset((*returns, *answers))
 
 
-def _returns(arms: tuple[Port, ...], askers: int) -> Iterator[Flow]:
+def _returns(arms: tuple[SwitchPort, ...], askers: int) -> Iterator[SwitchFlow]:
     key = arms[0].ofport
     for arm in arms:
         yield flow(
@@ -128,7 +128,7 @@ def _returns(arms: tuple[Port, ...], askers: int) -> Iterator[Flow]:
     yield flow(Table.METER, 20, terms, onward, max_kbps=room * _KBPS_AN_ASKER)
 
 
-def _answers(addresses: set[str], tunnel_port: int | None) -> Iterator[Flow]:
+def _answers(addresses: set[str], tunnel_port: int | None) -> Iterator[SwitchFlow]:
     ours = [p.ETH_DST.equals(_mac_of(None))]
     yield flow(Table.ANSWER, 10, ours, [Output(TO_CONTROLLER)])
     if tunnel_port is None:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from neutron.agent.common import utils as agent_utils
 from neutron_lib import exceptions
 
-from flowtap_agent.compile.topology import Bridge, Port
+from flowtap_agent.compile.topology import Bridge, SwitchPort
 from flowtap_agent.switch.connection import SwitchError
 from flowtap_agent.switch.ovsdb import Ovsdb
 
@@ -22,7 +22,7 @@ def ofctl(bridge: str, command: str, *arguments: object, version: int = 10) -> s
         raise SwitchError(str(error)) from error
 
 
-class Shield:
+class NoFlood:
     """Sets the ports' ``no-flood`` flag.
 
     Only OpenFlow 1.0 has that flag, so it takes ovs-ofctl and cannot be part of a
@@ -45,14 +45,14 @@ class Shield:
             self._known = {int(ofport) for ofport in _FLAGGED.findall(listing)}
         return self._known
 
-    def lower(self, bridge: Bridge, keep: Collection[Port]) -> None:
+    def lower(self, bridge: Bridge, keep: Collection[SwitchPort]) -> None:
         # The flags of ports that are not Neutron's are somebody else's business.
         self._flagged.intersection_update(p.ofport for p in bridge.ports if p.port_id)
         for ofport in self._flagged - {port.ofport for port in keep}:
             ofctl(self._ovsdb.name, "mod-port", ofport, "flood")
             self._flagged.remove(ofport)
 
-    def raise_for(self, ports: Collection[Port]) -> None:
+    def raise_for(self, ports: Collection[SwitchPort]) -> None:
         new = [port for port in ports if port.ofport not in self._flagged]
         for port in new:
             ofctl(self._ovsdb.name, "mod-port", port.ofport, "no-flood")

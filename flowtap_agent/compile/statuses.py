@@ -17,8 +17,8 @@ from flowtap.model.flow import parse
 from flowtap.model.matching.selection import select
 from flowtap.sync import Contract, Finding, Source, SourceReport
 from flowtap_agent.compile.members import UNANSWERED
-from flowtap_agent.compile.placement import Placement
 from flowtap_agent.compile.routes import Route
+from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.topology import Firewall
 
 # A copy cut to this length crosses any underlay that can carry IPv6.
@@ -49,19 +49,19 @@ OUTRANKED = (
 
 
 def report(
-    placement: Placement, crowded: Collection[Contract], snooping: bool
+    view: SourceView, crowded: Collection[Contract], snooping: bool
 ) -> SourceReport:
-    source, host = placement.source, placement.settings.host
+    source, host = view.source, view.settings.host
     channels = []
     for channel in source.channels:
         if channel.node and channel.node.host == host:
-            route = placement.routes[channel.number]
+            route = view.routes[channel.number]
             detail = route.detail or route.warning
             channels.append(Finding(channel.number, route.status, detail))
     contracts = []
     for contract in source.all_contracts:
-        choice = placement.choices[contract.number]
-        status, detail = _judge(placement, contract, contract in crowded, snooping)
+        choice = view.choices[contract.number]
+        status, detail = _judge(view, contract, contract in crowded, snooping)
         chosen = not contract.channel and choice.route.usable and choice.route.ready
         using = choice.channels if chosen else ()
         contracts.append(
@@ -72,7 +72,7 @@ def report(
         source.generation,
         tuple(contracts),
         tuple(channels),
-        _health(placement.as_member) if _is_home(source, host) else None,
+        _health(view.as_member) if _is_home(source, host) else None,
     )
 
 
@@ -91,16 +91,16 @@ def _health(route: Route | None) -> Finding | None:
 
 
 def _judge(
-    placement: Placement, contract: Contract, crowded: bool, snooping: bool
+    view: SourceView, contract: Contract, crowded: bool, snooping: bool
 ) -> tuple[Status, str]:
     terms = contract.terms
     redirect = terms.action is Action.REDIRECT
-    route = placement.choices[contract.number].route
-    if placement.port is None:
+    route = view.choices[contract.number].route
+    if view.port is None:
         return Status.DOWN, "The source port is not plugged."
-    if not placement.port.wired:
+    if not view.port.wired:
         return Status.DOWN, "The source port is down."
-    if placement.port.held:
+    if view.port.held:
         return (
             Status.BUILD,
             "The source port is held until its node hears that it may start.",
@@ -112,8 +112,8 @@ def _judge(
     if route.status is not Status.ACTIVE:
         return route.status, route.detail
     settings, flat = (
-        placement.settings,
-        placement.port.network_type == neutron.TYPE_FLAT,
+        view.settings,
+        view.port.network_type == neutron.TYPE_FLAT,
     )
     for applies, gap in (
         (crowded, CROWDED),
@@ -125,11 +125,11 @@ def _judge(
     snaplen = terms.snaplen
     if route.warning and not (snaplen and snaplen <= _ALWAYS_FITS):
         return Status.ERROR if redirect else Status.ACTIVE, route.warning
-    return Status.ACTIVE, REASSEMBLED if _misses_fragments(placement, terms) else ""
+    return Status.ACTIVE, REASSEMBLED if _misses_fragments(view, terms) else ""
 
 
-def _misses_fragments(placement: Placement, terms: Terms) -> bool:
-    settings = placement.settings
+def _misses_fragments(view: SourceView, terms: Terms) -> bool:
+    settings = view.settings
     return (
         settings.kernel
         and settings.firewall is Firewall.NATIVE
