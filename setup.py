@@ -13,6 +13,7 @@ from pathlib import Path
 from setuptools import setup
 
 HOT = """
+    flowtap/model/rules/connections.py
     flowtap/model/rules/paths.py
     flowtap/model/rules/patterns.py
     flowtap/monitor/gate/judge

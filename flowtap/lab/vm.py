@@ -5,17 +5,38 @@ import json
 import urllib.parse
 import uuid
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from flowtap.lab import guest, layout, processes
 from flowtap.lab.errors import LabError
+from flowtap.lab.fabric import Fabric
 from flowtap.lab.host import Host
+from flowtap.lab.node import Node
+from flowtap.lab.options import Options
 from flowtap.lab.vif import Vif
 
 if TYPE_CHECKING:
-    from flowtap.lab.lab import Lab
+    from flowtap.lab.api import Rest
 
 _IDS_IN_A_URL = 100
+
+
+class Cloud(Protocol):
+    """What a VM needs of its lab."""
+
+    name: str
+    files: layout.Layout
+    fabric: Fabric
+
+    @property
+    def options(self) -> Options: ...
+
+    @property
+    def neutron(self) -> "Rest": ...
+
+    def node(self, number: int) -> Node: ...
+
+    def vms(self) -> list["Vm"]: ...
 
 
 class VmSpec(NamedTuple):
@@ -29,7 +50,7 @@ class VmSpec(NamedTuple):
 class Vm(Host):
     """A host whose eth0 is wired to a tap device on a node."""
 
-    def __init__(self, lab: "Lab", name: str) -> None:
+    def __init__(self, lab: Cloud, name: str) -> None:
         super().__init__(lab.files, f"vm-{layout.check_name('VM', name)}")
         self.name = name
         self._lab = lab
@@ -266,7 +287,7 @@ class Vm(Host):
         )
 
 
-def wait_until_active(lab: "Lab", vms: Iterable[Vm]) -> None:
+def wait_until_active(lab: Cloud, vms: Iterable[Vm]) -> None:
     """Wait until agents have wired the VMs' ports and Neutron calls them ACTIVE."""
     pending = {vm.port_id: vm for vm in vms}
 

@@ -16,6 +16,13 @@ from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from flowtap.model.rules import Direction, Observation, Protocol, Quirk, paths
+from flowtap.model.rules.connections import (
+    ANY_DHCP_PORT,
+    ICMP,
+    ICMP_ERRORS,
+    ICMPV6,
+    ICMPV6_HOUSEKEEPING,
+)
 from ftc.errors import FtcError
 
 _FORMATS = (
@@ -26,9 +33,7 @@ _LOG_NAME = re.compile(r"(flowtap_requests|conn|http|eve)([.-].*)?\.(log|json)\b
 _FIRST_EPHEMERAL_PORT = 32768
 # The status after which a connection no longer speaks HTTP/1.
 _SWITCHING = "101"
-_DHCP_PORTS = (67, 68, 546, 547)
-# Errors, and for IPv6 neighbour discovery and group membership: they need no rule.
-_FREE_ICMP = {4: (3, 11, 12), 6: (1, 2, 3, 4, *range(130, 137), 143)}
+_FREE_ICMP = {4: ICMP_ERRORS[ICMP], 6: ICMP_ERRORS[ICMPV6] + ICMPV6_HOUSEKEEPING}
 _TRANSPORTS = {"ipv6-icmp": "icmp", "icmpv6": "icmp", "unknown_transport": "other"}
 
 Record = Mapping[str, Any]
@@ -321,7 +326,7 @@ def _connection(
     elif port is None:
         free = ipaddress.ip_address(server).is_multicast
     else:
-        free = transport == "udp" and port in _DHCP_PORTS
+        free = transport == "udp" and port in ANY_DHCP_PORT
     if not free:
         yield Seen(vantage, End(client), End(server), transport, port)
 

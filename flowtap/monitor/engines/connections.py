@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from flowtap.model.rules.connections import ANY_DHCP_PORT
 from flowtap.monitor.logs import OPEN
 
 _FIRST_EPHEMERAL_PORT = 32768
-_DHCP_PORTS = (67, 68, 546, 547)
 _ECHO_REQUESTS = (8, 128)
 _IGMP = "2"
 _SYN, _PUSH = 0x02, 0x08
@@ -92,7 +92,7 @@ def _ends(
     if protocol == "icmp":
         is_ping = client[1] in _ECHO_REQUESTS
         return (client[0], server[0], protocol, None) if is_ping else None
-    if protocol in ("", _IGMP) or (protocol == "udp" and server[1] in _DHCP_PORTS):
+    if protocol in ("", _IGMP) or (protocol == "udp" and server[1] in ANY_DHCP_PORT):
         return None
     # The first packet that the engine saw may have been the server's.
     if not saw_syn and server[1] >= _FIRST_EPHEMERAL_PORT > client[1]:

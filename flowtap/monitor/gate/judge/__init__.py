@@ -30,8 +30,8 @@ and the ICMP errors (``is_icmp_error``) that quote one. It also passes ARP and R
 Any other frame that is not IP goes to ``Judge.refuse``.
 """
 
+from flowtap.model.rules.connections import FiveTuple, is_housekeeping, is_icmp_error
 from flowtap.monitor.gate.judge.connection import Connection
-from flowtap.monitor.gate.judge.flows import FiveTuple, is_housekeeping, is_icmp_error
 from flowtap.monitor.gate.judge.ports import Judge, PortRules
 from flowtap.monitor.gate.judge.verdicts import ALLOW, Alert, Verdict
 from flowtap.monitor.gate.protocols.documents import MAX_BODY

@@ -3,8 +3,8 @@
 from typing import Final
 
 from flowtap.model.rules import Direction, Protocol
+from flowtap.model.rules.connections import TCP, FiveTuple
 from flowtap.monitor.gate.judge import standing
-from flowtap.monitor.gate.judge.flows import TCP, FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.hearing import Hearing
 from flowtap.monitor.gate.judge.protected import Protected
@@ -25,7 +25,15 @@ _ADVICE: Final = "; its client must connect again. Others like it raise no alert
 class Connection:
     """Made by ``Judge.connect``. Hashable by identity."""
 
-    def __init__(self, port: Protected, flow: FiveTuple, seen_start: bool) -> None:
+    def __init__(
+        self,
+        port: Protected,
+        flow: FiveTuple,
+        seen_start: bool,
+        open_: set["Connection"],
+    ) -> None:
+        """It is in ``open_`` from its first review until it is closed."""
+        self._open = open_
         self.port_id = port.id
         self.flow = flow
         # What its bytes are read as. None: the caller need give it nothing but
@@ -102,7 +110,7 @@ class Connection:
         self._port.advance(now)
         self._stop_reading()
         self._is_closed = True
-        self._port.connections.discard(self)
+        self._open.discard(self)
         self._hold()
 
     def deny(self, now: float) -> Verdict:
@@ -132,7 +140,7 @@ class Connection:
         findings = self._objections(views, is_new)
         if self._hearing is not None and not any(g.enforces for g, _ in findings):
             self._hearing.serve_again()
-        port.connections.add(self)
+        self._open.add(self)
         try:
             self._hold()
         except OverLimit as problem:

@@ -3,8 +3,8 @@
 from typing import Final
 
 from flowtap.model.rules import Direction, Protocol
+from flowtap.model.rules.connections import FiveTuple
 from flowtap.monitor.gate.judge import verdicts
-from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.protected import Protected
 from flowtap.monitor.gate.judge.readers import reader_of

@@ -4,8 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from flowtap.model.rules import Observation, Rules
+from flowtap.model.rules.connections import FiveTuple
 from flowtap.monitor.gate.judge.connection import Connection
-from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.protected import Project, Protected
 from flowtap.monitor.gate.judge.verdicts import ALLOW, DENY, Verdict
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
@@ -22,6 +22,7 @@ class PortRules:
 class Judge:
     def __init__(self) -> None:
         self._ports: dict[str, Protected] = {}
+        self._open: dict[str, set[Connection]] = {}
         self._projects: dict[str, Project] = {}
 
     def load(
@@ -32,8 +33,8 @@ class Judge:
         Gives the open connections that the new rules deny or report. Those of a
         port that is gone, or has another project, are denied without an alert.
         """
-        known = [one for port in self._ports.values() for one in port.connections]
-        gone = {one for port in self._gone(ports) for one in port.connections}
+        known = [one for each in self._open.values() for one in each]
+        gone = {one for port in self._gone(ports) for one in self._open[port.id]}
         self.assign(ports, now)
         reviews = [(one, one.refresh(now)) for one in known if one.is_stale]
         found = [review for review in reviews if review[1] is not ALLOW]
@@ -53,10 +54,10 @@ class Judge:
         """
         changed = set()
         for port in self._gone(ports):
-            for connection in list(port.connections):
+            for connection in list(self._open[port.id]):
                 connection.deny(now)
             port.load(())
-            del self._ports[port.id]
+            del self._ports[port.id], self._open[port.id]
         self._projects = {
             name: self._projects.get(name) or Project(name)
             for name in {port.project_id for port in ports.values()}
@@ -68,6 +69,7 @@ class Judge:
             if port_id not in self._ports:
                 project = self._projects[wanted.project_id]
                 self._ports[port_id] = Protected(port_id, project)
+                self._open[port_id] = set()
             port = self._ports[port_id]
             port.advance(now)
             if port.load(wanted.rules):
@@ -83,11 +85,10 @@ class Judge:
         have either end as the client: the rules are tried both ways.
         """
         port = self._ports.get(port_id)
-        connection = Connection(
-            port or Protected(port_id, Project("")), flow, seen_start
-        )
         if port is None:
-            return connection, connection.deny(now)
+            stray = Connection(Protected(port_id, Project("")), flow, seen_start, set())
+            return stray, stray.deny(now)
+        connection = Connection(port, flow, seen_start, self._open[port_id])
         port.advance(now)
         return connection, connection.review(is_new=True)
 

@@ -2,11 +2,10 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from flowtap.model.rules import Observation, Rules
+from flowtap.model.rules.connections import FiveTuple
 from flowtap.monitor.gate.judge import verdicts
-from flowtap.monitor.gate.judge.flows import FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.ledger import Ledger
 from flowtap.monitor.gate.judge.tally import Tally
@@ -15,9 +14,6 @@ from flowtap.monitor.gate.protocols.budget import Budget, Meter
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
 from flowtap.monitor.gate.protocols.mysql.threads import Open
 from flowtap.monitor.gate.protocols.sql.plans import Plans
-
-if TYPE_CHECKING:
-    from flowtap.monitor.gate.judge.connection import Connection
 
 
 class Project:
@@ -34,7 +30,6 @@ class Protected:
         self.project = project
         self.meter = Meter(Budget(project.budget))
         self.guards: list[Guard] = []
-        self.connections: set[Connection] = set()
         self.tally = Tally()
         self._ledgers: dict[tuple[str, int], Ledger] = {}
         self._has_told_unseen = False

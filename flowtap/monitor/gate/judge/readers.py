@@ -1,7 +1,7 @@
 """Choose the reader of a connection."""
 
 from flowtap.model.rules import Direction, Protocol
-from flowtap.monitor.gate.judge.flows import FiveTuple
+from flowtap.model.rules.connections import FiveTuple
 from flowtap.monitor.gate.judge.protected import Protected
 from flowtap.monitor.gate.protocols.amqp.session import AmqpSession
 from flowtap.monitor.gate.protocols.http.exchange import Exchange

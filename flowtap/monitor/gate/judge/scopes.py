@@ -1,72 +1,23 @@
 """One set of rules, indexed by the connections and targets that they are about."""
 
-import ipaddress
-from collections.abc import Iterable, Sequence
 from typing import Final
 
 from flowtap.model.rules import (
-    ConnectionRule,
     Direction,
-    Network,
     Protocol,
     Quirk,
     RequestRule,
     Rules,
-    Scope,
     patterns,
 )
-from flowtap.monitor.gate.judge.flows import TCP, TRANSPORTS, UDP, FiveTuple
+from flowtap.model.rules.connections import TCP, Connections, Covering, FiveTuple
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.requests import Operation
 
 _SECONDS_PER_STEP: Final = 1e-7
-_KNOWN_ADDRESSES: Final = 256
 
 
-class _Addresses:
-    """Finds the names that have an address, the narrowest first."""
-
-    def __init__(self, named: Iterable[tuple[str, Sequence[Network]]]) -> None:
-        # By the length of an address, and of a network's host part.
-        tables: dict[tuple[int, int], dict[int, list[str]]] = {}
-        for name, networks in sorted(named, key=lambda pair: pair[0]):
-            for network in networks:
-                host_bits = network.max_prefixlen - network.prefixlen
-                table = tables.setdefault((network.max_prefixlen, host_bits), {})
-                prefix = int(network.network_address) >> host_bits
-                table.setdefault(prefix, []).append(name)
-        self._tables = sorted(tables.items())
-        self._known: dict[str, dict[str, None]] = {}
-
-    def names(self, text: str) -> dict[str, None]:
-        names = self._known.get(text)
-        if names is None:
-            address = ipaddress.ip_address(text)
-            names = {
-                name: None
-                for (bits, host_bits), table in self._tables
-                if bits == address.max_prefixlen
-                for name in table.get(int(address) >> host_bits, [])
-            }
-            if len(self._known) >= _KNOWN_ADDRESSES:
-                self._known.clear()
-            self._known[text] = names
-        return names
-
-
-class _Covering:
-    def __init__(self, scope: Scope) -> None:
-        self._peer = scope.peer
-        self._first = 0 if scope.port is None else scope.port.start
-        self._stop = 1 << 16 if scope.port is None else scope.port.stop
-
-    def covers(self, peers: dict[str, None], port: int) -> bool:
-        return self._first <= port < self._stop and (
-            self._peer is None or self._peer in peers
-        )
-
-
-class Entry(_Covering):
+class Entry(Covering):
     """A request rule. A compiled class is several times quicker to read."""
 
     def __init__(self, rule: RequestRule) -> None:
@@ -167,19 +118,7 @@ class View:
 class Scopes:
     def __init__(self, rules: Rules, meter: Meter) -> None:
         self._meter = meter
-        self._services = _Addresses(rules.services.items())
-        self._resolvers = _Addresses([("", rules.resolvers)])
-        self._connections: dict[tuple[Direction, str | None], list[ConnectionRule]] = {}
-        for rule in rules.connections:
-            self._connections.setdefault((rule.direction, rule.peer), []).append(rule)
-        self._speaks = {
-            direction: [
-                (_Covering(one), one.protocol)
-                for one in rules.speaks
-                if one.direction is direction
-            ]
-            for direction in Direction
-        }
+        self._connections = Connections(rules)
         self._requests = {
             (protocol, direction): _Requests(protocol)
             for protocol in {one.protocol for one in rules.speaks}
@@ -206,33 +145,18 @@ class Scopes:
 
     def peer(self, address: str) -> str | None:
         """The narrowest service that has it."""
-        return next(iter(self._services.names(address)), None)
+        return next(iter(self._connections.services(address)), None)
 
     def connects(self, flow: FiveTuple) -> bool:
-        transport = TRANSPORTS.get(flow.protocol)
-        for peer in (None, *self._services.names(flow.peer_ip)):
-            for rule in self._connections.get((flow.direction, peer), []):
-                if rule.protocol in (None, transport) and (
-                    rule.port is None or flow.dst_port in rule.port
-                ):
-                    return True
-        return (
-            (flow.direction, flow.dst_port) == (Direction.OUT, 53)
-            and flow.protocol in (TCP, UDP)
-            and bool(self._resolvers.names(flow.dst_ip))
-        )
+        return self._connections.allows(flow)
 
     def view(self, flow: FiveTuple) -> View | None:
         """None if no protocol is declared for the flow."""
         if flow.protocol != TCP:
             return None
-        peers, port = self._services.names(flow.peer_ip), flow.dst_port
-        speaks: list[Protocol] = []
-        for scope, protocol in self._speaks[flow.direction]:
-            if scope.covers(peers, port) and protocol not in speaks:
-                speaks.append(protocol)
+        peers, port = self._connections.services(flow.peer_ip), flow.dst_port
+        speaks = self._connections.speaks(flow.direction, peers, port)
         if not speaks:
             return None
-        speaks.sort()
         requests = self._requests[speaks[0], flow.direction]
         return View(speaks, requests, peers, port, self._meter)

@@ -3,7 +3,7 @@
 from typing import Any, Final
 
 from flowtap.model.rules import OBSERVED_CHARACTERS, Observation, Protocol
-from flowtap.monitor.gate.judge.flows import FiveTuple
+from flowtap.model.rules.connections import FiveTuple
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.protocols.findings import Violation
 from flowtap.monitor.gate.protocols.requests import Operation

@@ -9,7 +9,7 @@ from typing import Any, Final
 
 from flowtap.model.alert import printable
 from flowtap.model.rules import Direction
-from flowtap.monitor.gate.judge.flows import SCTP, TCP, UDP, FiveTuple
+from flowtap.model.rules.connections import SCTP, TCP, UDP, FiveTuple
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
 
 _WITH_PORTS: Final = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
