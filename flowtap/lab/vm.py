@@ -5,6 +5,7 @@ import json
 import urllib.parse
 import uuid
 from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 from flowtap.lab import guest, layout, processes
@@ -37,6 +38,8 @@ class Cloud(Protocol):
     def node(self, number: int) -> Node: ...
 
     def vms(self) -> list["Vm"]: ...
+
+    def log_path(self, service: str, node: int) -> Path: ...
 
 
 class VmSpec(NamedTuple):

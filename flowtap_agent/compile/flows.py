@@ -126,17 +126,6 @@ class SwitchFlow:
         return (self.table, self.priority, self.match)
 
 
-def flow(
-    table: int,
-    priority: int,
-    terms: Iterable[Term],
-    actions: Iterable[Action],
-    tally: Tally | None = None,
-    max_kbps: int | None = None,
-) -> SwitchFlow:
-    return SwitchFlow(table, priority, joined(terms), tuple(actions), tally, max_kbps)
-
-
 def joined(terms: Iterable[Term]) -> Match:
     """One term for each field. The others are not copied, so flows share them."""
     fields: dict[str, Term] = {}

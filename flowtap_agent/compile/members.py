@@ -1,11 +1,10 @@
 """Choose the members of a monitor that get a source's frames. Pure."""
 
-import functools
 import hashlib
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from flowtap.model import rendezvous
 from flowtap.model.contract import Status
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.sync import Candidate, Monitor, Source
@@ -27,15 +26,11 @@ class Pool:
 
     @property
     def number(self) -> int:
-        return _hash(self.weights)
+        return int.from_bytes(hashlib.sha256(repr(self.weights).encode()).digest()[:8])
 
     def buckets(self) -> list[int]:
-        """The index of the member that gets each bucket.
-
-        Rendezvous hashing: a bucket moves only if its member goes or a new one wins it.
-        """
-        draws = [[d / weight for d in _draws(id)] for id, weight in self.weights]
-        return [each.index(min(each)) for each in zip(*draws, strict=True)]
+        """The index of the member that gets each bucket."""
+        return rendezvous.divide(self.weights, BUCKETS)
 
 
 @dataclass(frozen=True)
@@ -48,18 +43,6 @@ class Choice:
     pool: Pool | None = None
     """Divides the frames, if there are several channels."""
     settling: bool = False
-
-
-def _hash(*values: object) -> int:
-    return int.from_bytes(hashlib.sha256(repr(values).encode()).digest()[:8])
-
-
-@functools.lru_cache(maxsize=256)
-def _draws(member_id: str) -> list[float]:
-    """Evenly spaced quantiles in random order, which keep shares nearer to the
-    weights than independent draws do."""
-    order = sorted(range(BUCKETS), key=lambda rank: _hash(member_id, rank))
-    return [-math.log((rank + 0.5) / BUCKETS) for rank in order]
 
 
 def choose(
@@ -101,10 +84,9 @@ def _choose(
     def order(candidate: Candidate) -> tuple[bool, float]:
         # This node's own members come first, as the server ranked them. The others
         # divide its sources, so that no one of them inherits all of its load.
-        draw = (_hash(source.port_id, candidate.member_id) + 1) / 2**64
+        draw = rendezvous.draw(source.port_id, candidate.member_id, candidate.weight)
         local = routes[candidate.channel].port is not None
-        rank = -1.0 if local else -math.log(draw) / candidate.weight
-        return candidate.member_id != preferred, rank
+        return candidate.member_id != preferred, -1.0 if local else draw
 
     inline = monitor.mode is Mode.INLINE
     ranked = sorted(monitor.candidates, key=order)

@@ -1,6 +1,6 @@
-"""Where FlowTap's flows stand among Neutron's, in Neutron's own tables.
+"""The priority of every flow: first in Neutron's tables, and then in each of ours.
 
-Neutron does not publish its priorities, so `precedence` checks these in the switch.
+Neutron does not publish its priorities, so `precedence` checks the first in the switch.
 """
 
 from neutron_lib.plugins.ml2 import ovs_constants as ovs
@@ -9,7 +9,9 @@ from flowtap_agent.compile.topology import Firewall, Settings
 
 # Under Neutron's 65535, which drops the dead VLAN and marks DSCP; over the rest.
 HOLD = 61000
-EGRESS = 60000
+EGRESS = TUNNEL = 60000
+# Under the egress hook: the operator may be watching the monitor's own port.
+RETURNED_PROBE, HANDED_BACK = 50001, 50000
 FIREWALL = 200
 # Each just over the flow of Neutron's that it shadows.
 DIRECT = 13
@@ -31,3 +33,80 @@ def direct_table(settings: Settings) -> int:
     if settings.firewall is Firewall.NATIVE:
         return int(ovs.ACCEPTED_EGRESS_TRAFFIC_NORMAL_TABLE)
     return int(ovs.LOCAL_MAC_DIRECT)
+
+
+class Tunnel:
+    DROP_THE_REST, KNOWN = 0, 10
+
+
+class Returned:
+    ANY, UNICAST, STILL_TAGGED = 10, 20, 100
+
+
+class Guard:
+    PASS, JUDGE_SINGLY, UNKNOWN_CONNECTION, MALFORMED = 0, 5, 10, 20
+
+
+class Origin:
+    UNKNOWN_PORT, KNOWN_PORT = 0, 10
+
+
+class Switch:
+    LOOK_UP, NEVER_SWITCHED = 0, 10
+
+
+class Sender:
+    TAKE_BACK, NOT_ADOPTED, ADOPT, OWN_MAC = 0, 10, 20, 30
+
+
+class Recipient:
+    OWN_MAC, ADOPTED_MAC, BROADCAST, NO_ROOM_TO_LEARN = 30, 40, 50, 100
+
+
+class Enter:
+    CHAIN, OWN_FRAME = 10, 20
+
+
+class Step:
+    END, STAGE, CUT_SHORT, JUDGE_SINGLY = 0, 10, 20, 20
+
+
+class Classify:
+    """A filter's priority is its contract's rank, from 1."""
+
+    HASH, EXCLUDE, MALFORMED = 1, 60000, 60001
+
+
+class Screen:
+    UNTAGGED, TAGGED, PRIORITY_TAG, STACKED_TAGS = 0, 10, 20, 30
+    FALSE_PROBE, NOT_TAKEN = 35, 40
+
+
+class Deliver:
+    """Each outcome of a contract has a priority of its own, from `CONTRACT`."""
+
+    NOT_TAKEN, CONTRACT = 0, 10
+
+
+class Meter:
+    CONTRACT, PROBE = 10, 20
+
+
+class Remember:
+    PROTOCOL, PORTS, FRAGMENT = 10, 20, 30
+
+
+class Resume:
+    DISCARD, ANCHOR, GO_ON = 0, 1, 10
+
+
+class Spread:
+    BY_CONNECTION, FRAGMENT = 0, 10
+
+
+class Pool:
+    COMMONEST, BUCKET = 5, 10
+
+
+#: In the tables whose flows never overlap.
+ONLY = 10

@@ -12,7 +12,10 @@ import enum
 import ipaddress
 from collections.abc import Iterator
 
+from neutron_lib.plugins.ml2 import ovs_constants as ovs
+
 from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile import priorities
 from flowtap_agent.compile.flows import (
     TO_CONTROLLER,
     TO_IN_PORT,
@@ -23,11 +26,10 @@ from flowtap_agent.compile.flows import (
     Resubmit,
     SwitchFlow,
     Term,
-    flow,
 )
+from flowtap_agent.compile.layout import flow
 
 VERSION = 1
-HOOK_PRIORITY = 60000
 
 
 class Kind(enum.IntEnum):
@@ -73,12 +75,17 @@ def flows(ofport: int, address: str) -> Iterator[SwitchFlow]:
     This is the loop filter. Nothing that arrives here is ever switched: it is a
     known channel's or it is dropped, so a broadcast cannot come round again.
     """
-    yield flow(0, HOOK_PRIORITY, [p.IN_PORT.equals(ofport)], [Resubmit(p.Table.TUNNEL)])
-    yield flow(p.Table.TUNNEL, 0, [], [])
+    yield flow(
+        ovs.LOCAL_SWITCHING,
+        priorities.TUNNEL,
+        [p.IN_PORT.equals(ofport)],
+        [Resubmit(p.Table.TUNNEL)],
+    )
+    yield flow(p.Table.TUNNEL, priorities.Tunnel.DROP_THE_REST, [], [])
     # The switch answers by itself, so it goes on doing so while its agent is down.
     yield flow(
         p.Table.TUNNEL,
-        10,
+        priorities.Tunnel.KNOWN,
         [p.TUNNEL_ID.equals(vni(Kind.PROBE, 0))],
         [
             Move(_address_field("src", address), _address_field("dst", address)),
@@ -88,7 +95,7 @@ def flows(ofport: int, address: str) -> Iterator[SwitchFlow]:
     )
     yield flow(
         p.Table.TUNNEL,
-        10,
+        priorities.Tunnel.KNOWN,
         [p.TUNNEL_ID.equals(vni(Kind.PROBE, 1))],
         [Output(TO_CONTROLLER)],
     )

@@ -13,7 +13,8 @@ from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.matching.match import Match
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Action, Learn, SwitchFlow, flow
+from flowtap_agent.compile.flows import Action, Learn, SwitchFlow
+from flowtap_agent.compile.priorities import Resume
 from flowtap_agent.switch import wire
 
 # The connection is shared, so Neutron's requests get a turn between ours. Each of those
@@ -37,7 +38,9 @@ def _anchors(flows: Iterable[SwitchFlow]) -> list[SwitchFlow]:
         if isinstance(action, Learn)
     }
     return [
-        flow(p.Table.RESUME, 1, [p.CONTRACT.equals(number)], [learn])
+        SwitchFlow(
+            p.Table.RESUME, Resume.ANCHOR, (p.CONTRACT.equals(number),), (learn,)
+        )
         for number, learn in enumerate(learns.values())
     ]
 

@@ -4,14 +4,13 @@ The number is bounded, so that a source costs the same in a cloud of any size.
 """
 
 import functools
-import hashlib
 import itertools
-import math
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 
 from flowtap.model import limits
 from flowtap.model.monitor import MemberSelection
+from flowtap.model.rendezvous import draw
 from flowtap.server.core.watch import Demand
 from flowtap.server.core.world import Member, NeutronPort, Roster, World, mismatch
 
@@ -121,20 +120,14 @@ def _shortage(roster: Roster, demand: Demand, port: NeutronPort) -> str:
     return ""
 
 
-def _draw(key: str, member_id: str, weight: int) -> float:
-    """Weighted rendezvous hashing: the lowest draw wins."""
-    digest = hashlib.blake2b(f"{key} {member_id}".encode(), digest_size=6).digest()
-    return -math.log((int.from_bytes(digest) + 0.5) / 2**48) / weight
-
-
 @functools.lru_cache(maxsize=4096)
 def _ranking(key: str, weights: frozenset[tuple[str, int]]) -> tuple[str, ...]:
-    return tuple(id for id, _ in sorted(weights, key=lambda pair: _draw(key, *pair)))
+    return tuple(id for id, _ in sorted(weights, key=lambda pair: draw(key, *pair)))
 
 
 def _best(port_id: str, members: Iterable[Member]) -> list[Member]:
     """Of one node's members, a source's own and a second to fall back on."""
-    return sorted(members, key=lambda m: _draw(port_id, m.id, m.weight))[:2]
+    return sorted(members, key=lambda m: draw(port_id, m.id, m.weight))[:2]
 
 
 def _on_distinct_nodes(members: Iterable[Member]) -> Iterator[Member]:

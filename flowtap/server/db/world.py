@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from neutron.db.models.agent import Agent
 from neutron.db.models_v2 import IPAllocation, Network
-from neutron.db.models_v2 import NeutronPort as PortRow
+from neutron.db.models_v2 import Port as PortRow
 from neutron.db.port_security.models import PortSecurityBinding
 from neutron.plugins.ml2.models import PortBinding, PortBindingLevel
 from neutron.services.trunk.models import SubPort, Trunk

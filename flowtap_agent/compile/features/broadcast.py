@@ -14,8 +14,10 @@ from flowtap.model.contract import Direction
 from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract
 from flowtap_agent.compile import pipeline as p
+from flowtap_agent.compile import priorities
 from flowtap_agent.compile.features import spread, switching
-from flowtap_agent.compile.flows import Resubmit, SwitchFlow, flow
+from flowtap_agent.compile.flows import Resubmit, SwitchFlow
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Stage
@@ -113,8 +115,13 @@ def fan_out(vlan: int, listeners: Sequence[Listener]) -> FanOut:
             ]
             held = any(step.redirects for step in rest)
             flows.add(
-                flow(Table.STEP, 20, terms, [] if held else [Resubmit(Table.RESUME)])
+                flow(
+                    Table.STEP,
+                    priorities.Step.CUT_SHORT,
+                    terms,
+                    [] if held else [Resubmit(Table.RESUME)],
+                )
             )
     terms = [p.NETWORK.equals(vlan), p.GROUP_DST.equals(1)]
-    flows.add(flow(Table.RECIPIENT, 50, terms, actions))
+    flows.add(flow(Table.RECIPIENT, priorities.Recipient.BROADCAST, terms, actions))
     return FanOut(frozenset(flows), cut_short)

@@ -12,7 +12,7 @@ from flowtap.model.contract import Direction, FailureMode
 from flowtap.model.matching.match import Match
 from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract, Outcome
-from flowtap_agent.compile import malformed
+from flowtap_agent.compile import malformed, priorities
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile.features import (
     channels,
@@ -29,36 +29,47 @@ from flowtap_agent.compile.flows import (
     Tally,
     Term,
     clone,
-    flow,
     joined,
 )
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Stage
 from flowtap_agent.compile.topology import SwitchPort
 
 _HASHES = {"addr_hash": p.ADDR_HASH, "conn_hash": p.CONN_HASH}
-_LEAVE_PRIORITY = 60000
 _GO_ON = Resubmit(Table.STEP)
 
 
 def node_flows() -> Iterator[SwitchFlow]:
     deliver = Resubmit(Table.DELIVER)
-    yield flow(Table.STEP, 0, [], [Resubmit(Table.RESUME)])
-    yield flow(Table.DELIVER, 0, [], [_GO_ON])
+    yield flow(Table.STEP, priorities.Step.END, [], [Resubmit(Table.RESUME)])
+    yield flow(Table.DELIVER, priorities.Deliver.NOT_TAKEN, [], [_GO_ON])
 
     # The switch does not parse a frame again once our tag is popped, so a guest's
     # tag beneath it would hide the headers from the firewall. A priority tag means
     # nothing to Neutron, and can go.
     refuse: list[Action] = [p.GUEST_TAG.load(1), deliver]
-    yield flow(Table.SCREEN, 40, [p.CONTRACT.equals(0)], [deliver])
-    # Or a VM could use up the room for a shared member's probes, and so depose it.
-    yield flow(Table.SCREEN, 35, [member_probes.IS_PROBE], [])
+    yield flow(
+        Table.SCREEN, priorities.Screen.NOT_TAKEN, [p.CONTRACT.equals(0)], [deliver]
+    )
+    # A VM's own frames could exhaust the meter of a member's probes, and the member
+    # would then be declared dead.
+    yield flow(
+        Table.SCREEN, priorities.Screen.FALSE_PROBE, [member_probes.IS_PROBE], []
+    )
     for tag_type in p.TAG_TYPES:
-        yield flow(Table.SCREEN, 30, [p.ETH_TYPE.equals(tag_type)], refuse)
-    yield flow(Table.SCREEN, 20, p.tagged(0), [PopVlan(), deliver])
-    yield flow(Table.SCREEN, 10, [p.HAS_VLAN.equals(1)], refuse)
-    yield flow(Table.SCREEN, 0, [], [deliver])
+        yield flow(
+            Table.SCREEN,
+            priorities.Screen.STACKED_TAGS,
+            [p.ETH_TYPE.equals(tag_type)],
+            refuse,
+        )
+    yield flow(
+        Table.SCREEN, priorities.Screen.PRIORITY_TAG, p.tagged(0), [PopVlan(), deliver]
+    )
+    yield flow(Table.SCREEN, priorities.Screen.TAGGED, [p.HAS_VLAN.equals(1)], refuse)
+    yield flow(Table.SCREEN, priorities.Screen.UNTAGGED, [], [deliver])
 
 
 def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
@@ -101,7 +112,7 @@ def _step(
         for rest in rests:
             compute = Hash(register, with_ports=register is p.CONN_HASH)
             terms = [*here, p.LOOKUP.equals(number), *rest]
-            yield flow(Table.CLASSIFY, 1, terms, [compute])
+            yield flow(Table.CLASSIFY, priorities.Classify.HASH, terms, [compute])
 
     for number, lookup in enumerate(lookups, len(_HASHES)):
         actions += [p.LOOKUP.load(number), Resubmit(Table.CLASSIFY)]
@@ -109,7 +120,9 @@ def _step(
         if shared and direction is Direction.INGRESS:
             continue
         for match in lookup.leave:
-            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY, key + _terms(match), [])
+            yield flow(
+                Table.CLASSIFY, priorities.Classify.EXCLUDE, key + _terms(match), []
+            )
         for match, (rank, contract) in lookup.take.items():
             yield flow(
                 Table.CLASSIFY, rank, key + _terms(match), _found(contract.number)
@@ -119,16 +132,23 @@ def _step(
         p.POSITION.load(view.chain.after(stage, direction)),
         Resubmit(Table.SCREEN if stage.action is Kind.REDIRECT else Table.DELIVER),
     ]
-    yield flow(Table.STEP, 10, here, actions)
+    yield flow(Table.STEP, priorities.Step.STAGE, here, actions)
 
     if view.settings.kernel:
         # In the last look-up, which overrules the others, and over its exclusions.
         _, strongest = max(lookups[-1].take.values(), key=lambda taker: taker[0])
         found = _found(strongest.number)
         for terms in malformed.to_take(matches):
-            yield flow(Table.CLASSIFY, _LEAVE_PRIORITY + 1, key + terms, found)
+            yield flow(
+                Table.CLASSIFY, priorities.Classify.MALFORMED, key + terms, found
+            )
         for terms, uncached in malformed.to_judge_singly(matches):
-            yield flow(Table.STEP, 20, here + terms, [uncached, *actions])
+            yield flow(
+                Table.STEP,
+                priorities.Step.JUDGE_SINGLY,
+                here + terms,
+                [uncached, *actions],
+            )
 
 
 @functools.lru_cache(maxsize=1024)
@@ -156,7 +176,7 @@ def _counted(
     # A priority for each outcome keeps their counters apart, in the switch too.
     return flow(
         Table.DELIVER,
-        10 + list(Outcome).index(outcome),
+        priorities.Deliver.CONTRACT + list(Outcome).index(outcome),
         [*_matched(contract, direction), *terms],
         actions,
         Tally(contract.id, direction, outcome),
@@ -183,7 +203,7 @@ def _send(
     by_connection = stage.monitor.selection is MemberSelection.CONNECTIONS
     real_copy = p.REAL_COPY if contract.terms.snaplen else ()
     return [*real_copy, *spread.divide(choice.pool, by_connection)], [
-        flow(Table.MEMBER, 10, [*matched, p.MEMBER.equals(index)], send)
+        flow(Table.MEMBER, priorities.ONLY, [*matched, p.MEMBER.equals(index)], send)
         for index, send in enumerate(sends)
     ]
 
@@ -199,9 +219,16 @@ def _forward(
         return
     copy = clone(*p.REAL_COPY, Resubmit(Table.METER))
     matched = _matched(contract, direction)
-    yield flow(Table.DELIVER, 10, matched, [copy, _GO_ON])
+    yield flow(Table.DELIVER, priorities.Deliver.CONTRACT, matched, [copy, _GO_ON])
     tally = Tally(contract.id, direction, outcome)
-    yield flow(Table.METER, 10, matched, send, tally, contract.terms.max_kbps)
+    yield flow(
+        Table.METER,
+        priorities.Meter.CONTRACT,
+        matched,
+        send,
+        tally,
+        contract.terms.max_kbps,
+    )
 
 
 def _redirect(

@@ -3,11 +3,13 @@
 import functools
 from collections.abc import Iterator
 
+from neutron_lib.plugins.ml2 import ovs_constants as ovs
+
 from flowtap.model.contract import Action as Kind
 from flowtap.model.contract import Delivery, Direction, Terms
 from flowtap.sync import Channel
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile import tunnel
+from flowtap_agent.compile import priorities, tunnel
 from flowtap_agent.compile.features import hooks, iptables_guard
 from flowtap_agent.compile.flows import (
     Action,
@@ -18,22 +20,26 @@ from flowtap_agent.compile.flows import (
     SwitchFlow,
     Term,
     clone,
-    flow,
 )
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table, Then
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
 from flowtap_agent.compile.topology import Firewall, SwitchPort
 
-# Under the egress hook: the operator may be watching the monitor's own port.
-HANDED_BACK_PRIORITY = 50000
-
 
 def node_flows() -> Iterator[SwitchFlow]:
     # A second tag under ours would hide the headers from the firewall.
-    yield flow(Table.RETURNED, 100, [p.HAS_VLAN.equals(1)], [])
+    yield flow(
+        Table.RETURNED, priorities.Returned.STILL_TAGGED, [p.HAS_VLAN.equals(1)], []
+    )
     for tag_type in p.TAG_TYPES:
-        yield flow(Table.RETURNED, 100, [p.ETH_TYPE.equals(tag_type)], [])
+        yield flow(
+            Table.RETURNED,
+            priorities.Returned.STILL_TAGGED,
+            [p.ETH_TYPE.equals(tag_type)],
+            [],
+        )
 
 
 def send(
@@ -108,13 +114,18 @@ def destination_flows(view: SourceView) -> Iterator[SwitchFlow]:
                 actions = _hand_over(view, channel, monitor, tag)
                 vni = tunnel.vni(kind, p.bit(direction), channel.number)
                 for address in senders:
-                    yield flow(Table.TUNNEL, 10, tunnel.received(address, vni), actions)
+                    yield flow(
+                        Table.TUNNEL,
+                        priorities.Tunnel.KNOWN,
+                        tunnel.received(address, vni),
+                        actions,
+                    )
             if channel.vlan_id is None:
                 continue
             for arm in route.arms:
                 yield flow(
-                    0,
-                    HANDED_BACK_PRIORITY,
+                    ovs.LOCAL_SWITCHING,
+                    priorities.HANDED_BACK,
                     [p.IN_PORT.equals(arm.ofport), *_tag(channel.vlan_id, direction)],
                     [PopVlan(), *_way_back(view, channel, direction)],
                 )
@@ -145,7 +156,12 @@ def return_flows(
             if address is not None:
                 vni = tunnel.vni(tunnel.Kind.RETURNED, p.bit(direction), channel.number)
                 arrived = tunnel.received(address, vni)
-                yield flow(Table.TUNNEL, 10, arrived, _rejoin(channel, direction))
+                yield flow(
+                    Table.TUNNEL,
+                    priorities.Tunnel.KNOWN,
+                    arrived,
+                    _rejoin(channel, direction),
+                )
             key = [p.CHANNEL.equals(channel.number), p.INGRESS.equals(p.bit(direction))]
             restore: list[Action] = [
                 p.FLAGS.load(0),
@@ -165,10 +181,10 @@ def _resume(
     if direction is Direction.EGRESS:
         as_the_vm = [p.WRITABLE_IN_PORT.load(port.ofport), p.THEN.load(Then.EGRESS)]
         onward = iptables_guard.CHECK if iptables_guard.needed(view) else (step,)
-        yield 10, [], [*as_the_vm, *onward]
+        yield priorities.Returned.ANY, [], [*as_the_vm, *onward]
         return
     # Neutron filters no broadcast on its way in, and neither may we.
-    yield 10, [], [p.THEN.load(Then.OUTPUT), step]
+    yield priorities.Returned.ANY, [], [p.THEN.load(Then.OUTPUT), step]
     if view.filtered_by(Firewall.NATIVE):
         actions: list[Action] = [
             p.NEUTRON_PORT.load(port.ofport),
@@ -176,4 +192,4 @@ def _resume(
             p.THEN.load(Then.FIREWALL),
             step,
         ]
-        yield 20, [p.GROUP_DST.equals(0)], actions
+        yield priorities.Returned.UNICAST, [p.GROUP_DST.equals(0)], actions

@@ -11,7 +11,8 @@ from neutron_lib.plugins.ml2 import ovs_constants as ovs
 
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities
-from flowtap_agent.compile.flows import SwitchFlow, flow
+from flowtap_agent.compile.flows import SwitchFlow
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.topology import SwitchPort
 
 

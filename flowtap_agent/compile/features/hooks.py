@@ -23,8 +23,8 @@ from flowtap_agent.compile.flows import (
     SwitchFlow,
     Term,
     clone,
-    flow,
 )
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table, Then
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
@@ -49,9 +49,16 @@ def resume_flows() -> Iterator[SwitchFlow]:
         (Then.FIREWALL, p.FIREWALL_DONE, ovs.BASE_INGRESS_TABLE),
     ):
         actions = [*clear, flag.load(1), Resubmit(table)]
-        yield flow(Table.RESUME, 10, [p.THEN.equals(then)], actions)
-    yield flow(Table.RESUME, 10, [p.THEN.equals(Then.OUTPUT)], [Output(p.SOURCE)])
-    yield flow(Table.RESUME, 0, [], [])
+        yield flow(
+            Table.RESUME, priorities.Resume.GO_ON, [p.THEN.equals(then)], actions
+        )
+    yield flow(
+        Table.RESUME,
+        priorities.Resume.GO_ON,
+        [p.THEN.equals(Then.OUTPUT)],
+        [Output(p.SOURCE)],
+    )
+    yield flow(Table.RESUME, priorities.Resume.DISCARD, [], [])
 
 
 def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:

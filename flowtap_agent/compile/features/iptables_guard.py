@@ -9,9 +9,10 @@ Neutron's own flows check the MAC and ARP.
 from collections.abc import Iterator
 
 from flowtap.model.matching.match import Match
-from flowtap_agent.compile import malformed
+from flowtap_agent.compile import malformed, priorities
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Bits, Learn, Load, Resubmit, SwitchFlow, flow
+from flowtap_agent.compile.flows import Bits, Learn, Load, Resubmit, SwitchFlow
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.topology import Firewall, Settings, SwitchPort
@@ -41,16 +42,18 @@ def needed(view: SourceView) -> bool:
 def node_flows(settings: Settings) -> Iterator[SwitchFlow]:
     for family in _FAMILIES:
         unknown = [p.ETH_TYPE.equals(family), p.VOUCHED.equals(0)]
-        yield flow(Table.GUARD, 10, unknown, [])
+        yield flow(Table.GUARD, priorities.Guard.UNKNOWN_CONNECTION, unknown, [])
     go_on = Resubmit(Table.STEP)
-    yield flow(Table.GUARD, 0, [], [go_on])
+    yield flow(Table.GUARD, priorities.Guard.PASS, [], [go_on])
     if settings.kernel:
         # Or a cut packet, read as one of a known connection, would vouch for another.
         headers = set(_remembered_headers())
         for terms in malformed.to_take(headers):
-            yield flow(Table.GUARD, 20, terms, [])
+            yield flow(Table.GUARD, priorities.Guard.MALFORMED, terms, [])
         for terms, uncached in malformed.to_judge_singly(headers):
-            yield flow(Table.GUARD, 5, terms, [uncached, go_on])
+            yield flow(
+                Table.GUARD, priorities.Guard.JUDGE_SINGLY, terms, [uncached, go_on]
+            )
 
 
 def _remembered_headers() -> Iterator[Match]:
@@ -66,10 +69,13 @@ def flows(port: SwitchPort) -> Iterator[SwitchFlow]:
         # Priority, the fields that tell the kind of frame, and those to remember.
         kinds: list[tuple[int, list[Load], tuple[Bits, ...]]] = [
             # The switch can match neither the ports nor the IPv6 protocol of these.
-            (30, [p.FRAGMENT.load(1)], ()),
-            *((20, [_IP_PROTO.load(n)], ports) for n, ports in _PORTS.items()),
-            (20, [_IP_PROTO.load(icmp)], (icmp_type,)),
-            (10, [], (_IP_PROTO,)),
+            (priorities.Remember.FRAGMENT, [p.FRAGMENT.load(1)], ()),
+            *(
+                (priorities.Remember.PORTS, [_IP_PROTO.load(n)], ports)
+                for n, ports in _PORTS.items()
+            ),
+            (priorities.Remember.PORTS, [_IP_PROTO.load(icmp)], (icmp_type,)),
+            (priorities.Remember.PROTOCOL, [], (_IP_PROTO,)),
         ]
         for priority, kind, fields in kinds:
             fixed = (p.SOURCE.load(port.ofport), p.ETH_TYPE.load(family), *kind)

@@ -9,10 +9,11 @@ import hashlib
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
+from neutron_lib.plugins.ml2 import ovs_constants as ovs
+
 from flowtap.model.monitor import PROBE_SOURCE, Mode
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile import tunnel
-from flowtap_agent.compile.features import channels
+from flowtap_agent.compile import priorities, tunnel
 from flowtap_agent.compile.flows import (
     TO_CONTROLLER,
     Action,
@@ -20,8 +21,8 @@ from flowtap_agent.compile.flows import (
     PushVlan,
     Resubmit,
     SwitchFlow,
-    flow,
 )
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.routes import Route
 from flowtap_agent.compile.source_view import SourceView
@@ -115,8 +116,8 @@ def _returns(arms: tuple[SwitchPort, ...], askers: int) -> Iterator[SwitchFlow]:
     key = arms[0].ofport
     for arm in arms:
         yield flow(
-            0,
-            channels.HANDED_BACK_PRIORITY + 1,
+            ovs.LOCAL_SWITCHING,
+            priorities.RETURNED_PROBE,
             [p.IN_PORT.equals(arm.ofport), IS_PROBE],
             [p.CONTRACT.load(key), Resubmit(Table.METER)],
         )
@@ -125,14 +126,22 @@ def _returns(arms: tuple[SwitchPort, ...], askers: int) -> Iterator[SwitchFlow]:
     # No source: a frame in a chain cannot be taken for a probe here.
     terms = [p.SOURCE.equals(0), p.CONTRACT.equals(key), p.INGRESS.equals(0)]
     onward = [Resubmit(Table.ANSWER)]
-    yield flow(Table.METER, 20, terms, onward, max_kbps=room * _KBPS_AN_ASKER)
+    yield flow(
+        Table.METER,
+        priorities.Meter.PROBE,
+        terms,
+        onward,
+        max_kbps=room * _KBPS_AN_ASKER,
+    )
 
 
 def _answers(addresses: set[str], tunnel_port: int | None) -> Iterator[SwitchFlow]:
     ours = [p.ETH_DST.equals(_mac_of(None))]
-    yield flow(Table.ANSWER, 10, ours, [Output(TO_CONTROLLER)])
+    yield flow(Table.ANSWER, priorities.ONLY, ours, [Output(TO_CONTROLLER)])
     if tunnel_port is None:
         return
     for address in addresses:
         actions = tunnel.send(tunnel_port, address, tunnel.vni(tunnel.Kind.PROBE, 1))
-        yield flow(Table.ANSWER, 10, [p.ETH_DST.equals(_mac_of(address))], actions)
+        yield flow(
+            Table.ANSWER, priorities.ONLY, [p.ETH_DST.equals(_mac_of(address))], actions
+        )

@@ -8,7 +8,9 @@ import collections
 from collections.abc import Iterator
 
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.flows import Action, Hash, Load, Resubmit, SwitchFlow, flow
+from flowtap_agent.compile import priorities
+from flowtap_agent.compile.flows import Action, Hash, Load, Resubmit, SwitchFlow
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.members import Pool
 from flowtap_agent.compile.pipeline import Table
 
@@ -20,11 +22,16 @@ _BY_ADDRESSES = Hash(p.BUCKET, with_ports=False, basis=_BASIS)
 
 
 def node_flows() -> Iterator[SwitchFlow]:
-    yield flow(Table.SPREAD, 0, [], [Hash(p.BUCKET, with_ports=True, basis=_BASIS)])
+    yield flow(
+        Table.SPREAD,
+        priorities.Spread.BY_CONNECTION,
+        [],
+        [Hash(p.BUCKET, with_ports=True, basis=_BASIS)],
+    )
     # All fragments of a datagram must meet, and only the first shows its protocol.
     for family in p.IP_TYPES:
         terms = [p.ETH_TYPE.equals(family), p.FRAGMENT.equals(1)]
-        yield flow(Table.SPREAD, 10, terms, [_BY_ADDRESSES])
+        yield flow(Table.SPREAD, priorities.Spread.FRAGMENT, terms, [_BY_ADDRESSES])
 
 
 def _key(pool: Pool) -> list[Load]:
@@ -37,12 +44,22 @@ def pool_flows(pool: Pool) -> frozenset[SwitchFlow]:
     buckets = pool.buckets()
     ((commonest, _),) = collections.Counter(buckets).most_common(1)
     exceptions = (
-        flow(Table.POOL, 10, [*key, p.BUCKET.equals(bucket)], [p.MEMBER.load(index)])
+        flow(
+            Table.POOL,
+            priorities.Pool.BUCKET,
+            [*key, p.BUCKET.equals(bucket)],
+            [p.MEMBER.load(index)],
+        )
         for bucket, index in enumerate(buckets)
         if index != commonest
     )
     return frozenset(
-        {flow(Table.POOL, 5, key, [p.MEMBER.load(commonest)]), *exceptions}
+        {
+            flow(
+                Table.POOL, priorities.Pool.COMMONEST, key, [p.MEMBER.load(commonest)]
+            ),
+            *exceptions,
+        }
     )
 
 

@@ -23,8 +23,8 @@ from flowtap_agent.compile.flows import (
     Resubmit,
     SwitchFlow,
     clone,
-    flow,
 )
+from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table, Then
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort
@@ -63,25 +63,40 @@ def node_flows(settings: Settings) -> Iterator[SwitchFlow]:
         yield flow(table, priority + 1, [p.SWITCHED.equals(1), p.TAKEN.equals(1)], [])
 
     # A port that we do not know yet is on network 0.
-    yield flow(Table.ORIGIN, 0, [], [p.NETWORK.load(0), Resubmit(Table.SWITCH)])
+    yield flow(
+        Table.ORIGIN,
+        priorities.Origin.UNKNOWN_PORT,
+        [],
+        [p.NETWORK.load(0), Resubmit(Table.SWITCH)],
+    )
     switch: list[Action] = [p.LEARNED.load(1)]
     for address, table in ((p.ETH_SRC, Table.SENDER), (p.ETH_DST, Table.RECIPIENT)):
         switch += [Move(address, p.MAC), p.SOURCE.load(0)]
         switch += [Resubmit(Table.ADOPTED), Resubmit(table)]
-    yield flow(Table.SWITCH, 0, [], switch)
+    yield flow(Table.SWITCH, priorities.Switch.LOOK_UP, [], switch)
     # NORMAL drops these before it learns from them. So must we, or we would
     # disagree with it about where a MAC is.
     for value, mask in _RESERVED:
-        yield flow(Table.SWITCH, 10, [(p.ETH_DST.field, value, mask)], [])
+        yield flow(
+            Table.SWITCH,
+            priorities.Switch.NEVER_SWITCHED,
+            [(p.ETH_DST.field, value, mask)],
+            [],
+        )
     for tag_type in p.TAG_TYPES:
         half_a_tag = [p.HAS_VLAN.equals(0), p.ETH_TYPE.equals(tag_type)]
-        yield flow(Table.SWITCH, 10, half_a_tag, [])
+        yield flow(Table.SWITCH, priorities.Switch.NEVER_SWITCHED, half_a_tag, [])
 
     # Whoever else sends from an adopted MAC takes it back, as with NORMAL.
-    yield flow(Table.SENDER, 10, [p.SOURCE.equals(0)], [])
-    yield flow(Table.SENDER, 0, [], [_adopt(0, seconds=1)])
+    yield flow(Table.SENDER, priorities.Sender.NOT_ADOPTED, [p.SOURCE.equals(0)], [])
+    yield flow(Table.SENDER, priorities.Sender.TAKE_BACK, [], [_adopt(0, seconds=1)])
     # NORMAL must not learn a MAC that we had no room for.
-    yield flow(Table.RECIPIENT, 100, [p.LEARNED.equals(0)], [p.TAKEN.load(1)])
+    yield flow(
+        Table.RECIPIENT,
+        priorities.Recipient.NO_ROOM_TO_LEARN,
+        [p.LEARNED.equals(0)],
+        [p.TAKEN.load(1)],
+    )
 
 
 def origin_flows(bridge: Bridge) -> Iterator[SwitchFlow]:
@@ -91,10 +106,20 @@ def origin_flows(bridge: Bridge) -> Iterator[SwitchFlow]:
         arrival = p.IN_PORT.equals(port.ofport)
         if port.vlan is None:
             terms = [arrival, p.HAS_VLAN.equals(1)]
-            yield flow(Table.ORIGIN, 10, terms, [Move(p.VLAN_ID, p.NETWORK), switch])
+            yield flow(
+                Table.ORIGIN,
+                priorities.Origin.KNOWN_PORT,
+                terms,
+                [Move(p.VLAN_ID, p.NETWORK), switch],
+            )
         else:
             terms = [arrival, p.VLAN_ID.equals(0)]
-            yield flow(Table.ORIGIN, 10, terms, [p.NETWORK.load(port.vlan), switch])
+            yield flow(
+                Table.ORIGIN,
+                priorities.Origin.KNOWN_PORT,
+                terms,
+                [p.NETWORK.load(port.vlan), switch],
+            )
 
 
 def port_flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
@@ -105,16 +130,28 @@ def port_flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
     network = p.NETWORK.equals(port.vlan)
 
     # A guest can draw frames to itself by sending from another MAC.
-    yield flow(Table.SENDER, 30, [own, p.ETH_SRC.equals(mac), p.SOURCE.equals(0)], [])
+    yield flow(
+        Table.SENDER,
+        priorities.Sender.OWN_MAC,
+        [own, p.ETH_SRC.equals(mac), p.SOURCE.equals(0)],
+        [],
+    )
     seconds = min(view.mac_aging + 30, 0xFFFF)
-    yield flow(Table.SENDER, 20, [own], [_adopt(port.ofport, seconds)])
+    yield flow(
+        Table.SENDER, priorities.Sender.ADOPT, [own], [_adopt(port.ofport, seconds)]
+    )
 
     deliver: list[Action] = [enter(port)]
     if view.shielded:
         deliver.append(p.TAKEN.load(1))
         stranger = [p.NETWORK.equals(0), p.ETH_DST.equals(mac)]
-        yield flow(Table.RECIPIENT, 30, stranger, [p.TAKEN.load(1)])
-    for priority, terms in ((40, [source]), (30, [p.ETH_DST.equals(mac)])):
+        yield flow(
+            Table.RECIPIENT, priorities.Recipient.OWN_MAC, stranger, [p.TAKEN.load(1)]
+        )
+    for priority, terms in (
+        (priorities.Recipient.ADOPTED_MAC, [source]),
+        (priorities.Recipient.OWN_MAC, [p.ETH_DST.equals(mac)]),
+    ):
         yield flow(Table.RECIPIENT, priority, [network, *terms], deliver)
         if view.shielded:
             # NORMAL must still learn where the sender is, or it floods the replies.
@@ -125,9 +162,16 @@ def port_flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
 
     then = Then.OUTPUT if view.shielded else Then.NOTHING
     chain = hooks.enter(view.chain, port.ofport, Direction.INGRESS, then)
-    yield flow(Table.ENTER, 20, [source, own], [])
-    yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(1)], [PopVlan(), *chain])
-    yield flow(Table.ENTER, 10, [source, p.HAS_VLAN.equals(0)], chain)
+    yield flow(Table.ENTER, priorities.Enter.OWN_FRAME, [source, own], [])
+    yield flow(
+        Table.ENTER,
+        priorities.Enter.CHAIN,
+        [source, p.HAS_VLAN.equals(1)],
+        [PopVlan(), *chain],
+    )
+    yield flow(
+        Table.ENTER, priorities.Enter.CHAIN, [source, p.HAS_VLAN.equals(0)], chain
+    )
 
 
 def enter(port: SwitchPort, *first: Action) -> Action:

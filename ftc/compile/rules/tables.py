@@ -127,7 +127,7 @@ def _ports(value: Value) -> range | None:
 def _selector(value: Value) -> Selector:
     prefix, _, name = (part.strip() for part in _name(value).partition(":"))
     if prefix.lower() not in list(ValueSource) or not name:
-        hint = f'write one such as "json:user", with {", ".join(Source)}'
+        hint = f'write one such as "json:user", with {", ".join(ValueSource)}'
         hint = did_you_mean(prefix, map(str, ValueSource), hint) if name else hint
         raise RuleError(f"{brief(value)} does not say where the value is", hint)
     source = ValueSource(prefix.lower())
