@@ -28,7 +28,7 @@ Agents call, on ``SERVER_TOPIC``:
     The sources that involve the host and have one of these ports as source or
     destination. A source that was asked for and is left out is gone.
 ``fetch(host, port_ids) -> list[Source]``
-    Since 1.1. Just these sources, as they are stored. That takes a third of the
+    Just these sources, as they are stored. That takes a third of the
     queries of ``pull``, which first makes sure that they follow Neutron's ports.
 ``report(host, reports)``
     `SourceReport`: what is in the host's switch. Replaces the host's earlier
@@ -40,26 +40,28 @@ Dataclasses travel as `encode` gives them. Nodes are upgraded over days, so a ne
 field needs a default, and `decode` ignores the fields that it does not know.
 """
 
-import dataclasses
 import enum
-import functools
 import hashlib
-import types
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+import msgspec
 
 from flowtap.model.contract import Direction, Status, Terms
 from flowtap.model.monitor import MemberSelection, Mode
 
 SERVER_TOPIC = "flowtap"
 AGENT_TOPIC = "flowtap-agent"
-VERSION = "1.0"
-#: What agents call. Servers are upgraded first, and still serve the older versions.
-WITH_GUARDED = "1.2"
+#: Servers are upgraded first, and serve the last release's agents too.
+VERSION = "1.2"
+#: What the last release's agents accept, and so what ``sources_changed`` asks for.
+OLDEST_AGENT = "1.0"
 #: As often as Neutron's own agents report.
 IDLE_SECONDS = 30
+
+_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)
@@ -169,8 +171,7 @@ class Source:
     """Those with a bare destination that are administratively up; none for a node
     of destinations only."""
     monitors: tuple[Monitor, ...] = ()
-    """Apart from `contracts`, so that an agent too old for them leaves them out of
-    its report. None for a node of destinations only."""
+    """With the other contracts. None for a node of destinations only."""
     member: Member | None = None
 
     @property
@@ -245,49 +246,11 @@ def digest(generations: Mapping[str, int]) -> str:
     return hashlib.sha256(repr(sorted(generations.items())).encode()).hexdigest()
 
 
-_PLAIN = frozenset({str, int, bool, types.NoneType})
-
-
 def encode(value: Any) -> Any:
     """Turn a message into JSON's types."""
-    if type(value) in _PLAIN:
-        return value
-    if isinstance(value, enum.Enum):
-        return value.value
-    if isinstance(value, tuple | list):
-        return [encode(item) for item in value]
-    if dataclasses.is_dataclass(value):
-        return {name: encode(field) for name, field in vars(value).items()}
-    return value
-
-
-_T = TypeVar("_T")
+    return msgspec.json.decode(msgspec.json.encode(value))
 
 
 def decode(kind: type[_T], value: Any) -> _T:
     """The inverse of `encode`."""
-    return typing.cast(_T, None if value is None else _decoder(kind)(value))
-
-
-def _decoder(kind: Any) -> Callable[[Any], Any]:
-    if isinstance(kind, types.UnionType):
-        return _decoder(typing.get_args(kind)[0])
-    if typing.get_origin(kind) is tuple:
-        item = _decoder(typing.get_args(kind)[0])
-        return lambda values: tuple([None if v is None else item(v) for v in values])
-    if dataclasses.is_dataclass(kind):
-        return _record_decoder(typing.cast(type, kind))
-    return typing.cast(Callable[[Any], Any], kind)
-
-
-@functools.cache
-def _record_decoder(kind: Any) -> Callable[[dict[str, Any]], Any]:
-    """Made once, since reading the annotations takes longer than decoding does."""
-    fields = {k: _decoder(hint) for k, hint in typing.get_type_hints(kind).items()}
-    return lambda values: kind(
-        **{
-            k: v if v is None else fields[k](v)
-            for k, v in values.items()
-            if k in fields
-        }
-    )
+    return typing.cast(_T, None if value is None else msgspec.convert(value, kind))

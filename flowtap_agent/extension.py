@@ -26,7 +26,7 @@ _PATIENCE_SECONDS = 0.5
 
 
 class _Endpoint:
-    target = oslo_messaging.Target(version=sync.WITH_GUARDED)
+    target = oslo_messaging.Target(version=sync.VERSION)
 
     def __init__(self, link: ServerLink) -> None:
         self._link = link

@@ -11,6 +11,8 @@ from openstack import resource
 from openstack.network.v2 import _base
 from openstack.resource import Body
 
+from flowtap.model.contract import TERMS
+
 _LISTING = ("id", "fields", "sort_key", "sort_dir")
 _STANDARD = ("name", "description", "project_id", "revision_number", "changed_since")
 
@@ -42,7 +44,7 @@ class _Standard(Resource):
 
 
 class FlowTap(_Standard, _base.TagMixinNetwork):
-    """A contract."""
+    """A contract. It also has each field of `Terms`."""
 
     noun, plural = "flowtap", "flowtaps"
     resource_key = "flowtap"
@@ -56,17 +58,8 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
         "dst_port_id",
         "monitor_id",
         "member_id",
-        "flow",
-        "action",
-        "direction",
-        "replies",
-        "delivery",
+        *(name for name, term in TERMS.items() if term.kind is not tuple),
         "vlan_id",
-        "order",
-        "failure_mode",
-        "snaplen",
-        "max_kbps",
-        "provider",
         "owner",
         "admin_state_up",
         "status",
@@ -78,18 +71,7 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
     monitor_id = Body("monitor_id")
     member_id = Body("member_id")
     rules = Body("rules")
-    flow = Body("flow")
-    exclude = Body("exclude", type=list)
-    action = Body("action")
-    direction = Body("direction")
-    replies = Body("replies")
-    delivery = Body("delivery")
     vlan_id = Body("vlan_id")
-    order = Body("order")
-    failure_mode = Body("failure_mode")
-    snaplen = Body("snaplen")
-    max_kbps = Body("max_kbps")
-    provider = Body("provider")
     owner = Body("owner")
     admin_state_up = Body("admin_state_up")
     status = Body("status")
@@ -97,6 +79,10 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
     origin = Body("origin")
     #: Only in an update.
     together_with = Body("together_with")
+
+
+for _name, _term in TERMS.items():
+    setattr(FlowTap, _name, Body(_name, type=list if _term.kind is tuple else None))
 
 
 class FlowTapMonitor(_Standard):

@@ -1,6 +1,7 @@
 """Say in words what a port's contracts do to a packet. Nothing is sent."""
 
 import collections
+import dataclasses
 import enum
 import ipaddress
 import itertools
@@ -155,19 +156,9 @@ def _destination(flowtap: FlowTap) -> str:
 
 
 def _terms(flowtap: FlowTap) -> Terms:
-    return Terms(
-        flow=str(parse(flowtap.flow)),
-        exclude=tuple(str(parse(text)) for text in flowtap.exclude or ()),
-        action=Action(flowtap.action),
-        direction=Direction(flowtap.direction),
-        replies=flowtap.replies,
-        delivery=Delivery(flowtap.delivery),
-        order=flowtap.order,
-        failure_mode=FailureMode(flowtap.failure_mode or FailureMode.CLOSED),
-        snaplen=flowtap.snaplen,
-        max_kbps=flowtap.max_kbps,
-        provider=bool(flowtap.provider),
-    )
+    terms = Terms.of(flowtap)
+    exclude = tuple(str(parse(text)) for text in terms.exclude)
+    return dataclasses.replace(terms, flow=str(parse(terms.flow)), exclude=exclude)
 
 
 def _open_questions(matches: Iterable[Match], packet: Packet) -> list[Match]:

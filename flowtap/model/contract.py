@@ -1,7 +1,13 @@
 """What a contract asks for."""
 
+import dataclasses
 import enum
-from dataclasses import dataclass
+import typing
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from flowtap.model import limits
 
 #: Ends the ``status_detail`` of a redirect that has failed open.
 UNINSPECTED = "Frames pass uninspected."
@@ -40,19 +46,96 @@ class Status(enum.StrEnum):
 
 @dataclass(frozen=True)
 class Terms:
-    """The attributes of a contract that decide what happens to a frame."""
+    """The attributes of a contract that decide what happens to a frame.
+
+    The API, the client and ftc derive their types, ranges and defaults from these.
+    The keys of a field's metadata are explained in `Term`.
+    """
 
     flow: str = ""
     exclude: tuple[str, ...] = ()
     action: Action = Action.FORWARD
     direction: Direction = Direction.BOTH
     replies: bool = True
-    delivery: Delivery = Delivery.PLAIN
-    order: int = 100
-    failure_mode: FailureMode = FailureMode.CLOSED
-    snaplen: int | None = None
-    max_kbps: int | None = None
+    delivery: Delivery = field(
+        default=Delivery.PLAIN,
+        metadata={"only_for": Action.FORWARD, "otherwise": Delivery.VLAN},
+    )
+    order: int = field(default=100, metadata={"allowed": limits.ORDERS})
+    failure_mode: FailureMode = field(
+        default=FailureMode.CLOSED,
+        metadata={"only_for": Action.REDIRECT, "otherwise": FailureMode.CLOSED},
+    )
+    snaplen: int | None = field(
+        default=None, metadata={"only_for": Action.FORWARD, "allowed": limits.SNAPLENS}
+    )
+    max_kbps: int | None = field(
+        default=None, metadata={"only_for": Action.FORWARD, "allowed": limits.KBPS}
+    )
     provider: bool = False
+
+    @classmethod
+    def of(cls, holder: object) -> "Terms":
+        """Read the attributes of a row, or of one of the client's resources."""
+        return cls(**typed({name: getattr(holder, name) for name in TERMS}))
+
+
+@dataclass(frozen=True)
+class Term:
+    """What is declared of one field of `Terms`."""
+
+    name: str
+    kind: type
+    """An enumeration, `bool`, `int`, `str` or `tuple`."""
+    default: Any
+    allowed: range = range(0)
+    """The values of a number."""
+    only_for: Action | None = None
+    """The one action under which the user may choose its value."""
+    otherwise: Any = None
+    """Its value under the other action."""
+
+    def fits(self, action: str) -> bool:
+        return self.only_for in (None, action)
+
+
+def _kind(hint: Any) -> type:
+    if typing.get_origin(hint) is tuple:
+        return tuple
+    return typing.cast(type, next(iter(typing.get_args(hint)), hint))
+
+
+TERMS = {
+    each.name: Term(each.name, _kind(each.type), each.default, **each.metadata)
+    for each in dataclasses.fields(Terms)
+}
+_CONVERTED = {n: t.kind for n, t in TERMS.items() if t.kind not in (bool, int, str)}
+
+
+def typed(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Pick the terms from attributes in JSON's types, and give them their own."""
+    return {
+        name: _CONVERTED[name](values[name]) if name in _CONVERTED else values[name]
+        for name in TERMS
+        if name in values
+    }
+
+
+def fixed_by(action: str) -> dict[str, Any]:
+    """The terms that leave no choice under this action, with their values."""
+    return {name: t.otherwise for name, t in TERMS.items() if not t.fits(action)}
+
+
+def defaults_for(action: str) -> dict[str, Any]:
+    """What the terms that depend on the action are, if the user gives none of them."""
+    dependent = {name: term.default for name, term in TERMS.items() if term.only_for}
+    return dependent | fixed_by(action)
+
+
+def misfit(action: str, values: Mapping[str, Any]) -> Term | None:
+    """The first of these terms whose value the action does not allow."""
+    fixed = fixed_by(action).items()
+    return next((TERMS[n] for n, value in fixed if values.get(n, value) != value), None)
 
 
 def place_in_chain(terms: Terms, destination: str) -> tuple[bool, int, bool, str]:

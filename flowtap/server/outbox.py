@@ -70,7 +70,7 @@ def _cast(changes: list[tuple[str, set[str]]]) -> None:
     merged: dict[str, set[str]] = collections.defaultdict(set)
     for host, port_ids in changes:
         merged[host] |= port_ids
-    target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)
+    target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.OLDEST_AGENT)
     client = rpc.get_client(target)
     for host, port_ids in merged.items():
         client.prepare(server=host).cast(
@@ -80,7 +80,7 @@ def _cast(changes: list[tuple[str, set[str]]]) -> None:
 
 def _fan_out(project_ids: list[str]) -> None:
     target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)
-    rpc.get_client(target).prepare(fanout=True, version=sync.WITH_GUARDED).cast(
+    rpc.get_client(target).prepare(fanout=True).cast(
         _cast_context(), "projects_guarded", project_ids=sorted(set(project_ids))
     )
 

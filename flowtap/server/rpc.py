@@ -13,7 +13,7 @@ from flowtap.server.policies import judgements
 
 
 class Endpoint:
-    target = oslo_messaging.Target(version=sync.WITH_GUARDED)
+    target = oslo_messaging.Target(version=sync.VERSION)
 
     def check_in(
         self, context: Any, node: dict[str, Any], digest: str | None, idle: bool = False

@@ -47,9 +47,7 @@ class ServerLink:
         self._ovsdb = ovsdb
         self._was_idle = False
         self._guarded_due = 0.0
-        target = oslo_messaging.Target(
-            topic=sync.SERVER_TOPIC, version=sync.WITH_GUARDED
-        )
+        target = oslo_messaging.Target(topic=sync.SERVER_TOPIC, version=sync.VERSION)
         self._client = rpc.get_client(target)
         self._context = neutron_context.get_admin_context_without_session()
         self._patience = self._least_patience = options.rpc_timeout

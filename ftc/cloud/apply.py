@@ -13,7 +13,7 @@ from typing import Any
 from openstack.exceptions import HttpException, NotFoundException
 
 from flowtap.client.api import Client
-from flowtap.model.contract import Status
+from flowtap.model.contract import Status, fixed_by
 from ftc.cloud import contracts
 from ftc.cloud.session import failing_as
 from ftc.compile.contract import Contract, Stored, Uncovered, as_json
@@ -218,7 +218,7 @@ class _Run:
         new = swap.news[0]
         changes: dict[str, Any] = {"action": new.action, "order": new.order}
         if new.action != swap.olds[0].contract.action:
-            changes |= {"delivery": new.delivery, "snaplen": None, "max_kbps": None}
+            changes |= fixed_by(new.action) | {"delivery": new.delivery}
         try:
             self._client.update_flowtap(first, together_with=others, **changes)
         except HttpException as error:

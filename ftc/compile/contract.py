@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from flowtap.model.contract import Action, Delivery, Status, Terms
+from flowtap.model.contract import Status, Terms, defaults_for
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def as_json(attributes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def default_delivery(action: str) -> str:
-    return str(Delivery.VLAN if action == Action.REDIRECT else Delivery.PLAIN)
+    return str(defaults_for(action)["delivery"])
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from flowtap.model import flow, limits
-from flowtap.model.contract import Action, Delivery, Direction, FailureMode
+from flowtap.model.contract import TERMS, Action, Delivery, Term, misfit
 from flowtap.model.monitor import Mode
 from ftc.compile.contract import Contract, default_delivery
 from ftc.compile.monitors import Monitor
@@ -118,15 +118,8 @@ def read_attributes(value: Value) -> dict[str, Any]:
 
 
 def check_together(action: str, options: dict[str, Any]) -> None:
-    if action == Action.FORWARD:
-        if options.get("failure_mode") == FailureMode.OPEN:
-            raise TapError("failure_mode is only for redirect", "remove it")
-        return
-    if options.get("delivery", Delivery.VLAN) != Delivery.VLAN:
-        raise TapError("a redirect is always delivered with a VLAN", "remove delivery")
-    for name in ("snaplen", "max_kbps"):
-        if name in options:
-            raise TapError(f"{name} is only for forward", "remove it")
+    if term := misfit(action, options):
+        raise TapError(f"{term.name} is only for {term.only_for}", "remove it")
 
 
 def pairs(text: str) -> Iterator[tuple[str, str]]:
@@ -174,16 +167,18 @@ def _brief(value: Value) -> str:
     return show(value[:40] if isinstance(value, str) else value)
 
 
+def _reader(term: Term) -> Callable[[str, str], object]:
+    if term.kind is bool:
+        return _boolean
+    if term.kind is int:
+        return partial(number, term.allowed)
+    return partial(choice, term.kind)
+
+
+_READ_APART = "flow", "exclude", "action"
 _READERS: dict[str, Callable[[str, str], object]] = {
     "name": _text,
     "description": _text,
-    "direction": partial(choice, Direction),
-    "replies": _boolean,
-    "delivery": partial(choice, Delivery),
-    "order": partial(number, limits.ORDERS),
-    "failure_mode": partial(choice, FailureMode),
-    "snaplen": partial(number, limits.SNAPLENS),
-    "max_kbps": partial(number, limits.KBPS),
-    "provider": _boolean,
+    **{name: _reader(term) for name, term in TERMS.items() if name not in _READ_APART},
     "admin_state_up": _boolean,
 }

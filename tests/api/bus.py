@@ -19,7 +19,7 @@ heard = collections.defaultdict(list)
 
 
 class Agent:
-    target = messaging.Target(version=sync.WITH_GUARDED)
+    target = messaging.Target(version=sync.VERSION)
 
     def __init__(self, host):
         self.host = host

@@ -90,13 +90,6 @@ def projects_of(plugin, questions):
     return [convergence.read(assignments.project_of, *each) for each in questions]
 
 
-def resettled(plugin, host, src):
-    convergence.sweep()
-    admin = context.get_admin_context()
-    [tap] = plugin.get_flowtaps(admin, {"src_port_id": [src]})
-    return tap, Endpoint().pull(admin, host, [src])
-
-
 def create_and_delete(plugin, project_id, src, dst):
     tap = create(plugin, project_id, src, dst)
     plugin.delete_flowtap(context.get_admin_context(), tap["id"])

@@ -195,7 +195,9 @@ def test_any_text_is_stored_and_bad_values_are_named(member, seen, demo):
 
 
 @pytest.mark.slow
-def test_a_flood_evicts_only_its_own(member, seen, demo, other):
+def test_a_flood_evicts_only_its_own(member, seen, demo, other, admin):
+    for earlier in demo("GET", ALERTS)["flowtap_alerts"]:
+        admin("DELETE", f"{ALERTS}/{earlier['id']}")
     loud, quiet, foreign = member.watch(demo), member.watch(demo), member.watch(other)
     member.post(quiet | {"request": "quiet"}, foreign | {"request": "foreign"})
     flood = [loud | {"request": str(number)} for number in range(KEPT + 1)]

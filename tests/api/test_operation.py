@@ -8,11 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from flowtap import sync
 from tests.api import test_alerts
 from tests.api.cloud import body, eventually, path
 
-RELEASED_HEAD, FORMAT_1 = "b7e3d1946f0c", "f3b96d2a17c8"
+FORMAT_1 = "f3b96d2a17c8"
 # What FlowTap reads of Neutron's.
 NEUTRON_TABLES = (
     *("ports", "networks", "portsecuritybindings", "ipallocations", "trunks", "tags"),
@@ -78,46 +77,6 @@ def copy_order(pair):
     parents = "standardattributes flowtap_ports flowtap_monitors flowtap_members"
     parents = [*parents.split(), "flowtaps", "flowtap_policies"]
     return parents.index(pair[0]) if pair[0] in parents else len(parents)
-
-
-@pytest.mark.slow
-def test_released_rows_upgrade_whole(lab, demo, nodes, scratch):
-    def rows():
-        return {
-            table: sorted(lab.sql(f"SELECT {names} FROM scratch.{table}"), key=repr)
-            for table, names in released.items()
-        }
-
-    src, dst = demo.ports(2)
-    nodes[0].bind(src, dst)
-    tap = demo.tap(src, dst, action="redirect", flow="tcp", name="é", tags=["a"])
-    nodes[0].confirm(src)
-    tap, [source] = demo.show(tap), nodes[0].pull(src)
-    assert tap["status"] == "ACTIVE"
-
-    migrate(lab, scratch, RELEASED_HEAD)
-    released = columns(lab)
-    assert "monitor_id" not in released["flowtaps"]
-    lab.sql("INSERT INTO scratch.standardattributes SELECT * FROM standardattributes")
-    for table, where in {
-        "flowtap_ports": f"port_id IN ('{src}', '{dst}')",
-        "flowtaps": f"id = '{tap['id']}'",
-        "flowtap_progress": f"flowtap_id = '{tap['id']}'",
-        "flowtap_channels": f"src_port_id = '{src}'",
-        "flowtap_involvements": f"src_port_id = '{src}'",
-        "flowtap_nodes": "TRUE",
-        "flowtap_cursors": "pool != 'monitors'",
-    }.items():
-        names = released[table]
-        copy = f"SELECT {names} FROM neutron.{table} WHERE {where}"
-        lab.sql(f"INSERT INTO scratch.{table} ({names}) {copy}")
-    lab.sql("UPDATE scratch.flowtap_ports SET world_digest = 'of another release'")
-    before = rows()
-    migrate(lab, scratch, "heads")
-    assert rows() == before
-    after, pulled = inside(lab, "resettled", scratch, host=nodes[0].host, src=src)
-    assert after == {**tap, "member_id": None}
-    assert pulled == sync.encode([source])
 
 
 def test_format_1_upgrades_whole(lab, demo, daemon, admin, nodes, scratch):

@@ -114,26 +114,3 @@ def test_the_gate_alone_makes_links_of_its_observations(bench, posted):
         ("blue", "udp", 53): (1, True),
     }
     assert daemon.records("red", "flowtap_requests")
-
-
-@SLOW
-def test_a_server_from_before_links_disturbs_nothing(bench, monkeypatch):
-    usual, asked = harness._Handler.do_POST, []
-
-    def post(handler):
-        if not handler.path.endswith("/links"):
-            return usual(handler)
-        asked.append(handler.rfile.read(int(handler.headers["Content-Length"])))
-        return handler.send_error(404)
-
-    monkeypatch.setattr(harness._Handler, "do_POST", post)
-    daemon = bench.start("suricata", "passive", BOTH)
-    bench.wire.send(traffic.http("red"))
-    assert holds(lambda: asked)
-    reports = len(bench.neutron.reports)
-    bench.wire.send(traffic.http("blue"))
-    assert holds(lambda: len(bench.neutron.reports) > reports + 1)
-    daemon.stop()
-    assert len(asked) == 1 and daemon.records("blue", "eve")
-    said = daemon.output.read_text()
-    assert said.count("takes no links") == 1 and "Cannot" not in said

@@ -5,22 +5,13 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from flowtap.model.contract import Action, Delivery, Direction, FailureMode
+from flowtap.model.contract import TERMS, Action, Delivery, Direction, FailureMode
 
 # Each is the `dest` of an option and the name of an attribute.
 _ATTRIBUTES = (
     "name",
     "description",
-    "flow",
-    "action",
-    "direction",
-    "replies",
-    "delivery",
-    "order",
-    "failure_mode",
-    "snaplen",
-    "max_kbps",
-    "provider",
+    *(name for name, term in TERMS.items() if term.kind is not tuple),
     "owner",
     "admin_state_up",
     "status",

@@ -15,15 +15,10 @@ from flowtap.dashboard.contracts import words
 from flowtap.dashboard.monitors import usable
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
-from flowtap.model.contract import Action, Status, Terms
+from flowtap.model.contract import TERMS, Action, Status, Terms, fixed_by
 
 _PORT, _MONITOR = "port:", "monitor:"
-_ONLY_FOR = {
-    "delivery": Action.FORWARD,
-    "snaplen": Action.FORWARD,
-    "max_kbps": Action.FORWARD,
-    "failure_mode": Action.REDIRECT,
-}
+_ONLY_FOR = {name: term.only_for for name, term in TERMS.items() if term.only_for}
 _TAKES = {
     "passive": _("%s (passive: takes forwards)"),
     "inline": _("%s (inline: takes redirects)"),
@@ -289,9 +284,8 @@ def _attributes(data: Mapping[str, Any]) -> dict[str, Any]:
     """What the form says, as the API takes it. Hidden fields say nothing."""
     wanted = dict(data)
     destination = wanted.pop("destination")
-    if wanted["action"] == Action.REDIRECT:
-        wanted |= {"delivery": "vlan", "snaplen": None, "max_kbps": None}
-    if wanted["action"] == Action.FORWARD or not wanted["failure_mode"]:
+    wanted |= {name: v and str(v) for name, v in fixed_by(wanted["action"]).items()}
+    if not wanted["failure_mode"]:
         wanted["failure_mode"] = Terms.failure_mode.value
     if destination.startswith(_MONITOR):
         wanted["monitor_id"] = destination.removeprefix(_MONITOR)

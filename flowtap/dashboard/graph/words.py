@@ -29,10 +29,7 @@ GROUPINGS = {
     Grouping.VM: _("Each instance apart"),
 }
 MISSING = {
-    "links": _(
-        "Unable to retrieve who talked to whom, so no traffic is shown. The cloud's "
-        "FlowTap may be older than this page."
-    ),
+    "links": _("Unable to retrieve who talked to whom, so no traffic is shown."),
     "alerts": _("Unable to retrieve the alerts, so nothing is shown as blocked."),
     "servers": _("Unable to retrieve the instances, so ports go by their own names."),
     "floating_ips": _("Unable to retrieve the floating IPs, so they count as outside."),

@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
@@ -24,7 +23,6 @@ Sighting = tuple[Assigned, PlainEnds, int, float, float, bool]
 #: What one turn sends. Twice the second is kept, so that thinning out is seldom.
 MOST_FOR_A_PORT = 500
 MOST = 10_000
-_OLD_SERVER_SECONDS = 600
 
 
 class Links:
@@ -35,7 +33,6 @@ class Links:
         # Each list is a `Tally`, which is changed in place.
         self._held: dict[Assigned, dict[PlainEnds, list[Any]]] = defaultdict(dict)
         self._size = 0
-        self._ask_again_at = 0.0
 
     def __len__(self) -> int:
         return self._size
@@ -79,8 +76,6 @@ class Links:
         with self._lock:
             self._thin_out()
             held, self._held, self._size = self._held, defaultdict(dict), 0
-        if time.monotonic() < self._ask_again_at:
-            return
         waiting: list[Sighting] = [
             (source, ends, ended, first, last, answered)
             for source, links in held.items()
@@ -94,10 +89,6 @@ class Links:
                 except exceptions.BadRequestException as error:
                     LOG.error("Neutron refuses %d links: %s", len(some), error)
                 del waiting[: len(some)]
-        except exceptions.NotFoundException:
-            if not self._ask_again_at:
-                LOG.warning("Neutron takes no links; its FlowTap may be older")
-            self._ask_again_at = time.monotonic() + _OLD_SERVER_SECONDS
         except Exception:
             self.add(waiting)
             raise

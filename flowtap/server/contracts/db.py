@@ -17,7 +17,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model import flow, limits
-from flowtap.model.contract import Terms
+from flowtap.model.contract import TERMS, Terms
 from flowtap.model.matching import selection
 from flowtap.server import errors
 from flowtap.server.contracts import objects, port_rules
@@ -28,7 +28,7 @@ from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.prepared import IDS, among
-from flowtap.server.db.watches import Watches, contract_of, terms_of
+from flowtap.server.db.watches import Watches, contract_of
 from flowtap.server.monitors.models import FlowTapMember
 
 Request = Mapping[str, Any]
@@ -37,7 +37,7 @@ View = dict[str, Any]
 _PLAIN_ATTRIBUTES = ("name", "description", "admin_state_up", "origin")
 _IDENTITY = (
     *("project_id", "owner", "src_port_id", "dst_port_id", "monitor_id"),
-    *(*admission.TERMS, *_PLAIN_ATTRIBUTES, "rules_digest"),
+    *(*TERMS, *_PLAIN_ATTRIBUTES, "rules_digest"),
 )
 _DESTINATIONS = (
     sa.select(FlowTap.dst_port_id, FlowTap.provider)
@@ -98,7 +98,7 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
 def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     seen = objects.FlowTap.find(context, id)
     # The slow counting and parsing are done outside the locks.
-    _columns(terms_of(seen), request)
+    _columns(Terms.of(seen), request)
     rules = port_rules.columns(request["rules"]) if "rules" in request else {}
     port_ids = ports_of([{"src_port_id": seen.src_port_id, **_aim(seen, request)}])
     with _writing(context) as session:
@@ -118,7 +118,7 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
             _check_destination(watches.world, row, request, old)
             for sibling in siblings:
                 before = contract_of(sibling)
-                stage = admission.stage_like(terms_of(row), before.terms)
+                stage = admission.stage_like(Terms.of(row), before.terms)
                 sibling.update(_columns(before.terms, stage))
                 _check_destination(watches.world, sibling, {}, before)
             _admit(session, watches, numbers, [row, *siblings])
@@ -202,7 +202,7 @@ def _check_destination(
     world: World, row: Any, request: Request, old: Contract | None
 ) -> None:
     """Also gives the row its monitor's delivery."""
-    terms, roster = terms_of(row), None
+    terms, roster = Terms.of(row), None
     if row.monitor_id:
         roster = monitor_admission.usable_monitor(
             world.monitors, row.monitor_id, row.project_id

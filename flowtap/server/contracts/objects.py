@@ -12,9 +12,20 @@ from oslo_utils import uuidutils
 from oslo_versionedobjects import fields
 from sqlalchemy import orm
 
+from flowtap.model.contract import TERMS, Term
 from flowtap.server import errors
 from flowtap.server.db import models
 from flowtap.server.db.prepared import IDS, among
+
+_FIELDS: dict[type, Any] = {
+    bool: fields.BooleanField,
+    int: fields.IntegerField,
+    tuple: fields.ListOfStringsField,
+}
+
+
+def _field(term: Term) -> Any:
+    return _FIELDS.get(term.kind, fields.StringField)(nullable=term.default is None)
 
 
 @base.NeutronObjectRegistry.register
@@ -35,17 +46,7 @@ class FlowTap(base.NeutronDbObject):
         "monitor_id": common_types.UUIDField(nullable=True),
         "member_id": common_types.UUIDField(nullable=True),
         "admin_state_up": fields.BooleanField(),
-        "flow": fields.StringField(),
-        "exclude": fields.ListOfStringsField(),
-        "action": fields.StringField(),
-        "direction": fields.StringField(),
-        "replies": fields.BooleanField(),
-        "delivery": fields.StringField(),
-        "order": fields.IntegerField(),
-        "failure_mode": fields.StringField(),
-        "snaplen": fields.IntegerField(nullable=True),
-        "max_kbps": fields.IntegerField(nullable=True),
-        "provider": fields.BooleanField(),
+        **{name: _field(term) for name, term in TERMS.items()},
         "vlan_id": fields.IntegerField(nullable=True),
         "status": fields.StringField(),
         "status_detail": fields.StringField(),

@@ -1,63 +1,36 @@
 """The rules that a new or changed contract must meet."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from typing import Any
 
 from flowtap.model import limits
-from flowtap.model.contract import Action, Delivery, Direction, FailureMode, Terms
+from flowtap.model.contract import Terms, defaults_for, fixed_by, misfit, typed
 from flowtap.server import errors
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import NeutronPort, World, mismatch
 
-TERMS = tuple(field.name for field in fields(Terms))
-
-_TYPES: dict[str, Any] = {
-    "exclude": tuple,
-    "action": Action,
-    "direction": Direction,
-    "delivery": Delivery,
-    "failure_mode": FailureMode,
-}
-
-
-def typed(values: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of `Terms` among a request's or a row's values."""
-    return {
-        name: _TYPES[name](values[name]) if name in _TYPES else values[name]
-        for name in TERMS
-        if name in values
-    }
-
 
 def amend(terms: Terms, request: Mapping[str, Any]) -> Terms:
-    """Apply a request. What follows from a new action need not be spelled out."""
+    """Apply a request. What follows from a new action need not be spelled out.
+
+    A limit that the user has set is never dropped unasked.
+    """
     given = typed(request)
     if given.get("action", terms.action) is not terms.action:
-        redirect = given["action"] is Action.REDIRECT
-        given.setdefault("delivery", Delivery.VLAN if redirect else Delivery.PLAIN)
-        given.setdefault("failure_mode", FailureMode.CLOSED)
+        defaults = defaults_for(given["action"]).items()
+        given = {name: value for name, value in defaults if value is not None} | given
     terms = replace(terms, **given)
-
-    if terms.action is Action.FORWARD:
-        if terms.failure_mode is not FailureMode.CLOSED:
-            raise errors.FlowTapInvalid(
-                attribute="failure_mode",
-                reason="it applies only to a redirect, as a forward never holds "
-                "up the original frame.",
-            )
-        return terms
-    if terms.delivery is not Delivery.VLAN:
-        raise errors.FlowTapInvalid(
-            attribute="delivery",
-            reason=f"a redirect always uses vlan; {terms.delivery} is for a forward.",
+    if term := misfit(terms.action, vars(terms)):
+        remedy = (
+            f"Unset it for a {terms.action}."
+            if term.otherwise is None
+            else f"A {terms.action} always has {term.otherwise}."
         )
-    for name in ("snaplen", "max_kbps"):
-        if getattr(terms, name) is not None:
-            raise errors.FlowTapInvalid(
-                attribute=name,
-                reason="it applies only to a forward. Unset it for a redirect.",
-            )
+        raise errors.FlowTapInvalid(
+            attribute=term.name,
+            reason=f"it applies only to a {term.only_for}. {remedy}",
+        )
     return terms
 
 
@@ -65,7 +38,7 @@ def stage_like(leader: Terms, terms: Terms) -> dict[str, Any]:
     """The request that gives a contract the action and order of another."""
     request: dict[str, Any] = {"action": leader.action, "order": leader.order}
     if terms.action is not leader.action:
-        request |= {"delivery": leader.delivery, "snaplen": None, "max_kbps": None}
+        request |= fixed_by(leader.action) | {"delivery": leader.delivery}
     return request
 
 

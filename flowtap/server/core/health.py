@@ -47,9 +47,4 @@ def health(watch: Watch, world: World, fault: str) -> tuple[Health, str]:
     report = watch.reports.get(port.host or "")
     if report and report.member:
         return _BY_STATUS.get(report.member.status, Health.DOWN), report.member.detail
-    if report and report.generation == watch.generation:
-        return Health.DOWN, (
-            "The FlowTap agent on the member's node is too old for monitors, and "
-            "must be upgraded."
-        )
     return Health.UNKNOWN, "Waiting for the member's node to answer."

@@ -92,11 +92,7 @@ def judge_with_monitor(
         )
     finding = answer.contracts.get(contract.number)
     if finding is None:
-        return Status.ERROR, (
-            "The FlowTap agent on the source port's node is too old for monitors, so "
-            "the contract is not applied. Ask the cloud's operator: the node's agent "
-            "must be upgraded."
-        )
+        return _verdict("source", None)
     if finding.status is Status.ACTIVE:
         members = world.monitors[contract.monitor_id or ""].members
         deaf = {id for id, member in members.items() if member.deaf}

@@ -20,7 +20,7 @@ from flowtap.server.db.models import (
     FlowTapProgress,
 )
 from flowtap.server.db.prepared import HOST, IDS, among
-from flowtap.server.db.watches import TERM_COLUMNS, offers_of, terms_of
+from flowtap.server.db.watches import TERM_COLUMNS, offers_of
 from flowtap.server.db.world import read_world
 from flowtap.server.monitors.models import FlowTapMember
 from flowtap.server.monitors.rosters import read_rosters
@@ -138,9 +138,7 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
     local = [source.port_id for source, _ in sources if has_source(source, host)]
     bare, monitored = defaultdict(list), defaultdict(list)
     for row in session.execute(_ENABLED, among(local)):
-        contract = sync.Contract(
-            row.id, row.number, row.channel, terms_of(row), row.preferred
-        )
+        contract = sync.Contract(row.id, row.number, row.channel(row), row.preferred)
         if row.monitor_in_use:
             monitored[row.src_port_id, row.monitor_in_use, row.provider].append(
                 contract

@@ -9,9 +9,9 @@ import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
 from flowtap import sync
-from flowtap.model.contract import Status, Terms
+from flowtap.model.contract import TERMS, Status, Terms
 from flowtap.server.contracts import objects
-from flowtap.server.core import admission, offers, protection
+from flowtap.server.core import offers, protection
 from flowtap.server.core.settle import settle
 from flowtap.server.core.watch import (
     Assignment,
@@ -40,7 +40,7 @@ from flowtap.server.monitors import rosters
 
 _T = TypeVar("_T")
 
-TERM_COLUMNS = [getattr(FlowTap, name) for name in admission.TERMS]
+TERM_COLUMNS = [getattr(FlowTap, name) for name in TERMS]
 _OTHER_COLUMNS = [
     getattr(FlowTap, name)
     for name in (
@@ -58,16 +58,11 @@ _CHANNELS = sa.select(FlowTapChannel).where(FlowTapChannel.src_port_id.in_(IDS))
 _HOSTS = sa.select(FlowTapInvolvement).where(FlowTapInvolvement.src_port_id.in_(IDS))
 
 
-def terms_of(row: Any) -> Terms:
-    values = {name: getattr(row, name) for name in admission.TERMS}
-    return Terms(**admission.typed(values))
-
-
 def contract_of(row: Any) -> Contract:
     rules = None
     if row.rules_digest:
         rules = Rules(row.rules_digest, tuple(row.rules_needs), row.rules_bytes)
-    return _read(Contract, row, terms=terms_of(row), rules=rules)
+    return _read(Contract, row, terms=Terms.of(row), rules=rules)
 
 
 def offers_of(stored: Any) -> tuple[Offer, ...]:

@@ -6,12 +6,12 @@ from neutron.api.v2 import resource_helper
 from neutron_lib.api import attributes, extensions
 from neutron_lib.plugins import directory
 
+from flowtap.server import definition
 from flowtap.server.alerts import definition as alert_definition
-from flowtap.server.contracts import definition, tags
-from flowtap.server.links import definition as link_definition
+from flowtap.server.contracts import definition as contract_definition
+from flowtap.server.contracts import tags
 from flowtap.server.monitors import definition as monitor_definition
 from flowtap.server.monitors import routes as member_routes
-from flowtap.server.policies import definition as policy_definition
 from flowtap.server.policies import routes as service_routes
 
 
@@ -27,22 +27,16 @@ class Flowtap(extensions.APIExtensionDescriptor):
             monitor_definition.MEMBER_ATTRIBUTES,
         ):
             attributes.populate_project_info(attribute_map)
-        for api in (
-            definition,
-            monitor_definition,
-            policy_definition,
-            alert_definition,
-            link_definition,
-        ):
+        for api in definition.RESOURCES:
             collection = api.COLLECTION_NAME
             resources += resource_helper.build_resource_info(
                 {collection: api.RESOURCE_NAME},
-                {collection: definition.RESOURCE_ATTRIBUTE_MAP[collection]},
+                {collection: api.ATTRIBUTES},
                 definition.ALIAS,
                 action_map=definition.ACTION_MAP,
                 translate_name=True,
                 # Neutron would look for many policies under "flowtap_policys".
-                allow_bulk=api in (definition, alert_definition),
+                allow_bulk=api in (contract_definition, alert_definition),
             )
         parent = {
             "collection_name": monitor_definition.COLLECTION_NAME.replace("_", "-"),

@@ -98,10 +98,10 @@ class Scene:
         ready = [id for id in offered if offered[id] is Readiness.READY]
         return sorted(ready, key=lambda id: id != progress.member_id)[:1]
 
-    def confirm(self, hosts, detail="", settling=False, old_agent=False):
+    def confirm(self, hosts, detail="", settling=False, forgetful=False):
         for host in hosts:
             contracts = []
-            for contract in () if old_agent else self.watch.contracts:
+            for contract in () if forgetful else self.watch.contracts:
                 using = tuple(self.channel(id).number for id in self.used(contract))
                 status = Status.ACTIVE if using else Status.DOWN
                 contracts.append(Finding(contract.number, status, "", using, settling))
@@ -222,9 +222,9 @@ def test_only_a_new_contract_waits_for_all_members(scene):
     assert scene.status() == "ACTIVE: "
 
 
-def test_an_old_agent_is_an_error(active):
-    active.confirm("a", old_agent=True)
-    assert active.status().startswith("ERROR") and "upgraded" in active.status()
+def test_a_contract_left_out_of_a_report_is_an_error(active):
+    active.confirm("a", forgetful=True)
+    assert active.status().startswith("ERROR") and "left this out" in active.status()
 
 
 @pytest.mark.parametrize("deleted", [False, True])
@@ -292,7 +292,7 @@ def test_a_member_that_is_nothing_to_a_source_leaves_it_alone(scene):
         ({}, {}, Status.ACTIVE, Health.UP, ""),
         ({}, {}, Status.BUILD, Health.UNKNOWN, ""),
         ({}, {}, Status.ERROR, Health.DOWN, ""),
-        ({}, {}, None, Health.DOWN, "upgraded"),
+        ({}, {}, None, Health.UNKNOWN, "Waiting"),
         ({"standby": ("b",)}, {}, None, Health.UNKNOWN, "Waiting"),
         ({"host": None}, {}, Status.ACTIVE, Health.DOWN, "not bound"),
         ({"host": "b"}, {}, Status.ACTIVE, Health.DOWN, "different nodes"),

@@ -1,0 +1,112 @@
+"""The plugin's methods for contracts."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from neutron import policy as access
+from neutron.objects.base import Pager
+from neutron_lib.db import api as db_api
+
+from flowtap.model.contract import Status
+from flowtap.server import convergence, errors
+from flowtap.server.api import values
+from flowtap.server.contracts import counters, definition
+from flowtap.server.contracts import db as contracts_db
+from flowtap.server.contracts.db import View
+from flowtap.server.contracts.objects import FlowTap
+from flowtap.server.db.news import News
+
+_T = TypeVar("_T")
+
+
+class ContractCalls:
+    def create_flowtap(self, context: Any, flowtap: dict[str, Any]) -> View:
+        return self.create_flowtap_bulk(context, {"flowtaps": [flowtap]})[0]
+
+    def create_flowtap_bulk(self, context: Any, flowtaps: dict[str, Any]) -> list[View]:
+        requests = [_request(item) for item in flowtaps["flowtaps"]]
+        views: list[View] = _write(lambda: contracts_db.create(context, requests))
+        _recheck(views)
+        return views
+
+    def update_flowtap(self, context: Any, id: str, flowtap: dict[str, Any]) -> View:
+        request = _request(flowtap)
+        view: View = _write(lambda: contracts_db.update(context, id, request))
+        _recheck([view])
+        return view
+
+    def delete_flowtap(self, context: Any, id: str) -> None:
+        convergence.announce(contracts_db.delete(context, id))
+
+    @db_api.retry_if_session_inactive()
+    def get_flowtap(
+        self, context: Any, id: str, fields: list[str] | None = None
+    ) -> View:
+        # Also here, so that status is true even if only the API is running.
+        convergence.notice_silence()
+        return FlowTap.find(context, id).view(fields)
+
+    @db_api.retry_if_session_inactive()
+    def get_flowtaps(
+        self,
+        context: Any,
+        filters: dict[str, list[Any]] | None = None,
+        fields: list[str] | None = None,
+        sorts: list[tuple[str, bool]] | None = None,
+        limit: int | None = None,
+        marker: str | None = None,
+        page_reverse: bool = False,
+    ) -> list[View]:
+        filters = filters or {}
+        values.check_filters(filters)
+        if "member_id" in filters:
+            own = {"project_id": context.project_id}
+            access.enforce(context, "get_flowtap:member_id", own)
+        convergence.notice_silence()
+        with db_api.CONTEXT_READER.using(context):
+            if marker:
+                FlowTap.find(context, marker)  # Or the list would start over.
+            pager = Pager(sorts, limit, page_reverse, marker)
+            found = FlowTap.get_objects(
+                context, _pager=pager, validate_filters=False, **filters
+            )
+            return [contract.view(fields) for contract in found]
+
+    def stats(self, context: Any, id: str) -> dict[str, Any]:
+        # Neutron applies no policy to a member action that reads.
+        contract = self.get_flowtap(context, id)
+        if not access.check(context, "get_flowtap", contract):
+            raise errors.FlowTapNotFound(id=id)
+        access.enforce(context, "get_flowtap_stats", contract)
+        return {"stats": counters.totals(context, contract["id"])}
+
+
+def _request(body: dict[str, Any]) -> dict[str, Any]:
+    request = values.given(body[definition.RESOURCE_NAME])
+    values.tags(request.get("tags", []))
+    return request
+
+
+def _write(transaction: Callable[[], tuple[_T, News]]) -> _T:
+    reclaimed = set()
+    while True:
+        try:
+            result, news = transaction()
+        except errors.FlowTapVlansExhausted as full:
+            if full.port_id in reclaimed:
+                raise
+            reclaimed.add(full.port_id)
+            convergence.reclaim_vlans(full.port_id)
+        else:
+            convergence.announce(news)
+            return result
+
+
+def _recheck(views: list[View]) -> None:
+    """A port that changed during the transaction raised its event too early.
+
+    A contract in BUILD awaits a report, and taking that reads its ports again.
+    """
+    at_rest = [view for view in views if view["status"] != Status.BUILD]
+    with convergence.left_to_sweep():
+        convergence.catch_up(contracts_db.ports_of(at_rest))
