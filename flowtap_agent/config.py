@@ -1,7 +1,5 @@
 """The ``[flowtap]`` options of the agent, and those of Neutron's that matter to it."""
 
-from neutron.agent import firewall
-from neutron.agent.linux.openvswitch_firewall import OVSFirewallDriver
 from neutron_lib.plugins import utils as plugin_utils
 from neutron_lib.plugins.ml2 import ovs_constants
 from neutron_lib.utils import helpers
@@ -9,6 +7,7 @@ from oslo_config import cfg
 
 from flowtap_agent.compile.pipeline import FIRST_TABLE, Table
 from flowtap_agent.compile.topology import Firewall, Settings
+from flowtap_agent.neutron_private import firewall_of
 
 GROUP = "flowtap"
 
@@ -127,8 +126,4 @@ def _firewall(conf: cfg.ConfigOpts) -> Firewall:
     options = conf.SECURITYGROUP
     if not options.enable_security_group:
         return Firewall.NONE
-    driver = firewall.load_firewall_driver_class(options.firewall_driver or "noop")
-    if issubclass(driver, OVSFirewallDriver):
-        return Firewall.NATIVE
-    hybrid = getattr(driver, "OVS_HYBRID_PLUG_REQUIRED", False)
-    return Firewall.HYBRID if hybrid else Firewall.NONE
+    return firewall_of(options.firewall_driver or "noop")

@@ -4,7 +4,6 @@ import threading
 from typing import Any
 
 import oslo_messaging
-from neutron.api.rpc.callbacks import resources as rpc_resources
 from neutron_lib.agent import l2_extension
 from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.plugins.ml2 import ovs_constants
@@ -15,6 +14,7 @@ from flowtap import sync
 from flowtap_agent import config, metrics
 from flowtap_agent.compile.pipeline import COOKIE
 from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.neutron_private import openflow_app, project_of
 from flowtap_agent.switch import restart
 from flowtap_agent.switch.answers import Answers
 from flowtap_agent.switch.ovsdb import WAITING, Ovsdb
@@ -62,8 +62,7 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
 
         bridge = self._agent_api.request_int_br()
         bridge.set_agent_uuid_stamp(COOKIE)
-        # Neutron's own extensions reach the os-ken application this way, too.
-        app = bridge._app
+        app = openflow_app(bridge)
         self._ovsdb = Ovsdb(bridge)
         ports, marks = self._ovsdb.read().by_id, self._ovsdb.marks()
         waiting = [id for id, port in ports.items() if marks.get(port.name) == WAITING]
@@ -124,10 +123,9 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         self._ports_changed()
 
     def _is_guarded(self, port_id: str) -> bool:
-        cache = self._agent_api.plugin_rpc.remote_resource_cache
-        port = cache.get_resource_by_id(rpc_resources.PORT, port_id)
+        project_id = project_of(self._agent_api, port_id)
         is_redirected = self._state.is_redirected(port_id)
-        return is_redirected or not port or port.project_id in self._arrivals.guarded
+        return is_redirected or not project_id or project_id in self._arrivals.guarded
 
     def delete_port(self, context: Any, data: dict[str, Any]) -> None:
         self._arrivals.forget(data["port_id"])

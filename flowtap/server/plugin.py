@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from neutron import worker
-from neutron.api import extensions as api_extensions
 from neutron_lib import rpc as n_rpc
 from neutron_lib.callbacks import events, registry, resources
 from neutron_lib.services import base
@@ -17,6 +15,7 @@ from flowtap.server.contracts.calls import ContractCalls
 from flowtap.server.db import schema
 from flowtap.server.links.calls import LinkCalls
 from flowtap.server.monitors.calls import MonitorCalls
+from flowtap.server.neutron_private import PeriodicWorker, append_api_extensions_path
 from flowtap.server.policies import orphans
 from flowtap.server.policies.calls import PolicyCalls
 
@@ -42,13 +41,13 @@ class FlowTapPlugin(
         config.register()
         schema.require()
         quota.register()
-        api_extensions.append_api_extensions_path(list(extensions.__path__))
+        append_api_extensions_path(list(extensions.__path__))
         for sweep, interval, name in (
             (convergence.sweep, cfg.CONF.flowtap.sweep_interval, "FlowTap sweep"),
             (orphans.sweep, orphans.SWEEP_SECONDS, "FlowTap orphan sweep"),
         ):
             self.add_worker(  # type: ignore[no-untyped-call]
-                worker.PeriodicWorker(sweep, interval, interval, desc=name)
+                PeriodicWorker(sweep, interval, interval, desc=name)
             )
         self.add_worker(retention.Worker())  # type: ignore[no-untyped-call]
 

@@ -3,18 +3,18 @@
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.quota import resource, resource_registry
 from neutron_lib.db import api as db_api
 
 from flowtap.server.contracts.definition import RESOURCE_NAME
 from flowtap.server.db.models import FlowTap
 from flowtap.server.monitors import definition as monitor_definition
 from flowtap.server.monitors.models import FlowTapMonitor
+from flowtap.server.neutron_private import TrackedResource, register_quota
 from flowtap.server.policies import definition as policy_definition
 from flowtap.server.policies.models import FlowTapPolicy
 
 
-class _Contracts(resource.TrackedResource):
+class _Contracts(TrackedResource):
     """Leaves out provider contracts, which the count would give away."""
 
     def count_db_registers(self, context: Any, project_id: str) -> int:
@@ -31,16 +31,14 @@ class _Contracts(resource.TrackedResource):
 
 
 def register() -> None:
-    resource_registry.register_resource(
-        _Contracts(RESOURCE_NAME, FlowTap, "quota_flowtap")
-    )
-    resource_registry.register_resource(
-        resource.TrackedResource(
+    register_quota(_Contracts(RESOURCE_NAME, FlowTap, "quota_flowtap"))
+    register_quota(
+        TrackedResource(
             policy_definition.RESOURCE_NAME, FlowTapPolicy, "quota_flowtap_policy"
         )
     )
-    resource_registry.register_resource(
-        resource.TrackedResource(
+    register_quota(
+        TrackedResource(
             monitor_definition.RESOURCE_NAME, FlowTapMonitor, "quota_flowtap_monitor"
         )
     )

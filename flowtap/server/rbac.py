@@ -5,7 +5,7 @@ from oslo_policy import policy
 try:
     from neutron_lib.policy import rules
 except ImportError:  # Neutron 28 has not yet moved them to neutron-lib.
-    from neutron.conf.policies import base as rules  # type: ignore[no-redef]
+    from flowtap.server.neutron_private import default_rules as rules  # type: ignore[no-redef]
 
 _READER = rules.ADMIN_OR_PROJECT_READER
 _MEMBER = rules.ADMIN_OR_PROJECT_MEMBER

@@ -11,8 +11,6 @@ from typing import Any
 
 import sqlalchemy as sa
 from alembic.runtime.migration import MigrationContext
-from neutron.conf.plugins.ml2 import config as ml2_config
-from neutron_lib import constants
 from neutron_lib.db import api as db_api
 from neutron_lib.utils import upgrade_checks
 from oslo_config import cfg
@@ -20,14 +18,15 @@ from oslo_upgradecheck.upgradecheck import Code, Result
 
 from flowtap.model import flow
 from flowtap.server.db import migration
-from flowtap.server.db.world import has_extension
+from flowtap.server.drivers import DRIVERS
+from flowtap.server.neutron_private import register_ml2_options
 
 _NAMED = 10
 
 
 class Checks(upgrade_checks.BaseChecks):
     def get_checks(self) -> list[tuple[str, Callable[[Any], Result]]]:
-        ml2_config.register_ml2_plugin_opts()
+        register_ml2_options()
         return [
             ("FlowTap schema", _if_enabled(_schema)),
             ("FlowTap filters", _if_enabled(_filters)),
@@ -95,17 +94,16 @@ def _filters() -> Result:
 
 
 def _agents() -> Result:
-    query = sa.text("SELECT host, configurations FROM agents WHERE agent_type = :kind")
     with _database() as connection:
-        rows = connection.execute(query, {"kind": constants.AGENT_TYPE_OVS}).all()
-    lacking = [host for host, settings in rows if not has_extension(settings)]
-    if not lacking:
+        warnings = [
+            f"Contracts cannot be served on these hosts until {driver.remedy}: "
+            + _some(lacking)
+            for driver in DRIVERS
+            if (lacking := driver.hosts_without_agent(connection))
+        ]
+    if not warnings:
         return Result(Code.SUCCESS)
-    return Result(
-        Code.WARNING,
-        "Contracts cannot be served on these hosts until flowtap is added to the "
-        f"[agent] extensions of their Open vSwitch agents: {_some(lacking)}",
-    )
+    return Result(Code.WARNING, ". ".join(warnings))
 
 
 def _back_end() -> Result:
@@ -115,13 +113,15 @@ def _back_end() -> Result:
             Code.WARNING,
             "No [ml2] mechanism_drivers are set. Give ML2's file with --config-file.",
         )
-    if "openvswitch" not in drivers:
+    served = [driver.mechanism for driver in DRIVERS]
+    if set(served).isdisjoint(drivers):
         return Result(
             Code.FAILURE,
-            "FlowTap serves only ports that the openvswitch mechanism driver "
-            f"binds, and this cloud has {_some(drivers)}.",
+            f"FlowTap serves only ports that the {' or '.join(served)} mechanism "
+            f"driver binds, and this cloud has {_some(drivers)}.",
         )
-    if others := [d for d in drivers if d not in ("openvswitch", "l2population")]:
+    known = {*served, *(name for driver in DRIVERS for name in driver.companions)}
+    if others := [name for name in drivers if name not in known]:
         return Result(
             Code.WARNING, f"Ports that {_some(others)} binds cannot have contracts."
         )

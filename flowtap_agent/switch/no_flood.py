@@ -3,10 +3,10 @@
 import re
 from collections.abc import Collection
 
-from neutron.agent.common import utils as agent_utils
 from neutron_lib import exceptions
 
 from flowtap_agent.compile.topology import Bridge, SwitchPort
+from flowtap_agent.neutron_private import run_as_root
 from flowtap_agent.switch.connection import SwitchError
 from flowtap_agent.switch.ovsdb import Ovsdb
 
@@ -17,7 +17,7 @@ def ofctl(bridge: str, command: str, *arguments: object, version: int = 10) -> s
     argv = ["ovs-ofctl", "-O", f"OpenFlow{version}", "--timeout=10", command]
     argv += [bridge, *map(str, arguments)]
     try:
-        return str(agent_utils.execute(argv, run_as_root=True, privsep_exec=True))
+        return run_as_root(argv)
     except exceptions.ProcessExecutionError as error:
         raise SwitchError(str(error)) from error
 

@@ -6,6 +6,7 @@ from typing import Any
 from ovsdbapp.backend.ovs_idl import event, idlutils
 
 from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
+from flowtap_agent.neutron_private import ovsdb_lock, watch_rows
 
 TUNNEL_PORT = "flowtap-vxlan"
 #: Why a port must pass no frame unless FlowTap's flows are in the switch.
@@ -76,12 +77,13 @@ class Ovsdb:
 
     def __init__(self, bridge: Any) -> None:
         self._api = bridge.ovsdb
+        self._lock = ovsdb_lock(self._api)
         self.name: str = bridge.br_name
 
     def watch(self, callback: Callable[[], None]) -> None:
         """The callback must not wait, since the connection waits for it."""
         changes = [_Change(table, callback) for table in _COLUMNS]
-        self._api.idl_monitor.notify_handler.watch_events(changes)
+        watch_rows(self._api, changes)
 
     def before_wiring(self, callback: Callable[[str, int, bool], None]) -> None:
         """Call ahead of any write of Neutron's, when a port gets an ofport.
@@ -89,19 +91,19 @@ class Ovsdb:
         It is given the port's id, the ofport, and whether Neutron has yet to wire it.
         """
         plug = _Plug(self._api.idl, callback)
-        self._api.idl_monitor.notify_handler.watch_event(plug)
+        watch_rows(self._api, [plug])
 
     def _row(self) -> Any:
         return idlutils.row_by_value(self._api.idl, "Bridge", "name", self.name, None)
 
     def dpid(self) -> int | None:
-        with self._api.ovsdb_connection.lock:
+        with self._lock:
             row = self._row()
             text = row and _optional(row.datapath_id)
         return int(text, 16) if text else None
 
     def read(self) -> Bridge:
-        with self._api.ovsdb_connection.lock:
+        with self._lock:
             row = self._row()
             if row is None:
                 return Bridge()
@@ -116,7 +118,7 @@ class Ovsdb:
         )
 
     def read_port(self, name: str) -> SwitchPort | None:
-        with self._api.ovsdb_connection.lock:
+        with self._lock:
             row = idlutils.row_by_value(self._api.idl, "Port", "name", name, None)
             return next(self._ports([row] if row else []), None)
 
@@ -145,7 +147,7 @@ class Ovsdb:
 
     def marks(self) -> dict[str, str]:
         """By the port's name."""
-        with self._api.ovsdb_connection.lock:
+        with self._lock:
             row = self._row()
             ports = row.ports if row else ()
             return {p.name: why for p in ports if (why := p.external_ids.get(_CLOSED))}
@@ -168,7 +170,7 @@ class Ovsdb:
 
     def guarded(self) -> frozenset[str]:
         """The projects that were guarded when the server last said."""
-        with self._api.ovsdb_connection.lock:
+        with self._lock:
             row = self._row()
             return frozenset(row.external_ids.get(_GUARDED, "").split() if row else ())
 
@@ -179,7 +181,7 @@ class Ovsdb:
 
     def set_listener(self, target: str, is_wanted: bool) -> None:
         """Have the switch connect to it too, beside Neutron's controller."""
-        with self._api.ovsdb_connection.lock:
+        with self._lock:
             row = self._row()
             found = [c for c in (row.controller if row else ()) if c.target == target]
             # Neutron's log extension limits every controller that it finds.

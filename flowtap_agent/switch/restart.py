@@ -9,12 +9,12 @@ OVSDB, which outlasts both the switch and the agent. `Mute.adopt` takes the port
 import re
 from typing import Any
 
-from neutron.agent.common import ovs_lib
 from os_ken.base import app_manager
 from os_ken.controller import ofp_event
 from oslo_log import log as logging
 
 from flowtap_agent.compile.pipeline import COOKIE
+from flowtap_agent.neutron_private import bridge_named
 from flowtap_agent.switch.connection import SwitchError
 from flowtap_agent.switch.no_flood import ofctl
 from flowtap_agent.switch.ovsdb import Ovsdb
@@ -24,7 +24,7 @@ LOG = logging.getLogger(__name__)
 
 def guard(bridge_name: str) -> None:
     """Call before Neutron writes its first flow."""
-    ovsdb = Ovsdb(ovs_lib.OVSBridge(bridge_name))
+    ovsdb = Ovsdb(bridge_named(bridge_name))
 
     def connected(event: Any) -> None:
         if event.msg.datapath_id == ovsdb.dpid():

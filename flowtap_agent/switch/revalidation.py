@@ -9,11 +9,11 @@ import threading
 import time
 from collections.abc import Callable
 
-from neutron.agent.common import utils as agent_utils
 from neutron_lib import exceptions
 from oslo_log import log as logging
 
 from flowtap.sync import SourceReport
+from flowtap_agent.neutron_private import run_as_root
 
 LOG = logging.getLogger(__name__)
 
@@ -63,9 +63,7 @@ class Revalidation:
         argv = ["ovs-appctl", "--timeout=10", "revalidator/wait"]
         try:
             for _ in range(_ROUNDS):
-                agent_utils.execute(
-                    argv, run_as_root=True, privsep_exec=True, log_fail_as_error=False
-                )
+                run_as_root(argv, log_failure=False)
         except (exceptions.ProcessExecutionError, OSError) as error:
             # As in a container that cannot see the switch's process.
             if not self._has_warned:

@@ -8,12 +8,12 @@ table drops the new connections of other VMs.
 import re
 from collections.abc import Mapping
 
-from neutron.agent.common import utils as agent_utils
 from neutron_lib.utils import runtime
 from oslo_concurrency import lockutils
 
 from flowtap.sync import Source
 from flowtap_agent.compile.topology import Bridge
+from flowtap_agent.neutron_private import run_as_root
 
 # The two ends of the pair of devices between br-int and a port's Linux bridge.
 _NEAR, _FAR = "qvo", "qvb"
@@ -50,4 +50,4 @@ class Untracked:
 
 def _raw(program: str, words: str) -> str:
     argv = [program, "--wait", "-t", "raw", *words.split()]
-    return str(agent_utils.execute(argv, run_as_root=True, privsep_exec=True))
+    return run_as_root(argv)

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Any
 
-from neutron import policy as access
 from oslo_log import log
 from sqlalchemy.orm import Session
 
@@ -13,6 +12,7 @@ from flowtap.server.alerts import db
 from flowtap.server.alerts.db import View
 from flowtap.server.alerts.definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.monitors import assignments, members
+from flowtap.server.neutron_private import access
 
 LOG = log.getLogger(__name__)
 

@@ -5,12 +5,12 @@ import threading
 from typing import Any
 
 import oslo_messaging
-from neutron import worker
 from oslo_config import cfg
 
 from flowtap.server import convergence
 from flowtap.server.alerts import db
 from flowtap.server.links import db as links_db
+from flowtap.server.neutron_private import PeriodicWorker
 from flowtap.server.policies import judgements
 
 _SWEEP_SECONDS = 3600
@@ -19,7 +19,7 @@ _FIRST_SWEEP_SECONDS = 10
 _POOL = "flowtap-alerts"
 
 
-class Worker(worker.PeriodicWorker):
+class Worker(PeriodicWorker):
     def __init__(self) -> None:
         super().__init__(
             sweep, _SWEEP_SECONDS, _FIRST_SWEEP_SECONDS, desc="FlowTap alert retention"

@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from neutron import policy as access
-from neutron.objects.base import Pager
 from neutron_lib.db import api as db_api
 
 from flowtap.model.contract import Status
@@ -15,6 +13,7 @@ from flowtap.server.contracts import db as contracts_db
 from flowtap.server.contracts.db import View
 from flowtap.server.contracts.objects import FlowTap
 from flowtap.server.db.news import News
+from flowtap.server.neutron_private import Pager, access
 
 _T = TypeVar("_T")
 

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.db.models.tag import Tag
 from neutron_lib.db import api as db_api
 from oslo_db import exception as db_exc
 from oslo_utils import uuidutils
@@ -30,6 +29,7 @@ from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.db.watches import Watches, contract_of
 from flowtap.server.monitors.models import FlowTapMember
+from flowtap.server.neutron_private import Tag
 
 Request = Mapping[str, Any]
 View = dict[str, Any]

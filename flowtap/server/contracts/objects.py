@@ -5,7 +5,6 @@ from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.objects import base
 from neutron_lib.db import model_query, standard_attr
 from neutron_lib.objects import common_types
 from oslo_utils import uuidutils
@@ -16,6 +15,11 @@ from flowtap.model.contract import TERMS, Term
 from flowtap.server import errors
 from flowtap.server.db import models
 from flowtap.server.db.prepared import IDS, among
+from flowtap.server.neutron_private import (
+    NeutronDbObject,
+    NeutronObjectRegistry,
+    load_object,
+)
 
 _FIELDS: dict[type, Any] = {
     bool: fields.BooleanField,
@@ -28,8 +32,8 @@ def _field(term: Term) -> Any:
     return _FIELDS.get(term.kind, fields.StringField)(nullable=term.default is None)
 
 
-@base.NeutronObjectRegistry.register
-class FlowTap(base.NeutronDbObject):
+@NeutronObjectRegistry.register
+class FlowTap(NeutronDbObject):
     """For reading. Writes take locks, in `flowtap.server.contracts.db`."""
 
     VERSION = "1.0"
@@ -65,7 +69,7 @@ class FlowTap(base.NeutronDbObject):
     def load(cls, context: Any, ids: Collection[str]) -> list["FlowTap"]:
         """Within a transaction, and whoever may see them."""
         rows = context.session.scalars(_by_id(), among(ids)).unique()
-        return [cls._load_object(context, row) for row in rows]
+        return [load_object(cls, context, row) for row in rows]
 
     def view(self, wanted: list[str] | None = None) -> dict[str, Any]:
         """As the API shows it."""

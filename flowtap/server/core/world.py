@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from neutron_lib import constants
@@ -12,12 +12,6 @@ from flowtap.model.contract import Action, Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.sync import Node
 
-_SERVED_OR_UNBOUND = {
-    portbindings.VIF_TYPE_OVS,
-    portbindings.VIF_TYPE_VHOST_USER,
-    portbindings.VIF_TYPE_UNBOUND,
-    portbindings.VIF_TYPE_BINDING_FAILED,
-}
 _UNSERVED_OWNERS = {
     constants.DEVICE_OWNER_DVR_INTERFACE: (
         "is a distributed router's, and so on many nodes at once"
@@ -37,7 +31,8 @@ class Binding:
     active: bool = True
     vif_type: str = portbindings.VIF_TYPE_OVS
     vnic_type: str = portbindings.VNIC_NORMAL
-    by_ovn: bool = False
+    mechanism: str | None = None
+    """The ML2 driver that completed the binding."""
     migrating_to: str | None = None
 
 
@@ -149,11 +144,13 @@ def fingerprint(*values: object) -> str:
 
 
 def place(
-    device_owner: str, bindings: Sequence[Binding]
+    device_owner: str,
+    bindings: Sequence[Binding],
+    obstacle_to: Callable[[Binding], str],
 ) -> tuple[str | None, tuple[str, ...], str]:
     """A port's host, its standby hosts, and the obstacle to serving it."""
     active = next((binding for binding in bindings if binding.active), Binding(""))
-    if obstacle := _UNSERVED_OWNERS.get(device_owner) or _obstacle(active):
+    if obstacle := _UNSERVED_OWNERS.get(device_owner) or obstacle_to(active):
         return None, (), obstacle
     # ML2 unbinds a port for a moment whenever its profile changes, and frames flow
     # on meanwhile, so a host without a VIF type still has the port. After a
@@ -162,22 +159,6 @@ def place(
     host = None if failed else active.host or None
     named = {name for b in bindings for name in (b.host, b.migrating_to) if name}
     return host, tuple(sorted(name for name in named if name != host)), ""
-
-
-def _obstacle(binding: Binding) -> str:
-    if binding.vnic_type != portbindings.VNIC_NORMAL:
-        return (
-            f"has the vNIC type {binding.vnic_type}, and FlowTap serves only "
-            f"the type {portbindings.VNIC_NORMAL}"
-        )
-    if binding.by_ovn:
-        return "is bound by OVN, and FlowTap needs the Open vSwitch agent"
-    if binding.vif_type not in _SERVED_OR_UNBOUND:
-        return (
-            f"is bound with the VIF type {binding.vif_type}, and FlowTap serves "
-            "only ovs and vhostuser"
-        )
-    return ""
 
 
 def mismatch(terms: Terms, source: NeutronPort, destination: NeutronPort) -> str:

@@ -9,7 +9,6 @@ import json
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.db.models import tag  # noqa: F401  (gives standard attributes their tags)
 from neutron_lib.db import constants as sizes
 from neutron_lib.db import model_base, standard_attr
 from sqlalchemy.dialects import mysql
@@ -17,6 +16,7 @@ from sqlalchemy.orm import Mapped, column_property, mapped_column
 
 from flowtap.server.api.values import UNSTORABLE
 from flowtap.server.contracts.definition import COLLECTION_NAME, RESOURCE_NAME
+from flowtap.server.neutron_private import Tag  # noqa: F401  (gives rows their tags)
 
 DETAIL_CHARACTERS = 1024
 

@@ -6,20 +6,23 @@ from collections.abc import Collection
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.db.models.agent import Agent
-from neutron.db.models_v2 import IPAllocation, Network
-from neutron.db.models_v2 import Port as PortRow
-from neutron.db.port_security.models import PortSecurityBinding
-from neutron.plugins.ml2.models import PortBinding, PortBindingLevel
-from neutron.services.trunk.models import SubPort, Trunk
 from neutron_lib import constants
 from sqlalchemy.orm import Session
 
+from flowtap.server import drivers
 from flowtap.server.core.world import Binding, Host, NeutronPort, World, place
-from flowtap.server.db.models import FlowTapNode
 from flowtap.server.db.prepared import IDS, among
+from flowtap.server.neutron_private import (
+    IPAllocation,
+    Network,
+    PortBinding,
+    PortBindingLevel,
+    PortRow,
+    PortSecurityBinding,
+    SubPort,
+    Trunk,
+)
 
-_IS_OVS_AGENT = Agent.agent_type == constants.AGENT_TYPE_OVS
 _IN_TRUNK = sa.or_(
     sa.exists().where(Trunk.port_id == PortRow.id),
     sa.exists().where(SubPort.port_id == PortRow.id),
@@ -40,42 +43,32 @@ _PORTS = (
     .outerjoin(IPAllocation, IPAllocation.port_id == PortRow.id)
     .where(PortRow.id.in_(IDS))
 )
-_BY_OVN = sa.exists().where(
-    PortBindingLevel.port_id == PortBinding.port_id,
-    PortBindingLevel.host == PortBinding.host,
-    PortBindingLevel.driver == "ovn",
+_MECHANISM = (
+    sa.select(PortBindingLevel.driver)
+    .where(PortBindingLevel.port_id == PortBinding.port_id)
+    .where(PortBindingLevel.host == PortBinding.host)
+    .order_by(PortBindingLevel.level.desc())
+    .limit(1)
 )
-_BINDINGS = (
-    sa.select(
-        PortBinding.port_id,
-        # The database ignores case when ML2 binds; a message queue does not.
-        sa.func.coalesce(Agent.host, PortBinding.host).label("host"),
-        PortBinding.status,
-        PortBinding.vif_type,
-        PortBinding.vnic_type,
-        PortBinding.profile,
-        _BY_OVN.label("by_ovn"),
-    )
-    .select_from(PortBinding)
-    .outerjoin(Agent, (Agent.host == PortBinding.host) & _IS_OVS_AGENT)
-    .where(PortBinding.port_id.in_(IDS))
-)
-_HOSTS = (
-    sa.select(Agent.host, Agent.configurations, FlowTapNode.address, FlowTapNode.silent)
-    .outerjoin(FlowTapNode, FlowTapNode.host == Agent.host)
-    .where(_IS_OVS_AGENT, Agent.host.in_(IDS))
-)
+_NODE_NAMES = [driver.node_name(PortBinding.host) for driver in drivers.DRIVERS]
+_BINDINGS = sa.select(
+    PortBinding.port_id,
+    sa.func.coalesce(*_NODE_NAMES, PortBinding.host).label("host"),
+    PortBinding.status,
+    PortBinding.vif_type,
+    PortBinding.vnic_type,
+    PortBinding.profile,
+    _MECHANISM.label("mechanism"),
+).where(PortBinding.port_id.in_(IDS))
 
 
 def read_world(session: Session, port_ids: Collection[str]) -> World:
     ports = _ports(session, port_ids)
     names = {name for p in ports.values() for name in (p.host, *p.standby) if name}
-    return World(ports, _hosts(session, names))
-
-
-def has_extension(configurations: str) -> bool:
-    """Whether an agent's stored configuration lists the extension."""
-    return "flowtap" in (_json_object(configurations).get("extensions") or ())
+    hosts: dict[str, Host] = {}
+    for driver in drivers.DRIVERS:
+        hosts |= driver.hosts(session, names)
+    return World(ports, hosts)
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -95,7 +88,9 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, NeutronPort]:
             addresses[row.id].append(row.ip_address)
     ports = {}
     for row in rows.values():
-        host, standby, obstacle = place(row.device_owner, bindings[row.id])
+        host, standby, obstacle = place(
+            row.device_owner, bindings[row.id], drivers.obstacle
+        )
         # Firewalls trust the network's own ports, whatever their setting. That is
         # null where ML2 runs without its port_security extension driver.
         trusted = row.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX)
@@ -124,7 +119,7 @@ def _bindings(session: Session, ids: Collection[str]) -> dict[str, list[Binding]
                 active=row.status == constants.ACTIVE,
                 vif_type=row.vif_type,
                 vnic_type=row.vnic_type,
-                by_ovn=bool(row.by_ovn),
+                mechanism=row.mechanism,
                 migrating_to=_migrating_to(row.profile, row.host),
             )
         )
@@ -137,10 +132,3 @@ def _migrating_to(profile: str, host: str) -> str | None:
     if not isinstance(target, str) or not target.isascii() or len(target) > 255:
         return None
     return None if target.strip().lower() == host.lower() else target.strip()
-
-
-def _hosts(session: Session, names: Collection[str]) -> dict[str, Host]:
-    return {
-        row.host: Host(row.address, has_extension(row.configurations), bool(row.silent))
-        for row in session.execute(_HOSTS, among(names))
-    }

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from neutron.api.v2 import resource_helper
 from neutron_lib.api import attributes, extensions
 from neutron_lib.plugins import directory
 
@@ -12,6 +11,7 @@ from flowtap.server.contracts import definition as contract_definition
 from flowtap.server.contracts import tags
 from flowtap.server.monitors import definition as monitor_definition
 from flowtap.server.monitors import routes as member_routes
+from flowtap.server.neutron_private import build_resource_info
 from flowtap.server.policies import routes as service_routes
 
 
@@ -29,7 +29,7 @@ class Flowtap(extensions.APIExtensionDescriptor):
             attributes.populate_project_info(attribute_map)
         for api in definition.RESOURCES:
             collection = api.COLLECTION_NAME
-            resources += resource_helper.build_resource_info(
+            resources += build_resource_info(
                 {collection: api.RESOURCE_NAME},
                 {collection: api.ATTRIBUTES},
                 definition.ALIAS,
@@ -43,7 +43,7 @@ class Flowtap(extensions.APIExtensionDescriptor):
             "member_name": monitor_definition.RESOURCE_NAME,
         }
         members = {"parent": parent, "parameters": monitor_definition.MEMBER_ATTRIBUTES}
-        resources += resource_helper.build_resource_info(
+        resources += build_resource_info(
             {monitor_definition.MEMBERS: monitor_definition.MEMBER},
             {monitor_definition.MEMBERS: members},
             definition.ALIAS,

@@ -2,14 +2,13 @@
 
 from typing import Any
 
-from neutron import policy as access
-
 from flowtap.server import convergence, errors
 from flowtap.server.api import values
 from flowtap.server.core.watch import refusal
 from flowtap.server.monitors import assignments, db, definition, members
 from flowtap.server.monitors.db import View
 from flowtap.server.monitors.definition import MEMBER, RESOURCE_NAME
+from flowtap.server.neutron_private import access
 
 _HOST_RULE = "get_flowtap_monitor_member:host"
 

@@ -7,18 +7,16 @@ would rewrite an answer that has a key named like the action.
 from typing import Any
 
 import pecan
-from neutron.pecan_wsgi.controllers import utils
 
 from flowtap.server import errors
 from flowtap.server.api.attributes import FILTER_ONLY
 from flowtap.server.monitors.definition import MEMBER, RESOURCE_NAME
+from flowtap.server.neutron_private import controllers, path_id, request_context
 
 
 def _caller() -> tuple[Any, str, str]:
     """The context, and the ids of the monitor and the member."""
-    state = pecan.request.context
-    ids = state["uri_identifiers"]
-    return state["neutron_context"], ids[f"{RESOURCE_NAME}_id"], ids[f"{MEMBER}_id"]
+    return request_context(), path_id(RESOURCE_NAME), path_id(MEMBER)
 
 
 def body(name: str) -> Any:
@@ -30,30 +28,30 @@ def body(name: str) -> Any:
         ) from None
 
 
-class _Report(utils.NeutronPecanController):
-    @utils.expose(generic=True)
+class _Report(controllers.NeutronPecanController):
+    @controllers.expose(generic=True)
     def index(self, *args: Any, **kwargs: Any) -> None:
         pecan.abort(405)
 
-    @utils.when(index, method="PUT")
+    @controllers.when(index, method="PUT")
     def put(self, *args: Any, **kwargs: Any) -> Any:
         return self.plugin.report_member(*_caller(), body("report"))
 
 
-class _Links(utils.NeutronPecanController):
+class _Links(controllers.NeutronPecanController):
     """Not a bulk create, for which Neutron would put each batch on the message bus."""
 
-    @utils.expose(generic=True)
+    @controllers.expose(generic=True)
     def index(self, *args: Any, **kwargs: Any) -> None:
         pecan.abort(405)
 
-    @utils.when(index, method="POST")
+    @controllers.when(index, method="POST")
     def post(self, *args: Any, **kwargs: Any) -> Any:
         return self.plugin.report_links(*_caller(), body("links"))
 
 
-class _Assignments(utils.NeutronPecanController):
-    @utils.expose(generic=True)
+class _Assignments(controllers.NeutronPecanController):
+    @controllers.expose(generic=True)
     def index(self, *args: Any, **kwargs: Any) -> Any:
         if pecan.request.method != "GET":
             pecan.abort(405)
@@ -63,7 +61,7 @@ class _Assignments(utils.NeutronPecanController):
 
 def resources(plugin: Any) -> list[Any]:
     return [
-        utils.PecanResourceExtension(
+        controllers.PecanResourceExtension(
             f"{MEMBER}/{name}",
             kind(name, None, plugin=plugin, resource_info={"version": FILTER_ONLY}),
             plugin,

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from neutron import policy as access
-
 from flowtap.server import convergence, outbox
 from flowtap.server.api import values
+from flowtap.server.neutron_private import access
 from flowtap.server.policies import (
     check,
     db,

@@ -5,9 +5,6 @@ from collections import defaultdict
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.db.models.l3 import FloatingIP, Router
-from neutron.db.models.securitygroup import SecurityGroup
-from neutron.db.models_v2 import Network, Port, Subnet
 from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
 from neutron_lib.db.standard_attr import StandardAttribute
@@ -21,6 +18,14 @@ from flowtap.server.db.news import News
 from flowtap.server.monitors.models import FlowTapMember as Member
 from flowtap.server.monitors.models import FlowTapMemberState as State
 from flowtap.server.monitors.models import FlowTapMonitor as Monitor
+from flowtap.server.neutron_private import (
+    FloatingIP,
+    Network,
+    PortRow,
+    Router,
+    SecurityGroup,
+    Subnet,
+)
 from flowtap.server.policies import db
 from flowtap.server.policies.models import FlowTapHeartbeat as Heartbeat
 from flowtap.server.policies.models import FlowTapPolicy as Policy
@@ -35,7 +40,16 @@ _UNSERVED = {
     "they are, and no change is followed. Ask the cloud's operator to look at it.",
 }
 # What a policy can read, and each change of which raises a revision number.
-_REVISED = (Port, Network, Subnet, Router, FloatingIP, SecurityGroup, FlowTap, Policy)
+_REVISED = (
+    PortRow,
+    Network,
+    Subnet,
+    Router,
+    FloatingIP,
+    SecurityGroup,
+    FlowTap,
+    Policy,
+)
 
 
 @db_api.retry_db_errors

@@ -4,8 +4,6 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 import sqlalchemy as sa
-from neutron.db.models_v2 import Port
-from neutron.plugins.ml2.models import PortBinding
 from neutron_lib import constants
 from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
@@ -15,6 +13,7 @@ from sqlalchemy.orm import Session
 from flowtap.model.contract import Action, FailureMode
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
+from flowtap.server.neutron_private import PortBinding, PortRow
 from flowtap.server.policies.models import FlowTapJudgedPort as Judged
 from flowtap.server.policies.models import FlowTapPolicy as Policy
 from ftc.stored.policies import Mode
@@ -23,11 +22,11 @@ _AT_ONCE = 1000
 _ENFORCING: Any = sa.select(Policy.project_id).filter_by(mode=Mode.ENFORCE.value)
 # A port counts as new again for each VM that it is given to.
 _UNJUDGED: Any = (
-    sa.select(Port.id, Port.device_id, Judged.device_id.label("judged_for"))
-    .outerjoin(Judged, Judged.port_id == Port.id)
-    .where(~Port.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX))
+    sa.select(PortRow.id, PortRow.device_id, Judged.device_id.label("judged_for"))
+    .outerjoin(Judged, Judged.port_id == PortRow.id)
+    .where(~PortRow.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX))
 )
-_IS_BOUND = sa.exists().where(PortBinding.port_id == Port.id, PortBinding.host != "")
+_IS_BOUND = sa.exists().where(PortBinding.port_id == PortRow.id, PortBinding.host != "")
 
 
 def _unjudged(session: Session, *conditions: Any) -> dict[str, str]:
@@ -38,8 +37,8 @@ def _unjudged(session: Session, *conditions: Any) -> dict[str, str]:
 def guarded(session: Session) -> list[str]:
     """The projects that have an enforcing policy, or a port with a closed redirect."""
     closed = (
-        sa.select(Port.project_id)
-        .join(FlowTap, FlowTap.src_port_id == Port.id)
+        sa.select(PortRow.project_id)
+        .join(FlowTap, FlowTap.src_port_id == PortRow.id)
         .where(FlowTap.action == Action.REDIRECT.value, FlowTap.admin_state_up)
         .where(FlowTap.failure_mode == FailureMode.CLOSED.value)
     )
@@ -49,13 +48,13 @@ def guarded(session: Session) -> list[str]:
 
 def waiting(session: Session, port_ids: Collection[str]) -> list[str]:
     """Those that may pass no frame yet."""
-    ours = Port.id.in_(port_ids), Port.project_id.in_(_ENFORCING)
+    ours = PortRow.id.in_(port_ids), PortRow.project_id.in_(_ENFORCING)
     return sorted(_unjudged(session, *ours))
 
 
 def due(session: Session, project_id: str) -> dict[str, str]:
     """The ports to judge, with their devices. Until it is bound, a port may change."""
-    return _unjudged(session, Port.project_id == project_id, _IS_BOUND)
+    return _unjudged(session, PortRow.project_id == project_id, _IS_BOUND)
 
 
 def older(session: Session, project_id: str) -> dict[str, str]:
@@ -85,6 +84,6 @@ def record(devices: Mapping[str, str]) -> News:
 @db_api.retry_db_errors
 def forget_deleted() -> None:
     with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
-        gone = ~sa.exists().where(Port.id == Judged.port_id)
+        gone = ~sa.exists().where(PortRow.id == Judged.port_id)
         ids = list(session.scalars(sa.select(Judged.port_id).where(gone)))
         session.execute(sa.delete(Judged).where(Judged.port_id.in_(ids)))

@@ -3,26 +3,24 @@
 from typing import Any
 
 import pecan
-from neutron import policy as access
-from neutron.pecan_wsgi.controllers import utils
 from neutron_lib.db import constants as sizes
 
 from flowtap.server import convergence, outbox
 from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY
 from flowtap.server.monitors import routes as member_routes
+from flowtap.server.neutron_private import access, controllers, request_context
 from flowtap.server.policies import definition, heartbeats, judgements
 
 _PATH = "flowtap-policy-service"
 
 
 def _require_service() -> None:
-    context = pecan.request.context["neutron_context"]
-    access.enforce(context, definition.REPORT_ACTION, {})
+    access.enforce(request_context(), definition.REPORT_ACTION, {})
 
 
-class _Service(utils.NeutronPecanController):
-    @utils.expose(generic=True)
+class _Service(controllers.NeutronPecanController):
+    @controllers.expose(generic=True)
     def index(self, *args: Any, **kwargs: Any) -> Any:
         if pecan.request.method != "GET":
             pecan.abort(405)
@@ -31,7 +29,7 @@ class _Service(utils.NeutronPecanController):
         project = values.check_text("project_id", asked, sizes.PROJECT_ID_FIELD_SIZE)
         return {"unjudged": convergence.read(judgements.due, project)}
 
-    @utils.when(index, method="POST")
+    @controllers.when(index, method="POST")
     def post(self, *args: Any, **kwargs: Any) -> Any:
         _require_service()
         judged = values.record("the body", member_routes.body("judged"), ("judged",))[
@@ -45,7 +43,7 @@ class _Service(utils.NeutronPecanController):
         outbox.send(judgements.record(devices))
         return {}
 
-    @utils.when(index, method="PUT")
+    @controllers.when(index, method="PUT")
     def put(self, *args: Any, **kwargs: Any) -> Any:
         _require_service()
         marks = convergence.read(heartbeats.marks)
@@ -56,4 +54,4 @@ class _Service(utils.NeutronPecanController):
 def resource(plugin: Any) -> Any:
     known = {"project_id": FILTER_ONLY}
     controller = _Service(_PATH, None, plugin=plugin, resource_info=known)
-    return utils.PecanResourceExtension(_PATH, controller, plugin)
+    return controllers.PecanResourceExtension(_PATH, controller, plugin)

@@ -6,7 +6,7 @@ import pytest
 
 from flowtap.model import limits
 from flowtap.model.contract import Terms
-from flowtap.server import errors
+from flowtap.server import drivers, errors
 from flowtap.server.contracts.totals import Amount, growth
 from flowtap.server.core import admission
 from flowtap.server.core.rotation import free_numbers
@@ -27,21 +27,25 @@ from flowtap.server.core.world import Binding, place
     ],
 )
 def test_where_a_port_is(bindings, host, standby):
-    assert place("network:router_interface", bindings) == (host, standby, "")
+    assert place("network:router_interface", bindings, drivers.obstacle) == (
+        host,
+        standby,
+        "",
+    )
 
 
 @pytest.mark.parametrize(
     ("owner", "binding", "words"),
     [
         ("", Binding("", vnic_type="macvtap"), "macvtap"),
-        ("", Binding("a", by_ovn=True), "OVN"),
+        ("", Binding("a", mechanism="ovn"), "OVN"),
         ("", Binding("a", vif_type="tap"), "VIF type tap"),
         ("network:router_interface_distributed", Binding(""), "distributed"),
         ("network:ha_router_replicated_interface", Binding("a"), "highly available"),
     ],
 )
 def test_a_port_that_cannot_be_served_is_nowhere(owner, binding, words):
-    host, standby, obstacle = place(owner, [binding])
+    host, standby, obstacle = place(owner, [binding], drivers.obstacle)
     assert (host, standby) == (None, ())
     assert words in obstacle
 

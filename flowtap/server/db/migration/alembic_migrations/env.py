@@ -1,11 +1,13 @@
 """Connect alembic to Neutron's database, with a version table of our own."""
 
 from alembic import context
-from neutron.db.migration import autogen
-from neutron.db.migration.connection import DBConnection
-from neutron.db.migration.models import head
 
 from flowtap.server.db.migration import VERSION_TABLE, is_ours
+from flowtap.server.neutron_private import (
+    DBConnection,
+    get_metadata,
+    process_revision_directives,
+)
 
 database = context.config.neutron_config.database  # type: ignore[attr-defined]
 
@@ -22,9 +24,9 @@ else:
     with DBConnection(database.connection, given) as connection:
         context.configure(
             connection=connection,
-            target_metadata=head.get_metadata(),
+            target_metadata=get_metadata(),
             include_object=is_ours,
-            process_revision_directives=autogen.process_revision_directives,
+            process_revision_directives=process_revision_directives,
             version_table=VERSION_TABLE,
         )
         with context.begin_transaction():
