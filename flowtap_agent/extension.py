@@ -13,10 +13,13 @@ from oslo_config import cfg
 from flowtap import sync
 from flowtap_agent import config, metrics
 from flowtap_agent.compile.pipeline import COOKIE
+from flowtap_agent.doorway import Doorway
 from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.health.probing import Probing
 from flowtap_agent.neutron_private import openflow_app, project_of
 from flowtap_agent.switch import restart
 from flowtap_agent.switch.answers import Answers
+from flowtap_agent.switch.connection import Connector
 from flowtap_agent.switch.ovsdb import WAITING, Ovsdb
 from flowtap_agent.sync.arrivals import Arrivals
 from flowtap_agent.sync.server import ServerLink
@@ -62,21 +65,30 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
 
         bridge = self._agent_api.request_int_br()
         bridge.set_agent_uuid_stamp(COOKIE)
-        app = openflow_app(bridge)
         self._ovsdb = Ovsdb(bridge)
         ports, marks = self._ovsdb.read().by_id, self._ovsdb.marks()
         waiting = [id for id, port in ports.items() if marks.get(port.name) == WAITING]
         self._arrivals = Arrivals(self._ovsdb.guarded(), waiting)
         self._state = State(self._arrivals)
         answers = Answers(cfg.CONF.OVS.of_listen_address, options.answer_port)
-        self._enforcer = Enforcer(
-            app, self._ovsdb, settings, options, self._state, answers
+        app = openflow_app(bridge)
+        connector = Connector(app, self._ovsdb.dpid, options.first_table)
+        probing = Probing(connector, self._ovsdb, answers, options)
+        enforcer = self._enforcer = Enforcer(
+            connector, self._ovsdb, settings, options, self._state, probing
         )
         node = sync.Node(settings.host, settings.address)
-        self._link = ServerLink(node, options, self._state, self._enforcer, self._ovsdb)
-        self._enforcer.on_change = self._link.wake
-        self._ovsdb.watch(self._enforcer.ports_changed)
-        self._ovsdb.before_wiring(self._enforcer.port_plugged)
+        self._link = ServerLink(node, options, self._state, enforcer, self._ovsdb)
+        enforcer.on_change = self._link.wake
+        self._ovsdb.watch(enforcer.ports_changed)
+        self._doorway = Doorway(
+            connector,
+            enforcer.mute,
+            self._state,
+            self._link.wake,
+            enforcer.ports_changed,
+        )
+        self._ovsdb.before_wiring(self._doorway.port_plugged)
         connection.create_consumer(sync.AGENT_TOPIC, [_Endpoint(self._link)])
         if not hasattr(l2_extension.L2AgentExtension, "handle_switch_restart"):
             # Neutron 28 only publishes an event. Go first, as in later releases.
@@ -88,15 +100,15 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
             )
         if options.metrics_port:
             address, port = options.metrics_address, options.metrics_port
-            metrics.serve(address, port, self._enforcer, self._link)
+            metrics.serve(address, port, enforcer, probing, self._link)
 
         # The ports that are here now are covered by the first check-in.
         self._asked = {p.port_id: p.ofport for p in ports.values() if p.wired}
         for name, work in (
-            ("enforcer", self._enforcer.run),
-            ("health", self._enforcer.probe_members),
-            ("answers", self._enforcer.hear_answers),
-            ("cache", self._enforcer.revalidation.run),
+            ("enforcer", enforcer.run),
+            ("health", lambda: probing.probe_members(enforcer.members_probed)),
+            ("answers", lambda: probing.hear_answers(enforcer.wake)),
+            ("cache", enforcer.revalidation.run),
             ("link", self._link.run),
         ):
             threading.Thread(target=work, name=f"flowtap-{name}", daemon=True).start()
@@ -115,9 +127,7 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
             if self._is_guarded(port_id):
                 self._arrivals.ask(port_id, _PATIENCE_SECONDS, self._link.wake)
             else:
-                self._arrivals.let_in(port_id)
-                self._enforcer.let_in(ofport)
-                self._link.wake()
+                self._doorway.let_in(port_id, ofport)
         elif self._enforcer.has_in_place(port_id):
             return
         self._ports_changed()

@@ -9,12 +9,14 @@ from prometheus_client.registry import Collector
 
 from flowtap.model.contract import Status
 from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.health.probing import Probing
 from flowtap_agent.sync.server import ServerLink
 
 
 class _Metrics(Collector):
-    def __init__(self, enforcer: Enforcer, link: ServerLink) -> None:
+    def __init__(self, enforcer: Enforcer, probing: Probing, link: ServerLink) -> None:
         self._enforcer = enforcer
+        self._probing = probing
         self._link = link
 
     def collect(self) -> Iterator[Metric]:
@@ -45,7 +47,7 @@ class _Metrics(Collector):
             "Whether probes of this size come back from another node.",
             labels=["peer", "frame_bytes"],
         )
-        for (address, size), crosses in enforcer.prober.crosses.items():
+        for (address, size), crosses in self._probing.tunnels.crosses.items():
             tunnels.add_metric([address, str(size)], crosses)
         yield tunnels
 
@@ -54,7 +56,7 @@ class _Metrics(Collector):
             "Whether a monitor's member answers this node's probes.",
             labels=["port_id"],
         )
-        for port_id, alive in enforcer.health.alive.items():
+        for port_id, alive in self._probing.members.alive.items():
             members.add_metric([port_id], alive)
         yield members
 
@@ -74,7 +76,9 @@ class _Metrics(Collector):
         )
 
 
-def serve(address: str, port: int, enforcer: Enforcer, link: ServerLink) -> None:
+def serve(
+    address: str, port: int, enforcer: Enforcer, probing: Probing, link: ServerLink
+) -> None:
     registry = prometheus_client.CollectorRegistry()
-    registry.register(_Metrics(enforcer, link))
+    registry.register(_Metrics(enforcer, probing, link))
     prometheus_client.start_http_server(port, address, registry)

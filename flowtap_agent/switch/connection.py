@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from os_ken import exception as os_ken_exception
@@ -60,13 +60,6 @@ class Switch:
         self._app = app
         self.datapath = datapath
         self._encoder = encoder
-
-    @classmethod
-    def connected(cls, app: Any, dpid: int | None, encoder: wire.Encoder) -> "Switch":
-        datapath = None if dpid is None else ofctl.get_datapath(app, dpid)
-        if datapath is None:
-            raise SwitchError("Open vSwitch is not connected")
-        return cls(app, datapath, encoder)
 
     def _request(self, message: Any, reply: Any = None) -> list[Any]:
         try:
@@ -218,3 +211,28 @@ class Switch:
                 frame,
             )
         )
+
+
+class Connector:
+    """Finds the switch's present connection, and keeps it for the other threads."""
+
+    def __init__(
+        self, app: Any, dpid: Callable[[], int | None], first_table: int
+    ) -> None:
+        #: It may have been closed since.
+        self.latest: Switch | None = None
+        self._app = app
+        self._dpid = dpid
+        self._encoder = wire.Encoder(first_table)
+
+    def connect(self) -> Switch:
+        dpid = self._dpid()
+        datapath = None if dpid is None else ofctl.get_datapath(self._app, dpid)
+        if datapath is None:
+            raise SwitchError("Open vSwitch is not connected")
+        self.latest = Switch(self._app, datapath, self._encoder)
+        return self.latest
+
+    def nudge(self) -> None:
+        if switch := self.latest:
+            switch.nudge()

@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Protocol
 
 import oslo_messaging
 from neutron_lib import context as neutron_context
@@ -11,7 +11,7 @@ from neutron_lib import rpc
 from oslo_log import log as logging
 
 from flowtap import sync
-from flowtap_agent.enforcer import Enforcer
+from flowtap_agent.switch.counters import Ledger
 from flowtap_agent.switch.ovsdb import Ovsdb
 from flowtap_agent.sync.state import State
 
@@ -21,6 +21,18 @@ _BATCH = 100
 _RETRY_SECONDS = 1
 _LONGEST_CALL = 120
 _MOST_PATIENCE = 60
+
+
+class Applier(Protocol):
+    """What puts the pulled state into the switch."""
+
+    ledger: Ledger
+
+    def wake(self) -> None: ...
+
+    def ports_changed(self) -> None: ...
+
+    def reports(self) -> dict[str, sync.SourceReport]: ...
 
 
 def _batches(port_ids: Collection[str]) -> list[list[str]]:
@@ -36,7 +48,7 @@ class ServerLink:
         node: sync.Node,
         options: Any,
         state: State,
-        enforcer: Enforcer,
+        enforcer: Applier,
         ovsdb: Ovsdb,
     ) -> None:
         self.last_check_in = 0.0

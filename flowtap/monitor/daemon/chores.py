@@ -1,9 +1,11 @@
 """Repeat a piece of work in a thread of its own, whatever goes wrong with it."""
 
+import contextlib
 import logging
 import threading
 from collections.abc import Callable
 
+import tenacity
 from keystoneauth1.exceptions import ClientException
 from openstack.exceptions import SDKException
 
@@ -12,6 +14,7 @@ from flowtap.monitor.errors import MonitorError
 LOG = logging.getLogger(__name__)
 
 EXPECTED = (ClientException, SDKException, MonitorError, OSError)
+_LONGEST_RETRY_SECONDS = 2
 
 
 class Complaints:
@@ -21,8 +24,12 @@ class Complaints:
         self._what = what
         self._last: tuple[type, object] | None = None
 
-    def attempt(self, work: Callable[[], object]) -> object:
-        """The work's result, or None if it failed."""
+    def attempt(self, work: Callable[[], object]) -> None:
+        with contextlib.suppress(Exception):
+            self.observe(work)
+
+    def observe(self, work: Callable[[], object]) -> object:
+        """Return the work's result, or raise its error."""
         try:
             result = work()
         except Exception as error:
@@ -32,7 +39,7 @@ class Complaints:
                 unforeseen = not isinstance(error, EXPECTED)
                 LOG.error("Cannot %s: %s", self._what, error, exc_info=unforeseen)
             self._last = kind
-            return None
+            raise
         if self._last:
             LOG.info("Able to %s again", self._what)
         self._last = None
@@ -40,7 +47,10 @@ class Complaints:
 
 
 class Chore:
-    """Work that returns True has more to do, and is repeated without the pause."""
+    """Work that returns True has more to do, and is repeated without the pause.
+
+    While it fails, the pause grows.
+    """
 
     def __init__(self, what: str, work: Callable[[], object], pause: float) -> None:
         self._stop = threading.Event()
@@ -52,8 +62,16 @@ class Chore:
     def _repeat(
         self, complaints: Complaints, work: Callable[[], object], pause: float
     ) -> None:
-        while not self._stop.wait(0 if complaints.attempt(work) is True else pause):
-            pass
+        longest = max(pause, _LONGEST_RETRY_SECONDS)
+        persist = tenacity.Retrying(
+            wait=tenacity.wait_exponential(pause, longest),
+            sleep=tenacity.sleep_using_event(self._stop),
+            stop=tenacity.stop_when_event_set(self._stop),
+            retry_error_callback=lambda _: None,
+        )
+        while not self._stop.is_set():
+            if persist(complaints.observe, work) is not True:
+                self._stop.wait(pause)
 
     def stop(self, seconds: float) -> None:
         self._stop.set()

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from flowtap.monitor.engines.connections import Connection
 from flowtap.monitor.host import files
+from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.host.wiring import Wiring
 from flowtap.monitor.logs.tenures import Clue
@@ -34,16 +35,6 @@ class Site(NamedTuple):
     def device(self, lane: str) -> str:
         """The name of the engine's end of a lane."""
         return self.wiring.far_end(lane)
-
-
-class Pulse(NamedTuple):
-    #: Changes for as long as the engine lives.
-    beat: object
-    #: Running totals. ``packets`` includes ``drops``, which are never verdicts.
-    packets: int
-    drops: int
-    #: As in a report: the assignments that the engine now enforces.
-    loaded: Sequence[Mapping[str, Any]]
 
 
 class Engine(abc.ABC):

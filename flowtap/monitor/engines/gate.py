@@ -8,10 +8,11 @@ from typing import Any
 
 from flowtap.model.rules import Capability
 from flowtap.monitor.engines import connections
-from flowtap.monitor.engines.base import Answer, Engine, Pulse, Record, Site
+from flowtap.monitor.engines.base import Answer, Engine, Record, Site
 from flowtap.monitor.engines.zeek import HOLDERS, SCRIPTS, Zeek
 from flowtap.monitor.gate import crew
 from flowtap.monitor.host import files
+from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.logs import ALERTS, REQUESTS
 from flowtap.monitor.logs.tenures import Clue

@@ -15,9 +15,10 @@ from typing import Any
 import yaml
 
 from flowtap.monitor.engines import connections, suricata_alerts, suricata_config
-from flowtap.monitor.engines.base import Engine, Pulse, Record, Site
+from flowtap.monitor.engines.base import Engine, Record, Site
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.host import commands, files
+from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.logs.tenures import Clue
 
 # The longest that Suricata, as shipped, keeps a silent flow, with room to spare.

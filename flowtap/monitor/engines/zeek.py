@@ -4,8 +4,9 @@ from pathlib import Path
 
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.engines import connections
-from flowtap.monitor.engines.base import Answer, Engine, Pulse, Record, Site
+from flowtap.monitor.engines.base import Answer, Engine, Record, Site
 from flowtap.monitor.host import commands, detour, files
+from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.logs.tenures import Clue
 

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from flowtap.monitor.engines.base import Engine, Pulse
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.host import process
 from flowtap.monitor.host.confinement import Confinement
 from flowtap.monitor.host.load import Usage, cpu_share
+from flowtap.monitor.host.program import Program, Pulse
 from flowtap.monitor.host.watchdog import Backoff, Watchdog
 
 LOG = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ _VARIABLES = ("PATH", "LANG", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH", "ZEEK", "SC
 class Supervisor:
     def __init__(
         self,
-        engine: Engine,
+        engine: Program,
         confinement: Confinement,
         lock: Path,
         delivered: Callable[[], int],

@@ -1,10 +1,13 @@
 """Tell a hung engine from a slow one, and space out the restarts of a failing one."""
 
+import tenacity
+
 # Of what the engine may use. One that waits for a lock or is stopped uses far less.
 _BUSY = 0.1
 _BUSY_PATIENCE = 6
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+# The first restart comes at once, the second after half a second.
+_PAUSES = tenacity.wait_chain(tenacity.wait_none(), tenacity.wait_exponential(0.25, 30))
 _STABLE_SECONDS = 60
 
 
@@ -37,10 +40,12 @@ class Watchdog:
 
 class Backoff:
     def __init__(self) -> None:
-        self._pause = 0.0
+        self._failures = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
 
     def after(self, seconds_up: float) -> float:
         """How long to wait before the next start."""
-        pause = 0.0 if seconds_up >= _STABLE_SECONDS else self._pause
-        self._pause = min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+        if seconds_up >= _STABLE_SECONDS:
+            self._failures.attempt_number = 1
+        pause = _PAUSES(self._failures)
+        self._failures.prepare_for_next_attempt()
         return pause

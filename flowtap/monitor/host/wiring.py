@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.host import commands, steering
+from flowtap.monitor.host import commands, devices, steering
 
 LOG = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ class Interface:
         return int(self.read(f"statistics/{statistic}"))
 
     def prepare(self) -> None:
-        commands.run("ip", "link", "set", "dev", self.name, "up", "promisc", "on")
+        devices.listen(self.name)
         commands.find("ethtool")
         for offload in _OFFLOADS:
             # A device refuses the features that it has not got.
@@ -54,7 +54,7 @@ class Wiring:
         self._index = interface.read("ifindex")
         self._table = f"flowtap_monitor_{self._index}"
         self._ours: dict[str, Interface] = {}
-        self._entrances: dict[str, Sequence[str]] = {}
+        self._networks: dict[str, str | None] = {}
         self._addresses: set[str] = set()
         self.mtu = int(interface.read("mtu"))
         # An abstract name belongs to the network namespace, and ends with us.
@@ -96,21 +96,15 @@ class Wiring:
     def _add_lane(self, lane: str, network: str | None, offloads: bool) -> None:
         near, far = self.near_end(lane), self.far_end(lane)
         # With room for a second tag. The interface itself limits what returns.
-        mtu = ("mtu", str(min(self.mtu + 4, 65535)))
-        there = ("netns", network) if network else ()
-        pair = ("type", "veth", "peer", "name", far, *mtu, *there)
-        commands.run("ip", "link", "add", "name", near, *mtu, *pair)
-        enter = ("nsenter", f"--net={network}") if network else ()
-        self._entrances[lane] = enter
+        devices.add_pair(near, far, min(self.mtu + 4, 65535), network)
+        self._networks[lane] = network
         # So the kernel finishes the checksums and segments that a sender left.
         finish = () if offloads else ("tx", "off", "tso", "off", "gso", "off")
-        for name, prefix in ((far, enter), (near, ())):
-            ethtool = (*prefix, commands.find("ethtool"), "-K", name)
+        for name, there in ((far, network), (near, None)):
+            enter = ("nsenter", f"--net={there}") if there else ()
+            ethtool = (*enter, commands.find("ethtool"), "-K", name)
             commands.run(*ethtool, *finish, "gro", "off")
-            link = (*prefix, commands.find("ip"), "link", "set", "dev", name)
-            with contextlib.suppress(MonitorError):  # The kernel may have no IPv6.
-                commands.run(*link, "addrgenmode", "none")
-            commands.run(*link, "arp", "off", "up")
+            devices.bring_up_silent(name, there)
         self._ours[lane] = Interface(near, "interface")
 
     def count_addresses(self, addresses: Iterable[str]) -> None:
@@ -121,9 +115,7 @@ class Wiring:
 
     def remove_filters(self, lane: str) -> None:
         """Those that a program has attached to its end, which outlive it."""
-        with contextlib.suppress(MonitorError):  # There may be none.
-            tc = (*self._entrances[lane], commands.find("tc"))
-            commands.run(*tc, "qdisc", "del", "dev", self.far_end(lane), "clsact")
+        devices.remove_filters(self.far_end(lane), self._networks[lane])
 
     def way_back(self) -> str:
         """The interface on which an inline member hands frames back."""
@@ -152,6 +144,4 @@ class Wiring:
         """Also what a daemon that was killed has left."""
         commands.run("nft", "-f", "-", input=steering.removal(self._table))
         for path in Path("/sys/class/net").glob(self.near_end("*")):
-            # It may be going already, with its other end's namespace.
-            with contextlib.suppress(MonitorError):
-                commands.run("ip", "link", "delete", "dev", path.name)
+            devices.remove(path.name)

@@ -138,7 +138,9 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
     local = [source.port_id for source, _ in sources if has_source(source, host)]
     bare, monitored = defaultdict(list), defaultdict(list)
     for row in session.execute(_ENABLED, among(local)):
-        contract = sync.Contract(row.id, row.number, row.channel(row), row.preferred)
+        contract = sync.Contract(
+            row.id, row.number, row.channel, Terms.of(row), row.preferred
+        )
         if row.monitor_in_use:
             monitored[row.src_port_id, row.monitor_in_use, row.provider].append(
                 contract

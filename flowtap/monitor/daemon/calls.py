@@ -1,0 +1,120 @@
+"""The member's calls to Neutron, each repeated in a thread of its own."""
+
+import socket
+import threading
+from collections.abc import Callable
+from typing import Any
+
+from flowtap.client.api import Client
+from flowtap.monitor.daemon.chores import Chore, Complaints
+from flowtap.monitor.daemon.links import Links
+from flowtap.monitor.daemon.membership import Membership, Monitor, is_refusal
+from flowtap.monitor.daemon.outbox import Alert, Outbox
+from flowtap.monitor.daemon.reporter import Reporter
+from flowtap.monitor.errors import MonitorError
+
+_REPORT_SECONDS = 0.2
+_ALERT_SECONDS = 0.5
+
+
+class Calls:
+    def __init__(
+        self,
+        options: Any,
+        client: Client,
+        membership: Membership,
+        monitor: Monitor,
+        reporter: Reporter,
+        outbox: Outbox,
+        links: Links,
+        give_up: Callable[[MonitorError], None],
+    ) -> None:
+        """The options are those of ``[member]``."""
+        self._options = options
+        self._client = client
+        self._membership = membership
+        self._monitor = monitor
+        self._reporter = reporter
+        self._outbox = outbox
+        self._links = links
+        self._give_up = give_up
+        self._reported: object = None
+        self._chores: list[Chore] = []
+
+    def start(self) -> None:
+        self._chores = [
+            Chore("get the assignments", self._poll, self._options.poll_interval),
+            Chore("report", self._send_report, _REPORT_SECONDS),
+            Chore("post alerts", self._send_alerts, _ALERT_SECONDS),
+        ]
+        if interval := self._options.link_interval:
+            links = Chore("report links", self._send_links, max(interval, 1))
+            self._chores.append(links)
+
+    def stop(self, seconds: float) -> None:
+        """A silent Neutron holds each call up for so long at most."""
+        last = threading.Thread(
+            target=Complaints("report the last links").attempt,
+            args=(self._send_links,),
+            daemon=True,
+        )
+        last.start()
+        last.join(seconds)
+        for chore in self._chores:
+            chore.stop(seconds)
+
+    def _poll(self) -> None:
+        membership = self._membership
+        if not membership.registered:
+            # A new member draws traffic at once, so not before its engine works.
+            works = (self._reporter.report or {}).get("running")
+            if not (membership.member_id or works):
+                return
+            self._register()
+        membership.poll()
+
+    def _register(self) -> None:
+        options, membership = self._options, self._membership
+        try:
+            monitor = membership.find_monitor()
+            if monitor != self._monitor:
+                membership.forget()
+                raise MonitorError(
+                    f"monitor {options.monitor} has changed; start again"
+                )
+            name = options.name or socket.gethostname()
+            membership.register(monitor, name, options.weight)
+        except Exception as error:
+            # A member that has been registered before goes on with its saved state.
+            if is_refusal(error) and not membership.member_id:
+                self._give_up(MonitorError(f"cannot register: {error}"))
+            raise
+
+    def _send_report(self) -> None:
+        if (
+            self._membership.registered
+            and (report := self._reporter.report) is not self._reported
+        ):
+            self._membership.report(report or {})
+            self._reported = report
+
+    def _send_alerts(self) -> bool:
+        ids = {"monitor_id": self._monitor.id, "member_id": self._membership.member_id}
+
+        def post(alerts: list[Alert]) -> None:
+            self._client.create_alerts([alert | ids for alert in alerts])
+
+        return self._membership.registered and self._outbox.send(post)
+
+    def _send_links(self) -> None:
+        membership = self._membership
+        if membership.registered and (member_id := membership.member_id):
+            self._links.send(
+                lambda some: self._client.report_links(
+                    self._monitor.id, member_id, some
+                ),
+                {
+                    (each["vlan_id"], each["port_id"], each["project_id"])
+                    for each in membership.answer["assignments"]
+                },
+            )
