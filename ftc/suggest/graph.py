@@ -11,9 +11,9 @@ from dataclasses import dataclass
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from ftc.language.values import printable
-from ftc.suggest import layout
-from ftc.suggest.drawing import (
+from ftc.drawing import layout
+from ftc.drawing.layout import Point, Size
+from ftc.drawing.strokes import (
     Pen,
     add,
     add_arrow,
@@ -25,7 +25,7 @@ from ftc.suggest.drawing import (
     short,
     text_width,
 )
-from ftc.suggest.layout import Point, Size
+from ftc.language.values import printable
 
 # With more links than this, labels would hide the lines; tooltips remain.
 _LABELLED_LINKS = 30

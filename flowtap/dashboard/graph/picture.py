@@ -8,9 +8,9 @@ from xml.etree.ElementTree import Element
 from flowtap.dashboard.graph.coverage import Coverage
 from flowtap.dashboard.graph.directory import Key
 from flowtap.dashboard.graph.model import Arrow, Graph, Kind, Service
-from ftc.suggest import drawing, layout
-from ftc.suggest.drawing import Pen, add
-from ftc.suggest.layout import Point, Size
+from ftc.drawing import layout, strokes
+from ftc.drawing.layout import Point, Size
+from ftc.drawing.strokes import Pen, add
 
 # Beyond these, the layout takes seconds and the result tells nothing.
 MOST_SERVICES = 300
@@ -85,7 +85,7 @@ def svg(
             layout.Arrow(
                 str(arrow.client),
                 str(arrow.server),
-                drawing.label_size(caption.text) if few else None,
+                strokes.label_size(caption.text) if few else None,
                 None if few or arrow.kind.is_alert else arrow.kind,
             )
             for arrow, caption in zip(arrows, said, strict=True)
@@ -101,12 +101,12 @@ def svg(
     for arrow, caption, route in zip(arrows, said, placed.routes, strict=True):
         ends = {"data_client": arrow.client, "data_server": arrow.server}
         group = _group(root, f"flowtap-link flowtap-{arrow.kind}", caption, **ends)
-        points = route.points or drawing.loop(
+        points = route.points or strokes.loop(
             centres[arrow.client], sizes[arrow.client]
         )
-        drawing.add_arrow(group, points, _PENS[arrow.kind])
+        strokes.add_arrow(group, points, _PENS[arrow.kind])
         if route.label:
-            drawing.add_label(group, caption.text, route.label, _PENS[arrow.kind])
+            strokes.add_label(group, caption.text, route.label, _PENS[arrow.kind])
     offenders = {arrow.client for arrow in arrows if arrow.kind.is_alert}
     for key, service in graph.services.items():
         classes = f"flowtap-service flowtap-{service.coverage or 'addresses'}"
@@ -129,7 +129,7 @@ def box_sample(coverage: Coverage | None) -> str:
 
 def arrow_sample(kind: Kind) -> str:
     root = _root(Size(38, 12), 1)
-    drawing.add_arrow(root, [Point(0, 6), Point(38, 6)], _PENS[kind])
+    strokes.add_arrow(root, [Point(0, 6), Point(38, 6)], _PENS[kind])
     return _text(root)
 
 
@@ -160,17 +160,17 @@ def _group(parent: Element, classes: str, caption: Caption, **data: Key) -> Elem
     link = {"href": caption.url, "tabindex": -1} if caption.url else {}
     group = add(parent, "a" if link else "g", **link, **data)
     group.set("class", classes)
-    lines = [drawing.cut(line, 200) for line in caption.tooltip[:_TOOLTIP_LINES]]
+    lines = [strokes.cut(line, 200) for line in caption.tooltip[:_TOOLTIP_LINES]]
     add(group, "title").text = "\n".join(lines)
     return group
 
 
 def _signed(text: str, coverage: Coverage | None) -> str:
-    return f"{_LOOKS[coverage].sign} {drawing.short(text)}".strip()
+    return f"{_LOOKS[coverage].sign} {strokes.short(text)}".strip()
 
 
 def _size(text: str, coverage: Coverage | None) -> Size:
-    return Size(drawing.text_width(_signed(text, coverage), 13) + 14, _HEIGHT)
+    return Size(strokes.text_width(_signed(text, coverage), 13) + 14, _HEIGHT)
 
 
 def _box(
@@ -190,7 +190,7 @@ def _box(
         stroke_dasharray=look.dashes,
     )
     words = _signed(text, coverage)
-    drawing.add_text(parent, words, centre, 13, fill=look.ink, text_anchor="middle")
+    strokes.add_text(parent, words, centre, 13, fill=look.ink, text_anchor="middle")
     return frame
 
 

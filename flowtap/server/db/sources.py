@@ -10,6 +10,7 @@ from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
 from flowtap import sync
+from flowtap.model.contract import Terms
 from flowtap.server.core import offers
 from flowtap.server.core.settle import has_source, share
 from flowtap.server.db.models import (

@@ -15,8 +15,9 @@ from flowtap.model.rules import Protocol
 from ftc import policy
 from ftc.compile.rules import requests
 from ftc.compile.rules.requests import Request
+from ftc.drawing import layout
 from ftc.language.program import Table
-from ftc.suggest import generalise, graph, layout
+from ftc.suggest import generalise, graph
 from ftc.suggest.logs import End, Seen
 from ftc.suggest.usage import Usage
 from ftc.suggest.writer import Suggestion

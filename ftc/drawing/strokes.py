@@ -6,8 +6,8 @@ from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
+from ftc.drawing.layout import Point, Size
 from ftc.language.values import printable
-from ftc.suggest.layout import Point, Size
 
 _NAME_CHARACTERS = 28
 _INK = "#1f2933"

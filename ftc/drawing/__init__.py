@@ -1,0 +1,1 @@
+"""Draw boxes and arrows as SVG, for ``ftc suggest`` and for the dashboard."""
