@@ -23,3 +23,11 @@ class LimitError(AdviceError):
 
 class CloudError(FtcError):
     """The cloud did not give a complete answer. Trying again is safe."""
+
+    def __init__(self, summary: str, cause: str = "") -> None:
+        """The cause may name the operator's internal addresses. The summary may not."""
+        super().__init__(summary, cause)
+        self.summary = summary
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, self.args))

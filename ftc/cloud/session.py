@@ -27,7 +27,7 @@ def failing_as(doing: str) -> Iterator[None]:
         keystoneauth1.exceptions.ClientException,
         requests.RequestException,
     ) as error:
-        raise CloudError(f"cannot {doing}: {error}") from error
+        raise CloudError(f"cannot {doing}", str(error)) from error
 
 
 def add_options(parser: argparse.ArgumentParser, argv: list[str]) -> None:

@@ -8,6 +8,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from flowtap.model.contract import Status, Terms, defaults_for
+from flowtap.model.roles import Stage
 
 
 @dataclass(frozen=True)
@@ -55,8 +56,8 @@ class Contract:
         return self.src_port_id, self.destination, self.provider
 
     @property
-    def stage(self) -> tuple[str, int]:
-        return self.action, self.order
+    def stage(self) -> Stage:
+        return Stage(self.action, self.order)
 
     @property
     def frames(self) -> tuple[object, ...]:

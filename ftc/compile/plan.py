@@ -7,6 +7,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from flowtap.model.contract import Action, Status
+from flowtap.model.roles import Role, may_use_monitor
 from ftc.compile import monitors
 from ftc.compile.contract import Contract, Origin, Stored, Uncovered
 from ftc.compile.monitors import Monitor
@@ -242,9 +243,12 @@ def _servable(
         else:
             sound.append(contract)
     plan.destinations = frozenset(c.destination for c in sound if not c.provider)
+    destinations = {Role(c.destination, c.provider) for c in sound}
     servable = []
     for contract in sound:
-        if contract.src_port_id in plan.destinations and not contract.provider:
+        if not Role(contract.src_port_id, contract.provider).may_be_source(
+            destinations
+        ):
             plan.refused.append(Uncovered(contract.src_port_id, _IS_MONITOR))
         else:
             servable.append(contract)
@@ -274,11 +278,11 @@ def _objection(contract: Contract, names: Collection[str], plan: Plan) -> str | 
     if source not in plan.projects and not contract.provider:
         return f"{where} has no port with this id"
     if monitor := plan.monitors.get(destination):
-        if monitor.shared or contract.provider:
+        if contract.provider or may_use_monitor(
+            plan.projects[source], monitor.project_id, monitor.shared
+        ):
             return None
-        if monitor.project_id != plan.projects[source]:
-            return f"its monitor {destination} is another project's, and not shared"
-        return None
+        return f"its monitor {destination} is another project's, and not shared"
     if destination not in plan.projects:
         if any(monitor.name == destination for monitor in plan.monitors.values()):
             return (
@@ -317,16 +321,15 @@ def _plan_link(wanted: list[Contract], old: list[Stored], plan: Plan) -> list[St
 def _agreeing(wanted: list[Contract], old: list[Stored], plan: Plan) -> list[Contract]:
     """Where rules disagree, what is in force stays; failing that, the stricter."""
     in_force = {stored.contract.stage for stored in old}
-    action, order = stage = min(
+    stage = min(
         {contract.stage for contract in wanted},
-        key=lambda s: (s not in in_force, s[0] != Action.REDIRECT, s[1]),
+        key=lambda s: (s not in in_force, s.action != Action.REDIRECT, s.order),
     )
     for contract in wanted:
         if contract.stage != stage:
             reason = (
-                f"its contracts to {contract.destination} must agree in action and "
-                f"order, but one is {action} at {order} and another {contract.action} "
-                f"at {contract.order}; make the rules agree"
+                f"its contracts to {contract.destination} "
+                f"{stage.disagreement(contract.stage)}; make the rules agree"
             )
             plan.refused.append(Uncovered(contract.src_port_id, reason))
     return [contract for contract in wanted if contract.stage == stage]

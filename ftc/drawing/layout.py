@@ -3,6 +3,9 @@
 This is Sugiyama's method: break the cycles, give each box a column, lead long
 arrows through slots of their own, order each column, and straighten the arrows.
 It knows nothing of services or of SVG, and gives the same result each time.
+
+No library serves here. igraph and grandalf are under the GPL. fast-sugiyama knows
+neither the sizes of boxes nor bundles, and is several times slower on a large graph.
 """
 
 import itertools

@@ -10,7 +10,7 @@ from ftc.drawing.layout import Point, Size
 from ftc.language.values import printable
 
 _NAME_CHARACTERS = 28
-_INK = "#1f2933"
+INK = "#1f2933"
 
 
 class Pen(NamedTuple):
@@ -60,7 +60,7 @@ def loop(centre: Point, size: Size) -> list[Point]:
 
 
 def add_text(parent: Element, text: str, at: Point, size: int, **style: object) -> None:
-    style = {"fill": _INK, "font_size": size, **style}
+    style = {"fill": INK, "font_size": size, **style}
     add(parent, "text", x=at.x, y=at.y + 0.35 * size, **style).text = text
 
 

@@ -52,6 +52,16 @@ class Diagnostic:
             caret,
         )
 
+    @property
+    def advice(self) -> str:
+        """The message and the hint, without the place."""
+        return self.message + f"; {self.hint}" * bool(self.hint)
+
+    def in_one_line(self, own_file: str | None = None) -> str:
+        """For a status or an API's error. The reader's own file goes unnamed."""
+        whose = "" if self.file == own_file else f"{self.file}, "
+        return f"{whose}line {self.line}, column {self.column}: {self.advice}"
+
     def __str__(self) -> str:
         margin = " " * len(str(self.line))
         return (

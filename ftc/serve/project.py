@@ -14,11 +14,11 @@ from ftc.cloud.session import failing_as
 from ftc.compile.contract import Stored
 from ftc.errors import CloudError, FtcError
 from ftc.language import schema
+from ftc.language.diagnostics import PolicyError
 from ftc.language.values import Row
 from ftc.scope import Scope
 from ftc.serve import status
 from ftc.serve.status import Standing
-from ftc.stored import confined
 from ftc.stored.evaluator import Evaluator, Text
 from ftc.stored.policies import Mode
 
@@ -108,13 +108,12 @@ class Project:
             standing = self._enforce(policy, existing)
         except CloudError as error:
             LOG.warning("Policy %s: %s", policy.id, error)
-            # The rest may name the operator's internal addresses.
-            doing = str(error).partition(": ")[0]
-            standing = status.of_failure(f"ftc serve {doing}, and will try again.")
+            standing = status.of_failure(
+                f"ftc serve {error.summary}, and will try again."
+            )
             done = False
         except FtcError as error:
-            cause = confined.describe(error)
-            standing = status.of_failure(cause, existing, self._running_ports())
+            standing = status.of_failure(_cause(error), existing, self._running_ports())
         except Exception:
             LOG.exception("Policy %s met a fault in ftc", policy.id)
             standing = status.of_failure("ftc serve failed; its log has the cause.")
@@ -146,7 +145,7 @@ class Project:
             [
                 *said.warnings,
                 *(f"not run: {action}" for action in said.not_executed),
-                *(f"warning: {warning}" for warning in compiled.warnings),
+                *(f"warning: {each.in_one_line()}" for each in compiled.warnings),
             ],
             said.absent,
         )
@@ -169,3 +168,9 @@ class Project:
                 policy.id, policy.revision, **standing._asdict()
             )
             LOG.info("Policy %s is %s", policy.id, standing.status)
+
+
+def _cause(error: FtcError) -> str:
+    if isinstance(error, PolicyError):
+        return "\n".join(each.in_one_line() for each in error.errors)
+    return str(error)

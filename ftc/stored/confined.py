@@ -13,7 +13,7 @@ from ftc.compile import audit, safeguard, verdict
 from ftc.compile.contract import Stored, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
-from ftc.language.diagnostics import PolicyError
+from ftc.language.diagnostics import Diagnostic, PolicyError
 from ftc.stored import policies
 
 
@@ -21,11 +21,11 @@ from ftc.stored import policies
 class Compiled:
     # The prefixes of the policies on which this depends; None may be any.
     consulted: frozenset[str] | None
-    error: str = ""
+    error: FtcError | None = None
     program: bytes = b""
     tables: frozenset[str] = frozenset()
     empty: bool = False
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
 
 
 def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
@@ -33,17 +33,13 @@ def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
     try:
         program = project.link(name, text)
     except PolicyError as error:
-        return Compiled(frozenset(project.consulted), describe(error))
+        return Compiled(frozenset(project.consulted), error)
     return Compiled(
         frozenset(project.consulted),
         program=pickle.dumps(program),
         tables=program.datasource_tables,
         empty=program.is_empty,
-        warnings=tuple(
-            f"{w.file}, line {w.line}, column {w.column}: {w.message}"
-            + f"; {w.hint}" * bool(w.hint)
-            for w in program.warnings
-        ),
+        warnings=tuple(program.warnings),
     )
 
 
@@ -62,12 +58,3 @@ def slips(
     program = pickle.loads(pickled)
     owners = dict.fromkeys(program.policies, owner)
     return safeguard.slips(program, facts, owners, sandbox.TENANT_LIMITS, olds)
-
-
-def describe(error: FtcError) -> str:
-    if not isinstance(error, PolicyError):
-        return str(error)
-    return "\n".join(
-        f"{e.file}, line {e.line}, column {e.column}: {e.message}; {e.hint}"
-        for e in error.errors
-    )

@@ -42,12 +42,12 @@ class Evaluator:
             )
         except LimitError:
             message = "with the policies that it reads, it is too large to compile"
-            self.compiled = confined.Compiled(None, message)
+            self.compiled = confined.Compiled(None, FtcError(message))
         self._inputs = self._relevant(project)
         self._keep = keep
         self._until = 0.0
         self._digest = b""
-        self._result: Verdict | str = ""
+        self._result: Verdict | FtcError | None = None
         self._resting = False
 
     def is_current(self, policy: Text, project: Collection[Text]) -> bool:
@@ -55,7 +55,7 @@ class Evaluator:
 
     @property
     def failing(self) -> bool:
-        return bool(isinstance(self._result, str) and self._result)
+        return isinstance(self._result, FtcError)
 
     def plan(
         self, facts: Facts, existing: Collection[Stored], scope: Scope
@@ -81,7 +81,7 @@ class Evaluator:
     def decide(self, facts: Facts) -> Verdict:
         """Raises `FtcError`."""
         if self.compiled.error:
-            raise FtcError(self.compiled.error)
+            raise self.compiled.error.with_traceback(None)
         used = self._used(facts)
         digest = hashlib.sha256(repr(used).encode()).digest()
         if time.monotonic() >= self._until or not (
@@ -89,8 +89,10 @@ class Evaluator:
         ):
             self._evaluate(used)
             self._digest = digest
-        if isinstance(self._result, str):
-            raise FtcError(self._result)
+        assert self._result is not None
+        if isinstance(self._result, FtcError):
+            # Its traceback would otherwise grow with each pass.
+            raise self._result.with_traceback(None)
         return self._result
 
     def _evaluate(self, facts: Facts) -> None:
@@ -100,7 +102,7 @@ class Evaluator:
         try:
             self._result = sandbox.call(confined.decide, arguments)
         except FtcError as error:
-            self._result = confined.describe(error)
+            self._result = error
             # A mistake in the rules may be mended by the very next change of a tag.
             if not isinstance(error, PolicyError) or any(
                 each.code == "limit" for each in error.errors

@@ -103,13 +103,9 @@ def test_only_a_project_with_a_closed_redirect_waits_for_the_server(lab, demo, t
         network = stranger.network(ipv6=False)
         free, friend = stranger.vms(free=(network, 1), friend=(network, 1))
         demo.redirect(town.web, town.local)
-        # Neutron itself goes on working, and only FlowTap's calls fail.
-        lab.sql("RENAME TABLE flowtap_involvements TO flowtap_away")
-        try:
+        with scenarios.flowtap_unreachable(lab, node=1):
             free.vm.plug()
             traffic.until_it_passes(free, friend)
-        finally:
-            lab.sql("RENAME TABLE flowtap_away TO flowtap_involvements")
 
 
 def test_a_flow_that_outranks_a_hook_is_an_error(lab, demo, town, wall):

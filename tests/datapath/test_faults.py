@@ -151,9 +151,7 @@ def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, tow
     demo.redirect(town.web, town.local)
     guarded = "get", "Bridge", "br-int", "external_ids"
     assert holds(lambda: demo.project_id in lab.node(1).vsctl(*guarded))
-    # Neutron itself goes on working, and only FlowTap's calls fail.
-    lab.sql("RENAME TABLE flowtap_involvements TO flowtap_away")
-    try:
+    with scenarios.flowtap_unreachable(lab, node=1):
         for guest in (vm, secured):
             guest.vm.plug()
             # The firewall is not kept waiting.
@@ -164,8 +162,6 @@ def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, tow
                 trial.send(guest, udp(guest, peer), misses=[peer])
                 trial.send(peer, udp(peer, guest), misses=[guest])
                 trial.send(peer, scenarios.broadcast(peer), [town.bare], [guest])
-    finally:
-        lab.sql("RENAME TABLE flowtap_away TO flowtap_involvements")
     for guest in (vm, secured):
         traffic.until_it_passes(guest, peer)
     demo.delete_contracts()

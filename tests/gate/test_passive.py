@@ -10,6 +10,7 @@ from scapy.layers.inet import IP, TCP, UDP
 from scapy.layers.l2 import Dot1Q, Ether
 from scapy.utils import wrpcap
 
+from flowtap.model.rules.connections import DHCP_PORTS
 from flowtap.monitor.zeek import SCRIPTS
 from tests.gate.servers import request
 
@@ -61,6 +62,7 @@ def method(class_id, method_id, *names):
 
 
 def traffic():
+    client, server = DHCP_PORTS[4]
     paths = ["/users/bob?x=1", "/static/a/b", "/users/bob/cards", "/static/%2e%2e/x"]
     asked = [*(request("GET", path) for path in paths), request("DELETE", "/users/bob")]
     return [
@@ -85,7 +87,8 @@ def traffic():
         *conversation("10.0.0.3", 3306, client="10.0.0.66"),
         *conversation("10.9.9.9", 22),
         LINK / IP(src="10.0.0.66", dst="10.0.0.3") / UDP(sport=5, dport=99),
-        LINK / IP(src="10.0.0.1", dst="10.0.0.254") / UDP(sport=68, dport=67),
+        LINK / IP(src="10.0.0.1", dst="10.0.0.254") / UDP(sport=client, dport=server),
+        LINK / IP(src="10.0.0.66", dst="10.0.0.3") / UDP(sport=5, dport=server),
     ]
 
 
@@ -144,6 +147,7 @@ def test_what_the_rules_forbid_raises_a_notice(logs):
         ("Forbidden_Connection", connect + "3306/tcp"),
         ("Would_Drop", "no SSH"),
         ("Forbidden_Connection", connect + "99/udp"),
+        ("Forbidden_Connection", connect + "67/udp"),
     ]
 
 

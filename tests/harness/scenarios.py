@@ -1,6 +1,7 @@
 """What must hold for a contract on any network and under any firewall."""
 
 import collections
+import contextlib
 
 from scapy.layers.inet import IP, UDP
 from scapy.layers.l2 import ARP, Ether
@@ -9,7 +10,7 @@ from tests.harness import frames, traffic
 from tests.harness.frames import BROADCAST, FROM_VM, TO_VM, tagged
 from tests.harness.guest import Trial
 from tests.harness.tenant import BARRED_UDP, CLOSED, OPEN_UDP
-from tests.harness.waiting import eventually, quiet
+from tests.harness.waiting import eventually, holds, quiet
 
 
 def broadcast(sender, dport=OPEN_UDP):
@@ -160,3 +161,17 @@ def spoofed(source, peer):
         ),
         "false ARP": bytes(frames.ether(source, peer) / lie / frames.token()),
     }
+
+
+@contextlib.contextmanager
+def flowtap_unreachable(lab, node):
+    """Neutron itself goes on working, and only FlowTap's calls fail."""
+    agent, said = lab.service("agent", node), "FlowTap cannot reach the server"
+    before = agent.output().count(said)
+    lab.sql("RENAME TABLE flowtap_involvements TO flowtap_away")
+    try:
+        # Until a check-in has failed, a question about a port may still be answered.
+        assert holds(lambda: agent.output().count(said) > before)
+        yield
+    finally:
+        lab.sql("RENAME TABLE flowtap_away TO flowtap_involvements")

@@ -20,7 +20,7 @@ ASSIGNED = [
     (f"{OVS_AGENT}.ovs_agent_extension_api:OVSAgentExtensionAPI", "self.plugin_rpc ="),
     ("neutron.agent.rpc:CacheBackedPluginApi", "self.remote_resource_cache ="),
     ("neutron.agent.resource_cache:RemoteResourceCache", "def get_resource_by_id("),
-    ("neutron.agent.ovsdb.impl_idl", "def idl_monitor("),
+    ("neutron.agent.ovsdb.impl_idl", "idl_monitor ="),
     ("neutron.agent.ovsdb.native.connection", "self.notify_handler ="),
     ("ovsdbapp.backend.ovs_idl.connection:Connection", "self.lock ="),
 ]

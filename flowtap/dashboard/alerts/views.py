@@ -6,9 +6,8 @@ from typing import Any
 from django.utils.translation import gettext_lazy as _
 
 from flowtap.client.resources import FlowTapAlert
-from flowtap.dashboard import markup, views
+from flowtap.dashboard import markup, usable_monitors, views
 from flowtap.dashboard.alerts import tables
-from flowtap.dashboard.monitors import usable
 from flowtap.dashboard.ports import Ports
 
 
@@ -63,7 +62,7 @@ class Detail(views.Detail):
         """An alert outlives its port and its monitor."""
         ports = Ports.among(self.request, [alert.port_id], alert.project_id)
         monitor = alert.monitor_id
-        if name := usable.names(self.client, [monitor]).get(monitor):
+        if name := usable_monitors.names(self.client, [monitor]).get(monitor):
             monitor = markup.link(self.url("monitors:detail", monitor), name)
         contracts = self.url("index", src_port_id=alert.port_id)
         return [

@@ -10,9 +10,8 @@ from django.utils.translation import gettext_lazy as _
 from horizon import messages
 
 from flowtap.client.resources import FlowTap, FlowTapMonitor
-from flowtap.dashboard import api, forms, markup
+from flowtap.dashboard import api, forms, markup, usable_monitors
 from flowtap.dashboard.contracts import words
-from flowtap.dashboard.monitors import usable
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
 from flowtap.model.contract import TERMS, Action, Status, Terms, fixed_by
@@ -167,7 +166,7 @@ class Contract(forms.Form):
         old: FlowTap | None = self.subject
         project_id = old.project_id if old else request.user.project_id
         ports = Ports.of_project(request, project_id)
-        monitors = usable.by(self.client, project_id)
+        monitors = usable_monitors.by(self.client, project_id)
         self.fields["src_port_id"].choices = [
             ("", _("Select a port")),
             *ports.choices(),

@@ -9,9 +9,8 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from flowtap.client.resources import FlowTap
-from flowtap.dashboard import api, markup, tables
+from flowtap.dashboard import api, markup, tables, usable_monitors
 from flowtap.dashboard.contracts import words
-from flowtap.dashboard.monitors import usable
 from flowtap.dashboard.ports import Ports
 
 
@@ -76,7 +75,9 @@ class Contracts(tables.Table):
         project_id = items[0].project_id if items else ""
         ids = (id for item in items for id in (item.src_port_id, item.dst_port_id))
         self._ports = Ports.among(self.request, ids, project_id)
-        self._monitors = usable.names(client, (item.monitor_id for item in items))
+        self._monitors = usable_monitors.names(
+            client, (item.monitor_id for item in items)
+        )
         self._policies = {}
         if any(item.owner for item in items):
             found = client.policies(project_id=project_id, fields=["id", "name"])

@@ -10,7 +10,7 @@ from flowtap.dashboard import markup
 from flowtap.dashboard.graph import picture, words
 from flowtap.dashboard.graph.directory import Key
 from flowtap.dashboard.graph.model import Arrow, Graph, Kind, Service
-from flowtap.dashboard.graph.picture import Caption
+from ftc.drawing.picture import Caption
 
 
 def context(

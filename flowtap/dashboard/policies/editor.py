@@ -1,6 +1,8 @@
 """The page on which a policy is written, previewed and saved."""
 
+import contextlib
 import dataclasses
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,9 +15,9 @@ from horizon import messages
 from openstack import exceptions
 
 from flowtap.client.resources import FlowTapPolicy
-from flowtap.dashboard import api, forms, markup, views
+from flowtap.dashboard import api, forms, markup, usable_monitors, views
 from flowtap.dashboard.contracts.words import ACTIONS
-from flowtap.dashboard.monitors import usable
+from flowtap.dashboard.login import Login
 from flowtap.dashboard.policies import preview, tables
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
@@ -64,9 +66,19 @@ class Policy(forms.Form):
             raise fields.ValidationError(_("A policy may have at most 1 MiB."))
         return text
 
-    def draft(self) -> preview.Draft:
+    @functools.cached_property
+    def login(self) -> Login:
+        """For the policy's own project, which is another if an admin edits it."""
+        login = api.login(self.request)
+        if self._id is None:
+            return login
+        project_id = self.client.get_policy(self._id).project_id
+        return dataclasses.replace(login, project_id=project_id)
+
+    def try_out(self) -> preview.Preview:
         data = self.cleaned_data
-        return preview.Draft(self._id, data["name"], data["mode"], data["text"])
+        draft = preview.Draft(self._id, data["name"], data["mode"], data["text"])
+        return preview.of(draft, self.login)
 
     def save(self, data: dict[str, Any]) -> FlowTapPolicy | None:
         if self._id is None:
@@ -87,12 +99,15 @@ class Policy(forms.Form):
         return None
 
     def refuse(self, cause: str) -> None:
-        if cause.startswith(_REFUSED_TEXT):
-            lines = cause.removeprefix(_REFUSED_TEXT).split("\n")
-            self.problems = list(map(preview.Problem.read, lines))
-            self.add_error(None, _("The policy is not saved, as its text has errors."))
-        else:
+        if not cause.startswith(_REFUSED_TEXT):
             super().refuse(str(cause))
+            return
+        self.add_error(None, _("The policy is not saved, as its text has errors."))
+        # The API's refusal is prose. A preview finds the same errors, with their lines.
+        with contextlib.suppress(preview.Busy, preview.Failed, *api.FAILURES):
+            self.problems = list(self.try_out().errors)
+        said = cause.removeprefix(_REFUSED_TEXT).split("\n")
+        self.problems = self.problems or list(map(preview.Problem, said))
 
 
 class Create(views.Page):
@@ -128,12 +143,8 @@ class Create(views.Page):
         if not form.is_valid():
             said = (f"{f.label}: {error}" for f in form for error in f.errors)
             return {"errors": _listed(map(preview.Problem, said))}
-        draft, login = form.draft(), api.login(self.request)
-        if draft.id:
-            project_id = self.client.get_policy(draft.id).project_id
-            login = dataclasses.replace(login, project_id=project_id)
         try:
-            found = preview.of(draft, login)
+            found = form.try_out()
         except preview.Busy:
             return {"failure": _("Other previews are under way. Try again shortly.")}
         except preview.Failed:
@@ -144,10 +155,10 @@ class Create(views.Page):
         return {
             **context,
             "preview": found,
-            "rows": self._rows(found.changes, login.project_id),
+            "rows": self._rows(found.changes, form.login.project_id),
             "left_out": sum(found.counts.values()) - len(found.changes),
             "uncovered": tables.uncovered(
-                self.request, login.project_id, found.uncovered
+                self.request, form.login.project_id, found.uncovered
             ),
         }
 
@@ -156,7 +167,7 @@ class Create(views.Page):
     ) -> list[dict[str, Any]]:
         ids = (id for c in changes for id in (c.src_port_id, c.dst_port_id))
         ports = Ports.among(self.request, ids, project_id)
-        monitors = usable.names(self.client, (c.monitor_id for c in changes))
+        monitors = usable_monitors.names(self.client, (c.monitor_id for c in changes))
 
         def destination(change: preview.Change) -> Any:
             if not change.monitor_id:

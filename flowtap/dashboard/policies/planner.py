@@ -15,9 +15,10 @@ from ftc.compile import plan
 from ftc.compile.contract import Contract
 from ftc.compile.rules import words
 from ftc.errors import CloudError, FtcError
+from ftc.language.diagnostics import Diagnostic, PolicyError
 from ftc.scope import Scope
-from ftc.stored import confined
 from ftc.stored.evaluator import Evaluator, Text
+from ftc.stored.policies import label
 
 _ROWS = 200
 _LINES_OF_RULES = 200
@@ -25,12 +26,6 @@ _NICENESS = 5
 
 
 def preview(draft: Draft, client: Client, project_id: str) -> Preview:
-    prefix = f"'{draft.name or '(unnamed)'}', "
-
-    def problems(*said: str) -> tuple[Problem, ...]:
-        lines = (line.strip() for text in said for line in text.split("\n"))
-        return tuple(Problem.read(line, prefix) for line in lines)
-
     # A member's view and rights, as the stored policy will have no more.
     scope = Scope(project_id)
     policy = Text(draft.id or "preview", 0, draft.name, draft.mode, draft.text)
@@ -41,7 +36,8 @@ def preview(draft: Draft, client: Client, project_id: str) -> Preview:
     evaluator = Evaluator(policy, others, keep=0)
     compiled = evaluator.compiled
     if compiled.error:
-        return Preview(problems(compiled.error))
+        return Preview(_errors(compiled.error, draft))
+    warnings = tuple(_problem(each, draft) for each in compiled.warnings)
     try:
         existing = contracts.owned(client, scope, [policy.id])
         facts = inventory.fetch(
@@ -52,10 +48,10 @@ def preview(draft: Draft, client: Client, project_id: str) -> Preview:
         # Not the draft's fault, and it may name the operator's internal addresses.
         raise
     except FtcError as error:
-        return Preview(problems(confined.describe(error)), problems(*compiled.warnings))
+        return Preview(_errors(error, draft), warnings)
     not_run = (f"not run: {action}" for action in said.not_executed)
     return Preview(
-        warnings=problems(*compiled.warnings, *said.warnings, *not_run),
+        warnings=(*warnings, *map(Problem, (*said.warnings, *not_run))),
         counts={
             "create": len(planned.creations),
             "update": len(planned.updates),
@@ -67,6 +63,19 @@ def preview(draft: Draft, client: Client, project_id: str) -> Preview:
         uncovered=tuple((u.port_id, u.reason) for u in planned.uncovered[:_ROWS]),
         uncovered_count=len({u.port_id for u in planned.uncovered}),
     )
+
+
+def _errors(error: FtcError, draft: Draft) -> tuple[Problem, ...]:
+    if isinstance(error, PolicyError):
+        return tuple(_problem(each, draft) for each in error.errors)
+    return tuple(Problem(line.strip()) for line in str(error).split("\n"))
+
+
+def _problem(found: Diagnostic, draft: Draft) -> Problem:
+    """Only what is wrong in the draft itself has a line in the editor."""
+    if found.file == label(draft.name):
+        return Problem(found.advice, found.line, found.column)
+    return Problem(found.in_one_line())
 
 
 def _changes(planned: plan.Plan) -> Iterator[Change]:

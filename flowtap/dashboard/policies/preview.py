@@ -8,7 +8,6 @@ import dataclasses
 import logging
 import os
 import pickle
-import re
 import subprocess
 import sys
 import threading
@@ -21,7 +20,6 @@ LOG = logging.getLogger(__name__)
 _SECONDS = 240
 # For each web process. A preview may take a processor and about 500 MB.
 _TURNS = threading.BoundedSemaphore(2)
-_PLACE = re.compile(r"line (\d+), column (\d+): (.*)")
 
 
 class Busy(Exception):
@@ -47,13 +45,6 @@ class Problem:
     #: Both count from 1, and are 0 for what has no place in the draft.
     line: int = 0
     column: int = 0
-
-    @classmethod
-    def read(cls, said: str, prefix: str = "") -> "Problem":
-        """From a line of the API's or ftc's. ``prefix`` is how that names the draft."""
-        if place := _PLACE.fullmatch(said.removeprefix(prefix)):
-            return cls(place[3], int(place[1]), int(place[2]))
-        return cls(said)
 
 
 @dataclasses.dataclass(frozen=True)

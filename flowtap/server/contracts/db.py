@@ -18,6 +18,7 @@ from flowtap import sync
 from flowtap.model import flow, limits
 from flowtap.model.contract import TERMS, Terms
 from flowtap.model.matching import selection
+from flowtap.model.roles import Role
 from flowtap.server import errors
 from flowtap.server.contracts import objects, port_rules
 from flowtap.server.core import admission, monitor_admission
@@ -258,12 +259,12 @@ def _admit(
     """Put new or changed contracts into their watches, if the rules allow."""
     ids = {row.id for row in rows}
     sources = {
-        (port_id, contract.terms.provider)
+        Role(port_id, contract.terms.provider)
         for port_id, watch in watches.current.items()
         for contract in watch.contracts
     }
     found = session.execute(_DESTINATIONS, among({row.src_port_id for row in rows}))
-    destinations = {(str(id), kind) for id, kind in found}
+    destinations = {Role(str(id), provider) for id, provider in found}
     if any(row.monitor_id for row in rows):
         numbers.claim_monitors()
     destinations |= _members_among(session, watches, rows)
@@ -271,9 +272,9 @@ def _admit(
     for row in rows:
         contract = contract_of(row)
         admission.check_roles(row.src_port_id, contract, sources, destinations)
-        sources.add((row.src_port_id, row.provider))
+        sources.add(Role(row.src_port_id, row.provider))
         if row.dst_port_id:
-            destinations.add((row.dst_port_id, row.provider))
+            destinations.add(Role(row.dst_port_id, row.provider))
         added.setdefault(row.src_port_id, []).append(contract)
 
     for port_id, contracts in added.items():
@@ -289,8 +290,8 @@ def _admit(
 
 def _members_among(
     session: Session, watches: Watches, rows: Sequence[FlowTap]
-) -> set[tuple[str, bool]]:
-    """Keep members' ports to their role. Returns them as `check_roles` takes them."""
+) -> set[Role]:
+    """Keep members' ports to their role. Returns those ports, as destinations."""
     for_provider = {row.monitor_id for row in rows if row.provider} - {None}
     if for_provider and session.scalar(
         sa.select(FlowTapMember.id)
@@ -305,12 +306,11 @@ def _members_among(
     roles = set()
     for *ports, monitor_id, provider in session.execute(_MEMBERS, among(watches.rows)):
         for port_id in filter(None, ports):
-            roles |= {
-                (port_id, False),
-                (port_id, provider or monitor_id in for_provider),
-            }
+            roles.add(Role(port_id, provider=False))
+            if provider or monitor_id in for_provider:
+                roles.add(Role(port_id, provider=True))
     for row in rows:
-        if (row.dst_port_id, False) in roles:
+        if Role(row.dst_port_id or "", provider=False) in roles:
             raise errors.FlowTapConflict(
                 reason=f"Port {row.dst_port_id} belongs to a monitor's member. Name "
                 "the monitor in monitor_id instead."

@@ -6,6 +6,7 @@ from typing import Any
 
 from flowtap.model import limits
 from flowtap.model.contract import Terms, defaults_for, fixed_by, misfit, typed
+from flowtap.model.roles import Role, Stage
 from flowtap.server import errors
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import NeutronPort, World, mismatch
@@ -70,19 +71,14 @@ def check_pair(terms: Terms, source: NeutronPort, destination: NeutronPort) -> N
 def check_roles(
     src_port_id: str,
     contract: Contract,
-    sources: Collection[tuple[str, bool]],
-    destinations: Collection[tuple[str, bool]],
+    sources: Collection[Role],
+    destinations: Collection[Role],
 ) -> None:
-    """Refuse a port both roles. The collections hold (port id, provider).
-
-    A project may send to a port that the provider watches, and the reverse, since
-    a refusal would let it discover or prevent the inspection.
-    """
     provider = contract.terms.provider
     dst_port_id = contract.dst_port_id or ""
-    if not {(src_port_id, True), (src_port_id, provider)}.isdisjoint(destinations):
+    if not Role(src_port_id, provider).may_be_source(destinations):
         port_id, role, also = src_port_id, "destination", " or a monitor's member"
-    elif not {(dst_port_id, False), (dst_port_id, provider)}.isdisjoint(sources):
+    elif not Role(dst_port_id, provider).may_be_destination(sources):
         port_id, role, also = dst_port_id, "source", ""
     else:
         return
@@ -94,20 +90,18 @@ def check_roles(
 
 def check_siblings(src_port_id: str, contracts: Sequence[Contract]) -> None:
     """Check a source's contracts: either all the project's or all the provider's."""
-    first: dict[str, Terms] = {}
+    first: dict[str, Stage] = {}
     for contract in contracts:
         terms = contract.terms
         if contract.monitor_id:
             destination = f"monitor {contract.monitor_id}"
         else:
             destination = f"port {contract.dst_port_id}"
-        agreed = first.setdefault(destination, terms)
-        if (terms.action, terms.order) != (agreed.action, agreed.order):
+        stage = Stage(terms.action, terms.order)
+        if (agreed := first.setdefault(destination, stage)) != stage:
             raise errors.FlowTapConflict(
-                reason=f"Contracts from port {src_port_id} to "
-                f"{destination} must agree in action and order, but one "
-                f"has {agreed.action} and {agreed.order}, and another "
-                f"{terms.action} and {terms.order}."
+                reason=f"Contracts from port {src_port_id} to {destination} "
+                f"{agreed.disagreement(stage)}."
             )
     if contracts[0].terms.provider:
         kind, most = "provider ", limits.SOURCE_PROVIDER_DESTINATIONS

@@ -7,6 +7,7 @@ from typing import Any
 from flowtap.model import limits
 from flowtap.model.contract import Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
+from flowtap.model.roles import may_use_monitor
 from flowtap.server import errors
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import NeutronPort, Roster
@@ -72,7 +73,7 @@ def aim(old: Mapping[str, Any], request: Mapping[str, Any]) -> dict[str, Any]:
 
 def usable_monitor(monitors: Mapping[str, Roster], id: str, project: str) -> Roster:
     roster = monitors.get(id)
-    if roster is None or not (roster.shared or roster.project_id == project):
+    if roster is None or not may_use_monitor(project, roster.project_id, roster.shared):
         raise errors.FlowTapMonitorNotUsable(id=id, project=project)
     return roster
 

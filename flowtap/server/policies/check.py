@@ -10,7 +10,7 @@ from oslo_config import cfg
 from flowtap.server import errors
 from flowtap.server.policies import tables
 from ftc.errors import FtcError
-from ftc.language.diagnostics import Diagnostic, PolicyError
+from ftc.language.diagnostics import PolicyError
 from ftc.stored import policies as stored
 from ftc.stored import trial
 
@@ -32,18 +32,13 @@ def check(
             facts = tables.read(project_id, program.datasource_tables)
             trial.run(program, facts, has_contracts)
     except PolicyError as refusal:
-        lines = [_line(error, name) for error in refusal.errors[:_ERRORS_SHOWN]]
+        own = stored.label(name)
+        lines = [error.in_one_line(own) for error in refusal.errors[:_ERRORS_SHOWN]]
         if len(refusal.errors) > len(lines):
             lines.append("and more, which ftc check lists")
         raise errors.FlowTapInvalid(attribute="text", reason="\n".join(lines)) from None
     except FtcError as refusal:
         raise errors.FlowTapInvalid(attribute="text", reason=str(refusal)) from None
-
-
-def _line(error: Diagnostic, name: str) -> str:
-    whose = "" if error.file == stored.label(name) else f"{error.file}, "
-    place = f"{whose}line {error.line}, column {error.column}"
-    return f"{place}: {error.message}; {error.hint}"
 
 
 @contextlib.contextmanager

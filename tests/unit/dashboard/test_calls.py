@@ -12,8 +12,9 @@ from openstack import exceptions
 
 from flowtap.dashboard import naming, paging
 from flowtap.dashboard.login import Login
-from flowtap.dashboard.policies import preview
+from flowtap.dashboard.policies import planner, preview
 from ftc import sandbox
+from ftc.stored import confined
 
 ITEMS = list("abcdefg")
 
@@ -131,8 +132,10 @@ def test_previews_beyond_the_limit_are_refused_at_once(monkeypatch):
 
 
 def test_only_the_drafts_own_problems_get_a_line():
-    said = "'web', line 3, column 7: no such table"
-    assert preview.Problem.read(said, "'web', ") == preview.Problem(
-        "no such table", 3, 7
+    error = confined.compile_("web", "\n\nq(1) :- r(", {}).error
+    [own] = planner._errors(error, preview.Draft(None, "web", "enforce", ""))
+    [foreign] = planner._errors(error, preview.Draft(None, "other", "enforce", ""))
+    assert own.line == 3 and "line" not in own.message
+    assert foreign == preview.Problem(
+        f"'web', line 3, column {own.column}: {own.message}"
     )
-    assert preview.Problem.read(said, "'other', ") == preview.Problem(said)

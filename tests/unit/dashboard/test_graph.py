@@ -11,6 +11,7 @@ from flowtap.dashboard.graph.coverage import Coverage
 from flowtap.dashboard.graph.directory import Grouping, Key, Origin
 from flowtap.dashboard.graph.model import build
 from flowtap.dashboard.graph.rows import Rows
+from ftc.drawing.picture import Caption
 
 WEB, WEB_2, DB, LAPTOP = (f"10.0.0.{number}" for number in (1, 2, 3, 4))
 SERVICES = {"web": [WEB, WEB_2], "db": [DB], "customers": ["0.0.0.0/0"]}
@@ -249,8 +250,8 @@ def drawn(graph):
     return ElementTree.fromstring(
         picture.svg(
             graph,
-            lambda s: picture.Caption(s.key.name, [s.key.name], f"?{s.key.name}"),
-            lambda a: picture.Caption(a.client.name, [a.server.name]),
+            lambda s: Caption(s.key.name, [s.key.name], f"?{s.key.name}"),
+            lambda a: Caption(a.client.name, [a.server.name]),
         )
     )
 

@@ -247,7 +247,7 @@ def test_a_stored_policy_can_take_its_services_from_another():
 
 def test_a_stored_policy_recovers_as_soon_as_the_cloud_is_mended():
     served = evaluator.Evaluator(evaluator.Text("id", 1, "p", "audit", BASE), [], 60)
-    with pytest.raises(FtcError, match=r"line 3, column 31: the monitor .* is passive"):
+    with pytest.raises(FtcError, match=r":3:31: error: the monitor .* is passive"):
         served.decide(store.cloud(PORTS, mode="passive"))
     assert len(served.decide(store.cloud(PORTS)).contracts) == 3
 

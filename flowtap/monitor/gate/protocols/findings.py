@@ -1,7 +1,9 @@
 """What can be held against traffic."""
 
 import enum
-from typing import NamedTuple
+from typing import Final, NamedTuple
+
+UNREAD: Final = "allow the port as tcp, which is not read"
 
 
 class Violation(enum.StrEnum):
@@ -39,3 +41,7 @@ class OverLimit(Unreadable):
 
 class Abandoned(Unreadable):
     """A client gave up a request that was already answered. That needs no alert."""
+
+
+def malformed(what: str, sender: str = "client") -> Unreadable:
+    return Unreadable(f"{what}; correct the {sender}, or {UNREAD}")

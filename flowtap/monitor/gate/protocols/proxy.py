@@ -3,8 +3,7 @@
 import re
 from typing import Final
 
-from flowtap.monitor.gate.protocols.http.body import REQUEST_START
-from flowtap.monitor.gate.protocols.http.refusals import malformed
+from flowtap.monitor.gate.protocols.findings import malformed
 
 _TEXT: Final = b"PROXY "
 _MAX_LINE: Final = 107
@@ -13,6 +12,7 @@ _LINE: Final = re.compile(rb"PROXY (?:TCP[46]|UNKNOWN)(?: [0-9A-Fa-f.:]+){0,4}\r
 _BINARY: Final = b"\r\n\r\n\0\r\nQUIT\n"
 _FIXED: Final = 16
 _MAX_BINARY: Final = 4096
+REQUEST_START: Final = rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT|PRI)\s+(?:/|\*|https?://)"
 _REQUEST: Final = re.compile(REQUEST_START)
 
 

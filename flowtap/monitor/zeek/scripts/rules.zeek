@@ -145,7 +145,9 @@ function is_housekeeping(id: conn_id): bool
 	if ( id$proto == 58 )
 		return ( id$orig_p >= 130/icmp && id$orig_p <= 136/icmp ) || id$orig_p == 143/icmp;
 
-	return id$proto == 2 || id$resp_p in set(67/udp, 68/udp, 546/udp, 547/udp);
+	# As DHCP_PORTS in flowtap.model.rules.connections. Either end may speak first.
+	local dhcp = is_v4_addr(id$orig_h) ? set(67/udp, 68/udp) : set(546/udp, 547/udp);
+	return id$proto == 2 || set(id$orig_p, id$resp_p) == dhcp;
 	}
 
 function path_matches(wanted: string, path: string): bool

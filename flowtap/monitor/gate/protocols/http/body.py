@@ -7,16 +7,15 @@ from typing import Any, Final
 from flowtap.model.rules import Quirk
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import KEPT_BODY, MAX_BODY
-from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
+from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable, malformed
 from flowtap.monitor.gate.protocols.http.headers import FORM, Headers
 from flowtap.monitor.gate.protocols.http.json_end import NOT_BLANK, JsonEnd
 from flowtap.monitor.gate.protocols.http.override import OverrideSearch
-from flowtap.monitor.gate.protocols.http.refusals import malformed
+from flowtap.monitor.gate.protocols.proxy import REQUEST_START
 from flowtap.monitor.gate.protocols.requests import Missing, NeedsBody
 
 # Past ``MAX_BODY``, no honest body shrinks by more than this.
 MAX_RATIO: Final = 100
-REQUEST_START: Final = rb"(?:GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS|TRACE|CONNECT|PRI)\s+(?:/|\*|https?://)"
 
 _REQUEST: Final = re.compile(REQUEST_START).match
 _OPENING: Final = 64

@@ -4,11 +4,15 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from flowtap.monitor.gate.protocols.budget import Meter
-from flowtap.monitor.gate.protocols.findings import Abandoned, Unreadable
+from flowtap.monitor.gate.protocols.findings import (
+    UNREAD,
+    Abandoned,
+    Unreadable,
+    malformed,
+)
 from flowtap.monitor.gate.protocols.http import refusals
 from flowtap.monitor.gate.protocols.http.framing import Framer, Listener
 from flowtap.monitor.gate.protocols.http.headers import Headers
-from flowtap.monitor.gate.protocols.http.refusals import UNREAD, malformed
 from flowtap.monitor.gate.protocols.http.request import HttpRequest
 from flowtap.monitor.gate.protocols.http.responses import Responses
 from flowtap.monitor.gate.protocols.proxy import Opening

@@ -11,9 +11,9 @@ from typing import Any, Final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpRequestParser
 
-from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.monitor.gate.protocols.findings import UNREAD, Unreadable, malformed
 from flowtap.monitor.gate.protocols.http.headers import Headers
-from flowtap.monitor.gate.protocols.http.refusals import UNREAD, malformed, unparsed
+from flowtap.monitor.gate.protocols.http.refusals import unparsed
 
 MAX_HEAD: Final = 64 << 10
 

@@ -4,8 +4,7 @@ import re
 from typing import Final
 
 from flowtap.model.rules import Quirk
-from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.http.refusals import malformed
+from flowtap.monitor.gate.protocols.findings import Unreadable, malformed
 
 FORM: Final = b"application/x-www-form-urlencoded"
 URL_OVERRIDES: Final = (b"x-original-url", b"x-rewrite-url")

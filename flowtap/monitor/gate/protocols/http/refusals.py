@@ -2,9 +2,8 @@
 
 from typing import Final
 
-from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.monitor.gate.protocols.findings import Unreadable, malformed
 
-UNREAD: Final = "allow the port as tcp, which is not read"
 # With its head, the answer fits the smallest segment that IPv6 allows.
 _MAX_TEXT: Final = 900
 _FORBIDDEN: Final = (
@@ -28,10 +27,6 @@ _FAULTS: Final = (
     ("space after start", "a folded HTTP header"),
     ("header", "a malformed HTTP header"),
 )
-
-
-def malformed(what: str, sender: str = "client") -> Unreadable:
-    return Unreadable(f"{what}; correct the {sender}, or {UNREAD}")
 
 
 def unparsed(error: Exception, sender: str) -> Unreadable:

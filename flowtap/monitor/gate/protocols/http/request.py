@@ -8,7 +8,7 @@ from flowtap.model.rules import Quirk, Selector, ValueSource, paths
 from flowtap.monitor.gate.protocols import documents
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import Json, Parameters
-from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
+from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable, malformed
 from flowtap.monitor.gate.protocols.http.body import Body
 from flowtap.monitor.gate.protocols.http.headers import (
     FORM,
@@ -16,7 +16,6 @@ from flowtap.monitor.gate.protocols.http.headers import (
     Headers,
     usual,
 )
-from flowtap.monitor.gate.protocols.http.refusals import malformed
 from flowtap.monitor.gate.protocols.requests import Missing, Operation, Value
 
 MAX_TARGET: Final = 16384

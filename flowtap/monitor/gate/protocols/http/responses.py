@@ -4,8 +4,8 @@ from typing import Any, Final
 
 from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 
-from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.http.refusals import UNREAD, malformed, unparsed
+from flowtap.monitor.gate.protocols.findings import UNREAD, Unreadable, malformed
+from flowtap.monitor.gate.protocols.http.refusals import unparsed
 
 _SWITCHING: Final = 101
 
