@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from flowtap.client import trace_rules
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import (
+    TERMS,
     Action,
     Delivery,
     Direction,
@@ -18,6 +19,7 @@ from flowtap.model.contract import (
     Status,
     Terms,
     place_in_chain,
+    typed,
 )
 from flowtap.model.filter.fields import IPV4, IPV6, VLAN_TYPES
 from flowtap.model.flow import parse
@@ -156,7 +158,8 @@ def _destination(flowtap: FlowTap) -> str:
 
 
 def _terms(flowtap: FlowTap) -> Terms:
-    terms = Terms.of(flowtap)
+    shown = {name: v for name in TERMS if (v := getattr(flowtap, name)) is not None}
+    terms = Terms(**typed(shown))
     exclude = tuple(str(parse(text)) for text in terms.exclude)
     return dataclasses.replace(terms, flow=str(parse(terms.flow)), exclude=exclude)
 

@@ -76,7 +76,7 @@ class Terms:
 
     @classmethod
     def of(cls, holder: object) -> "Terms":
-        """Read the attributes of a row, or of one of the client's resources."""
+        """Read them from the attributes of a row."""
         return cls(**typed({name: getattr(holder, name) for name in TERMS}))
 
 

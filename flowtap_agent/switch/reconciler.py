@@ -30,6 +30,8 @@ class Reconciler:
         """How many sections want each installed flow."""
         self._datapath: object = None
         self._meters: dict[SwitchFlow, int] = {}
+        self._spent_meters: set[int] = set()
+        """Those of replaced flows. They outlast a rewrite that gets no answer."""
         self._refused: dict[Hashable, frozenset[SwitchFlow]] = {}
         self.rewrites = self.commits = 0
 
@@ -45,7 +47,7 @@ class Reconciler:
         """Return the sections that the switch refused, which stay as they were."""
         installed = self._installed if self.is_current(switch) else None
         if switch.datapath is not self._datapath:
-            self._meters = {}
+            self._meters, self._spent_meters = {}, set()
         self._installed, self._datapath = None, switch.datapath
         self._refused = {
             key: flows
@@ -118,13 +120,14 @@ class Reconciler:
             if flow.max_kbps and counters.key(flow) in found
         }
         last_counts = counters.read(switch, flows, inherited)
-        old_meters = {*found.values(), *self._meters.values()}
+        self._spent_meters |= {*found.values(), *self._meters.values()}
         self._meters = {}
         self._commit(switch, None, flows)
         self._uses = flows
         self._ledger.restart(last_counts, flows)
-        for number in old_meters - set(self._meters.values()):
+        for number in self._spent_meters - set(self._meters.values()):
             switch.delete_meter(number)
+        self._spent_meters = set()
         self.rewrites += 1
         LOG.info("FlowTap wrote all its %d flows to br-int", len(flows))
 

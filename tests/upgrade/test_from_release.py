@@ -104,15 +104,15 @@ def test_a_cloud_of_the_last_release_upgrades_whole(
         "SELECT 1 FROM alembic_version_flowtap WHERE version_num LIKE 'f3b%'"
     )
     wall.hand_back()
-    ends = f"--source {web.port_id}"
+    ends = f"--src {web.port_id}"
     flowtap("monitor create walls --mode inline")
     flowtap(f"monitor member add walls --port {wall.port_id}")
     flowtap(f"create {ends} --monitor walls --wait --flow", "udp; tp_dst = 5000")
-    copy = f"--destination {sensor.port_id} --wait --flow"
+    copy = f"--dst {sensor.port_id} --wait --flow"
     flowtap(f"create {ends} {copy}", "udp; tp_dst = 5001")
     (tmp_path / "p.dl").write_text(POLICY.format(sensor=sensor.port_id))
     api.set_tags(api.get_port(web.port_id), ["watched"])
-    flowtap(f"policy create watch --file {tmp_path / 'p.dl'}")
+    flowtap(f"policy create --file {tmp_path / 'p.dl'}")
     eventually(lambda: assert_active(3))
     assert_enforced()
     before = stored()
@@ -136,7 +136,7 @@ def test_a_cloud_of_the_last_release_upgrades_whole(
     assert_enforced()
 
     # The old clients and agents carry out new orders.
-    flowtap(f"create --source {late.port_id} {copy}", "udp; tp_dst = 5001")
+    flowtap(f"create --src {late.port_id} {copy}", "udp; tp_dst = 5001")
     api.set_tags(api.get_port(late.port_id), ["watched"])
     eventually(lambda: assert_active(5))
     for port in (5001, 5002):
