@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     # argparse would also swallow any later "--", which belongs to the command.
     split = words.index("--") if "--" in words else len(words)
-    parser = _parser()
+    parser = build_parser()
     args = parser.parse_args(words[:split])
     if "command" in args:
         args.command += words[split + 1 :]
@@ -121,6 +121,16 @@ def _become(host: Host, command: list[str]) -> NoReturn:
 def _create_vm(lab: Lab, args: argparse.Namespace) -> None:
     vm = lab.create_vm(args.name, args.port, args.node, args.dhcp)
     print(f"{vm.name} is on node {vm.node}: {' '.join([vm.mac, *vm.ips])}")
+
+
+def _start_monitor(lab: Lab, args: argparse.Namespace) -> None:
+    # Only here, since it imports the daemon's libraries.
+    from flowtap.lab import monitor
+
+    vm = lab.vm(args.vm)
+    login = monitor.login_for(lab, vm, args.user)
+    daemon = monitor.start(lab, vm, args.monitor, args.engine, login=login)
+    print(f"{vm.name} is member {daemon.member_id}; see {daemon.log_directory}")
 
 
 def _control_service(lab: Lab, args: argparse.Namespace) -> None:
@@ -225,7 +235,24 @@ def _add_vm_commands(vm: Any) -> None:
     add("delete", lambda lab, a: lab.vm(a.name).delete(), "remove it; its port stays")
 
 
-def _parser() -> argparse.ArgumentParser:
+def _add_monitor_commands(monitor: Any) -> None:
+    start = _add(monitor, "start", _start_monitor, "run flowtap-monitor in a VM")
+    start.add_argument("vm", metavar="VM")
+    start.add_argument(
+        "--monitor", required=True, help="one of the VM's project, by name or id"
+    )
+    start.add_argument(
+        "--as",
+        dest="user",
+        choices=USERS,
+        help="default: monitor, which is given its role in that project",
+    )
+    start.add_argument(
+        "--engine", choices=("zeek", "suricata", "none"), help="default: the daemon's"
+    )
+
+
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="flowtap-lab",
         description="A real Keystone, Neutron and Open vSwitch cloud in namespaces.",
@@ -247,6 +274,9 @@ def _parser() -> argparse.ArgumentParser:
 
     vm = top.add_parser("vm", help="create, enter, migrate or delete a VM")
     _add_vm_commands(vm.add_subparsers(required=True, metavar="COMMAND"))
+
+    monitor = top.add_parser("monitor", help="make a VM a member of a monitor")
+    _add_monitor_commands(monitor.add_subparsers(required=True, metavar="COMMAND"))
 
     node = top.add_parser("node", help="enter a node")
     enter = _add(

@@ -95,7 +95,7 @@ def listen(files: layout.Layout) -> socket.socket:
 
 
 def _install(files: layout.Layout, home: str, static: Path) -> None:
-    """As docs/dashboard.rst has it, but seen only on this host."""
+    """As docs/how-to/install.rst has it, but seen only on this host."""
     local = files.horizon / "local"
     for name in ("enabled", "local_settings.d"):
         shutil.copytree(

@@ -80,6 +80,20 @@ def start(
     return daemon
 
 
+def login_for(lab: "Lab", vm: Vm, user: str | None = None) -> dict[str, str]:
+    """A login to the project of the VM's port. The default user is given its role."""
+    admin: Any = lab.connect("admin")
+    project_id = admin.network.get_port(vm.port_id).project_id
+    if user is None:
+        user, keystone = "monitor", admin.identity
+        (role,) = users.USERS[user].roles
+        found = keystone.find_user(user), keystone.find_role(role)
+        keystone.assign_project_role_to_user(project_id, *found)
+    login = {"auth_type": "password", **users.credentials(user)}
+    del login["project_name"]
+    return login | {"project_id": project_id}
+
+
 def _has(host: Host, device: str) -> bool:
     return host.run(["ip", "link", "show", "dev", device]).returncode == 0
 

@@ -1,6 +1,6 @@
 """The tables, registers and header fields that FlowTap uses in br-int.
 
-docs/pipeline.rst follows a frame through them.
+docs/explanation/pipeline.rst follows a frame through them.
 """
 
 import enum

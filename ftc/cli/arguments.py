@@ -50,7 +50,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
 
     if "--os-help" in theirs:
         cloud()
-    options = _parser().parse_args(ours)
+    options = build_parser().parse_args(ours)
     options.cloud = cloud
     return options
 
@@ -70,7 +70,7 @@ def _split(argv: list[str]) -> tuple[list[str], list[str]]:
     return ours, theirs
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="ftc",
         description="Compile Datalog policies into FlowTap contracts.",

@@ -13,7 +13,7 @@ def test_installing(lab, steps):
     keystone = lab.connect("admin").identity
     *admins, users = (
         step.command + "".join(step.output)
-        for step in steps("monitor-daemon.rst", "Installing")
+        for step in steps("how-to/run-a-monitor.rst", "Installing")
         if step.command.startswith("openstack")
     )
     with contextlib.closing(Tenant(lab, "admin")) as admin:

@@ -27,7 +27,7 @@ def test_removal(make_lab, steps):
     tenant.redirect(web, waf)
     tenant.client.create_monitor(name="ids")
     tenant.client.create_policy(name="empty", text="p(1)")
-    commands = [step.command for step in steps("install.rst", "Removing")]
+    commands = [step.command for step in steps("how-to/install.rst", "Removing")]
 
     assert switch.unflooded_ports(lab.node(1))
     lab.service("ftc").stop()

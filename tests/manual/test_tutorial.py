@@ -9,7 +9,9 @@ from flowtap.lab import layout
 from tests.harness.waiting import eventually
 
 # What a reader would run again if the answer had yet to come.
-LOOKS = re.compile(r"cat |grep |openstack flowtap (list|show) ")
+LOOKS = re.compile(
+    r"cat |grep |openstack flowtap (monitor member |alert )?(list|show) "
+)
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ SERVERS = "neutron-api", "neutron-rpc", "neutron-periodic", "ftc"
 RESOURCES = "flowtaps", "flowtap-monitors", "flowtap-policies"
 POLICY = """\
 execute[flowtap:tap(p, "{sensor}", "udp; tp_dst = 5002", "forward")] :-
-    neutronv2:tags(p, "watched")
+    flowtap:port_tags(p, "watched")
 """
 
 

@@ -29,7 +29,7 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m flowtap.monitor.gate",
         description="Hand back the tagged traffic that the rules allow.",
@@ -133,7 +133,7 @@ def _work(args: argparse.Namespace, zeek: Command | None, seat: crew.Seat) -> No
 
 
 def main() -> int:
-    args = _parser().parse_args()
+    args = build_parser().parse_args()
     logging.basicConfig(level=logging.INFO, format="gate: %(levelname)s %(message)s")
     try:
         _run(args)

@@ -11,7 +11,7 @@ import pytest
 from ftc.cli import arguments
 
 ROOT = pathlib.Path(__file__).parents[3]
-PAGES = [ROOT / "README.rst", ROOT / "CHANGELOG.rst", *ROOT.glob("docs/*.rst")]
+PAGES = [ROOT / "README.rst", ROOT / "CHANGELOG.rst", *ROOT.glob("docs/**/*.rst")]
 PLUGINS = importlib.metadata.entry_points(group="openstack.flowtap.v2")
 
 

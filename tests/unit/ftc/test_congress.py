@@ -12,7 +12,7 @@ from ftc.language import builtins
 LINES = Path(__file__).with_name("congress_cases.jsonl").read_text().splitlines()
 CASES = {case["name"]: case for case in map(json.loads, LINES)}
 
-# Where ftc goes beyond Congress, as docs/policy-language.rst says.
+# Where ftc goes beyond Congress, as docs/reference/policy-language.rst says.
 EXTENSIONS = {
     "quirk-underscore-is-a-named-variable": [["differs"], ["same"]],
     "quirk-unsafe-negated-underscore": [[1]],

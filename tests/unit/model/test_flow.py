@@ -15,7 +15,7 @@ FIGURE_2 = """in_port, dl_vlan, dl_vlan_pcp, dl_src, dl_dst, dl_type, nw_src, nw
     nw_proto, nw_tos, nw_ecn, nw_ttl, tp_src, tp_dst, icmp_type, icmp_code, table,
     metadata, vlan_tci, ip_frag, arp_sha, arp_tha, ipv6_src, ipv6_dst, ipv6_label,
     nd_target, nd_sll, nd_tll, tun_id, tun_src, tun_dst, reg"""
-DOCS = (Path(__file__).parents[3] / "docs" / "flow-syntax.rst").read_text()
+DOCS = (Path(__file__).parents[3] / "docs/reference/flow-syntax.rst").read_text()
 
 
 @pytest.mark.parametrize(
@@ -180,9 +180,9 @@ def test_the_limit_on_characters_holds_for_the_canonical_text_too():
 
 
 def test_the_docs_list_every_field_with_its_mirror_image():
-    table = DOCS.split(".. list-table:: Fields")[1].split("\n\n")[1]
-    rows = [re.split(r"\n +- ", row) for row in table.split("* - ")[2:]]
-    documented = {row[0].strip("`"): row[-1].strip().strip("`") for row in rows}
+    table = re.search(r"(?s)\nField +Value +In a reply\n=[= ]+\n(.*?)\n==", DOCS)[1]
+    rows = [line.split() for line in table.split("\n") if line.startswith("`")]
+    documented = {row[0].strip("`"): row[-1].strip("`") for row in rows}
     assert documented == {
         name: {None: "dropped", name: "kept"}.get(field.mirror, field.mirror)
         for name, field in fields.FIELDS.items()
@@ -192,7 +192,7 @@ def test_the_docs_list_every_field_with_its_mirror_image():
 
 
 def test_the_docs_examples_have_the_matches_that_they_claim():
-    examples = re.findall(r"\* - ``(.+)``\n +- .+\n +- (\d+)\n", DOCS)
+    examples = re.findall(r"(?m)^``([^`]+ = [^`]+)``  .+  (\d+)$", DOCS)
     assert len(examples) > 5
     assert [(t, str(len(expand(parse(t))))) for t, _ in examples] == examples
 

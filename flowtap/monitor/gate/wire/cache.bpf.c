@@ -1,6 +1,6 @@
 // The gate's flow cache. It holds no policy: Python judges a flow's first frames, and
 // then enters it here, either to pass or as a stream. cache.py has the other side of
-// each structure, and docs/gate.rst the whole path.
+// each structure, and docs/explanation/gate.rst the whole path.
 //
 //   interface -> from_wire -> sort -+-> interface          a flow that passes
 //                                   +-> a stand-in socket  a stream
