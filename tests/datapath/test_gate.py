@@ -6,12 +6,12 @@ A firewall sees only what the gate hands back, and drops what is outside its win
 import concurrent.futures
 import contextlib
 import http.client
-import http.server
 import random
 import socket
 import threading
 import time
 import types
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
@@ -33,7 +33,7 @@ BUFFER_BYTES = 200_000
 SECONDS = 30 * SLOWNESS
 
 
-class Server(http.server.ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     address_family = socket.AF_INET6
 
     def __init__(self, vm):
@@ -55,7 +55,7 @@ class Server(http.server.ThreadingHTTPServer):
         self.server_close()
 
 
-class Echo(http.server.BaseHTTPRequestHandler):
+class Echo(BaseHTTPRequestHandler):
     """Answers with the request's body, or else with as many BULKs as the path says."""
 
     protocol_version = "HTTP/1.1"

@@ -4,9 +4,9 @@ import collections
 import contextlib
 import gzip
 import http.client
-import http.server
 import socket
 import threading
+from http.server import BaseHTTPRequestHandler
 
 
 class _Server:
@@ -50,7 +50,7 @@ class Sink(_Server):
             self.received[peer[1]] += data
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     wbufsize = -1
 

@@ -4,7 +4,6 @@ The test plays the switch, and a small server plays Neutron.
 """
 
 import contextlib
-import http.server
 import json
 import shutil
 import signal
@@ -13,6 +12,7 @@ import struct
 import threading
 import urllib.parse
 import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from flowtap.lab import host, layout
 from flowtap.lab.monitor import Daemon
@@ -38,7 +38,7 @@ def mac_of(project):
     return "fa:16:3e:" + project.encode()[:3].ljust(3).hex(":")
 
 
-class Neutron(http.server.ThreadingHTTPServer):
+class Neutron(ThreadingHTTPServer):
     def __init__(self, machine):
         with machine.network():
             super().__init__(("127.0.0.1", 9696), _Handler)
@@ -78,7 +78,7 @@ class Neutron(http.server.ThreadingHTTPServer):
         return {"versions": [{"id": "v2.0", "status": "CURRENT", "links": [link]}]}
 
 
-class _Handler(http.server.BaseHTTPRequestHandler):
+class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         url = urllib.parse.urlsplit(self.path)
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))

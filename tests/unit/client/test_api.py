@@ -1,9 +1,9 @@
 """The client against answers that a healthy cloud will not give on demand."""
 
-import http.server
 import json
 import threading
 import types
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import openstack
 import pytest
@@ -18,7 +18,7 @@ def cloud(monkeypatch):
     """Answers each list with the next of `lists`, in a time that only sleeps pass."""
     cloud = types.SimpleNamespace(lists=[], asked=[], now=0.0)
 
-    class Neutron(http.server.BaseHTTPRequestHandler):
+    class Neutron(BaseHTTPRequestHandler):
         def answer(self):
             self.rfile.read(int(self.headers.get("Content-Length", 0)))
             status, body = 404, {"NeutronError": {"message": "Not found."}}
@@ -43,7 +43,7 @@ def cloud(monkeypatch):
     clock = types.SimpleNamespace(monotonic=lambda: cloud.now, sleep=sleep)
     monkeypatch.setattr(waiting, "time", clock)
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    with http.server.HTTPServer(("127.0.0.1", 0), Neutron) as server:
+    with HTTPServer(("127.0.0.1", 0), Neutron) as server:
         url = f"http://127.0.0.1:{server.server_port}"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         cloud.client = api.Client(

@@ -1,11 +1,11 @@
 """Paging, ports' names, and the process that previews a policy."""
 
 import contextlib
-import http.server
 import json
 import subprocess
 import sys
 import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from openstack import exceptions
@@ -51,7 +51,7 @@ def nova(status):
     """The lab has none. Gives its URL, and the paths and tokens that it was sent."""
     asked = []
 
-    class Handler(http.server.BaseHTTPRequestHandler):
+    class Handler(BaseHTTPRequestHandler):
         def do_GET(self):
             asked.append((self.path, self.headers["X-Auth-Token"]))
             listing = "/servers" in self.path
@@ -63,7 +63,7 @@ def nova(status):
             body = {"servers": servers} if listing else {"version": version}
             self.wfile.write(json.dumps(body).encode())
 
-    with http.server.HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
         url = f"http://127.0.0.1:{server.server_port}/v2.1"
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
