@@ -11,15 +11,18 @@ from typing import Any
 DROPPING = 0.005
 """The share of its packets beyond which a member's drops are more than an accident."""
 
-# An idle engine uses some processor too, so rate over CPU is a lower bound. It is
-# worth having from the first of these shares, and close from the second.
+# An idle engine uses some processor too, so rate divided by CPU is only a lower bound
+# on its capacity. The bound is useful above the first of these CPU shares, and accurate
+# above the second.
 _TELLING_CPU = 0.25
 _BUSY_CPU = 0.7
 _LEAST_CPU = 0.05
 _SMOOTHING = 0.3
-# Or noise, of which only the upper half could count, would raise it by degrees.
+# Without this margin, noise would raise the estimate by degrees, since only its upward
+# half could count.
 _CLEARLY_MORE = 1.25
-# Or a member that was once starved would never get traffic to prove itself with.
+# An estimate expires. Otherwise a member that was once starved of CPU would never get
+# the traffic that shows its true capacity.
 _KEPT_SECONDS = 24 * 3600
 
 

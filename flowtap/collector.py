@@ -15,7 +15,8 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             if not gc.get_freeze_count():
-                # Makes them old unscanned; the next allocation would scan them all.
+                # This moves the new objects to the oldest generation without scanning
+                # them. Otherwise the next allocation would scan them all.
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()

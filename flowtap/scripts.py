@@ -17,7 +17,7 @@ def monitor() -> int:
 
 
 def _run(command: str, extra: str, module: str) -> int:
-    # An import that fails is no test: much is imported only by child processes.
+    # A trial import would prove little, since much is imported only by child processes.
     if missing := [name for name in _needs(extra) if not _is_installed(name)]:
         print(
             f"{command}: error: it needs {', '.join(missing)}; "

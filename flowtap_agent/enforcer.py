@@ -200,14 +200,16 @@ class Enforcer:
 
     def _program_switch(self, switch: Switch) -> None:
         bridge = self._topology.bridge
-        # Taken first, so that the bridge which we read has them all.
+        # These are noted before the bridge is read, so that the bridge has all of their
+        # ports.
         muted, anonymous = self.mute.ofports, self._state.arrivals.anonymous
         sources, earlier = self._state.sources()
         has_tunnel_changed = self._fittings.fit_tunnel(bridge, sources)
         if has_tunnel_changed or self._ports_changed or muted:
             self._ports_changed = False
             bridge = self._state.annotate(self._ovsdb.read())
-        # Again, since a port that is not held must have its contracts.
+        # The sources are read again after the bridge. A port that is no longer held
+        # there then has its contracts here.
         sources, earlier = self._state.sources()
         muted -= {port.ofport for port in bridge.ports if port.port_id in anonymous}
 
@@ -219,8 +221,8 @@ class Enforcer:
         program = compile_now()
         self._probing.listen_for(program)
         if program.checks and not self.reconciler.rewrites and switch.count_flows():
-            # The last agent's flows avoid the dead members. Ours must too, so they
-            # wait for the verdicts.
+            # The last agent's flows avoid the dead members. We wait for the probes, so
+            # that ours do too.
             self._probing.await_members(program)
             program = compile_now()
 
@@ -232,14 +234,16 @@ class Enforcer:
             self._refresh.put_off()
             self._no_flood.doubt()
             self._no_flood.lower(bridge, program.shielded)
-        # A section that is no one source's is needed by all.
+        # If the switch refused a section that all sources share, all of them have
+        # failed.
         for port_id in sources if refused - program.reports.keys() else refused:
             source, host = sources[str(port_id)], self._settings.host
             program.reports[source.port_id] = statuses.failure(source, host, *_FAILED)
         program.shielded = {p for p in program.shielded if p.port_id not in refused}
         self._no_flood.raise_for(program.shielded)
         if rewriting and program.shielded:
-            # What we had learned may be gone, while NORMAL remembers.
+            # A rewrite may have lost the MACs that our flows had learned, so NORMAL
+            # must forget them too.
             self._ovsdb.forget_macs([port.name for port in program.shielded])
         self._fittings.fit_ports(bridge, sources, self._state.arrivals.waiting)
         self.mute.release(switch, muted)

@@ -215,8 +215,9 @@ class FlowTapAlert(Resource):
     def _get_next_link(
         cls, uri: str, response: Any, data: Any, marker: Any, limit: Any, total: int
     ) -> Any:
-        # Only the server's links, which go by seq. After the last of them the SDK
-        # would try an alert's id, and a repeat moves that alert past unread ones.
+        # Follow only the server's own links, which page by seq. After the last one the
+        # SDK would page by an alert's id, and a repeat moves that alert past unread
+        # ones.
         return super()._get_next_link(uri, response, data, marker, None, total)
 
 

@@ -23,7 +23,8 @@ FAILURES = (
 
 _TIMEOUT_SECONDS = 60
 
-# Or each page would first ask each service for its versions.
+# Shared between requests, so that a page need not first ask each service for its
+# versions.
 _VERSIONS: dict[str, Any] = {}
 
 
@@ -49,7 +50,8 @@ class Login:
             "project": {"id": self.project_id},
             "roles": [{"name": role} for role in self.roles],
             "catalog": catalog,
-            # Only the services can tell, and there is no password to renew it with.
+            # Only the services can tell whether the token is still good, and we have no
+            # password to renew it with.
             "expires_at": "9999-01-01T00:00:00Z",
         }
         known = access.create(body={"token": token}, auth_token=self.token)

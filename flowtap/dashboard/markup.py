@@ -12,7 +12,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import pgettext_lazy
 from horizon.utils.filters import parse_isotime
 
-# By the API's word: ours, and a Bootstrap style.
+# For each of the API's statuses, the word that we show and its Bootstrap style.
 STATES = {
     "ACTIVE": (pgettext_lazy("status", "Active"), "success"),
     "BUILD": (pgettext_lazy("status", "Build"), "info"),

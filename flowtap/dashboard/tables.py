@@ -15,7 +15,8 @@ class Column(tables.Column):
     """Filled by its table's method ``show_NAME``."""
 
     def __init__(self, title: str, **options: Any) -> None:
-        # To sort in the browser would sort one page, and look like more.
+        # The browser would sort only the present page, though it would look as if all
+        # rows were sorted.
         super().__init__("", verbose_name=title, sortable=False, **options)
 
     def get_raw_data(self, datum: Any) -> Any:

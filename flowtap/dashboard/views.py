@@ -22,7 +22,7 @@ from flowtap.client.api import Client
 from flowtap.dashboard import addresses, api, failures, forms, markup, paging
 from flowtap.dashboard.tables import Table
 
-# Their ids must fit in a URL, and some cost a call each.
+# The ids of a page's rows must fit in a URL, and some rows cost a call each.
 LIVE_ROWS = 50
 _CALLS_AT_ONCE = 4
 # The headers of session.js: whose page asks, and whether a form can be sent now.
@@ -111,7 +111,7 @@ class Listing(Page, tables.DataTableView):
         return page.items
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
-        # No alerts is good news, which a failure must not pass for.
+        # An empty table reads as good news, so a failed call must not show as one.
         if self.failed:
             self.table._no_data_message = _("The list could not be fetched.")
         elif self.filters.is_set():

@@ -159,7 +159,7 @@ class Vm(Host):
         """Plug the port in again, with new devices on the node, as a reboot does."""
         self.unplug()
         if wait:
-            # Or else the old plug's ACTIVE would pass for the new one's.
+            # Otherwise the old plug's ACTIVE would be taken for the new one's.
             processes.wait_for(
                 f"the agent to report that port {self.port_id} is unplugged",
                 lambda: self._port()["status"] != "ACTIVE",

@@ -102,7 +102,8 @@ def _parse(text: str) -> Flow:
     except TooManyMatches as error:
         widest = max(terms, key=lambda name: _breadth(name, terms[name]))
         raise origins[widest].error(str(error)) from None
-    # It is what the API stores and returns, so it must be accepted in its turn.
+    # The API stores and returns the canonical form, so that must be within the limit
+    # too.
     _check_length(canonical, "the filter in canonical form")
     return flow
 

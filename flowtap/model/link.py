@@ -56,7 +56,8 @@ def expendable(links: Mapping[Ends, Tally], most: int) -> list[Ends]:
 def _crowds(ends: Ends, tally: Tally) -> list[Hashable]:
     client, server, protocol, port = ends
     if not tally.answered:
-        # It takes no answer to forge the addresses, so they tell nothing.
+        # The addresses of an unanswered packet can be forged, so links are not grouped
+        # by them.
         return [("unanswered", protocol)]
     return [
         ("scan", client, server),

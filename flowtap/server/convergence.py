@@ -136,7 +136,7 @@ def _settle(
     port_ids: Collection[str], change: Callable[[Watch], Watch] = lambda watch: watch
 ) -> None:
     for batch in _batches(port_ids, _LOCKED_AT_ONCE):
-        # Few need the pools, whose lock the whole cloud shares.
+        # Few sources need new numbers, and the whole cloud shares the lock on those.
         news = _settle_at_once(batch, change, with_numbers=False)
         announce(news or _settle_at_once(batch, change, with_numbers=True))
 

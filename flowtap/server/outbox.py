@@ -62,7 +62,7 @@ class _Queue(Generic[_T]):
                 LOG.exception("Could not send all of %d FlowTap messages", len(batch))
 
 
-# Not the caller's context, whose token is none of the nodes' business.
+# The caller's context is not used, since its token must not reach the nodes.
 _cast_context = functools.cache(n_context.get_admin_context_without_session)
 
 

@@ -28,7 +28,8 @@ _LINK = "/flowtap-links/{id}"
 _OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
 _OR_SHARED = " or (role:reader and 'True':%(shared)s)"
 
-# ftc serve does these for whoever writes a policy, so they must be allowed to.
+# ftc serve makes these calls on behalf of whoever writes a policy, so that user must be
+# allowed to make them.
 _AUTHOR = "rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap"
 
 _RULES = [

@@ -69,8 +69,8 @@ def choose(
 
 
 def _why_uncut(routes: Sequence[Route], kernel: bool) -> str:
-    # It takes many TCP or UDP segments as one frame, and no flow can tell. Cut short,
-    # such a frame can no longer be segmented, and is dropped.
+    # The kernel datapath takes many TCP or UDP segments as one frame, and no flow can
+    # tell. If such a frame is cut short, it can no longer be segmented, and is dropped.
     if kernel:
         return "the kernel's datapath on the source's node loses large frames if cut"
     if any(route.port and route.port.patch for route in routes):

@@ -135,7 +135,8 @@ def _local(
             return Route(Status.ERROR, detail)
         ports.append(port)
     if tagged and any(map(theirs.operators.redirects, DIRECTIONS)):
-        # The operator's redirect drops tagged frames, and is not the project's to see.
+        # The provider's redirect drops tagged frames, and the project must not learn
+        # that it exists.
         return Route(Status.ERROR, "The destination port cannot take tagged frames.")
     warning = ""
     if (narrowest := min(port.mtu or mtu for port in ports)) < mtu:

@@ -118,7 +118,8 @@ def _lookups(
     contracts: Sequence[Contract], direction: Direction, kernel: bool
 ) -> tuple[Lookup, ...]:
     def claim(contract: Contract) -> tuple[int, ...]:
-        # There it sends no copy, so it must take no frame from one that does.
+        # On the kernel datapath this contract sends no copy, so it must not take frames
+        # from one that does.
         return not (kernel and contract.terms.snaplen), *strength(contract.terms)
 
     chosen = [(c, s) for c in contracts if (s := select(c.terms, direction)).take]

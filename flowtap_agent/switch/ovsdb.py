@@ -163,7 +163,8 @@ class Ovsdb:
             for name, why in wanted.items() - found.items():
                 ids = "external_ids", {_CLOSED: why}
                 txn.add(self._api.db_set("Port", name, ids, if_exists=True))
-                # So its flows still fit a device that is made anew while we are away.
+                # The ofport is pinned, so that the flows still fit if the device is
+                # made anew while the agent is down.
                 if port := self.read_port(name):
                     same = "ofport_request", port.ofport
                     txn.add(self._api.db_set("Interface", name, same, if_exists=True))

@@ -19,7 +19,8 @@ LOG = logging.getLogger(__name__)
 
 Reports = dict[str, SourceReport]
 
-# The first may have begun before the change.
+# We wait for two rounds of the revalidators, since the first may have begun before the
+# change.
 _ROUNDS = 2
 # The switch shrinks its cache until a round takes less than this.
 _LONGEST_ROUND_SECONDS = 2

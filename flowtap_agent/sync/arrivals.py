@@ -12,7 +12,8 @@ class Arrivals:
     ) -> None:
         self._lock = threading.Condition()
         self._guarded = frozenset(guarded)
-        # Told by a cast, and perhaps missing from an answer that is under way.
+        # Projects that a cast has named. An answer that is under way may still lack
+        # them.
         self._announced: set[str] = set()
         self._questions: dict[str, object] = {}
         # Plugged, while neither Neutron nor the server has said whose they are.

@@ -122,7 +122,7 @@ class ServerLink:
         self.last_check_in = time.time()
 
     def _catch_up(self) -> None:
-        # One that fails here differs at the next check-in.
+        # If fetching a source fails here, the next check-in finds that it differs.
         stale = {self._stale.pop() for _ in range(len(self._stale))}
         arrivals = self._state.arrivals
         arrivals.ask_again(stale)

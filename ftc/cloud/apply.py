@@ -21,9 +21,11 @@ from ftc.compile.plan import Plan, Swap, Update
 from ftc.placement import slices
 
 _BULK = 100
-# After these, nothing was stored. A gateway's 502 or 504 promises no such thing.
+# After these statuses the server has stored nothing. A gateway's 502 or 504 gives no
+# such promise.
 _REFUSALS = (400, 403, 404, 409, 413, 500)
-# One port may trip a fault in the server. This many mean that it is broken.
+# A single port may hit a fault in the server, but this many failures mean that the
+# server is broken.
 _MOST_FAULTS = 30
 
 

@@ -21,7 +21,8 @@ def owned(client: Client, scope: Scope, owners: Collection[str] | None) -> list[
     if scope.project_id is not None:
         filters["project_id"] = scope.project_id
     with failing_as("list the contracts"):
-        # Whatever this returns may be deleted, so it relies on no server's filter.
+        # ftc may delete whatever this returns, so it checks the filters again instead
+        # of trusting the server.
         return slices.fold(
             as_stored(flowtap)
             for flowtap in client.flowtaps(**filters)

@@ -33,7 +33,8 @@ def _needs_redirect(contract: Contract) -> bool:
 
 def _audited(contract: Contract) -> Contract:
     if contract.rules is not None:
-        # The same gate judges the same frames. Its failure must not block either.
+        # The same gate judges the same frames. In audit mode, not even its failure may
+        # block them.
         return dataclasses.replace(
             contract,
             rules=_audited_rules(contract.rules),

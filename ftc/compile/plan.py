@@ -340,7 +340,8 @@ def _pair(
 ) -> tuple[list[Update], list[Contract], list[Stored]]:
     """Match pairs; return them, and what is left of each side."""
     updates: list[Update] = []
-    # Like with like first, so that no flow passes from one contract to another.
+    # Similar contracts are paired first, so that no traffic moves from one contract to
+    # another.
     for fields in (("owner", "frames"), ("owner", "flow"), ("owner",)):
         waiting = defaultdict(list)
         for stored in reversed(old):

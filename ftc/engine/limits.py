@@ -77,7 +77,7 @@ def out_of_memory(limits: Limits) -> LimitError:
 
 
 def _resident_megabytes() -> float:
-    # Not the peak, if it can be helped: a child inherits its parent's.
+    # The peak is a last resort, since a child process inherits its parent's.
     with (
         contextlib.suppress(FileNotFoundError),
         open("/proc/self/statm", "rb") as statm,

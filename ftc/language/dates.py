@@ -23,7 +23,8 @@ def parse(text: Value) -> datetime:
 
 @functools.lru_cache(maxsize=4096)
 def _parse(text: str, today: date) -> datetime:
-    import dateutil.parser  # Few policies need it, and all would wait for it.
+    # Imported here, since few policies need it and the import is slow.
+    import dateutil.parser
 
     midnight = datetime(today.year, today.month, today.day)
     return dateutil.parser.parse(text, default=midnight, ignoretz=True)

@@ -46,7 +46,8 @@ class History:
         ]
         if earlier and not earlier[-1].is_fresh(last.reported_at):
             return [last]
-        if len(earlier) >= _REPORTS:  # Only the last few need their bulk.
+        # Only the last few reports keep their rates by port.
+        if len(earlier) >= _REPORTS:
             earlier[-_REPORTS] = dataclasses.replace(earlier[-_REPORTS], ports={})
         return [*earlier, last][-_RIPPLE_REPORTS:]
 

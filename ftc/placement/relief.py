@@ -5,9 +5,8 @@ import math
 from ftc.placement.board import Board, Piece
 from ftc.placement.model import ADDR_HASH, BUCKETS, CONN_HASH, OVERLOADED
 
-# Shedding to the very threshold would let the next ripple cross it again. The margin
-# is this share of the excess, so that it adds no more to the traffic between nodes,
-# or of the capacity, if that is less.
+# A member that shed only down to the threshold would cross it at the next ripple. So it
+# sheds a margin too: this share of its excess, or of its capacity if that is less.
 _MARGIN = 0.12
 # Noisy load gets a further margin of twice its ripple, up to this.
 _NOISE_MARGIN = 0.1

@@ -158,7 +158,7 @@ def _joined(stored: Stored, slices: list[Stored]) -> Stored:
     whole = whole_of(joined)
     if excludes(whole, layout_of(joined)) != stored.contract.exclude:
         return joined
-    # It works only if the slices that it relies on do.
+    # The contract counts as working only if its slices do.
     worst = next((s for s in (stored, *(slices if ceded else ())) if s.idle), stored)
     return dataclasses.replace(
         joined, contract=whole, status=worst.status, status_detail=worst.status_detail

@@ -129,7 +129,8 @@ def _review(board: Board, traffic: Traffic, settled: bool) -> None:
     for id in traffic.pieces:
         load = board.members[id].load if id else None
         if load and load.offered and not load.ports:
-            traffic.movable = False  # Its rate is unknown, rather than nothing.
+            # The port's rate is unknown, which is not the same as 0.
+            traffic.movable = False
     if traffic.reason:
         return
     if port.torn:

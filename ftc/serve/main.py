@@ -145,7 +145,7 @@ def _watch_peers(peers: Peers, missed: threading.Event, stop: threading.Event) -
         try:
             if peers.refresh():
                 LOG.info("Workers: %d", len(peers.members))
-                # One that has gone may have taken notifications with it.
+                # A worker that has gone may have taken notifications with it.
                 missed.set()
         except Exception as error:
             LOG.warning("Cannot see the other workers: %s", error)
@@ -181,7 +181,8 @@ def _require_roles(connection: Connection) -> None:
 
 
 def _leave(listener: notifications.Listener, peers: Peers) -> None:
-    # First, or the resync that our leaving starts could miss what we still took.
+    # Stop listening first. The resync that our leaving starts could otherwise miss a
+    # notification that we still took.
     listener.stop()
     with contextlib.suppress(tooz.ToozError):
         peers.leave()

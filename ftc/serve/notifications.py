@@ -107,7 +107,7 @@ class Listener:
         target = oslo_messaging.Target(
             exchange=options.notification_exchange, topic=options.notification_topic
         )
-        # One whose start has failed would take a second start for done.
+        # A listener whose start has failed would ignore a second start.
         server = oslo_messaging.get_notification_listener(
             self._transport, [target], [self._endpoint], pool=options.notification_pool
         )

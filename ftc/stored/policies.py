@@ -59,7 +59,7 @@ class Project:
         report = Report()
         policies = [_read(name, text, report)]
         self.consulted.add(as_prefix(policies[0].name))
-        for reader in policies:  # Grows as we go.
+        for reader in policies:  # The loop appends to what it iterates over.
             for prefix in sorted(set(_prefixes(reader)) - self.consulted):
                 self.consulted.add(prefix)
                 if prefix in self._texts:

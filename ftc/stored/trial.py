@@ -12,7 +12,8 @@ from ftc.engine.limits import out_of_time
 from ftc.errors import FtcError
 from ftc.language.program import Atom, Program
 
-# It takes an API worker's time. What needs more is left to ``ftc serve``.
+# The trial takes an API worker's time, so a policy that needs longer is left to ``ftc
+# serve``.
 _LIMITS = dataclasses.replace(sandbox.TENANT_LIMITS, seconds=1)
 
 EMPTY = "the text is empty; to stop watching, delete the policy"
@@ -26,7 +27,9 @@ def run(program: Program, facts: Facts, has_contracts: bool) -> None:
     bodies = (rule.body for rules in program.rules.values() for rule in rules)
     conditions = (condition for body in bodies for condition in body)
     if lacking and any(isinstance(c, Atom) and c.negated for c in conditions):
-        return  # With fewer rows it could then go wrong in ways that it will not.
+        # Under a negation, an empty table could cause errors that the real rows would
+        # not.
+        return
     whole = {**dict.fromkeys(lacking, ()), **facts}
     try:
         said = sandbox.decide(

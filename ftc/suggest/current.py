@@ -63,7 +63,7 @@ class Current:
         own = [t for t in (*program.facts, *program.rules) if t.policy == self.name]
         roots = (tables.SERVICE, "error", "warning")
         kept = [table for table in own if table.is_action or table.name in roots]
-        for table in kept:  # Grows as we go.
+        for table in kept:  # The loop appends to what it iterates over.
             bodies = (rule.body for rule in program.rules.get(table, ()))
             read = {c.table for body in bodies for c in body if isinstance(c, Atom)}
             kept += (

@@ -143,7 +143,9 @@ def test_a_cloud_of_the_last_release_upgrades_whole(
         check(peer, udp(peer, late, port), [late, sensor])
     assert len(json.loads(flowtap("list -f json"))) == 5
     (tmp_path / "q.dl").write_text(POLICY.format(sensor=sensor.port_id))
-    assert "2 to create" in old("ftc", "plan", str(tmp_path / "q.dl"))
+    old("ftc", "apply", "--wait", str(tmp_path / "q.dl"))
+    assert_active(7)
+    old("ftc", "destroy", "--name", "q")
 
     for node in (1, 2):
         lab.service("agent", node).stop()

@@ -24,7 +24,7 @@ class AlertCalls:
         """For a member's daemon. Those of ports no longer its own are left out."""
         stored, rest = [], iter(data)
         while some := list(itertools.islice(rest, ALERTS_IN_A_REQUEST)):
-            # The answer when all of them are left out.
+            # The server answers so when none of the alerts matches an assignment.
             with contextlib.suppress(exceptions.ConflictException):
                 stored += self._alerts.create_many(some)
         return stored

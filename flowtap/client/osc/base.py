@@ -73,7 +73,7 @@ class ShowOne(Command, command.ShowOne):
     def produce_output(
         self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
     ) -> int:
-        # One value is asked for to get it exactly, such as a policy's text.
+        # Whoever asks for a single value wants it exactly, as with a policy's text.
         if parsed_args.formatter != "value":
             data = inert(data, parsed_args.formatter)
         return super().produce_output(parsed_args, column_names, data)

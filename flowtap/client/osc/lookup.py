@@ -20,7 +20,7 @@ def client_of(running: command.Command) -> Client:
 def find_port(client: Client, name_or_id: str, project_id: str | None = None) -> Any:
     """An admin sees every project's ports, so a project narrows down a name."""
     if not name_or_id:
-        # It would match whichever port has no name.
+        # An empty name would match any port that has no name.
         raise CommandError("The port's name or ID is empty")
     network: Any = client.connection.network
     scope = {"project_id": project_id} if project_id else {}

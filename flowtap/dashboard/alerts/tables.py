@@ -98,7 +98,8 @@ class Alerts(tables.Table):
         table_actions = row_actions = (Delete,)
 
     def marker_of(self, datum: FlowTapAlert) -> str:
-        # An id would be no place, as each repeat moves its alert to the top.
+        # An id cannot mark a place in the list, since each repeat moves its alert to
+        # the top.
         return str(datum.seq)
 
     def get_object_display(self, datum: FlowTapAlert) -> str:

@@ -248,7 +248,8 @@ class Contract(forms.Form):
         wanted = _attributes(data)
         if self.subject is None:
             given = {name: v for name, v in wanted.items() if v not in (None, [])}
-            # Neutron asks for an admin's rights even to hear "no".
+            # Neutron demands an admin's rights for this attribute even when it is
+            # false.
             if not given.get("provider"):
                 given.pop("provider", None)
             contract = self.client.create_flowtap(**given)
@@ -272,7 +273,8 @@ class Contract(forms.Form):
             said = _("The %d other contracts to this destination have changed with it.")
             messages.info(self.request, said % len(others))
         if set(tags) != set(old.tags):
-            # If the tags are refused, the rest is saved, and so is no conflict.
+            # If the tags are refused, the rest is saved already. The form takes the new
+            # revision, so that a second try does not conflict with that.
             self.data = self.data.copy()
             self.data["revision_number"] = contract.revision_number
             self.client.set_tags(old, tags)

@@ -14,7 +14,8 @@ from flowtap.model.alert import Verdict
 from flowtap.model.rules import Direction
 
 _ANYONE = Key(Origin.CROWD, Crowd.ANYONE)
-# Of a connection whose start the monitor missed, so that its client is a guess.
+# The alert's rule for a connection whose start the monitor missed. Its client is only a
+# guess.
 _UNSEEN = "unseen"
 
 
@@ -226,7 +227,7 @@ def _services(
     for port_id, key in directory.of_port.items():
         port, own = directory.ports[port_id], at_port[port_id]
         is_spare = not (port["device_owner"] or port["device_id"] or own)
-        # What nothing is plugged into needs no watching, nor does Neutron's own.
+        # Leave out Neutron's own ports, and those that no VM uses.
         if key.origin is Origin.CROWD or (is_spare and key.origin is Origin.PORTS):
             continue
         member = Member(

@@ -78,7 +78,7 @@ class Monitors(tables.Table):
     def prepare(self, items: list[FlowTapMonitor]) -> None:
         self._projects = {}
         if items and "project" in self.columns:
-            # Their ids will do.
+            # The table then shows ids in place of names.
             with contextlib.suppress(*api.FAILURES):
                 keystone = api.connection(self.request).identity
                 found = listing.pages(keystone, "/projects", "projects")

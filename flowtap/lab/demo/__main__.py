@@ -69,7 +69,8 @@ def _store(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) ->
     story.unprotected()
     heading(f"Starting a shared monitor, with {gate_with(engine)} on each node")
     undo.enter_context(store.guarded(engine))
-    # Or the stored policy restores the contracts while their monitor is removed.
+    # The stored policy goes first, since it would restore the contracts while their
+    # monitor is removed.
     undo.callback(_delete_policies, lab)
     story.protected(stored=True)
     heading("The alerts")

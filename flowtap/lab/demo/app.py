@@ -151,7 +151,8 @@ def tell(
     story.unprotected()
     heading(f"Starting a shared monitor, with {gate_with(engine)} on each node")
     undo.enter_context(app.guarded(engine))
-    # Or the stored policy restores the contracts while their monitor is removed.
+    # The stored policy goes first, since it would restore the contracts while their
+    # monitor is removed.
     undo.callback(story.withdraw)
     story.observe()
     story.suggest()

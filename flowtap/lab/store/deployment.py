@@ -62,7 +62,7 @@ class Store(Site):
     @contextlib.contextmanager
     def stopped(self, service: str) -> Iterator[None]:
         self._record(service).end(0)
-        # Or a client would send into a dead connection, and then again.
+        # Otherwise a client would send into a dead connection, and then send again.
         unheard = ["ss", "--no-header", "--tcp", "state", "fin-wait-1"]
         processes.wait_for(
             f"the peers of {service} to notice",

@@ -109,7 +109,8 @@ def _narrowed(match: _Blocks) -> Iterator[_Blocks]:
         and "ip_proto" in match
         and "ip_frag" not in match
     )
-    # Exempting an IPv6 protocol's first fragments would show the monitor the rest.
+    # If only an IPv6 protocol's first fragments were exempt, the monitor would still
+    # get the later ones.
     splits_datagrams = ipv6_protocol and match["ip_proto"][0] != fields.IPV6_FRAGMENT
     if splits_datagrams or match.keys() & _TRANSPORT:
         yield from _also(match, NOT_FRAGMENT)

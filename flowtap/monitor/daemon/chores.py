@@ -33,7 +33,8 @@ class Complaints:
         try:
             result = work()
         except Exception as error:
-            # Not its text, which may name the request.
+            # Errors are compared by kind, since their text may differ with each
+            # request.
             kind = type(error), getattr(error, "status_code", None)
             if kind != self._last:
                 unforeseen = not isinstance(error, EXPECTED)

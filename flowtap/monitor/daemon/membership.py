@@ -18,7 +18,8 @@ from flowtap.monitor.logs.tenures import Tenure, Tenures
 
 LOG = logging.getLogger(__name__)
 
-# An older time of confirmation on disk only makes attribution more careful.
+# The file is saved this often. A time of confirmation that is too old only sends more
+# records to the operator's log.
 _SAVE_SECONDS = 20
 _REFUSALS = (400, 401, 403, 404, 409)
 _NOTHING: Mapping[str, Any] = {"version": None, "assignments": []}

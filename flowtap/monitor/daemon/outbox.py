@@ -79,7 +79,8 @@ class Outbox:
             queue = self._queues[alert["port_id"]]
             key = json.dumps([alert.get(name) for name in _KIND + _PARTICULARS])
             if key not in queue and len(queue) >= _DISTINCT_FOR_A_PORT:
-                # In a flood the count stays true, and one alert speaks for its rule.
+                # In a flood, the alerts of one rule are folded into one, which keeps
+                # their count.
                 key = json.dumps([alert.get(name) for name in _KIND])
             known = queue.setdefault(key, alert)
             if known is alert:
@@ -108,7 +109,7 @@ class Outbox:
         try:
             self._post(post, len(self._sending))
         except exceptions.BadRequestException:
-            # One that Neutron will never take must not hold up the rest.
+            # An alert that Neutron will never accept must not hold up the others.
             while self._sending:
                 try:
                     self._post(post, 1)

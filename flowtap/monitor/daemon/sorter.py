@@ -44,7 +44,7 @@ class Sorter:
         for home in engine.log_directories():
             name = "-".join((engine.name, *home.relative_to(engine.directory).parts))
             self._fresh.append(Spool(home, state / f"{name}-read.json"))
-        # Records whose tag the next poll may explain, as the engine wrote them.
+        # Records with an unknown VLAN id wait here, unchanged, for the next poll.
         self._waiting = Spool(
             state / f"{engine.name}-waiting", state / f"{engine.name}-waiting.json"
         )

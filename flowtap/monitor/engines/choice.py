@@ -16,7 +16,8 @@ def name(site: Site) -> str:
     options = site.options
     if options.name:
         return str(options.name)
-    # An operator's scripts may drop, and are never left out in silence.
+    # The operator's scripts may drop traffic, so a missing Zeek is an error if there
+    # are any.
     is_wanted = options.program or options.zeek_scripts or not site.inline
     return PassiveZeek.name if is_wanted or commands.has(PassiveZeek.name) else NONE
 

@@ -23,9 +23,9 @@ _LANE = "gate"
 class Gate(Engine):
     name = "gate"
     capabilities = tuple(Capability)
-    # The last is for taking the others away from its Zeek.
+    # The gate needs the last of these to start Zeek without the others.
     privileges = (*Engine.privileges, "bpf", "perfmon", "setpcap")
-    # It does not count what it will not pass.
+    # The gate does not count the frames that it drops for their tag.
     counts_every_frame = False
     reopens = (ALERTS, REQUESTS)
     lanes = Lanes([("", _LANE)], probes=_LANE, returns=True, takes_offloads=True)
@@ -43,7 +43,8 @@ class Gate(Engine):
             *("--directory", str(self.directory)),
             f"--workers={self.options.zeek_workers}",
             f"--stall-seconds={math.ceil(self.options.hang_timeout)}",
-            # Its bound on state is of no use if the kernel's is reached first.
+            # The gate's own bound on memory must be reached before the cgroup's, which
+            # would kill it.
             *([f"--max-buffer-mib={memory // 4}"] if memory else []),
             *self._zeek_arguments(),
         ]
@@ -52,7 +53,8 @@ class Gate(Engine):
         return ["--no-zeek"]
 
     def ended(self) -> None:
-        # Or the kernel would pass the flows that it knows for some seconds more.
+        # The flow cache outlives the gate, and would pass its known flows for some
+        # seconds more.
         self.site.wiring.remove_filters(_LANE)
 
     def assign(self, answer: Answer) -> None:

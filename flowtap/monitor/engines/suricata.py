@@ -67,7 +67,7 @@ class Suricata(Engine):
         files.replace(path, text)
         return [
             *(self.program, "-c", str(path), "-l", str(self.directory)),
-            # Or it would skip a rule that it cannot read, and run without it.
+            # By default Suricata skips a rule that it cannot read, and runs without it.
             *("--af-packet", "--init-errors-fatal"),
         ]
 
@@ -115,7 +115,8 @@ class Suricata(Engine):
         flow, ether = record.get("flow", {}), record.get("ether", {})
         written = _seconds(record["timestamp"])
         first = _seconds(flow["start"]) if "start" in flow else written
-        # What a silent flow had left unfinished bears the time of its removal.
+        # When Suricata removes a silent flow, it stamps the flow's last records with
+        # that time.
         late = "start" not in flow and "timeout" in record.get("pkt_src", "")
         return Clue(
             tags[0] if self.site.tagged else None,

@@ -10,7 +10,7 @@ LOG = "eve"
 SOCKET = "command.socket"
 TUNNELS = "tun"
 RESETS = "rst"
-# It insists on more than its max-pending-packets.
+# Suricata demands a ring with more frames than its max-pending-packets.
 _LEAST_FRAMES = 1025
 
 _RECORDS = [
@@ -32,7 +32,8 @@ _INLINE = {
     **dict.fromkeys(_EXCEPTIONS, "ignore"),
     "stream.drop-invalid": "no",
     "stream.reassembly.urgent.oob-limit-policy": "gap",
-    # Or it would wait for an acknowledgement, which a denied request never gets.
+    # Otherwise Suricata waits for an acknowledgement, which a denied request never
+    # gets.
     "stream.inline": "yes",
     # Beyond a depth, a connection's later requests would go unread.
     "stream.reassembly.depth": 0,

@@ -31,7 +31,7 @@ class Confinement:
                 "--kill-child=TERM",
                 *_after(self._mounts(), [setpriv, *drop, "--no-new-privs", *argv]),
             ]
-            signal = "KILL"  # unshare does not heed the other.
+            signal = "KILL"  # unshare ignores SIGTERM.
         joins = [
             f"echo $$ > {shlex.quote(str(group / 'cgroup.procs'))}"
             for group in self.cgroup.directories

@@ -41,7 +41,7 @@ class FragmentIds:
         if frame[at:ip] not in _IP or len(frame) < ip + 20:
             return True
         tag = int.from_bytes(frame[14:16]) & 0xFFF
-        # Zeek goes by this, not by the Ethernet type.
+        # Zeek takes the IP version from this field, and not from the Ethernet type.
         if frame[ip] >> 4 == 6:
             return self._separate_v6(frame, ip, tag)
         return self._separate_v4(frame, ip, tag)

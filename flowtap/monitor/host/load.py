@@ -51,7 +51,8 @@ class LoadMeter:
         missed = max(new.missed - old.missed, 0)
         spilled = min(max(new.spilled - old.spilled, 0), counted)
         drops = missed + spilled + (counted - spilled) * self._share(old, new)
-        # What the interface missed is taken to be like the rest.
+        # The frames that the interface missed are assumed to be like those that it
+        # took.
         scale = (counted + missed) / max(counted, 1) / seconds
 
         def since(source: int | str) -> int:
@@ -85,6 +86,7 @@ class LoadMeter:
         elif not uncounted:
             self._last_counted = new
         elif self._buffer_frames and new.at - self._last_counted.at > _COUNT_SECONDS:
-            # It has not got through one buffer since, so the rest found no room.
+            # The engine has not finished one buffer since its last count, so all
+            # further frames were dropped.
             self._dropping = max(self._dropping, 1 - self._buffer_frames / uncounted)
         return self._dropping

@@ -82,7 +82,8 @@ def ruleset(
             f"{PROBES} {probes}",
             "counter name offered",
             "update @tags { vlan id }",
-            # Or a sender could show the reader an ending that goes no further.
+            # Otherwise a VM could send such a frame itself, and show the engine an
+            # ending that never happened.
             *(_DROP_SHOWN if len(path) > 1 else ()),
             "jump copies",
             *_routes(taker, "fwd", devices),

@@ -16,7 +16,7 @@ from flowtap.monitor.host.watchdog import Backoff, Watchdog
 LOG = logging.getLogger(__name__)
 
 _HUNG_GRACE_SECONDS = 5
-# The rest of ours may hold credentials.
+# The engine gets only these of our variables, since others may hold credentials.
 _VARIABLES = ("PATH", "LANG", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH", "ZEEK", "SC_")
 
 

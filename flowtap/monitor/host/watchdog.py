@@ -2,7 +2,8 @@
 
 import tenacity
 
-# Of what the engine may use. One that waits for a lock or is stopped uses far less.
+# An engine is busy above this share of the CPU that it may use. One that waits for a
+# lock or is stopped uses far less.
 _BUSY = 0.1
 _BUSY_PATIENCE = 6
 

@@ -100,7 +100,8 @@ ATTRIBUTES = {
         values.text("project_id", sizes.PROJECT_ID_FIELD_SIZE), required_by_policy=True
     ),
     "monitor_id": fixed(values.identifier("monitor_id")),
-    # No filter, by which a tenant could tell a shared monitor's members apart.
+    # This is no filter, since a tenant could tell a shared monitor's members apart by
+    # it.
     "member_id": fixed(values.identifier("member_id"), is_filter=False),
     "port_id": fixed(values.identifier("port_id")),
     "vlan_id": fixed(

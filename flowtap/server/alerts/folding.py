@@ -13,7 +13,7 @@ Alert = Mapping[str, Any]
 
 _SEVERITIES = list(Severity)
 _MOST_REPEATS = 2**53 - 1
-# An alert is worth so many of the next lower severity.
+# In eviction, one alert counts as much as this many of the next lower severity.
 _WORTH = 100
 
 

@@ -64,7 +64,9 @@ class ContractCalls:
         convergence.notice_silence()
         with db_api.CONTEXT_READER.using(context):
             if marker:
-                FlowTap.find(context, marker)  # Or the list would start over.
+                # An unknown marker is an error. Neutron would start the list over
+                # instead.
+                FlowTap.find(context, marker)
             pager = Pager(sorts, limit, page_reverse, marker)
             found = FlowTap.get_objects(
                 context, _pager=pager, validate_filters=False, **filters

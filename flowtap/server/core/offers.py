@@ -43,7 +43,8 @@ def demands(contracts: Iterable[Contract]) -> list[Demand]:
         enabled = [c for c in group if c.admin_state_up]
         needs = sorted({need for c in enabled if c.rules for need in c.rules.needs})
         preferred = list(dict.fromkeys(c.member_id for c in enabled if c.member_id))
-        # Rules relate a port's connections, so one member must see them all.
+        # Rules relate a port's connections to each other, so one member must see them
+        # all.
         most = 1 if needs else None
         found.append(Demand(*key, tuple(preferred[:most]), tuple(needs)))
     return found

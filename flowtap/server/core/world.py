@@ -71,7 +71,8 @@ class Member:
     """None for a bare appliance, which has no daemon."""
     deaf: bool = False
     """A passive one whose engine or daemon is dead. No probe would show that."""
-    # Kept out of fingerprints, as it is nothing to the sources that have an id.
+    # It is left out of fingerprints, since it changes nothing for the sources that have
+    # a VLAN id already.
     out_of_vlans: bool = field(default=False, repr=False)
 
     @functools.cached_property

@@ -15,7 +15,7 @@ from flowtap.sync import IDLE_SECONDS, Node
 @db_api.retry_if_session_inactive()
 def check_in(context: Any, node: Node, idle: bool) -> bool:
     """Record a node as alive. True if it is new, back, or at another address."""
-    # One that is idle counts as heard from until its next call is due.
+    # An idle node counts as alive until its next check-in is due.
     seen_at = timeutils.utcnow() + datetime.timedelta(seconds=IDLE_SECONDS * idle)
     fresh = {"address": node.address, "silent": False, "seen_at": seen_at}
     with db_api.CONTEXT_WRITER.using(context) as session:

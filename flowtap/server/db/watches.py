@@ -210,7 +210,8 @@ class Watches:
         row.source = sync.encode(new.source)
         row.offers = sync.encode(new.offers) or None
         if any(offers.unseated(new, self.world)):
-            row.world_digest = ""  # Like no outlook, so the sweep comes back.
+            # This matches no real digest, so the sweep will settle the source again.
+            row.world_digest = ""
         else:
             row.world_digest = offers.outlook(
                 port_id, _ends(new), new.offers, offers.seats(new.channels), self.world

@@ -21,7 +21,8 @@ class Flowtap(extensions.APIExtensionDescriptor):
     @classmethod
     def get_resources(cls) -> list[Any]:
         resources = []
-        # Or each worker would leave out tenant_id until its first create or list.
+        # Without this, each worker would leave out tenant_id until its first create or
+        # list.
         for attribute_map in (
             *definition.RESOURCE_ATTRIBUTE_MAP.values(),
             monitor_definition.MEMBER_ATTRIBUTES,

@@ -22,7 +22,8 @@ def holders(session: Session, member_id: str) -> dict[tuple[int | None, str], Ho
     query = sa.select(
         Channel.vlan_id, Channel.src_port_id, Channel.assignment, Channel.provider
     )
-    # Without tags two may be alike, and then it is the provider's that must not show.
+    # Without VLAN ids, a project's assignment and the provider's may look alike. The
+    # provider's must then stay hidden.
     rows = session.execute(query.where(_of(member_id)).order_by(Channel.provider))
     return {
         (vlan_id, port_id): Holder(assignment["project_id"], provider)

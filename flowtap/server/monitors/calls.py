@@ -103,7 +103,8 @@ class MonitorCalls:
     def report_member(self, context: Any, monitor_id: str, id: str, body: Any) -> View:
         member = permitted(context, monitor_id, id, "report_flowtap_monitor_member")
         report = definition.report(body)
-        # First, or a daemon's first report would make what it has loaded pending.
+        # This comes first. Otherwise a daemon's first report would mark what it has
+        # loaded as pending.
         convergence.take_loaded(
             member["id"],
             {
@@ -116,7 +117,8 @@ class MonitorCalls:
         convergence.announce(news)
         if has_changed:
             convergence.follow_members([member["port_id"]])
-        # Not the report itself, which may be long and is sent every few seconds.
+        # The answer leaves out the report, which may be long and comes every few
+        # seconds.
         return {"report": {"member_id": member["id"]}}
 
     def member_assignments(

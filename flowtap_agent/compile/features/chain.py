@@ -94,7 +94,8 @@ def _step(
     either_way = [p.SOURCE.equals(port.ofport), p.POSITION.equals(stage.position)]
     here = [*either_way, p.INGRESS.equals(p.bit(direction))]
     lookups = stage.lookups[direction]
-    # As by default. One set of flows then serves both, and a node has a third fewer.
+    # By default both directions take the same frames. One set of flows then serves
+    # both, which saves a third of a node's flows.
     shared = stage.lookups[Direction.EGRESS] == stage.lookups[Direction.INGRESS]
     actions: list[Action] = [p.CONTRACT.load(0), p.GUEST_TAG.load(0)]
 
@@ -212,7 +213,8 @@ def _forward(
     view: SourceView, contract: Contract, direction: Direction, send: list[Action]
 ) -> Iterator[SwitchFlow]:
     route = view.choices[contract.number].route
-    # Sent even to a destination that seems dead, in case it only seems so.
+    # Copies are sent even to a destination that seems dead, since the probes may be
+    # wrong.
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     if contract.terms.max_kbps is None:
         yield _counted(contract, direction, outcome, [clone(*send), _GO_ON])

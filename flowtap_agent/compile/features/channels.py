@@ -77,7 +77,8 @@ def _hand_over(
         tci = sum(term[1] for term in _tag(channel.vlan_id, tag))
         actions += [PushVlan(), p.TCI.load(tci)]
     if watched := view.watched_destinations.get(channel.port_id):
-        # Or a channel would be a way around the operator's contract.
+        # Otherwise a project could send frames through a channel, past the provider's
+        # contract on this port.
         enter = functools.partial(
             hooks.enter, watched, monitor.ofport, Direction.INGRESS
         )

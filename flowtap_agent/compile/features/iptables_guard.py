@@ -46,7 +46,8 @@ def node_flows(settings: Settings) -> Iterator[SwitchFlow]:
     go_on = Resubmit(Table.STEP)
     yield flow(Table.GUARD, priorities.Guard.PASS, [], [go_on])
     if settings.kernel:
-        # Or a cut packet, read as one of a known connection, would vouch for another.
+        # Otherwise a truncated packet, which the datapath reads as one of a known
+        # connection, would open the guard for another connection.
         headers = set(_remembered_headers())
         for terms in malformed.to_take(headers):
             yield flow(Table.GUARD, priorities.Guard.MALFORMED, terms, [])

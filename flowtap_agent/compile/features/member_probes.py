@@ -121,7 +121,7 @@ def _returns(arms: tuple[SwitchPort, ...], askers: int) -> Iterator[SwitchFlow]:
             [p.IN_PORT.equals(arm.ofport), IS_PROBE],
             [p.CONTRACT.load(key), Resubmit(Table.METER)],
         )
-    # In steps, since each new rate is a new meter.
+    # The rate changes in steps, since each new rate needs a new meter.
     room = 1 << (max(askers, _FEWEST_ASKERS) - 1).bit_length()
     # No source: a frame in a chain cannot be taken for a probe here.
     terms = [p.SOURCE.equals(0), p.CONTRACT.equals(key), p.INGRESS.equals(0)]

@@ -16,7 +16,8 @@ from flowtap_agent.compile.pipeline import Table
 
 RESUBMITS = 3
 
-# Another than the filters' hashes have, or a sample would fill only a few buckets.
+# This differs from the basis of the filters' hashes. Otherwise the frames that a filter
+# samples would fill only a few buckets.
 _BASIS = 0x5EED
 _BY_ADDRESSES = Hash(p.BUCKET, with_ports=False, basis=_BASIS)
 
@@ -28,7 +29,8 @@ def node_flows() -> Iterator[SwitchFlow]:
         [],
         [Hash(p.BUCKET, with_ports=True, basis=_BASIS)],
     )
-    # All fragments of a datagram must meet, and only the first shows its protocol.
+    # All fragments of a datagram must reach one member, and only the first shows its
+    # protocol.
     for family in p.IP_TYPES:
         terms = [p.ETH_TYPE.equals(family), p.FRAGMENT.equals(1)]
         yield flow(Table.SPREAD, priorities.Spread.FRAGMENT, terms, [_BY_ADDRESSES])

@@ -201,7 +201,7 @@ class Compiler:
         return rules_text({**document, "services": known})
 
     def _require_capabilities(self, whole: Rules, entry: Entry) -> None:
-        """Or the monitor would drop all of the service's traffic."""
+        """A monitor that cannot enforce the rules would drop all of the traffic."""
         monitor = self.protected[whole.service].monitor
         lacking = sorted(set(map(str, rules.needs(whole))) - monitor.capabilities)
         if monitor.capabilities and lacking:

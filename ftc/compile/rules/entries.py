@@ -74,7 +74,7 @@ class Entries:
     def _stated(self, term: Term, rule: Rule) -> Iterator[Value]:
         """The values in the text that can reach a term of a rule, through any table."""
         pending, visited = [(term, rule)], set()
-        for term, rule in pending:  # Grows as we go.
+        for term, rule in pending:  # The loop appends to what it iterates over.
             if not isinstance(term, Variable):
                 yield term
                 continue

@@ -289,7 +289,7 @@ event DHCP::aggregate_msgs(ts: time, id: conn_id, uid: string, is_orig: bool,
     msg: DHCP::Msg, options: DHCP::Options) &priority=-999
 	{ finish(); }
 
-# Or two projects' ranges of one URL, or parts of one SMB path, would be one file.
+# Otherwise two projects' parts of one URL or SMB path would be taken for one file.
 function tag_handles(protocol: Files::ProtoRegistration)
 	{
 	local untagged = protocol$get_file_handle;

@@ -100,7 +100,8 @@ class Connection:
             site.send(sendable(craft.abort(packet)), True, now)
             return
         if self._is_cached and packet.flags & (FIN | RST):
-            # Or the inspector would see the end before the last bytes.
+            # Otherwise the inspector would see the connection's end before its last
+            # bytes.
             site.lane.read_copies(now)
         self.show(packet, now)
         self._note(packet, now)

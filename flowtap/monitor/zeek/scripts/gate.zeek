@@ -71,7 +71,7 @@ function consider(words: string_vec)
 		report("opaque", c, words[5]);
 	}
 
-# Or a client could hide its requests from scripts behind a first one whose method
+# Otherwise a client could hide its requests from scripts behind one whose method
 # Zeek's signature does not know. The connection's SYN is the next frame.
 function expect_http(words: string_vec)
 	{
