@@ -41,7 +41,8 @@ def test_a_policy_reads_the_tables_of_others_and_none_of_their_actions():
 )
 def test_what_is_missing_is_never_an_empty_table(others, words):
     compiled = confined.compile_("a", TAP + "b:p(x)", others)
-    assert words in compiled.error and "b" in compiled.consulted
+    said = " ".join(each.in_one_line() for each in compiled.error.errors)
+    assert words in said and "b" in compiled.consulted
 
 
 @pytest.mark.parametrize("name", ["", "/", "x.yaml", "nova", "a b"])
