@@ -17,13 +17,13 @@ from flowtap_agent.compile.compiler import Compiler, Program
 from flowtap_agent.compile.features import hold
 from flowtap_agent.compile.topology import Bridge, Firewall, Settings, Topology
 from flowtap_agent.health.probing import Probing
+from flowtap_agent.ovs.backend import Fittings
+from flowtap_agent.ovs.mute import Mute
+from flowtap_agent.ovs.no_flood import NoFlood
 from flowtap_agent.schedule import Chore
 from flowtap_agent.switch import precedence
 from flowtap_agent.switch.connection import Connector, Refused, Switch, SwitchError
 from flowtap_agent.switch.counters import Ledger
-from flowtap_agent.switch.fittings import Fittings
-from flowtap_agent.switch.mute import Mute
-from flowtap_agent.switch.no_flood import NoFlood
 from flowtap_agent.switch.ovsdb import Ovsdb
 from flowtap_agent.switch.reconciler import Reconciler
 from flowtap_agent.switch.revalidation import Revalidation

@@ -13,11 +13,11 @@ from oslo_config import cfg
 from flowtap import sync
 from flowtap_agent import config, metrics
 from flowtap_agent.compile.pipeline import COOKIE
-from flowtap_agent.doorway import Doorway
 from flowtap_agent.enforcer import Enforcer
 from flowtap_agent.health.probing import Probing
 from flowtap_agent.neutron_private import openflow_app, project_of
-from flowtap_agent.switch import restart
+from flowtap_agent.ovs import restart
+from flowtap_agent.ovs.doorway import Doorway
 from flowtap_agent.switch.answers import Answers
 from flowtap_agent.switch.connection import Connector
 from flowtap_agent.switch.ovsdb import WAITING, Ovsdb

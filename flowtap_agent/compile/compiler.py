@@ -12,9 +12,9 @@ from flowtap_agent.compile.features import (
     broadcast,
     chain,
     channels,
+    guard,
     hold,
     hooks,
-    iptables_guard,
     member_probes,
     spread,
     switching,
@@ -273,8 +273,8 @@ def _source(
         if version.port is not None:
             flows.append(channels.return_flows(version, version.port, current))
             redirects = version.chain.redirects(Direction.EGRESS)
-            if redirects and iptables_guard.needed(version):
-                flows.append(iptables_guard.flows(version.port))
+            if redirects and guard.needed(version):
+                flows.append(guard.flows(version.port))
     if view is not None and view.port is not None:
         flows.append(hooks.flows(view, view.port))
         flows.append(chain.flows(view, view.port))
@@ -288,7 +288,7 @@ def _chains(settings: Settings) -> frozenset[SwitchFlow]:
     flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
     flows.update(spread.node_flows())
     if settings.firewall is Firewall.HYBRID:
-        flows.update(iptables_guard.node_flows(settings))
+        flows.update(guard.node_flows(settings))
     return frozenset(flows)
 
 

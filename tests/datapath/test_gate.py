@@ -18,7 +18,7 @@ import pytest
 from flowtap.lab import guest, monitor
 from flowtap.lab.options import FIREWALLS, Options
 from flowtap.model.filter.fields import RARP
-from flowtap_agent.compile.features import iptables_guard
+from flowtap_agent.compile.features import guard
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_TCP, Tenant
 from tests.harness.waiting import SLOWNESS, holds, quiet
@@ -252,7 +252,7 @@ def test_a_connection_goes_on_after_a_long_silence(street, ends):
         for link in idle:
             assert link.ask("GET").read() == b""
         answers = [link.ask("GET", f"/{COPIES}") for link in stalled]
-        time.sleep(iptables_guard.SECONDS + 8)
+        time.sleep(guard.SECONDS + 8)
         # At once, since a sender that lost data may wait as long again to repeat it.
         with concurrent.futures.ThreadPoolExecutor(len(answers)) as pool:
             list(pool.map(assert_downloads, answers))

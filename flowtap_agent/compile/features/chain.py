@@ -14,12 +14,7 @@ from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract, Outcome
 from flowtap_agent.compile import malformed, priorities
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.features import (
-    channels,
-    iptables_guard,
-    member_probes,
-    spread,
-)
+from flowtap_agent.compile.features import channels, guard, member_probes, spread
 from flowtap_agent.compile.flows import (
     Action,
     Hash,
@@ -241,7 +236,7 @@ def _redirect(
     if contract.terms.failure_mode is FailureMode.OPEN and not serving:
         yield _counted(contract, direction, Outcome.BYPASSED, [_GO_ON])
         return
-    if direction is Direction.EGRESS and iptables_guard.needed(view):
+    if direction is Direction.EGRESS and guard.needed(view):
         send = [Resubmit(Table.REMEMBER), *send]
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     yield _counted(contract, direction, outcome, send)

@@ -10,7 +10,7 @@ from flowtap.model.contract import Delivery, Direction, Terms
 from flowtap.sync import Channel
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities, tunnel
-from flowtap_agent.compile.features import hooks, iptables_guard
+from flowtap_agent.compile.features import guard, hooks
 from flowtap_agent.compile.flows import (
     Action,
     Output,
@@ -181,7 +181,7 @@ def _resume(
     step = Resubmit(Table.STEP)
     if direction is Direction.EGRESS:
         as_the_vm = [p.WRITABLE_IN_PORT.load(port.ofport), p.THEN.load(Then.EGRESS)]
-        onward = iptables_guard.CHECK if iptables_guard.needed(view) else (step,)
+        onward = guard.CHECK if guard.needed(view) else (step,)
         yield priorities.Returned.ANY, [], [*as_the_vm, *onward]
         return
     # Neutron filters no broadcast on its way in, and neither may we.

@@ -7,9 +7,9 @@ import pytest
 from flowtap import sync
 from flowtap.model.contract import Action, Terms
 from flowtap_agent.compile.topology import Bridge, SwitchPort
-from flowtap_agent.doorway import Doorway
+from flowtap_agent.ovs.doorway import Doorway
+from flowtap_agent.ovs.mute import Mute
 from flowtap_agent.switch.connection import SwitchError
-from flowtap_agent.switch.mute import Mute
 from flowtap_agent.sync.arrivals import Arrivals
 from flowtap_agent.sync.state import State
 from tests.unit.agent.memory_switch import MemorySwitch

@@ -5,8 +5,8 @@ from collections.abc import Collection, Mapping
 from flowtap.model.contract import Action, FailureMode
 from flowtap.sync import Source
 from flowtap_agent.compile.topology import Bridge, Firewall, Settings
+from flowtap_agent.ovs.untracked import Untracked
 from flowtap_agent.switch.ovsdb import REDIRECTED, WAITING, Ovsdb
-from flowtap_agent.switch.untracked import Untracked
 
 
 class Fittings:

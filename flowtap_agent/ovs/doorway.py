@@ -5,8 +5,8 @@ from collections.abc import Callable
 
 from oslo_log import log as logging
 
+from flowtap_agent.ovs.mute import Mute
 from flowtap_agent.switch.connection import Connector, SwitchError
-from flowtap_agent.switch.mute import Mute
 from flowtap_agent.sync.state import State
 
 LOG = logging.getLogger(__name__)

@@ -15,8 +15,8 @@ from oslo_log import log as logging
 
 from flowtap_agent.compile.pipeline import COOKIE
 from flowtap_agent.neutron_private import bridge_named
+from flowtap_agent.ovs.no_flood import ofctl
 from flowtap_agent.switch.connection import SwitchError
-from flowtap_agent.switch.no_flood import ofctl
 from flowtap_agent.switch.ovsdb import Ovsdb
 
 LOG = logging.getLogger(__name__)
