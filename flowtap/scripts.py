@@ -8,6 +8,10 @@ import sys
 _PROJECT = "networking-flowtap"
 
 
+def agent() -> int:
+    return _run("flowtap-agent", "ovn", "flowtap_agent.ovn.main")
+
+
 def lab() -> int:
     return _run("flowtap-lab", "lab", "flowtap.lab.cli")
 

@@ -36,6 +36,9 @@ Agents call, on ``SERVER_TOPIC``:
 ``count(host, readings)``
     `Reading`: the counters that moved.
 
+An agent without a broker posts the same calls to `API_PATH`. It hears no cast, and so
+is never ``idle``.
+
 Dataclasses travel as `encode` gives them. Nodes are upgraded over days, so a new
 field needs a default, and `decode` ignores the fields that it does not know.
 """
@@ -54,6 +57,9 @@ from flowtap.model.monitor import MemberSelection, Mode
 
 SERVER_TOPIC = "flowtap"
 AGENT_TOPIC = "flowtap-agent"
+API_PATH = "flowtap-agent-calls"
+#: Under OVN, where Nova is told to plug a port that must pass no frame without FlowTap.
+PARKING_BRIDGE = "br-flowtap-in"
 #: Servers are upgraded first, and serve the last release's agents too.
 VERSION = "1.2"
 #: What the last release's agents accept, and so what ``sources_changed`` asks for.
@@ -146,6 +152,15 @@ class Member:
 
 
 @dataclass(frozen=True)
+class Subport:
+    """A port whose frames have a tag, on the device of its trunk's parent."""
+
+    port_id: str
+    parent_id: str
+    vlan_id: int
+
+
+@dataclass(frozen=True)
 class Source:
     """A port that is watched, or is a member's.
 
@@ -173,10 +188,23 @@ class Source:
     monitors: tuple[Monitor, ...] = ()
     """With the other contracts. None for a node of destinations only."""
     member: Member | None = None
+    subports: tuple[Subport, ...] = ()
+    """Its own subports, and those among itself and its destinations. Only under OVN,
+    whose switches tell neither this nor the next."""
+    disabled: tuple[str, ...] = ()
+    """Those among itself and its destinations that are administratively down."""
 
     @property
     def all_contracts(self) -> tuple[Contract, ...]:
         return (*self.contracts, *(c for m in self.monitors for c in m.contracts))
+
+    @property
+    def is_closed(self) -> bool:
+        return any(contract.terms.is_closed for contract in self.all_contracts)
+
+    def is_on(self, host: str) -> bool:
+        """Whether that node has the port, or is about to."""
+        return any(node and node.host == host for node in (self.node, *self.standby))
 
 
 @dataclass(frozen=True)

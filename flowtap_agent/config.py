@@ -1,13 +1,8 @@
-"""The ``[flowtap]`` options of the agent, and those of Neutron's that matter to it."""
+"""The ``[flowtap]`` options that the agent has under either back end."""
 
-from neutron_lib.plugins import utils as plugin_utils
-from neutron_lib.plugins.ml2 import ovs_constants
-from neutron_lib.utils import helpers
 from oslo_config import cfg
 
 from flowtap_agent.compile.pipeline import FIRST_TABLE, Table
-from flowtap_agent.compile.topology import Firewall, Settings
-from flowtap_agent.neutron_private import firewall_of
 
 GROUP = "flowtap"
 
@@ -15,27 +10,29 @@ OPTIONS: list[cfg.Opt] = [
     cfg.IPOpt(
         "local_ip",
         help="This node's end of the tunnel that carries frames to monitors on other "
-        "nodes. Defaults to [ovs] local_ip. A node with neither serves only the "
-        "contracts whose source and destination are both on it.",
+        "nodes. Defaults to [ovs] local_ip, or to OVN's ovn-encap-ip. A node with "
+        "none serves only the contracts whose source and destination are both on "
+        "it.",
     ),
     cfg.PortOpt(
         "udp_port",
         default=4790,
         help="UDP port of that tunnel. It must be the same on all nodes, differ from "
-        "[agent] vxlan_udp_port, and be open between the nodes and to nobody else.",
+        "that of the tenants' tunnels, and be open between the nodes and to nobody "
+        "else.",
     ),
     cfg.PortOpt(
         "answer_port",
         default=6644,
-        help="TCP port, at [ovs] of_listen_address, to which the node's own switch "
-        "brings the answers to probes.",
+        help="TCP port to which the node's own switch brings the answers to probes. "
+        "Its address is [ovs] of_listen_address, or 127.0.0.1 under OVN.",
     ),
     cfg.IntOpt(
         "first_table",
         default=FIRST_TABLE,
         min=FIRST_TABLE,
         max=200,
-        help=f"First of the {len(Table)} OpenFlow tables that FlowTap uses in br-int.",
+        help=f"First of the {len(Table)} OpenFlow tables that FlowTap uses.",
     ),
     cfg.FloatOpt(
         "probe_interval",
@@ -100,30 +97,3 @@ OPTIONS: list[cfg.Opt] = [
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
     return [(GROUP, OPTIONS)]
-
-
-def settings(conf: cfg.ConfigOpts) -> Settings:
-    return Settings(
-        conf.host,
-        conf.flowtap.local_ip or conf.OVS.local_ip,
-        _firewall(conf),
-        conf.AGENT.explicitly_egress_direct,
-        conf.AGENT.enable_distributed_routing,
-        _uplinks(conf),
-        kernel=conf.OVS.datapath_type == ovs_constants.OVS_DATAPATH_SYSTEM,
-    )
-
-
-def _uplinks(conf: cfg.ConfigOpts) -> dict[str | None, str]:
-    uplinks: dict[str | None, str] = {None: conf.OVS.int_peer_patch_port}
-    for network, bridge in helpers.parse_mappings(conf.OVS.bridge_mappings).items():
-        prefix = ovs_constants.PEER_INTEGRATION_PREFIX
-        uplinks[network] = plugin_utils.get_interface_name(bridge, prefix=prefix)
-    return uplinks
-
-
-def _firewall(conf: cfg.ConfigOpts) -> Firewall:
-    options = conf.SECURITYGROUP
-    if not options.enable_security_group:
-        return Firewall.NONE
-    return firewall_of(options.firewall_driver or "noop")

@@ -1,44 +1,29 @@
 """The L2 agent extension: where neutron-openvswitch-agent calls FlowTap."""
 
-import threading
+import functools
 from typing import Any
 
-import oslo_messaging
 from neutron_lib.agent import l2_extension
 from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.plugins.ml2 import ovs_constants
 from neutron_lib.utils import net
 from oslo_config import cfg
 
-from flowtap import sync
-from flowtap_agent import config, metrics
+from flowtap_agent import config
+from flowtap_agent.agent import Agent
 from flowtap_agent.compile.pipeline import COOKIE
-from flowtap_agent.enforcer import Enforcer
-from flowtap_agent.health.probing import Probing
-from flowtap_agent.neutron_private import openflow_app, project_of
+from flowtap_agent.neutron_private import openflow_app, project_of, run_as_root
 from flowtap_agent.ovs import restart
+from flowtap_agent.ovs import settings as ovs_settings
+from flowtap_agent.ovs.backend import OvsBackend
 from flowtap_agent.ovs.doorway import Doorway
+from flowtap_agent.ovs.ports import WAITING, IntegrationBridge
 from flowtap_agent.switch.answers import Answers
-from flowtap_agent.switch.connection import Connector
-from flowtap_agent.switch.ovsdb import WAITING, Ovsdb
 from flowtap_agent.sync.arrivals import Arrivals
-from flowtap_agent.sync.server import ServerLink
 from flowtap_agent.sync.state import State
+from flowtap_agent.sync.transport import Rpc
 
 _PATIENCE_SECONDS = 0.5
-
-
-class _Endpoint:
-    target = oslo_messaging.Target(version=sync.VERSION)
-
-    def __init__(self, link: ServerLink) -> None:
-        self._link = link
-
-    def sources_changed(self, context: Any, port_ids: list[str]) -> None:
-        self._link.mark_stale(port_ids)
-
-    def projects_guarded(self, context: Any, project_ids: list[str]) -> None:
-        self._link.guard(project_ids)
 
 
 class FlowTapExtension(l2_extension.L2AgentExtension):
@@ -56,7 +41,7 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
                 f"FlowTap needs the Open vSwitch agent, and this one is {driver_type}"
             )
         cfg.CONF.register_opts(config.OPTIONS, config.GROUP)
-        options, settings = cfg.CONF.flowtap, config.settings(cfg.CONF)
+        options, settings = cfg.CONF.flowtap, ovs_settings.read(cfg.CONF)
         if options.udp_port == cfg.CONF.AGENT.vxlan_udp_port:
             raise RuntimeError(
                 "[flowtap] udp_port must differ from [agent] vxlan_udp_port, or "
@@ -65,31 +50,35 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
 
         bridge = self._agent_api.request_int_br()
         bridge.set_agent_uuid_stamp(COOKIE)
-        self._ovsdb = Ovsdb(bridge)
-        ports, marks = self._ovsdb.read().by_id, self._ovsdb.marks()
+        ovsdb = IntegrationBridge(bridge)
+        ports, marks = ovsdb.read().by_id, ovsdb.marks()
         waiting = [id for id, port in ports.items() if marks.get(port.name) == WAITING]
-        self._arrivals = Arrivals(self._ovsdb.guarded(), waiting)
+        self._arrivals = Arrivals(ovsdb.guarded(), waiting)
         self._state = State(self._arrivals)
-        answers = Answers(cfg.CONF.OVS.of_listen_address, options.answer_port)
-        app = openflow_app(bridge)
-        connector = Connector(app, self._ovsdb.dpid, options.first_table)
-        probing = Probing(connector, self._ovsdb, answers, options)
-        enforcer = self._enforcer = Enforcer(
-            connector, self._ovsdb, settings, options, self._state, probing
+        self._backend = OvsBackend(ovsdb, settings, self._state)
+        agent = Agent(
+            settings,
+            options,
+            self._state,
+            backend=self._backend,
+            ovsdb=ovsdb,
+            app=openflow_app(bridge),
+            answers=Answers(cfg.CONF.OVS.of_listen_address, options.answer_port),
+            run=functools.partial(run_as_root, log_failure=False),
+            transport=Rpc(options.rpc_timeout),
+            keep_guarded=ovsdb.keep_guarded,
         )
-        node = sync.Node(settings.host, settings.address)
-        self._link = ServerLink(node, options, self._state, enforcer, self._ovsdb)
-        enforcer.on_change = self._link.wake
-        self._ovsdb.watch(enforcer.ports_changed)
+        self._enforcer, self._link = agent.enforcer, agent.link
+        ovsdb.watch(self._enforcer.ports_changed)
         self._doorway = Doorway(
-            connector,
-            enforcer.mute,
+            agent.connector,
+            self._backend.mute,
             self._state,
             self._link.wake,
-            enforcer.ports_changed,
+            self._enforcer.ports_changed,
         )
-        self._ovsdb.before_wiring(self._doorway.port_plugged)
-        connection.create_consumer(sync.AGENT_TOPIC, [_Endpoint(self._link)])
+        ovsdb.before_wiring(self._doorway.port_plugged)
+        agent.listen(connection)
         if not hasattr(l2_extension.L2AgentExtension, "handle_switch_restart"):
             # Neutron 28 only publishes an event. Go first, as in later releases.
             registry.subscribe(
@@ -98,20 +87,10 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
                 events.OVS_RESTARTED,
                 priority_group.PRIORITY_DEFAULT - 1,
             )
-        if options.metrics_port:
-            address, port = options.metrics_address, options.metrics_port
-            metrics.serve(address, port, enforcer, probing, self._link)
 
         # The ports that are here now are covered by the first check-in.
         self._asked = {p.port_id: p.ofport for p in ports.values() if p.wired}
-        for name, work in (
-            ("enforcer", enforcer.run),
-            ("health", lambda: probing.probe_members(enforcer.members_probed)),
-            ("answers", lambda: probing.hear_answers(enforcer.wake)),
-            ("cache", enforcer.revalidation.run),
-            ("link", self._link.run),
-        ):
-            threading.Thread(target=work, name=f"flowtap-{name}", daemon=True).start()
+        agent.start()
 
     def handle_port(self, context: Any, data: dict[str, Any]) -> None:
         """Put the port's contracts in place, or hold it, before Neutron goes on.
@@ -128,7 +107,9 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
                 self._arrivals.ask(port_id, _PATIENCE_SECONDS, self._link.wake)
             else:
                 self._doorway.let_in(port_id, ofport)
-        elif self._enforcer.has_in_place(port_id):
+        elif self._enforcer.has_in_place(port_id, self._backend.is_unchanged):
+            # Neutron handles every port when it starts, and to converge for each would
+            # take time that grows with the square of their number.
             return
         self._ports_changed()
 

@@ -49,8 +49,3 @@ def project_of(agent_api: Any, port_id: str) -> str | None:
 def watch_rows(ovsdb_api: Any, events: Sequence[Any]) -> None:
     """Show the events each change, in the thread of the agent's OVSDB connection."""
     ovsdb_api.idl_monitor.notify_handler.watch_events(events)
-
-
-def ovsdb_lock(ovsdb_api: Any) -> Any:
-    """While it is held, the agent's copy of OVSDB does not change."""
-    return ovsdb_api.ovsdb_connection.lock

@@ -74,6 +74,12 @@ class Terms:
     )
     provider: bool = False
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether its frames must never pass uninspected."""
+        redirects = self.action is Action.REDIRECT
+        return redirects and self.failure_mode is FailureMode.CLOSED
+
     @classmethod
     def of(cls, holder: object) -> "Terms":
         """Read them from the attributes of a row."""

@@ -51,6 +51,7 @@ NAMES = {
     "register_ml2_options": "neutron.conf.plugins.ml2.config:register_ml2_plugin_opts",
     # For the functions below
     "_load_object": "neutron.objects.base:NeutronDbObject._load_object",
+    "_nova_notifier": "neutron.notifiers.nova:Notifier.get_instance",
     "_Resource": "neutron.api.v2.resource:Resource",
     "_ResourceExtension": "neutron.api.extensions:ResourceExtension",
     "_ResourceInfo": "neutron.extensions.tagging:ResourceInfo",
@@ -91,6 +92,11 @@ def path_id(resource: str) -> str:
 def load_object(kind: type, context: Any, row: Any) -> Any:
     """Make a versioned object of a row that is already loaded."""
     return _get("_load_object").__func__(kind, context, row)
+
+
+def notify_nova(event: dict[str, str]) -> None:
+    """Add one of Nova's external events to Neutron's next batch."""
+    _get("_nova_notifier")().batch_notifier.queue_event(event)
 
 
 def tags_resource(

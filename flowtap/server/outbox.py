@@ -13,6 +13,7 @@ from neutron_lib import rpc
 from oslo_log import log
 
 from flowtap import sync
+from flowtap.server import parking
 from flowtap.server.db.news import News
 
 LOG = log.getLogger(__name__)
@@ -96,6 +97,7 @@ def _notify(notifications: list[tuple[str, dict[str, Any]]]) -> None:
 _casts = _Queue(_cast)
 _fanouts = _Queue(_fan_out)
 _notifications = _Queue(_notify)
+_closings = _Queue[str](parking.tell_nova)
 
 
 def guard(project_id: str) -> None:
@@ -107,3 +109,5 @@ def send(news: News) -> None:
     """Call after the commit. An agent that misses a cast catches up by check-in."""
     _casts.put(news.sources.items(), _PAUSE_SECONDS)
     _notifications.put(news.notifications)
+    if parking.is_in_use():
+        _closings.put(news.closings)

@@ -8,11 +8,21 @@ from neutron_lib.services import base
 from oslo_config import cfg
 
 from flowtap import sync
-from flowtap.server import config, convergence, definition, extensions, quota, rpc
+from flowtap.server import (
+    config,
+    convergence,
+    definition,
+    extensions,
+    outbox,
+    parking,
+    quota,
+    rpc,
+)
 from flowtap.server.alerts import retention
 from flowtap.server.alerts.calls import AlertCalls
 from flowtap.server.contracts.calls import ContractCalls
 from flowtap.server.db import schema
+from flowtap.server.db.news import News
 from flowtap.server.links.calls import LinkCalls
 from flowtap.server.monitors.calls import MonitorCalls
 from flowtap.server.neutron_private import PeriodicWorker, append_api_extensions_path
@@ -41,6 +51,8 @@ class FlowTapPlugin(
         config.register()
         schema.require()
         quota.register()
+        if parking.is_in_use():
+            parking.begin()
         append_api_extensions_path(list(extensions.__path__))
         for sweep, interval, name in (
             (convergence.sweep, cfg.CONF.flowtap.sweep_interval, "FlowTap sweep"),
@@ -71,3 +83,14 @@ class FlowTapPlugin(
     ) -> None:
         with convergence.left_to_sweep():
             convergence.follow_ports([payload.resource_id])
+
+    @registry.receives(resources.TRUNK, [events.AFTER_CREATE, events.AFTER_DELETE])
+    @registry.receives(resources.SUBPORTS, [events.AFTER_CREATE, events.AFTER_DELETE])
+    def _trunk_changed(
+        self, resource: str, event: str, trigger: Any, payload: Any
+    ) -> None:
+        trunk = payload.latest_state
+        subports = [*trunk.sub_ports, *payload.metadata.get("subports", ())]
+        with convergence.left_to_sweep():
+            convergence.follow_ports({trunk.port_id, *(s.port_id for s in subports)})
+            outbox.send(News(closings={trunk.port_id}))

@@ -148,6 +148,13 @@ _RULES = [
         "PUT",
         [_POLICY + "/report_policy_status", "/flowtap-policy-service"],
     ),
+    (
+        "call_as_flowtap_agent",
+        rules.SERVICE,
+        "Get a node's contracts and report on them, as flowtap-agent does",
+        "POST",
+        ["/flowtap-agent-calls"],
+    ),
 ]
 
 

@@ -18,7 +18,7 @@ from oslo_upgradecheck.upgradecheck import Code, Result
 
 from flowtap.model import flow
 from flowtap.server.db import migration
-from flowtap.server.drivers import DRIVERS
+from flowtap.server.drivers import DRIVERS, configured
 from flowtap.server.neutron_private import register_ml2_options
 
 _NAMED = 10
@@ -98,7 +98,7 @@ def _agents() -> Result:
         warnings = [
             f"Contracts cannot be served on these hosts until {driver.remedy}: "
             + _some(lacking)
-            for driver in DRIVERS
+            for driver in configured()
             if (lacking := driver.hosts_without_agent(connection))
         ]
     if not warnings:

@@ -18,13 +18,13 @@ from flowtap_agent.compile.features import (
     member_probes,
     spread,
     switching,
+    wires,
 )
 from flowtap_agent.compile.flows import SwitchFlow
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
 from flowtap_agent.compile.topology import (
     Bridge,
-    Firewall,
     Probe,
     Settings,
     SwitchPort,
@@ -37,8 +37,8 @@ _T = TypeVar("_T")
 @dataclass
 class Program:
     sections: dict[Hashable, frozenset[SwitchFlow]] = field(default_factory=dict)
-    """By source port id, local VLAN, pool or name. One that did not change is the same
-    object as in the last program."""
+    """By source port id, local VLAN, pool, wire or name. One that did not change is
+    the same object as in the last program."""
     shielded: set[SwitchPort] = field(default_factory=set)
     probes: set[Probe] = field(default_factory=set)
     checks: dict[str, member_probes.Check] = field(default_factory=dict)
@@ -185,6 +185,8 @@ class Compiler:
                 program.reports[port_id] = self._reuse(
                     port_id, statuses.report, view, missed, bridge.snooping
                 )
+        if settings.in_front and bridge.ports:
+            program.sections.update(self._reuse("wires", _wires, bridge.ports))
         if held := [port for port in bridge.ports if port.held]:
             add("held", hold.flows, held)
             program.shielded.update(held)
@@ -272,9 +274,7 @@ def _source(
         flows.append(channels.destination_flows(version))
         if version.port is not None:
             flows.append(channels.return_flows(version, version.port, current))
-            redirects = version.chain.redirects(Direction.EGRESS)
-            if redirects and guard.needed(version):
-                flows.append(guard.flows(version.port))
+            flows.append(guard.flows(version, version.port))
     if view is not None and view.port is not None:
         flows.append(hooks.flows(view, view.port))
         flows.append(chain.flows(view, view.port))
@@ -287,9 +287,13 @@ def _source(
 def _chains(settings: Settings) -> frozenset[SwitchFlow]:
     flows = {*hooks.resume_flows(), *chain.node_flows(), *channels.node_flows()}
     flows.update(spread.node_flows())
-    if settings.firewall is Firewall.HYBRID:
+    if settings.firewall in guard.DIRECTIONS:
         flows.update(guard.node_flows(settings))
     return frozenset(flows)
+
+
+def _wires(ports: Iterable[SwitchPort]) -> dict[Hashable, frozenset[SwitchFlow]]:
+    return {p.wire: wires.flows(p, p.wire) for p in ports if p.wire and not p.held}
 
 
 def _tunnel(ofport: int, address: str) -> frozenset[SwitchFlow]:

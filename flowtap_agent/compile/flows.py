@@ -84,6 +84,8 @@ class Learn:
     then: Load
     limit: int
     succeeded: Bits
+    swapped: tuple[tuple[Bits, Bits], ...] = ()
+    """The new flow also matches each field of a pair at the other's present value."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -41,12 +41,13 @@ _CONTRACT = (p.CONTRACT, p.INGRESS)
 _STAGE = (p.SOURCE, p.POSITION)
 # A monitor's own port may be watched, so whatever sends to one can start a chain.
 _TO_MONITOR = (Table.STEP, Table.SPREAD, Table.POOL, Table.MEMBER)
+_WIRES = (ovs.LOCAL_SWITCHING, ovs.BASE_INGRESS_TABLE)
 _TO_PORT = (p.ETH_DST, p.TCI, p.NEUTRON_NETWORK, p.IN_PORT, p.FLAGS)
 
 _ROLES: dict[int, _Role] = {
     ovs.LOCAL_SWITCHING: _role(
         [p.IN_PORT, p.FLAGS, p.TCI, p.ETH_SRC],
-        [Table.TUNNEL, Table.RETURNED, Table.STEP, Table.METER],
+        [*_WIRES, Table.TUNNEL, Table.RETURNED, Table.STEP, Table.METER],
     ),
     ovs.BASE_INGRESS_TABLE: _role([p.NEUTRON_PORT, p.FLAGS], [Table.STEP]),
     **{
@@ -86,9 +87,10 @@ _ROLES: dict[int, _Role] = {
     ),
     Table.METER: _role([*_CONTRACT, p.SOURCE], [Table.ANSWER, *_TO_MONITOR]),
     Table.REMEMBER: _role(
-        [p.SOURCE, p.ETH_TYPE, p.FRAGMENT, "ip_proto"], [Table.PASSED]
+        [p.SOURCE, p.INGRESS, p.FLAGS, p.ETH_TYPE, p.FRAGMENT, "ip_proto"],
+        [Table.PASSED],
     ),
-    Table.RESUME: _role([p.THEN], [ovs.LOCAL_SWITCHING, ovs.BASE_INGRESS_TABLE]),
+    Table.RESUME: _role([p.THEN, p.SOURCE], _WIRES),
     Table.SPREAD: _role([p.ETH_TYPE, p.FRAGMENT]),
     Table.POOL: _role([*p.POOL, p.BUCKET]),
     Table.MEMBER: _role([*_CONTRACT, p.MEMBER], [Table.STEP]),

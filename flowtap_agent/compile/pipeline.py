@@ -1,4 +1,4 @@
-"""The tables, registers and header fields that FlowTap uses in br-int.
+"""The tables, registers and header fields that FlowTap uses.
 
 docs/explanation/pipeline.rst follows a frame through them.
 """
@@ -71,6 +71,7 @@ GUEST_TAG = Bits("reg8", 1, 5)
 VOUCHED = Bits("reg8", 1, 6)
 CUT_SHORT = Bits("reg8", 1, 7)  # A broadcast that only the operator gets to see.
 THEN = Bits("reg8", 2, 8)
+RETURNED = Bits("reg8", 1, 10)  # A monitor has handed it back as the VM's own.
 
 SOURCE = Bits("reg9", 32)  # The watched port's ofport.
 POSITION = Bits("reg10", 8)  # Of a stage in the chain, from 1. 0 is the end.

@@ -9,6 +9,8 @@ from flowtap_agent.compile.topology import Firewall, Settings
 
 # Under Neutron's 65535, which drops the dead VLAN and marks DSCP; over the rest.
 HOLD = 61000
+# On the front bridge, over the hooks of a trunk's parent.
+SUBPORT = 60500
 EGRESS = TUNNEL = 60000
 # Under the egress hook: the operator may be watching the monitor's own port.
 RETURNED_PROBE, HANDED_BACK = 50001, 50000
@@ -16,6 +18,8 @@ FIREWALL = 200
 # Each just over the flow of Neutron's that it shadows.
 DIRECT = 13
 DVR = 21
+# On the front bridge, where they stand for all of Neutron's flows.
+WIRE = 1
 
 
 def normal_flows(settings: Settings) -> dict[int, int]:
@@ -97,7 +101,7 @@ class Remember:
 
 
 class Resume:
-    DISCARD, ANCHOR, GO_ON = 0, 1, 10
+    DISCARD, ANCHOR, GO_ON, TO_SUBPORT = 0, 1, 10, 20
 
 
 class Spread:

@@ -32,14 +32,19 @@ class SourceView:
 
     @property
     def shielded(self) -> bool:
-        """Whether frames may reach the port only through us."""
-        return self.port is not None and self.chain.redirects(Direction.INGRESS)
+        """Whether frames for the port must be taken from the bridge's switching."""
+        return (
+            self.port is not None
+            and not self.settings.in_front
+            and self.chain.redirects(Direction.INGRESS)
+        )
 
     @property
     def listens(self) -> bool:
-        """Whether a contract wants frames that the port's network sends to it."""
+        """Whether a contract wants frames that the bridge switches to the port."""
         return (
             self.port is not None
+            and not self.settings.in_front
             and self.port.wired
             and bool(self.chain.towards(Direction.INGRESS))
         )

@@ -132,7 +132,7 @@ def _misses_fragments(view: SourceView, terms: Terms) -> bool:
     settings = view.settings
     return (
         settings.kernel
-        and settings.firewall is Firewall.NATIVE
+        and settings.hooks_ingress
         and bool(select(terms, Direction.INGRESS).take)
         and any(
             "ip_frag" in dict(parse(text).terms)

@@ -12,6 +12,8 @@ class Firewall(enum.Enum):
     NATIVE = enum.auto()
     HYBRID = enum.auto()
     NONE = enum.auto()
+    OVN = enum.auto()
+    """It is in br-int, and our flows are in a bridge between that and the VMs."""
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,30 @@ class Settings:
     kernel: bool = False
     """Whether the switch uses the kernel's datapath."""
 
+    @property
+    def in_front(self) -> bool:
+        """Whether the bridge is ours alone, and switches nothing."""
+        return self.firewall is Firewall.OVN
+
+    @property
+    def hooks_ingress(self) -> bool:
+        """Whether frames for a port pass `BASE_INGRESS_TABLE`, with its ofport."""
+        return self.firewall in (Firewall.NATIVE, Firewall.OVN)
+
+
+@dataclass(frozen=True)
+class Wire:
+    """What joins a port of the front bridge to its VM and to br-int."""
+
+    device: int
+    patch: int
+    vlan_id: int | None = None
+    """For a subport, which has its parent's device and patch."""
+
 
 @dataclass(frozen=True)
 class SwitchPort:
-    """An interface of br-int."""
+    """An interface of the bridge, or on the front bridge also a subport."""
 
     name: str
     ofport: int
@@ -45,6 +67,7 @@ class SwitchPort:
     port_security: bool = False
     held: bool = False
     """It is new here, and its contracts are not known yet."""
+    wire: Wire | None = None
 
     @property
     def wired(self) -> bool:
@@ -54,7 +77,7 @@ class SwitchPort:
 
 @dataclass(frozen=True)
 class Bridge:
-    """br-int, as OVSDB describes it."""
+    """The one that has our flows: br-int, or under OVN the front bridge."""
 
     ports: tuple[SwitchPort, ...] = ()
     tunnel: int | None = None

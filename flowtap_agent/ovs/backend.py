@@ -1,66 +1,116 @@
-"""Keep what FlowTap needs of a node besides flows: its tunnel, marks and iptables."""
+"""Keep what FlowTap needs beside its flows in br-int: flags, marks and iptables."""
 
-from collections.abc import Collection, Mapping
+import dataclasses
+from collections.abc import Collection
 
-from flowtap.model.contract import Action, FailureMode
-from flowtap.sync import Source
-from flowtap_agent.compile.topology import Bridge, Firewall, Settings
+from flowtap_agent.backend import Snapshot
+from flowtap_agent.compile.compiler import Program
+from flowtap_agent.compile.features import hold
+from flowtap_agent.compile.topology import Bridge, Firewall, Settings, SwitchPort
+from flowtap_agent.ovs.mute import Mute
+from flowtap_agent.ovs.no_flood import NoFlood
+from flowtap_agent.ovs.ports import REDIRECTED, WAITING, IntegrationBridge
 from flowtap_agent.ovs.untracked import Untracked
-from flowtap_agent.switch.ovsdb import REDIRECTED, WAITING, Ovsdb
+from flowtap_agent.schedule import Chore
+from flowtap_agent.switch.connection import Switch
+from flowtap_agent.sync.state import State
+
+_SURVEY_SECONDS = 5
 
 
-class Fittings:
-    def __init__(self, ovsdb: Ovsdb, settings: Settings, udp_port: int) -> None:
+class OvsBackend:
+    def __init__(
+        self, ovsdb: IntegrationBridge, settings: Settings, state: State
+    ) -> None:
+        self.mute = Mute()
         self._ovsdb = ovsdb
         self._settings = settings
-        self._udp_port = udp_port
+        self._state = state
+        self._no_flood = NoFlood(ovsdb)
         self._untracked = Untracked()
-        self._has_fitted_tunnel = False
+        self._flag_survey = Chore(_SURVEY_SECONDS)
+        self._is_stale = True
+        self._last = Snapshot(Bridge(), {}, ())
+        # The silent ports that the last snapshot covers.
+        self._covered: frozenset[int] = frozenset()
 
-    def fit_tunnel(self, bridge: Bridge, sources: Mapping[str, Source]) -> bool:
-        """Return whether the bridge's ports have changed.
+    def ports_changed(self) -> None:
+        self._is_stale = True
 
-        Only a node that needs a tunnel has one: it may take a NIC's only offload slot.
-        """
-        address, is_first = self._settings.address, not self._has_fitted_tunnel
-        if address is None or not (is_first or bridge.tunnel is None):
+    def is_unchanged(self, known: SwitchPort) -> bool:
+        """Whether flows that were made for this port still suit it."""
+        found = self._ovsdb.read_port(known.name)
+        if found is None or self.mute.ofports:
             return False
-        self._has_fitted_tunnel = True
-        if any(_spans_nodes(each, self._settings.host) for each in sources.values()):
-            self._ovsdb.add_tunnel(address, self._udp_port)
-        elif is_first:
-            self._ovsdb.remove_tunnel()
-        else:
-            return False
-        return True
+        (now,) = self._state.annotate_ports([found])
+        if now != known:
+            self._is_stale = True
+        # Its port security can wait for the next change if no flow depends on it.
+        source = self._state.source(known.port_id or "")
+        told = source is None or source.port_security
+        if told and self._settings.firewall is not Firewall.HYBRID:
+            known = dataclasses.replace(known, port_security=now.port_security)
+        return now == known
 
-    def fit_ports(
-        self, bridge: Bridge, sources: Mapping[str, Source], waiting: Collection[str]
-    ) -> None:
-        """Call once the flows of these sources are in the switch."""
+    def hold(self, switch: Switch) -> None:
+        """This only adds to the last agent's flows."""
+        bridge = self._state.annotate(self._ovsdb.read())
+        if held := [port for port in bridge.ports if port.held]:
+            switch.commit((), hold.flows(held), {})
+            self._no_flood.raise_for(held)
+
+    def take_over(self, switch: Switch) -> None:
+        self.mute.adopt(switch, self._ovsdb.read())
+
+    def read(self) -> Snapshot:
+        # These are noted before the bridge is read, so that the bridge has all of their
+        # ports.
+        muted, anonymous = self.mute.ofports, self._state.arrivals.anonymous
+        bridge = self._last.bridge
+        if self._is_stale or muted:
+            self._is_stale = False
+            bridge = self._state.annotate(self._ovsdb.read())
+        self._covered = muted - {
+            p.ofport for p in bridge.ports if p.port_id in anonymous
+        }
+        self._last = Snapshot(bridge, *self._state.sources())
+        return self._last
+
+    def before_flows(self, program: Program) -> None:
+        self._no_flood.lower(self._last.bridge, program.shielded)
+
+    def after_flows(
+        self, switch: Switch, program: Program, refused: Collection[object], anew: bool
+    ) -> bool:
+        bridge, sources, _ = self._last
+        if anew:
+            self._no_flood.doubt()
+            self._no_flood.lower(bridge, program.shielded)
+        program.shielded = {p for p in program.shielded if p.port_id not in refused}
+        self._no_flood.raise_for(program.shielded)
+        if anew and program.shielded:
+            # A rewrite may have lost the MACs that our flows had learned, so NORMAL
+            # must forget them too.
+            self._ovsdb.forget_macs([port.name for port in program.shielded])
         if self._settings.firewall is Firewall.HYBRID:
             self._untracked.follow(bridge, sources)
-        self._ovsdb.mark(_closed(bridge, sources, waiting))
+        self._ovsdb.mark(self._marks())
+        self.mute.release(switch, self._covered)
+        return True
 
+    def tend(self, program: Program) -> bool:
+        if program.shielded and self._flag_survey.take_turn():
+            self._no_flood.doubt()
+            self._no_flood.raise_for(program.shielded)
+        return False
 
-def _spans_nodes(source: Source, host: str) -> bool:
-    nodes = (source.node, *source.standby, *(c.node for c in source.channels))
-    return bool(source.channels) and any(node and node.host != host for node in nodes)
-
-
-def _closed(
-    bridge: Bridge, sources: Mapping[str, Source], waiting: Collection[str]
-) -> dict[str, str]:
-    """The marks that `restart` reads."""
-    marks = {}
-    for port_id, port in bridge.by_id.items():
-        contracts = sources[port_id].all_contracts if port_id in sources else ()
-        if port_id in waiting:
-            marks[port.name] = WAITING
-        elif any(
-            (c.terms.action, c.terms.failure_mode)
-            == (Action.REDIRECT, FailureMode.CLOSED)
-            for c in contracts
-        ):
-            marks[port.name] = REDIRECTED
-    return marks
+    def _marks(self) -> dict[str, str]:
+        """For `restart` to read."""
+        bridge, sources, _ = self._last
+        marks, waiting = {}, self._state.arrivals.waiting
+        for port_id, port in bridge.by_id.items():
+            if port_id in waiting:
+                marks[port.name] = WAITING
+            elif port_id in sources and sources[port_id].is_closed:
+                marks[port.name] = REDIRECTED
+        return marks

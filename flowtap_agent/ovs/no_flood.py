@@ -7,8 +7,8 @@ from neutron_lib import exceptions
 
 from flowtap_agent.compile.topology import Bridge, SwitchPort
 from flowtap_agent.neutron_private import run_as_root
+from flowtap_agent.ovs.ports import IntegrationBridge
 from flowtap_agent.switch.connection import SwitchError
-from flowtap_agent.switch.ovsdb import Ovsdb
 
 _FLAGGED = re.compile(r"^ *(\d+)\(.*\n +config:.*\bNO_FLOOD\b", re.MULTILINE)
 
@@ -30,7 +30,7 @@ class NoFlood:
     broadcasts we do not deliver.
     """
 
-    def __init__(self, ovsdb: Ovsdb) -> None:
+    def __init__(self, ovsdb: IntegrationBridge) -> None:
         self._ovsdb = ovsdb
         self._known: set[int] | None = None
 

@@ -16,15 +16,15 @@ from oslo_log import log as logging
 from flowtap_agent.compile.pipeline import COOKIE
 from flowtap_agent.neutron_private import bridge_named
 from flowtap_agent.ovs.no_flood import ofctl
+from flowtap_agent.ovs.ports import IntegrationBridge
 from flowtap_agent.switch.connection import SwitchError
-from flowtap_agent.switch.ovsdb import Ovsdb
 
 LOG = logging.getLogger(__name__)
 
 
 def guard(bridge_name: str) -> None:
     """Call before Neutron writes its first flow."""
-    ovsdb = Ovsdb(bridge_named(bridge_name))
+    ovsdb = IntegrationBridge(bridge_named(bridge_name))
 
     def connected(event: Any) -> None:
         if event.msg.datapath_id == ovsdb.dpid():
@@ -35,7 +35,7 @@ def guard(bridge_name: str) -> None:
     _silence(ovsdb)
 
 
-def _silence(ovsdb: Ovsdb) -> None:
+def _silence(ovsdb: IntegrationBridge) -> None:
     if not (names := ovsdb.marks()):
         return
     try:

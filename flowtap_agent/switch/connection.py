@@ -1,4 +1,4 @@
-"""Talk OpenFlow to br-int, through the agent's own connection."""
+"""Talk OpenFlow to the bridge that has FlowTap's flows, through os-ken."""
 
 import dataclasses
 import itertools
@@ -17,8 +17,8 @@ from flowtap_agent.compile.flows import Action, Learn, SwitchFlow
 from flowtap_agent.compile.priorities import Resume
 from flowtap_agent.switch import wire
 
-# The connection is shared, so Neutron's requests get a turn between ours. Each of those
-# passes through several threads, which is slow while another is busy.
+# Under ML2/OVS the connection is shared, so Neutron's requests get a turn between ours.
+# Each of those passes through several threads, which is slow while another is busy.
 _STREAM_LENGTH = 2500
 _ANCHOR_COOKIE = p.COOKIE | 1
 _BUNDLE_IDS = itertools.count(0xF107_0000)
@@ -32,7 +32,9 @@ def _anchors(flows: Iterable[SwitchFlow]) -> list[SwitchFlow]:
     could learn them, even if the same bundle goes on to add it again.
     """
     learns = {
-        (action.table, action.cookie): dataclasses.replace(action, same=(), fixed=())
+        (action.table, action.cookie): dataclasses.replace(
+            action, same=(), fixed=(), swapped=()
+        )
         for each in flows
         for action in each.actions
         if isinstance(action, Learn)

@@ -9,7 +9,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap_agent.compile import priorities
 from flowtap_agent.compile.pipeline import COOKIE
-from flowtap_agent.compile.topology import Firewall, Settings
+from flowtap_agent.compile.topology import Settings
 from flowtap_agent.switch.connection import Switch
 
 
@@ -26,7 +26,7 @@ def rivals(switch: Switch, settings: Settings) -> list[str]:
 def _hooks(settings: Settings) -> Iterator[tuple[int, int, int]]:
     """The table, the priority, and the output that a rival must have."""
     yield ovs.LOCAL_SWITCHING, priorities.EGRESS, ofp.OFPP_ANY
-    if settings.firewall is Firewall.NATIVE:
+    if settings.hooks_ingress:
         yield ovs.BASE_INGRESS_TABLE, priorities.FIREWALL, ofp.OFPP_ANY
     if settings.egress_direct:
         yield priorities.direct_table(settings), priorities.DIRECT, ofp.OFPP_ANY

@@ -129,7 +129,7 @@ class Reconciler:
             switch.delete_meter(number)
         self._spent_meters = set()
         self.rewrites += 1
-        LOG.info("FlowTap wrote all its %d flows to br-int", len(flows))
+        LOG.info("FlowTap wrote all its %d flows", len(flows))
 
     def _commit(
         self,
@@ -167,7 +167,9 @@ class Reconciler:
             return False
         found = switch.count_flows()
         if found != self.flow_count:
-            LOG.warning("br-int has %d of FlowTap's %d flows", found, self.flow_count)
+            LOG.warning(
+                "The switch has %d of FlowTap's %d flows", found, self.flow_count
+            )
             self._installed = None
         return self._installed is not None
 

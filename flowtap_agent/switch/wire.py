@@ -255,8 +255,11 @@ class Encoder:
             ofpp.NXFlowSpecMatch(load.value, _start(load.target), load.target.width)
             for load in learn.fixed
         ]
+        pairs = [(bits, bits) for bits in learn.same]
+        pairs += [each for pair in learn.swapped for each in (pair, pair[::-1])]
         specs += [
-            ofpp.NXFlowSpecMatch(_start(b), _start(b), b.width) for b in learn.same
+            ofpp.NXFlowSpecMatch(_start(present), _start(new), new.width)
+            for present, new in pairs
         ]
         then = learn.then
         specs.append(

@@ -2,25 +2,20 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, Protocol
 
-import oslo_messaging
-from neutron_lib import context as neutron_context
-from neutron_lib import rpc
 from oslo_log import log as logging
 
 from flowtap import sync
 from flowtap_agent.switch.counters import Ledger
-from flowtap_agent.switch.ovsdb import Ovsdb
 from flowtap_agent.sync.state import State
+from flowtap_agent.sync.transport import Transport
 
 LOG = logging.getLogger(__name__)
 
 _BATCH = 100
 _RETRY_SECONDS = 1
-_LONGEST_CALL = 120
-_MOST_PATIENCE = 60
 
 
 class Applier(Protocol):
@@ -46,23 +41,21 @@ class ServerLink:
     def __init__(
         self,
         node: sync.Node,
-        options: Any,
+        transport: Transport,
+        interval: float,
         state: State,
         enforcer: Applier,
-        ovsdb: Ovsdb,
+        keep_guarded: Callable[[Collection[str]], None],
     ) -> None:
         self.last_check_in = 0.0
         self._node = node
-        self._interval = options.check_in_interval
+        self._transport = transport
+        self._interval = interval
         self._state = state
         self._enforcer = enforcer
-        self._ovsdb = ovsdb
+        self._keep_guarded = keep_guarded
         self._was_idle = False
         self._guarded_due = 0.0
-        target = oslo_messaging.Target(topic=sync.SERVER_TOPIC, version=sync.VERSION)
-        self._client = rpc.get_client(target)
-        self._context = neutron_context.get_admin_context_without_session()
-        self._patience = self._least_patience = options.rpc_timeout
         self._woken = threading.Event()
         self._stale: set[str] = set()
         self._reported: dict[str, sync.SourceReport] = {}
@@ -80,21 +73,7 @@ class ServerLink:
 
     def _call(self, method: str, **arguments: Any) -> Any:
         encoded = {name: sync.encode(value) for name, value in arguments.items()}
-        # A server that is at work on a call keeps it alive, so the wait can be short.
-        # It grows for one whose queue is long, or no call would ever be answered.
-        client = self._client.prepare(
-            timeout=_LONGEST_CALL,
-            call_monitor_timeout=self._patience,
-        )
-        start = time.monotonic()
-        try:
-            answer = client.call(self._context, method, **encoded)
-        except oslo_messaging.MessagingTimeout:
-            self._patience = min(2 * self._patience, _MOST_PATIENCE)
-            raise
-        ample = max(2 * (time.monotonic() - start), self._least_patience)
-        self._patience = min(self._patience, ample)
-        return answer
+        return self._transport.call(method, encoded)
 
     def _pull(self, port_ids: Collection[str], method: str = "pull") -> None:
         # Only this thread pulls, so an older answer never overwrites a newer one.
@@ -110,14 +89,15 @@ class ServerLink:
             arrivals.renew_guarded(lambda: self._call("guarded"))
             self._guarded_due = time.monotonic() + sync.IDLE_SECONDS
         arrivals.ask_again(arrivals.waiting)
-        ours, self._was_idle = self._state.generations(), self._state.is_idle()
+        ours = self._state.generations()
+        self._was_idle = self._transport.hears_casts and self._state.is_idle()
         theirs = self._call(
             "check_in", node=self._node, digest=sync.digest(ours), idle=self._was_idle
         )
         if theirs is not None:
             self._pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
-        if theirs is not None or not self._state.complete:
-            self._state.complete = True
+        if theirs is not None or not self._state.confirmed:
+            self._state.complete = self._state.confirmed = True
             self._enforcer.ports_changed()
         self.last_check_in = time.time()
 
@@ -136,7 +116,7 @@ class ServerLink:
         if stale := stale - questions.keys():
             self._pull(stale, "fetch")
             self._enforcer.wake()
-        self._ovsdb.keep_guarded(arrivals.guarded)
+        self._keep_guarded(arrivals.guarded)
 
     def _report(self) -> None:
         reports = self._enforcer.reports()

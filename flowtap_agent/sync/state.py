@@ -3,7 +3,7 @@
 import dataclasses
 import threading
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flowtap.model.contract import Action
 from flowtap.sync import Source
@@ -18,16 +18,24 @@ LINGER_SECONDS = 2.0
 class State:
     """Shared by the threads that hear of changes and the one that applies them."""
 
-    def __init__(self, arrivals: Arrivals) -> None:
+    def __init__(
+        self,
+        arrivals: Arrivals,
+        remembered: Iterable[Source] = (),
+        remember: Callable[[Mapping[str, Source | None]], None] = lambda changes: None,
+    ) -> None:
         self.arrivals = arrivals
+        self._remember = remember
         self._lock = threading.RLock()
-        self._sources: dict[str, Source] = {}
+        self._sources = {source.port_id: source for source in remembered}
         self._earlier: list[tuple[float, Source]] = []
         self._released: set[str] = set()
         self._secured: set[str] = set()
-        self.complete = False
-        """Whether the server has told us everything once. Until then the switch is
-        left as the last agent left it."""
+        self.complete = bool(self._sources)
+        """Whether the server has told everything, to this agent or to the last. Until
+        then the switch is left as the last agent left it."""
+        self.confirmed = False
+        """Whether it has told this one."""
 
     def generations(self) -> dict[str, int]:
         with self._lock:
@@ -36,6 +44,8 @@ class State:
     def update(self, asked: Collection[str], found: Iterable[Source]) -> None:
         """Take the answer to a pull."""
         answers = dict.fromkeys(asked) | {source.port_id: source for source in found}
+        # First, so that the next agent never puts older flows in the place of ours.
+        self._remember(answers)
         with self._lock:
             for port_id, new in answers.items():
                 old = self._sources.pop(port_id, None)

@@ -21,6 +21,7 @@ PLAIN = ("flowtap.client", "flowtap.model", "ftc.cli", "ftc.cloud", "ftc.suggest
 EXTRAS = {
     "server": "flowtap.server",
     "agent": "flowtap_agent",
+    "ovn": "flowtap_agent.ovn",
     "serve": "ftc",
     "monitor": "flowtap.monitor",
     "dashboard": "flowtap.dashboard",
@@ -112,7 +113,12 @@ def test_the_plain_install_has_all_that_it_imports(installs):
 
 @pytest.mark.parametrize(
     ("command", "extra"),
-    [("ftc serve", "serve"), ("flowtap-monitor", "monitor"), ("flowtap-lab up", "lab")],
+    [
+        ("ftc serve", "serve"),
+        ("flowtap-monitor", "monitor"),
+        ("flowtap-lab up", "lab"),
+        ("flowtap-agent", "ovn"),
+    ],
 )
 def test_a_command_names_its_missing_extra(installs, command, extra):
     said = installs["wheel"].run(*command.split(), status=1)
@@ -127,6 +133,8 @@ def test_an_extra_has_all_that_it_imports(wheel, tmp_path, extra):
     assert venv.has("neutron") == (extra in ("server", "agent"))
     if extra == "monitor":
         assert "--config-file" in venv.run("flowtap-monitor", "--help")
+    if extra == "ovn":
+        assert "--remove" in venv.run("flowtap-agent", "--help")
     if extra == "serve":
         assert "--config-file" in venv.run("ftc", "serve", "--help")
 

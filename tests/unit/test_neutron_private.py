@@ -18,6 +18,7 @@ ASSIGNED = [
     ("neutron.pecan_wsgi.hooks.context", "request.context['neutron_context'] ="),
     (f"{OVS_AGENT}.openflow.native.ofswitch:OpenFlowSwitchMixin", "self._app ="),
     (f"{OVS_AGENT}.ovs_agent_extension_api:OVSAgentExtensionAPI", "self.plugin_rpc ="),
+    ("neutron.notifiers.nova:Notifier", "self.batch_notifier ="),
     ("neutron.agent.rpc:CacheBackedPluginApi", "self.remote_resource_cache ="),
     ("neutron.agent.resource_cache:RemoteResourceCache", "def get_resource_by_id("),
     ("neutron.agent.ovsdb.impl_idl", "idl_monitor ="),

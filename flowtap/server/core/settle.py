@@ -223,6 +223,14 @@ def _describe(
             return_port_id=channel.return_port_id,
         )
 
+    ids = [port.id, *(channel.dst_port_id for channel in channels)]
+    ends = [world.ports[id] for id in ids if id in world.ports]
+    subports = {
+        s for end in ends for s in end.subports if end is port or s.port_id == end.id
+    }
+    # A member's return port is settled with the member's own.
+    if member and (arm := world.ports.get(member.return_port_id or "")):
+        ends.append(arm)
     return sync.Source(
         port_id=port.id,
         generation=0,
@@ -234,6 +242,8 @@ def _describe(
         channels=tuple(map(describe, channels)),
         contracts=(),
         member=member,
+        subports=tuple(sorted(subports, key=lambda each: each.port_id)),
+        disabled=tuple(sorted({end.id for end in ends if end.disabled})),
     )
 
 
@@ -260,10 +270,6 @@ def _involved(source: sync.Source | None) -> list[str]:
     return sorted({node.host for node in nodes if node})
 
 
-def has_source(source: sync.Source, host: str) -> bool:
-    return any(node and node.host == host for node in (source.node, *source.standby))
-
-
 def share(
     source: sync.Source,
     contracts: Iterable[sync.Contract],
@@ -271,7 +277,7 @@ def share(
     monitors: Iterable[sync.Monitor] = (),
 ) -> sync.Source:
     """What one host is told."""
-    if has_source(source, host):
+    if source.is_on(host):
         return replace(source, contracts=tuple(contracts), monitors=tuple(monitors))
     local = (c for c in source.channels if c.node and c.node.host == host)
     return replace(source, channels=tuple(local), member=None)

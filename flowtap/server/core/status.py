@@ -128,8 +128,8 @@ def _trouble(end: str, port: NeutronPort, world: World) -> Standing | None:
         return Status.DOWN, f"The {end} port is not bound to a node."
     if not world.host(port.host).has_extension:
         return Status.ERROR, (
-            f"The {end} port's node does not run the Open vSwitch agent with the "
-            "flowtap extension. Ask the cloud's operator to enable it."
+            f"The {end} port's node runs neither flowtap-agent nor the Open vSwitch "
+            "agent's flowtap extension. Ask the cloud's operator to enable it."
         )
     if world.host(port.host).silent:
         return Status.DOWN, (

@@ -154,3 +154,7 @@ class Watch:
     """The last word of each host that is involved."""
     offers: tuple[Offer, ...] = ()
     member: Member | None = None
+
+    @property
+    def is_closed(self) -> bool:
+        return any(c.admin_state_up and c.terms.is_closed for c in self.contracts)

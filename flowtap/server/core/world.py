@@ -10,7 +10,7 @@ from neutron_lib.api.definitions import portbindings
 
 from flowtap.model.contract import Action, Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
-from flowtap.sync import Node
+from flowtap.sync import Node, Subport
 
 _UNSERVED_OWNERS = {
     constants.DEVICE_OWNER_DVR_INTERFACE: (
@@ -49,6 +49,10 @@ class NeutronPort:
     obstacle: str = ""
     """Why it cannot be served, in words that follow "the port"."""
     addresses: tuple[str, ...] = ()
+    subports: tuple[Subport, ...] = ()
+    """Its own, or itself if it is one. This and the next are only for a back end whose
+    switch does not show them."""
+    disabled: bool = False
 
 
 @dataclass(frozen=True)
@@ -144,14 +148,19 @@ def fingerprint(*values: object) -> str:
     return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
+def active_binding(bindings: Iterable[Binding]) -> Binding:
+    return next((binding for binding in bindings if binding.active), Binding(""))
+
+
 def place(
     device_owner: str,
     bindings: Sequence[Binding],
-    obstacle_to: Callable[[Binding], str],
+    obstacle_to: Callable[[str, Binding], str],
 ) -> tuple[str | None, tuple[str, ...], str]:
     """A port's host, its standby hosts, and the obstacle to serving it."""
-    active = next((binding for binding in bindings if binding.active), Binding(""))
-    if obstacle := _UNSERVED_OWNERS.get(device_owner) or obstacle_to(active):
+    active = active_binding(bindings)
+    obstacle = _UNSERVED_OWNERS.get(device_owner) or obstacle_to(device_owner, active)
+    if obstacle:
         return None, (), obstacle
     # ML2 unbinds a port for a moment whenever its profile changes, and frames flow
     # on meanwhile, so a host without a VIF type still has the port. After a

@@ -12,6 +12,8 @@ class News:
     notifications: list[tuple[str, dict[str, Any]]] = field(default_factory=list)
     alerts: list[dict[str, Any]] = field(default_factory=list)
     """The server's own, without the attributes that they have no value for."""
+    closings: set[str] = field(default_factory=set)
+    """The ports that have begun or ceased to be closed without FlowTap's flows."""
     members: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The monitors whose sources may have to choose anew, each with the ports of
     its members that changed."""

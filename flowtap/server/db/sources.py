@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 from flowtap import sync
 from flowtap.model.contract import Terms
 from flowtap.server.core import offers
-from flowtap.server.core.settle import has_source, share
+from flowtap.server.core.settle import share
 from flowtap.server.db.models import (
     FlowTap,
     FlowTapChannel,
@@ -25,12 +25,18 @@ from flowtap.server.db.watches import TERM_COLUMNS, offers_of
 from flowtap.server.db.world import read_world
 from flowtap.server.monitors.models import FlowTapMember
 from flowtap.server.monitors.rosters import read_rosters
+from flowtap.server.neutron_private import SubPort, Trunk
 
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
 _TOUCHING = sa.union(
     sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
     sa.select(FlowTapChannel.src_port_id).where(FlowTapChannel.dst_port_id.in_(IDS)),
     sa.select(FlowTapMember.port_id).where(FlowTapMember.return_port_id.in_(IDS)),
+    # Under OVN a subport is wherever its parent is.
+    sa.select(FlowTapPort.port_id)
+    .join(SubPort, SubPort.port_id == FlowTapPort.port_id)
+    .join(Trunk, Trunk.id == SubPort.trunk_id)
+    .where(Trunk.port_id.in_(IDS)),
 )
 _SETTLED = (
     sa.select(
@@ -136,7 +142,7 @@ def pull_if_settled(
 def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.Source]:
     stored = session.execute(_INVOLVING, among(port_ids, host=host))
     sources = [(sync.decode(sync.Source, row.source), row.offers) for row in stored]
-    local = [source.port_id for source, _ in sources if has_source(source, host)]
+    local = [source.port_id for source, _ in sources if source.is_on(host)]
     bare, monitored = defaultdict(list), defaultdict(list)
     for row in session.execute(_ENABLED, among(local)):
         contract = sync.Contract(

@@ -10,7 +10,7 @@ from neutron_lib import constants
 from sqlalchemy.orm import Session
 
 from flowtap.server import drivers
-from flowtap.server.core.world import Binding, Host, NeutronPort, World, place
+from flowtap.server.core.world import Binding, NeutronPort, World, active_binding, place
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.neutron_private import (
     IPAllocation,
@@ -22,6 +22,7 @@ from flowtap.server.neutron_private import (
     SubPort,
     Trunk,
 )
+from flowtap.sync import Subport
 
 _IN_TRUNK = sa.or_(
     sa.exists().where(Trunk.port_id == PortRow.id),
@@ -33,6 +34,7 @@ _PORTS = (
         PortRow.project_id,
         PortRow.mac_address,
         PortRow.device_owner,
+        PortRow.admin_state_up,
         Network.mtu,
         PortSecurityBinding.port_security_enabled,
         _IN_TRUNK.label("in_trunk"),
@@ -42,6 +44,9 @@ _PORTS = (
     .outerjoin(PortSecurityBinding, PortSecurityBinding.port_id == PortRow.id)
     .outerjoin(IPAllocation, IPAllocation.port_id == PortRow.id)
     .where(PortRow.id.in_(IDS))
+)
+_SUBPORTS = sa.select(SubPort.port_id, Trunk.port_id, SubPort.segmentation_id).join(
+    Trunk, Trunk.id == SubPort.trunk_id
 )
 _MECHANISM = (
     sa.select(PortBindingLevel.driver)
@@ -65,10 +70,7 @@ _BINDINGS = sa.select(
 def read_world(session: Session, port_ids: Collection[str]) -> World:
     ports = _ports(session, port_ids)
     names = {name for p in ports.values() for name in (p.host, *p.standby) if name}
-    hosts: dict[str, Host] = {}
-    for driver in drivers.DRIVERS:
-        hosts |= driver.hosts(session, names)
-    return World(ports, hosts)
+    return World(ports, drivers.hosts(session, names))
 
 
 def _json_object(text: str) -> dict[str, Any]:
@@ -80,16 +82,21 @@ def _json_object(text: str) -> dict[str, Any]:
 
 
 def _ports(session: Session, ids: Collection[str]) -> dict[str, NeutronPort]:
-    bindings = _bindings(session, ids)
     rows, addresses = {}, defaultdict(list)
     for row in session.execute(_PORTS, among(ids)):
         rows[row.id] = row
         if row.ip_address:
             addresses[row.id].append(row.ip_address)
+    subports = _subports(session, [row.id for row in rows.values() if row.in_trunk])
+    parents = {id: each[0].parent_id for id, each in subports.items()}
+    bindings = _bindings(session, {*ids, *parents.values()})
     ports = {}
     for row in rows.values():
+        # OVN binds a subport late, and not at all to the target of a migration.
+        bound = bindings[parents.get(row.id, row.id)]
+        is_shown = drivers.of(active_binding(bound)).switch_shows_wiring
         host, standby, obstacle = place(
-            row.device_owner, bindings[row.id], drivers.obstacle
+            row.device_owner, bindings[row.id] if is_shown else bound, drivers.obstacle
         )
         # Firewalls trust the network's own ports, whatever their setting. That is
         # null where ML2 runs without its port_security extension driver.
@@ -106,8 +113,21 @@ def _ports(session: Session, ids: Collection[str]) -> dict[str, NeutronPort]:
             standby=standby,
             obstacle=obstacle,
             addresses=tuple(sorted(addresses[row.id])),
+            subports=() if is_shown else tuple(subports.get(row.id, ())),
+            disabled=not (is_shown or row.admin_state_up),
         )
     return ports
+
+
+def _subports(session: Session, ids: Collection[str]) -> dict[str, list[Subport]]:
+    """By their own id, and by their parent's."""
+    found = defaultdict(list)
+    if ids and not all(each.switch_shows_wiring for each in drivers.configured()):
+        either = (_SUBPORTS.where(c.in_(ids)) for c in (SubPort.port_id, Trunk.port_id))
+        for port_id, parent_id, vlan_id in sorted(session.execute(sa.union(*either))):
+            for id in (port_id, parent_id):
+                found[id].append(Subport(port_id, parent_id, vlan_id))
+    return dict(found)
 
 
 def _bindings(session: Session, ids: Collection[str]) -> dict[str, list[Binding]]:

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
-from flowtap.server.core.world import Binding, Host
+from flowtap.server.core.world import Host
 
 
 class Driver(Protocol):
@@ -16,9 +16,11 @@ class Driver(Protocol):
     companions: tuple[str, ...]
     #: What an operator does about `hosts_without_agent`, in words that follow "until".
     remedy: str
+    #: Whether a node's switch has a port for each subport, and shows a disabled one.
+    switch_shows_wiring: bool
 
-    def obstacle(self, binding: Binding) -> str:
-        """Why it cannot serve a port that is bound so, or an empty string."""
+    def obstacle(self, device_owner: str) -> str:
+        """Why it cannot serve a port of this owner, or an empty string."""
 
     def node_name(self, bound_host: Any) -> Any:
         """SQL for the name that the agent on a binding's host goes by, or NULL.

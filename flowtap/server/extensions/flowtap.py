@@ -5,7 +5,7 @@ from typing import Any
 from neutron_lib.api import attributes, extensions
 from neutron_lib.plugins import directory
 
-from flowtap.server import definition
+from flowtap.server import agent_routes, definition
 from flowtap.server.alerts import definition as alert_definition
 from flowtap.server.contracts import definition as contract_definition
 from flowtap.server.contracts import tags
@@ -54,4 +54,8 @@ class Flowtap(extensions.APIExtensionDescriptor):
     @classmethod
     def get_pecan_resources(cls) -> list[Any]:
         plugin = directory.get_plugin(definition.ALIAS)
-        return [*member_routes.resources(plugin), service_routes.resource(plugin)]
+        return [
+            *member_routes.resources(plugin),
+            service_routes.resource(plugin),
+            agent_routes.resource(plugin),
+        ]

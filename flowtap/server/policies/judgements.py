@@ -18,6 +18,12 @@ from flowtap.server.policies.models import FlowTapJudgedPort as Judged
 from flowtap.server.policies.models import FlowTapPolicy as Policy
 from ftc.stored.policies import Mode
 
+IS_CLOSED = sa.and_(
+    FlowTap.action == Action.REDIRECT.value,
+    FlowTap.failure_mode == FailureMode.CLOSED.value,
+    FlowTap.admin_state_up,
+)
+
 _AT_ONCE = 1000
 _ENFORCING: Any = sa.select(Policy.project_id).filter_by(mode=Mode.ENFORCE.value)
 # A port counts as new again for each VM that it is given to.
@@ -39,8 +45,7 @@ def guarded(session: Session) -> list[str]:
     closed = (
         sa.select(PortRow.project_id)
         .join(FlowTap, FlowTap.src_port_id == PortRow.id)
-        .where(FlowTap.action == Action.REDIRECT.value, FlowTap.admin_state_up)
-        .where(FlowTap.failure_mode == FailureMode.CLOSED.value)
+        .where(IS_CLOSED)
     )
     queries = _ENFORCING.distinct(), closed.distinct()
     return sorted({id for query in queries for id in session.scalars(query)})
@@ -66,7 +71,7 @@ def older(session: Session, project_id: str) -> dict[str, str]:
 
 @db_api.retry_db_errors
 def record(devices: Mapping[str, str]) -> News:
-    news, ids = News(), sorted(devices)
+    news, ids = News(closings=set(devices)), sorted(devices)
     insert = mysql.insert(Judged)
     insert = insert.on_duplicate_key_update(device_id=insert.inserted.device_id)
     with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:

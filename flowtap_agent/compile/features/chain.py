@@ -236,7 +236,7 @@ def _redirect(
     if contract.terms.failure_mode is FailureMode.OPEN and not serving:
         yield _counted(contract, direction, Outcome.BYPASSED, [_GO_ON])
         return
-    if direction is Direction.EGRESS and guard.needed(view):
+    if guard.remembers(view, direction):
         send = [Resubmit(Table.REMEMBER), *send]
     outcome = Outcome.DELIVERED if route.usable else Outcome.NO_MONITOR
     yield _counted(contract, direction, outcome, send)

@@ -10,10 +10,9 @@ from flowtap.model.contract import Delivery, Direction, Terms
 from flowtap.sync import Channel
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities, tunnel
-from flowtap_agent.compile.features import guard, hooks
+from flowtap_agent.compile.features import guard, hooks, wires
 from flowtap_agent.compile.flows import (
     Action,
-    Output,
     PopVlan,
     PushVlan,
     Resubmit,
@@ -85,7 +84,7 @@ def _hand_over(
         if watched.redirects(Direction.INGRESS):
             return actions + enter(Then.OUTPUT)
         actions.append(clone(*enter(Then.NOTHING)))
-    return [*actions, Output(monitor.ofport, snaplen)]
+    return [*actions, *wires.output(monitor, snaplen)]
 
 
 def _tag(vlan_id: int, direction: Direction) -> list[Term]:
@@ -179,13 +178,17 @@ def _resume(
     """A returned frame meets the source's security groups, whoever made it."""
     assert port.vlan is not None
     step = Resubmit(Table.STEP)
+    onward = guard.CHECK if guard.checks(view, direction) else (step,)
     if direction is Direction.EGRESS:
-        as_the_vm = [p.WRITABLE_IN_PORT.load(port.ofport), p.THEN.load(Then.EGRESS)]
-        onward = guard.CHECK if guard.needed(view) else (step,)
+        as_the_vm = [
+            p.WRITABLE_IN_PORT.load(port.ofport),
+            p.THEN.load(Then.EGRESS),
+            p.RETURNED.load(1),
+        ]
         yield priorities.Returned.ANY, [], [*as_the_vm, *onward]
         return
-    # Neutron filters no broadcast on its way in, and neither may we.
-    yield priorities.Returned.ANY, [], [p.THEN.load(Then.OUTPUT), step]
+    # The native firewall filters no broadcast on its way in, and neither may we.
+    yield priorities.Returned.ANY, [], [p.THEN.load(Then.OUTPUT), *onward]
     if view.filtered_by(Firewall.NATIVE):
         actions: list[Action] = [
             p.NEUTRON_PORT.load(port.ofport),

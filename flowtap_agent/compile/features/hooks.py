@@ -28,7 +28,7 @@ from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table, Then
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
-from flowtap_agent.compile.topology import Firewall, SwitchPort
+from flowtap_agent.compile.topology import SwitchPort
 
 
 def enter(chain: Chain, ofport: int, direction: Direction, then: Then) -> list[Action]:
@@ -72,8 +72,7 @@ def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
         actions = enter(chain, port.ofport, Direction.EGRESS, Then.EGRESS)
         yield flow(ovs.LOCAL_SWITCHING, priorities.EGRESS, from_port, actions)
 
-    native = view.settings.firewall is Firewall.NATIVE
-    if native and chain.towards(Direction.INGRESS):
+    if view.settings.hooks_ingress and chain.towards(Direction.INGRESS):
         yield flow(
             ovs.BASE_INGRESS_TABLE,
             priorities.FIREWALL,

@@ -38,7 +38,7 @@ def test_where_a_port_is(bindings, host, standby):
     ("owner", "binding", "words"),
     [
         ("", Binding("", vnic_type="macvtap"), "macvtap"),
-        ("", Binding("a", mechanism="ovn"), "OVN"),
+        ("network:router_gateway", Binding("a", mechanism="ovn"), "OVN"),
         ("", Binding("a", vif_type="tap"), "VIF type tap"),
         ("network:router_interface_distributed", Binding(""), "distributed"),
         ("network:ha_router_replicated_interface", Binding("a"), "highly available"),

@@ -184,6 +184,11 @@
   description: Set a policy's status and release new ports, as ftc serve does
   scope_types:
   - project
+- name: call_as_flowtap_agent
+  check_str: rule:service_api
+  description: Get a node's contracts and report on them, as flowtap-agent does
+  scope_types:
+  - project
 - name: admin_only
   check_str: rule:context_is_admin
   description: Rule for admin-only access

@@ -1,0 +1,82 @@
+"""The options of ``flowtap-agent``, beyond those that it shares with the extension."""
+
+from keystoneauth1 import loading
+from oslo_config import cfg
+
+from flowtap_agent import config as shared
+
+AUTH_GROUP = "service_auth"
+
+_DEFAULT_OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "host",
+        help="The node's name in Neutron's port bindings. Defaults to the name that "
+        "ovn-controller uses.",
+    ),
+]
+
+_OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt(
+        "link",
+        default="rpc",
+        choices=[
+            ("rpc", "Neutron's broker, at [DEFAULT] transport_url."),
+            (
+                "api",
+                "Neutron's API, with the login in [service_auth]. A change then takes "
+                "up to check_in_interval to arrive.",
+            ),
+        ],
+        help="How to reach the server.",
+    ),
+    cfg.StrOpt(
+        "ovs_rundir",
+        default="/run/openvswitch",
+        help="The directory of Open vSwitch's sockets.",
+    ),
+    cfg.StrOpt(
+        "state_path",
+        default="/var/lib/flowtap-agent",
+        help="The directory in which the node's contracts outlast the agent.",
+    ),
+]
+
+_ENDPOINT_OPTIONS: list[cfg.Opt] = [
+    cfg.StrOpt("region_name", help="The node's region."),
+    cfg.StrOpt(
+        "interface",
+        default="internal",
+        choices=["public", "internal", "admin"],
+        help="Which of Neutron's endpoints to use.",
+    ),
+]
+
+
+def list_opts() -> list[tuple[str | None, list[cfg.Opt]]]:
+    login = [
+        *loading.get_auth_common_conf_options(),
+        *loading.get_auth_plugin_conf_options("v3password"),
+        *loading.get_session_conf_options(),
+    ]
+    return [
+        (None, _DEFAULT_OPTIONS),
+        (shared.GROUP, _OPTIONS),
+        (AUTH_GROUP, [*_ENDPOINT_OPTIONS, *login]),
+    ]
+
+
+def register(conf: cfg.ConfigOpts) -> None:
+    conf.register_cli_opt(
+        cfg.BoolOpt(
+            "remove",
+            default=False,
+            help="Put all ports back into br-int, delete FlowTap's bridges, and exit.",
+        )
+    )
+    conf.register_opts(_DEFAULT_OPTIONS)
+    conf.register_opts([*shared.OPTIONS, *_OPTIONS], shared.GROUP)
+    conf.register_opts(_ENDPOINT_OPTIONS, AUTH_GROUP)
+    loading.register_auth_conf_options(conf, AUTH_GROUP)
+    loading.register_session_conf_options(conf, AUTH_GROUP)
+    # Without one, a request that is never answered would stall the node for good.
+    conf.set_default("timeout", 60, AUTH_GROUP)
