@@ -1,6 +1,7 @@
 """Reach a lab's REST APIs from a process that is outside its namespaces."""
 
 import socket
+from collections.abc import Mapping
 from typing import Any
 
 import requests
@@ -12,6 +13,8 @@ from keystoneauth1.identity import v3
 from flowtap.lab import layout, users
 from flowtap.lab.errors import LabError
 from flowtap.lab.host import Host
+
+_NAMES = {"network": "neutron", "compute": "nova", "image": "glance"}
 
 
 def log_in(control: Host, user: str) -> session.Session:
@@ -54,8 +57,8 @@ class Rest:
         return reply.json() if reply.content else None
 
 
-def populate_keystone(control: Host) -> None:
-    """Add the lab's users and Neutron's endpoints to a bootstrapped Keystone."""
+def populate_keystone(control: Host, catalog: Mapping[str, str]) -> None:
+    """Add the lab's users, and a URL for each type of service, to a new Keystone."""
     keystone = Rest(log_in(control, "admin"), layout.KEYSTONE_URL)
 
     def create(kind: str, **fields: str) -> str:
@@ -84,12 +87,13 @@ def populate_keystone(control: Host) -> None:
             keystone(
                 "PUT", f"/projects/{project_id}/users/{user_id}/roles/{roles[role]}"
             )
-    service = create("service", name="neutron", type="network")
-    for interface in ("public", "internal"):
-        create(
-            "endpoint",
-            service_id=service,
-            interface=interface,
-            region_id=layout.REGION,
-            url=layout.NEUTRON_URL,
-        )
+    for kind, url in catalog.items():
+        service = create("service", name=_NAMES.get(kind, kind), type=kind)
+        for interface in ("public", "internal"):
+            create(
+                "endpoint",
+                service_id=service,
+                interface=interface,
+                region_id=layout.REGION,
+                url=url,
+            )

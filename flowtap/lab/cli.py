@@ -12,7 +12,7 @@ from flowtap.lab import horizon, layout
 from flowtap.lab.errors import LabError
 from flowtap.lab.host import Host
 from flowtap.lab.lab import Lab
-from flowtap.lab.options import DATAPATHS, FEATURES, FIREWALLS, PARTS, Options
+from flowtap.lab.options import BACKENDS, DATAPATHS, FEATURES, FIREWALLS, PARTS, Options
 from flowtap.lab.services import KINDS
 from flowtap.lab.users import USERS
 
@@ -70,6 +70,7 @@ def _up(lab: Lab, args: argparse.Namespace) -> None:
         config=config,
         no_tunnels=frozenset(args.no_tunnels),
         mtu=args.mtu,
+        backend=args.backend,
     )
     start = time.monotonic()
 
@@ -174,6 +175,12 @@ def _add_up_options(up: argparse.ArgumentParser) -> None:
         up.add_argument(flag, action="extend", default=[], **kwargs)
 
     up.add_argument("--nodes", type=int, default=3, metavar="N", help="default: 3")
+    up.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default=BACKENDS[0],
+        help="ML2/OVS or ML2/OVN; default: ovs",
+    )
     up.add_argument(
         "--firewall",
         default=FIREWALLS[0],

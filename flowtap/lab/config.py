@@ -5,15 +5,13 @@ import json
 import os
 import sysconfig
 from pathlib import Path
-from typing import Any
 
-from flowtap.lab import layout, neighbours, remote, users
+from flowtap.lab import layout, neighbours, ovn, remote, users
+from flowtap.lab.ini import write
 from flowtap.lab.layout import Layout
+from flowtap.lab.nova import config as nova_config
 from flowtap.lab.options import Config, Options
 
-TRANSPORT_URL = (
-    f"rabbit://lab:{layout.PASSWORD}@{layout.CONTROL_ADDRESS}:{layout.AMQP_PORT}/"
-)
 MAX_QUEUE_LENGTH = 5000
 
 _QUOTAS = (
@@ -34,50 +32,38 @@ def write_all(files: Layout, options: Options) -> None:
     _write_rabbitmq(files)
     common = _common(options)
     beside = [neighbour.server for neighbour in neighbours.among(options.features)]
+    if options.backend == "ovn":
+        beside.append(ovn.server(options))
+    # Under OVN, Neutron fails without this when a migrating port comes up.
+    if options.backend == "ovn" or "nova" in options.features:
+        beside.append(nova_config.neutron())
     server = _server(files, options)
-    _write(files.config("neutron"), common, server, *beside, options.config)
-    _write(files.config("ftc"), _policy_service(files))
+    write(files.config("neutron"), common, server, *beside, options.config)
+    write(files.config("ftc"), _policy_service(files))
     for n in options.numbers:
         ours = common, _node(files, options, n), _remote_switch(files, n)
         theirs = options.config, options.node_config.get(n, {})
-        _write(files.config("agent", n), *ours, _switch_agent(options, n), *theirs)
+        if options.backend == "ovn":
+            write(
+                files.config("agent", n), common, ours[-1], ovn.agent(files, n), *theirs
+            )
+            continue
+        write(files.config("agent", n), *ours, _switch_agent(options, n), *theirs)
         # The L3 agent reads the same option, but has other extensions.
         no_extensions = {"agent": {"extensions": ""}}
         for service in ("dhcp", "l3"):
-            _write(files.config(service, n), *ours, *theirs, no_extensions)
-
-
-def render(*layers: Config) -> str:
-    """An oslo.config file in which later layers win."""
-    merged: dict[str, dict[str, Any]] = {}
-    for layer in layers:
-        for section, values in layer.items():
-            name = "DEFAULT" if section.upper() == "DEFAULT" else section.lower()
-            merged.setdefault(name, {}).update(values)
-    lines = []
-    for section, values in merged.items():
-        lines.append(f"[{section}]")
-        for key, value in values.items():
-            if isinstance(value, list | tuple | set | frozenset):
-                value = ",".join(map(str, value))
-            # An indented line continues a value, so no value can start an option.
-            lines.append(f"{key} = {value}".replace("\n", "\n  "))
-    return "\n".join(lines) + "\n"
-
-
-def _write(path: Path, *layers: Config) -> None:
-    path.write_text(render(*layers))
+            write(files.config(service, n), *ours, *theirs, no_extensions)
 
 
 def _database(files: Layout, name: str) -> Config:
-    url = f"mysql+pymysql://root@localhost/{name}?unix_socket={files.database_socket}"
+    url = files.database_url(name)
     return {"database": {"connection": url, "retry_interval": 1, "max_retries": -1}}
 
 
 def _common(options: Options) -> Config:
     return {
         "DEFAULT": {
-            "transport_url": TRANSPORT_URL,
+            "transport_url": layout.TRANSPORT_URL,
             "use_stderr": True,
             "graceful_shutdown_timeout": 5,
             "global_physnet_mtu": options.mtu,
@@ -88,8 +74,9 @@ def _common(options: Options) -> Config:
 
 def _server(files: Layout, options: Options) -> Config:
     plugins = ["trunk", "qos"]
-    if options.routed:
-        plugins.append("router")
+    # OVN's maintenance worker fails without its router plugin.
+    if options.routed or options.backend == "ovn":
+        plugins.append("ovn-router" if options.backend == "ovn" else "router")
     for neighbour in neighbours.among(options.features):
         plugins += neighbour.plugins
     if "plugin" not in options.without:
@@ -139,7 +126,7 @@ def _server(files: Layout, options: Options) -> Config:
 
 def _policy_service(files: Layout) -> Config:
     return {
-        "DEFAULT": {"transport_url": TRANSPORT_URL, "use_stderr": True},
+        "DEFAULT": {"transport_url": layout.TRANSPORT_URL, "use_stderr": True},
         "service_auth": {"auth_type": "password", **users.credentials("service")},
         "coordination": {"backend_url": f"file://{files.root}/ftc?timeout=4"},
     }
@@ -211,11 +198,11 @@ def _write_keystone(files: Layout) -> None:
     for name in ("0", "1"):
         (keys / name).write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
     repository = {"key_repository": keys}
-    _write(
+    write(
         files.keystone / "keystone.conf",
         _database(files, "keystone"),
         {
-            "DEFAULT": {"transport_url": TRANSPORT_URL, "use_stderr": True},
+            "DEFAULT": {"transport_url": layout.TRANSPORT_URL, "use_stderr": True},
             "oslo_messaging_notifications": {"driver": "messagingv2", "retry": 0},
             "fernet_tokens": repository,
             "fernet_receipts": repository,

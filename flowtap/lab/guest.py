@@ -76,7 +76,8 @@ def bring_up(
         flags = "nodad" if address.version == 6 else ""
         commands.append(f"ip address add {address.cidr} dev {device} {flags}")
     # The first address of each family decides its default route.
-    gateways = {a.version: a.gateway for a in reversed(addresses) if a.gateway}
+    own = {None, *(address.cidr.partition("/")[0] for address in addresses)}
+    gateways = {a.version: a.gateway for a in addresses[::-1] if a.gateway not in own}
     commands += [
         f"ip -{version} route replace default via {gateway} dev {device} onlink"
         for version, gateway in gateways.items()

@@ -20,19 +20,22 @@ from flowtap.lab import (
     host,
     layout,
     neighbours,
+    ovn,
     processes,
     remote,
     schema,
-    services,
     users,
 )
+from flowtap.lab.daemon import Service, start_all
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT, Fabric
 from flowtap.lab.host import Argv, Host
 from flowtap.lab.node import Node
+from flowtap.lab.nova import config as nova_config
+from flowtap.lab.nova import setup as nova
 from flowtap.lab.options import Options
 from flowtap.lab.remote_node import RemoteNode
-from flowtap.lab.services import KINDS, Service
+from flowtap.lab.services import KINDS
 from flowtap.lab.vm import Vm, VmSpec, wait_until_active
 
 if TYPE_CHECKING:
@@ -74,8 +77,10 @@ class Lab:
     ) -> None:
         """Bring the lab up, or else leave nothing behind."""
         options = options or Options()
-        _check_machine()
+        _check_machine(options)
         _check_neighbours(options)
+        if "nova" in options.features:
+            nova.check_machine()
         try:
             self.files.root.mkdir(parents=True)
         except FileExistsError:
@@ -104,12 +109,16 @@ class Lab:
         for node in self.nodes():
             node.build()
         progress("namespaces and links are ready")
+        catalog = {"network": layout.NEUTRON_URL}
+        if has_nova := "nova" in options.features:
+            nova.write_files(self.files, options)
+            catalog |= {kind: nova_config.url(kind) for kind in nova_config.ENDPOINTS}
 
         def when_ready(service: Service) -> None:
             if service.name == "keystone":
                 from flowtap.lab import api
 
-                api.populate_keystone(self.control)
+                api.populate_keystone(self.control, catalog)
             progress(f"{service.label} is ready")
 
         self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
@@ -122,13 +131,26 @@ class Lab:
         for neighbour in neighbours.among(options.features):
             if neighbour.project:
                 schema.migrate(mariadb, neighbour.project)
-        services.start_all(self.services(), when_ready)
-        agents = sum(s.name in ("agent", "dhcp", "l3") for s in self.services())
-        processes.wait_for(
-            "the agents to register",
-            lambda: len(self.neutron("GET", "/agents")["agents"]) >= agents,
-        )
+        if has_nova:
+            nova.create_schemas(self.files, self.control, self.sql)
+        start_all(self.services(), when_ready)
+        processes.wait_for("the agents to register", self._have_agents_registered)
+        if has_nova:
+            nova.open_for_use(self.files, options, self.control, self.connect())
         self.files.ready.touch()
+
+    def _have_agents_registered(self) -> bool:
+        options = self.options
+        names = (
+            ("ovn-controller",) if options.backend == "ovn" else ("agent", "dhcp", "l3")
+        )
+        expected = sum(service.name in names for service in self.services())
+        agents = self.neutron("GET", "/agents")["agents"]
+        if sum(agent["alive"] for agent in agents) < expected:
+            return False
+        if options.backend == "ovs" or options.without:
+            return True
+        return len(self.sql("SELECT host FROM flowtap_nodes")) == options.nodes
 
     def down(self) -> None:
         """Remove every trace of the lab, in whatever state it is."""
@@ -211,8 +233,8 @@ class Lab:
             numbers = ", ".join(map(str, places))
             raise LabError(f"{name} needs a node, one of: {numbers}")
         if number is not None:
-            return Service(self.files, name, self.node(number))
-        return Service(self.files, name, self.control)
+            return Service(self.files, name, KINDS[name], self.node(number))
+        return Service(self.files, name, KINDS[name], self.control)
 
     def services(self) -> list[Service]:
         return [
@@ -301,11 +323,12 @@ class Lab:
         guest.bring_up(machine, "eth0", [guest.Address(cidr)])
 
 
-def _check_machine() -> None:
+def _check_machine(options: Options) -> None:
     if os.geteuid():
         raise LabError("the lab makes network namespaces, so it needs root; use sudo")
-    path = host.environment()["PATH"]
-    missing = [name for name in _PROGRAMS if not shutil.which(name, path=path)]
+    path = ovn.variables()["PATH"]
+    programs = [*_PROGRAMS, *(ovn.PROGRAMS if options.backend == "ovn" else ())]
+    missing = [name for name in programs if not shutil.which(name, path=path)]
     missing += [name for name in _MODULES if not importlib.util.find_spec(name)]
     if missing:
         raise LabError(f"missing {', '.join(missing)}; run 'sudo tools/bootstrap'")

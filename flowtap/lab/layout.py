@@ -21,6 +21,7 @@ NEUTRON_URL = f"http://{CONTROL_ADDRESS}:{NEUTRON_PORT}"
 REGION = "RegionOne"
 # No secret: only Horizon listens outside the lab's namespaces, and only on loopback.
 PASSWORD = "flowtap-lab"
+TRANSPORT_URL = f"rabbit://lab:{PASSWORD}@{CONTROL_ADDRESS}:{AMQP_PORT}/"
 
 VLAN_PHYSNET = "physnet1"
 FLAT_PHYSNET = "physnet2"
@@ -77,6 +78,11 @@ class Layout:
     @property
     def database_socket(self) -> Path:
         return self.root / "mariadb" / "socket"
+
+    def database_url(self, name: str) -> str:
+        return (
+            f"mysql+pymysql://root@localhost/{name}?unix_socket={self.database_socket}"
+        )
 
     @property
     def keystone(self) -> Path:

@@ -64,7 +64,7 @@ def start(
     ``zeek_scripts`` or ``weight``. For a two-armed member, ``return_vm`` gives its
     port and its NIC to ``vm``. A later call for the same VM finds the same state.
     """
-    _connect_to_api(lab, vm)
+    connect_to_api(lab, vm)
     member = {"monitor": monitor, "interface": "eth0", "port_id": vm.port_id}
     if return_vm:
         member |= {"return_interface": _RETURN_NIC, "return_port_id": return_vm.port_id}
@@ -98,7 +98,8 @@ def _has(host: Host, device: str) -> bool:
     return host.run(["ip", "link", "show", "dev", device]).returncode == 0
 
 
-def _connect_to_api(lab: "Lab", vm: Vm) -> None:
+def connect_to_api(lab: "Lab", vm: Vm) -> None:
+    """Give the VM a second NIC, on the management network."""
     if _has(vm, _MANAGEMENT_NIC):
         return
     # The name of the cable's end reserves the address, until the VM is deleted.

@@ -4,7 +4,7 @@ import json
 import signal
 from collections.abc import Sequence
 
-from flowtap.lab import layout
+from flowtap.lab import layout, ovn
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT, SEGMENTS, UNDERLAY, Fabric, no_offloads
 from flowtap.lab.host import Argv, Host
@@ -30,11 +30,21 @@ class Node(Host):
         self.address = layout.tunnel_address(number)
         self.firewall = options.firewall_of(number)
         self.datapath = options.datapath
+        self.backend = options.backend
         self.directory = files.node(number)
         self._options = options
         self._fabric = Fabric(files)
-        names = ("OVS_RUNDIR", "OVS_DBDIR", "OVS_LOGDIR", "OVS_SYSCONFDIR")
-        super().__init__(files, self.host, dict.fromkeys(names, str(self.directory)))
+        names: tuple[str, ...] = (
+            "OVS_RUNDIR",
+            "OVS_DBDIR",
+            "OVS_LOGDIR",
+            "OVS_SYSCONFDIR",
+        )
+        names += ("OVN_RUNDIR", "OVN_SYSCONFDIR")
+        variables = dict.fromkeys(names, str(self.directory))
+        if self.backend == "ovn":
+            variables |= ovn.variables()
+        super().__init__(files, self.host, variables)
 
     def build(self) -> None:
         self.directory.mkdir()
@@ -71,9 +81,15 @@ class Node(Host):
     def prepare_switch(self) -> None:
         """Do what an operator's boot scripts do whenever ovs-vswitchd has started."""
         words = []
+        if self.backend == "ovn":
+            ids = ovn.chassis(self._options, self.number).items()
+            words += ["--", "set", "Open_vSwitch", "."]
+            words += [f'external_ids:{key}="{value}"' for key, value in ids]
         for physnet in layout.PHYSNETS:
             words += self.add_bridge(f"br-{physnet}")
-            words += ["--", "set-fail-mode", f"br-{physnet}", "secure"]
+            # OVN writes no flows there.
+            mode = "standalone" if self.backend == "ovn" else "secure"
+            words += ["--", "set-fail-mode", f"br-{physnet}", mode]
             words += ["--", "--may-exist", "add-port", f"br-{physnet}", physnet]
         if self.datapath == "system":
             self.vsctl(*words)
@@ -102,7 +118,7 @@ class Node(Host):
         )
 
     def wired_ports(self) -> set[str]:
-        """The ids of the Neutron ports that the agent has given a local VLAN."""
+        """The ids of the Neutron ports that the back end has put on their networks."""
         output = self.vsctl(
             "--format=json",
             *("--", "--columns=name,other_config", "list", "Port"),
@@ -112,6 +128,14 @@ class Node(Host):
             {name: dict(pairs) for name, (_, pairs) in json.loads(table)["data"]}
             for table in output.splitlines()
         )
+        if self.backend == "ovn":
+            names = self.vsctl("list-ports", "br-int").split()
+            installed = (interfaces.get(name, {}) for name in names)
+            return {
+                ids["iface-id"]
+                for ids in installed
+                if {"iface-id", "ovn-installed"} <= ids.keys()
+            }
         return {
             ids["iface-id"]
             for name, ids in interfaces.items()

@@ -10,8 +10,9 @@ from flowtap.lab.neighbours import NEIGHBOURS
 
 Config = Mapping[str, Mapping[str, Any]]
 
+BACKENDS = ("ovs", "ovn")
 FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
-FEATURES = ("dhcp", "l3", "dvr", "horizon", *NEIGHBOURS)
+FEATURES = ("dhcp", "l3", "dvr", "horizon", "nova", *NEIGHBOURS)
 PARTS = ("plugin", "agent")
 DATAPATHS = ("netdev", "system")
 MAX_NODES = 50
@@ -36,6 +37,8 @@ class Options:
     no_tunnels: frozenset[int] = frozenset()
     #: Of the underlay and the physical networks.
     mtu: int = 1500
+    #: ML2's mechanism.
+    backend: str = "ovs"
 
     def __post_init__(self) -> None:
         for name in ("features", "without", "no_tunnels"):
@@ -55,6 +58,16 @@ class Options:
             )
         for number in (*self.node_config, *self.no_tunnels):
             self.check_node(number)
+        _choose("back end", [self.backend], BACKENDS)
+        if self.backend == "ovn":
+            self._check_ovn()
+
+    def _check_ovn(self) -> None:
+        foreign = sorted(self.features & NEIGHBOURS.keys())
+        foreign += ["a firewall driver"] * (self.firewall != FIREWALLS[0])
+        foreign += ["a node without tunnels"] * bool(self.no_tunnels)
+        if foreign:
+            raise LabError(f"{foreign[0]} is only for the back end ovs")
 
     @property
     def _firewalls(self) -> list[str]:
@@ -67,6 +80,11 @@ class Options:
     @property
     def routed(self) -> bool:
         return bool(self.features & {"l3", "dvr"})
+
+    @property
+    def tunnel_type(self) -> str:
+        """Of the projects' networks."""
+        return "geneve" if self.backend == "ovn" else "vxlan"
 
     def firewall_of(self, node: int) -> str:
         return self._firewalls[(node - 1) % len(self._firewalls)]

@@ -7,6 +7,7 @@ ovs-appctl look for them.
 
 import fcntl
 import os
+import shutil
 import signal
 import socket
 import sys
@@ -19,7 +20,12 @@ from flowtap.lab.remote_server import join
 OVSDB_PORT = 6640
 #: Stands for SIGSTOP, which no process can catch and pass on.
 PAUSE = signal.SIGTSTP
-_BRIDGES = ("br-int", "br-tun", *(f"br-{name}" for name in layout.PHYSNETS))
+_BRIDGES = (
+    "br-int",
+    "br-tun",
+    "br-flowtap",
+    *(f"br-{name}" for name in layout.PHYSNETS),
+)
 
 
 def _offer(here: Path, there: str) -> None:
@@ -46,7 +52,13 @@ def main(node: int) -> None:
         _offer(here / f"{bridge}.mgmt", f"{there}/{bridge}.mgmt")
     _offer(here / f"ovs-vswitchd.{os.getpid()}.ctl", f"{there}/ctl")
     database = f"tcp:{remote.outer_address(node)}:{OVSDB_PORT}"
-    argv = ["env", f"OVS_RUNDIR={there}", "ovs-vswitchd", database, "--unixctl=ctl"]
+    argv = [
+        "env",
+        f"OVS_RUNDIR={there}",
+        str(shutil.which("ovs-vswitchd")),
+        database,
+        "--unixctl=ctl",
+    ]
     with (
         (here / "ovs-vswitchd.pid").open("w") as pidfile,
         remote.request(argv=remote.on_node(node, argv)) as switch,

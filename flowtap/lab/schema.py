@@ -10,8 +10,9 @@ from pathlib import Path
 import pymysql
 
 from flowtap.lab import layout
+from flowtap.lab.daemon import Service
 from flowtap.lab.host import check
-from flowtap.lab.services import Service, mariadb_settings
+from flowtap.lab.services import mariadb_settings
 
 _DISTRIBUTIONS = ("keystone", "neutron", "neutron-lib", "SQLAlchemy", "alembic")
 

@@ -123,7 +123,8 @@ class Vm(Host):
             self.boot()
             self._lab.fabric.cable(self._wire, self, "eth0", self._load()["mtu"])
             self._configure(port)
-            self._plug(port)
+            # As Nova does, since the answer to the binding may name another bridge.
+            self._plug(self._port())
         except BaseException:
             self.delete()
             raise
@@ -178,8 +179,11 @@ class Vm(Host):
         """Remove the devices on the node. The port stays bound, the guest alive."""
         self._vif(self.node).unplug()
 
-    def migrate(self, node: int) -> None:
-        """Move to another node as in a live migration; connections survive."""
+    def migrate(self, node: int, wait: bool = True) -> None:
+        """Move to another node as in a live migration; connections survive.
+
+        Without ``wait`` it moves whether or not that node has wired the port.
+        """
         source, target = self._vif(self.node), self._vif(node)
         if node == self.node:
             raise LabError(f"VM {self.name} is on node {node} already")
@@ -191,8 +195,11 @@ class Vm(Host):
         try:
             self._check_bound(binding["vif_type"], node)
             self._update_port({"binding:profile": {**profile, "migrating_to": host}})
-            self._plug_vif(target, binding["vif_details"])
-            if port["admin_state_up"]:
+            # Nova takes the bridge from what it last saw of the port.
+            seen = port["binding:vif_details"]
+            bridge = {key: seen[key] for key in seen.keys() & {"bridge_name"}}
+            self._plug_vif(target, binding["vif_details"] | bridge)
+            if wait and port["admin_state_up"]:
                 self._wait_until_wired(target)
         except BaseException:
             target.unplug()
@@ -208,7 +215,8 @@ class Vm(Host):
         source.unplug()
         neutron("DELETE", f"{bindings}/{source.node.host}")
         self._update_port({"binding:profile": profile})
-        wait_until_active(self._lab, [self])
+        if wait:
+            wait_until_active(self._lab, [self])
         # QEMU too repeats it, since the first may precede the agent's work.
         guest.announce(self, self.mac)
 

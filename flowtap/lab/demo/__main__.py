@@ -19,7 +19,7 @@ from flowtap.lab.demo.telling import default_engine, gate_with, heading, say, sh
 from flowtap.lab.demo.tour import Tour, command
 from flowtap.lab.errors import LabError
 from flowtap.lab.lab import Lab
-from flowtap.lab.options import Options
+from flowtap.lab.options import BACKENDS, Options
 from flowtap.lab.store.deployment import Store
 
 _AS_DEMO = "run --as demo --"
@@ -42,6 +42,12 @@ def _parser() -> argparse.ArgumentParser:
         "--keep",
         action="store_true",
         help="leave the lab up, with Horizon, to try things on",
+    )
+    parser.add_argument(
+        "--backend",
+        choices=BACKENDS,
+        default="ovs",
+        help="Neutron's back end (default: ovs)",
     )
     parser.add_argument(
         "--engine",
@@ -139,8 +145,10 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         lab = Lab()
-        heading("Starting Keystone, Neutron and three Open vSwitch nodes")
-        lab.up(Options(features=frozenset({"horizon"} if args.keep else ())), say)
+        kind = "OVN" if args.backend == "ovn" else "Open vSwitch"
+        heading(f"Starting Keystone, Neutron and three {kind} nodes")
+        features = frozenset({"horizon"} if args.keep else ())
+        lab.up(Options(features=features, backend=args.backend), say)
         with contextlib.ExitStack() as undo:
             undo.callback(lab.down)
             try:

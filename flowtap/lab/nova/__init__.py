@@ -1,0 +1,1 @@
+"""Real Nova, Placement, Glance, libvirt and QEMU, for a lab that asks for them."""
