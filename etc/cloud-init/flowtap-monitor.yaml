@@ -9,6 +9,15 @@
 # Replace SOURCE with the URL of a FlowTap source archive, and ID and SECRET with an
 # application credential that has the role flowtap_monitor alone.
 
+# The member's NIC gets no address, since its network's default route would hide Keystone.
+bootcmd:
+  - |
+    file=/etc/systemd/network/05-member.network
+    [ ! -e $file ] || exit 0
+    nic=$(ls -v /sys/class/net | grep ^e | sed -n 2p)
+    printf '[Match]\nName=%s\n[Network]\nLinkLocalAddressing=no\n' "$nic" >$file
+    systemctl restart systemd-networkd
+
 package_update: true
 packages:
   - ethtool
@@ -28,7 +37,8 @@ write_files:
     content: |
       [member]
       monitor = ids
-      interface = ens4
+      # Its name differs between hypervisors, so a command below puts it in.
+      interface = NIC
 
       [engine]
       name = suricata
@@ -45,6 +55,8 @@ write_files:
 
 runcmd:
   - systemctl disable --now suricata
+  - nic=$(sed -n s/^Name=//p /etc/systemd/network/05-member.network)
+  - sed -i "s/= NIC/= $nic/" /etc/flowtap-monitor/flowtap-monitor.conf
   - mkdir -p /usr/local/src/flowtap
   - curl -fsSL SOURCE | tar -xz --strip-components=1 -C /usr/local/src/flowtap
   - python3 -m venv /opt/flowtap
