@@ -23,8 +23,13 @@ case "$1 ${2:-}" in
         if flowtap_has_server; then
             flowtap_configure_server
         fi
+        if flowtap_has_extension; then
+            flowtap_configure_extension
+        fi
+        if is_service_enabled flowtap-agent; then
+            flowtap_configure_daemon
+        fi
         if flowtap_has_agent; then
-            flowtap_configure_agent
             flowtap_open_tunnel_port
         fi
         if is_service_enabled flowtap-ftc; then
@@ -39,9 +44,10 @@ case "$1 ${2:-}" in
         fi
         ;;
     "stack extra")
-        if flowtap_has_agent; then
-            flowtap_check_agent
+        if flowtap_has_extension; then
+            flowtap_check_extension
         fi
+        run_process flowtap-agent "$(flowtap_daemon_command)" root root
         run_process flowtap-ftc \
             "$(get_python_exec_prefix)/ftc serve --config-file $FLOWTAP_FTC_CONF"
         ;;
@@ -51,12 +57,14 @@ case "$1 ${2:-}" in
         fi
         ;;
     unstack*)
-        # FlowTap's flows and tunnel go with br-int, which DevStack deletes.
+        # The extension's flows and tunnel go with br-int, which DevStack deletes.
         stop_process flowtap-ftc
+        flowtap_stop_daemon
         flowtap_close_tunnel_port
         flowtap_remove_panel
         ;;
     clean*)
-        flowtap_remove_ftc
+        flowtap_remove_files "$FLOWTAP_FTC_CONF" ftc
+        flowtap_remove_files "$FLOWTAP_AGENT_CONF" flowtap-agent
         ;;
 esac

@@ -13,20 +13,26 @@ SCRIPTS = Path(sysconfig.get_path("scripts"))
 
 NEUTRON_CONF = "etc/neutron/neutron.conf"
 ML2_CONF = "etc/neutron/plugins/ml2/ml2_conf.ini"
+AGENT_CONF = "etc/flowtap-agent/flowtap-agent.conf"
 FTC_CONF = "etc/ftc/ftc.conf"
 TEMPEST_CONF = "tempest/etc/tempest.conf"
 HORIZON_LOCAL = "horizon/openstack_dashboard/local"
 
 _STAND_INS = (
     *("a2query", "lsb_release", "mysql", "neutron-db-manage", "neutron-ovs-cleanup"),
-    *("openstack", "pip", "sudo", "systemctl", "tox"),
+    *("openstack", "pip", "sudo", "systemctl", "tox", "uuidgen"),
 )
 _FROM_ETC = (
     *("alternatives", "group", "iproute2", "ld.so.cache", "nsswitch.conf"),
     *("os-release", "passwd", "protocols", "services"),
 )
 _DIRECTORIES = (
-    *("etc/apache2/sites-available", "etc/sudoers.d", "etc/systemd/system"),
+    *(
+        "etc/apache2/sites-available",
+        "etc/openvswitch",
+        "etc/sudoers.d",
+        "etc/systemd/system",
+    ),
     *(f"{HORIZON_LOCAL}/enabled", f"{HORIZON_LOCAL}/local_settings.d"),
     *("data/venv/bin", "logs", "neutron/tools", "requirements/.venv/bin"),
     *("tempest/etc", "tmp"),
@@ -74,7 +80,8 @@ class Machine:
         )
         (etc / "neutron/plugins/ml2").mkdir(parents=True, exist_ok=True)
         agents = (f"{name}_agent.ini" for name in ("dhcp", "l3", "metadata"))
-        for name in ("neutron.conf", "neutron/plugins/ml2/ml2_conf.ini", *agents):
+        plugins = (f"neutron/plugins/ml2/{n}.ini" for n in ("ml2_conf", "ovn_agent"))
+        for name in ("neutron.conf", *plugins, *agents):
             (etc / f"{name}.sample").write_text("[DEFAULT]\n")
         generator = self.root / "neutron/tools/generate_config_file_samples.sh"
         generator.symlink_to(shutil.which("true"))

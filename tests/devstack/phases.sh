@@ -14,6 +14,7 @@ GetDistro
 extract_localrc_section $TOP_DIR/local.conf $TOP_DIR/localrc $TOP_DIR/.localrc.auto
 source $TOP_DIR/stackrc
 SSL_BUNDLE_FILE=$DATA_DIR/ca-bundle.pem
+PYTHON=python3
 function echo_summary { echo "$@"; }
 
 if [[ $MODE == stack ]]; then

@@ -7,6 +7,7 @@ import pytest
 from packaging.requirements import Requirement
 
 from tests.devstack.machine import (
+    AGENT_CONF,
     CHECKOUT,
     FTC_CONF,
     HERE,
@@ -16,9 +17,11 @@ from tests.devstack.machine import (
     TEMPEST_CONF,
 )
 
-SINGLE = "local.conf.sample"
+DEFAULT = "local.conf.sample"
+SINGLE = "local.conf.ovs.sample"
 CONTROLLER = "local.conf.controller.sample"
 COMPUTE = "local.conf.compute.sample"
+OVS_COMPUTE = "Q_AGENT=openvswitch\nENABLED_SERVICES=n-cpu,placement-client,q-agt\n"
 
 
 @pytest.fixture(scope="module")
@@ -113,26 +116,28 @@ def test_a_second_run_changes_nothing_and_clean_removes_all(make_machine):
         "-A flowtap-tunnel -s 192.0.2.0/24 -p udp -m udp --dport 4791 -j ACCEPT",
         "-A flowtap-tunnel -p udp -m udp --dport 4791 -j DROP",
     ]
-    assert machine.ini(ML2_CONF)["flowtap"]["udp_port"] == "4791"
+    assert machine.ini(AGENT_CONF)["flowtap"]["udp_port"] == "4791"
     machine.phases("stack")
     assert machine.state() == first
 
     # The rules go even if the setting has, and a refused setting does not stop us.
-    machine.configure(SINGLE, "Q_AGENT=ovn")
-    for _ in range(2):
+    machine.configure(DEFAULT, "FLOWTAP_UDP_PORT=4789")
+    for is_first in (True, False):
         machine.phases("unstack")
+        assert "stop devstack@flowtap-agent.service" in machine.calls("systemctl")
+        assert any("--remove" in call for call in machine.calls("sudo")) == is_first
         assert "stop devstack@flowtap-ftc.service" in machine.calls("systemctl")
         machine.phases("clean")
     left = machine.state()
     assert left["firewall"] == []
-    assert not [name for name in left if name.startswith(("horizon", "etc/ftc"))]
+    assert not [name for name in left if name.startswith(("horizon", "etc/f"))]
     assert not (machine.root / "data/ftc").exists()
 
 
 def test_a_compute_node_gets_the_extension_alone(make_machine):
     ipv6 = "TUNNEL_IP_VERSION=6\nHOST_IPV6=2001:db8::12\n"
     peers = "FLOWTAP_TUNNEL_PEERS='2001:db8::11, 2001:db8::12'"
-    machine = make_machine(COMPUTE, ipv6 + peers)
+    machine = make_machine(COMPUTE, OVS_COMPUTE + ipv6 + peers)
     machine.phases("stack")
     ml2 = machine.ini(ML2_CONF)
     assert ml2["agent"]["extensions"] == "flowtap"
@@ -170,7 +175,9 @@ BY_FILE = "iniset /$Q_PLUGIN_CONF_FILE agent extensions log"
     ids=["variable-before", "variable-after", "file-before"],
 )
 def test_another_plugins_extension_is_kept(make_machine, step, place):
-    machine = make_machine(COMPUTE, **{place: "enable_plugin other unused"})
+    lines = {"first": "", "more": OVS_COMPUTE}
+    lines[place] += "enable_plugin other unused"
+    machine = make_machine(COMPUTE, **lines)
     plugin = machine.root / "other/devstack/plugin.sh"
     plugin.parent.mkdir(parents=True)
     plugin.write_text(f"if [[ $2 == post-config ]]; then\n{step}\nfi\n")
@@ -179,13 +186,22 @@ def test_another_plugins_extension_is_kept(make_machine, step, place):
     assert sorted(extensions.split(",")) == ["flowtap", "log"]
 
 
-def test_devstacks_default_of_ovn_is_refused(make_machine):
-    machine = make_machine(SINGLE, "unset Q_AGENT")
-    done = machine.phases("stack", check=False)
-    assert done.returncode
-    assert "does not serve ports on OVN" in done.stderr
-    assert "Set Q_AGENT=openvswitch" in done.stderr
-    assert machine.calls("pip") == []
+@pytest.mark.parametrize(
+    ("sample", "extras"), [(DEFAULT, "serve,ovn"), (COMPUTE, "ovn")]
+)
+def test_devstacks_default_of_ovn_gets_the_daemon(make_machine, sample, extras):
+    machine = make_machine(sample)
+    machine.phases("stack")
+    assert machine.calls("pip")[0].endswith(f"/networking-flowtap[{extras}]")
+    options = machine.ini(AGENT_CONF)
+    neutron = machine.ini(NEUTRON_CONF)["DEFAULT"]
+    assert options["DEFAULT"]["transport_url"] == neutron["transport_url"]
+    assert options["flowtap"]["ovs_rundir"] == "/var/run/openvswitch"
+    assert (machine.root / AGENT_CONF).stat().st_mode & 0o777 == 0o600
+    assert "start devstack@flowtap-agent.service" in machine.calls("systemctl")
+    assert "flowtap" not in machine.ini(ML2_CONF)
+    if sample == DEFAULT:
+        assert neutron["service_plugins"] == "ovn-router,flowtap"
 
 
 @pytest.mark.slow
@@ -193,6 +209,7 @@ def test_devstacks_default_of_ovn_is_refused(make_machine):
     ("lines", "cause"),
     [
         ("unset Q_ML2_PLUGIN_MECHANISM_DRIVERS", "which is 'ovn'"),
+        ("Q_AGENT=macvtap_agent", "with OVN or the Open vSwitch agent"),
         ("disable_service q-agt", "enable_service q-agt"),
         ("disable_service mysql\nDATABASE_TYPE=postgresql", "MySQL or MariaDB"),
         ("FLOWTAP_UDP_PORT=4789", "FLOWTAP_UDP_PORT is '4789'"),

@@ -11,17 +11,23 @@ import pytest
 import yaml
 
 from flowtap.lab.options import Options
-from tests.devstack.machine import Machine
+from tests.devstack.machine import ML2_CONF, NEUTRON_CONF, Machine
+from tests.harness import switch
 from tests.harness.waiting import holds
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1500)]
 
 PATIENCE = 300
+AGENTS = {
+    "ovs": ("q-agt", "Agent initialized successfully"),
+    "ovn": ("flowtap-agent", "in front of OVN"),
+}
 
 # All of it says where the lab's parts are, and none concerns FlowTap.
 LOCAL_CONF = """
 HOST_IP={control}
 MYSQL_HOST={control}
+SERVICE_HOST={control}
 TUNNEL_ENDPOINT_IP=198.19.0.11
 RABBIT_USERID=lab
 RABBIT_PASSWORD={password}
@@ -35,7 +41,7 @@ OVS_DATAPATH_TYPE=netdev
 OVS_BRIDGE_MAPPINGS=physnet1:br-physnet1
 MYSQL_GATHER_PERFORMANCE=False
 ENABLE_DEBUG_LOG_LEVEL=False
-disable_service q-dhcp q-l3 q-meta
+disable_service q-dhcp q-l3 q-meta q-ovn-agent
 enable_plugin lab unused
 
 [[post-config|$NEUTRON_CONF]]
@@ -51,6 +57,10 @@ memcached_servers =
 root_helper = env
 [ovs]
 ovsdb_connection = unix:{switch}/db.sock
+
+[[post-config|$FLOWTAP_AGENT_CONF]]
+[flowtap]
+ovs_rundir = {switch}
 """
 
 
@@ -58,9 +68,11 @@ def machine_beside(lab, root, devstack):
     login = lab.shell().environment()
     machine = Machine(root, devstack, lab.control.command)
     machine.use_real("ftc", "mysql", "neutron-db-manage", "openstack")
-    machine.use_real("neutron-openvswitch-agent")
+    machine.use_real("neutron-openvswitch-agent", "flowtap-agent")
     machine.configure(
-        "local.conf.sample",
+        "local.conf.sample"
+        if lab.options.backend == "ovn"
+        else "local.conf.ovs.sample",
         LOCAL_CONF.format(
             control=urllib.parse.urlsplit(login["OS_AUTH_URL"]).hostname,
             password=login["OS_PASSWORD"],
@@ -105,7 +117,8 @@ def running(machine, host, name, argv, **variables):
 
 def test_a_stored_policy_becomes_a_working_contract(devstack, make_lab, tmp_path):
     lab = make_lab(Options(nodes=1, without={"plugin", "agent"}))
-    for name in ("agent", "neutron-periodic", "neutron-rpc", "neutron-api"):
+    own = "ovn-maintenance" if lab.options.backend == "ovn" else "agent"
+    for name in (own, "neutron-periodic", "neutron-rpc", "neutron-api"):
         lab.service(name).stop()
     admin, node = lab.connect(), lab.node(1)
     admin.identity.delete_role(admin.identity.find_role("flowtap_monitor"))
@@ -118,7 +131,7 @@ def test_a_stored_policy_becomes_a_working_contract(devstack, make_lab, tmp_path
     api = ["pyuwsgi", "--module=neutron.wsgi.api:application", "--need-app"]
     api += ["--enable-threads", "--buffer-size=65535", "--add-header=Connection: close"]
     api += [f"--http-socket={urllib.parse.urlsplit(endpoint).netloc}"]
-    files = machine.start_command("q-agt")[1:]
+    files = [f"--config-file=/{name}" for name in (NEUTRON_CONF, ML2_CONF)]
     with contextlib.ExitStack() as stack:
 
         def start(*arguments, **variables):
@@ -128,8 +141,8 @@ def test_a_stored_policy_becomes_a_working_contract(devstack, make_lab, tmp_path
         start(lab.control, "rpc", ["neutron-rpc-server", *files])("Loading Plugin")
         ftc = start(lab.control, "ftc", machine.start_command("flowtap-ftc"))
         rundir = node.environment()["OVS_RUNDIR"]
-        agent = start(node, "agent", machine.start_command("q-agt"), OVS_RUNDIR=rundir)
-        agent("Agent initialized successfully")
+        name, ready = AGENTS[lab.options.backend]
+        start(node, "agent", machine.start_command(name), OVS_RUNDIR=rundir)(ready)
         ftc("Listening for notifications")
         assert holds(lambda: list(admin.network.agents()), PATIENCE, 0.5)
 
@@ -147,5 +160,4 @@ def test_a_stored_policy_becomes_a_working_contract(devstack, make_lab, tmp_path
 
         holds(lambda: statuses() == [(web.id, "ACTIVE")], PATIENCE, 0.5)
         assert statuses() == [(web.id, "ACTIVE")]
-        flows = node.run(["ovs-ofctl", "dump-flows", "br-int"], check=True).stdout
-        assert "cookie=0xf1077a9" in flows
+        assert switch.flows(node, switch.OURS)
