@@ -9,17 +9,26 @@ import uuid
 import pytest
 
 NO_ZEEK = "zeek is not on PATH"
+BACKEND = os.environ.get("FLOWTAP_BACKEND") or "ovs"
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "lab: uses a lab, so needs root (automatic)")
     config.addinivalue_line("markers", "slow: left to tox -e slow by tools/test")
     config.addinivalue_line("markers", f"zeek: skipped where {NO_ZEEK}")
+    config.addinivalue_line("markers", "ovs: left out unless FLOWTAP_BACKEND is ovs")
+    config.addinivalue_line("markers", "ovn: left out unless FLOWTAP_BACKEND is ovn")
+    config.addinivalue_line("markers", "cross_section: run on OVN too by tools/test")
 
 
 # Before pytest's own hook, so that "-m lab" sees the marker.
 @pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    other = "ovn" if BACKEND == "ovs" else "ovs"
+    config.hook.pytest_deselected(
+        items=[i for i in items if i.get_closest_marker(other)]
+    )
+    items[:] = [item for item in items if not item.get_closest_marker(other)]
     has_zeek = shutil.which("zeek")
     for item in items:
         if {"lab", "make_lab"} & set(getattr(item, "fixturenames", ())):
@@ -55,6 +64,7 @@ def new_lab(options):
     options = dataclasses.replace(
         options,
         datapath=os.environ.get("FLOWTAP_DATAPATH") or options.datapath,
+        backend=BACKEND,
         without=options.without | without,
     )
     # A run that is told to end must still take its labs down.
@@ -76,6 +86,8 @@ def lab():
         datapath = running.options.datapath
         if (os.environ.get("FLOWTAP_DATAPATH") or datapath) != datapath:
             pytest.fail(f"lab {name} runs {datapath}, against FLOWTAP_DATAPATH")
+        if running.options.backend != BACKEND:
+            pytest.fail(f"set FLOWTAP_BACKEND={running.options.backend} for lab {name}")
         yield running
         return
     own = new_lab(Options(features=frozenset({"dhcp", "l3"})))

@@ -8,7 +8,6 @@ import ipaddress
 import json
 import sys
 import threading
-import types
 
 import oslo_messaging
 from neutron_lib import rpc
@@ -20,9 +19,10 @@ from flowtap_agent.switch.counters import Ledger
 from flowtap_agent.sync.arrivals import Arrivals
 from flowtap_agent.sync.server import ServerLink
 from flowtap_agent.sync.state import State
+from flowtap_agent.sync.transport import Rpc
 
 # All of them and the server share one machine, which would do nothing but check-ins.
-OPTIONS = types.SimpleNamespace(check_in_interval=300, rpc_timeout=60)
+CHECK_IN_SECONDS, PATIENCE_SECONDS = 300, 60
 ADDRESSES = ipaddress.ip_network("198.18.128.0/17")
 
 heard = set()
@@ -35,7 +35,14 @@ class Agent:
 
     def __init__(self, node):
         self._host, self._state, self.ledger = node.host, State(Arrivals()), Ledger()
-        self.link = ServerLink(node, OPTIONS, self._state, self, self)
+        self.link = ServerLink(
+            node,
+            Rpc(PATIENCE_SECONDS),
+            CHECK_IN_SECONDS,
+            self._state,
+            self,
+            self.keep_guarded,
+        )
         self.wake = self.ports_changed = self.link.wake
 
     def sources_changed(self, context, port_ids):

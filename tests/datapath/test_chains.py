@@ -10,6 +10,8 @@ from scapy.layers.l2 import Ether
 from tests.harness import frames, scenarios, traffic
 from tests.harness.waiting import SLOWNESS, quiet
 
+pytestmark = pytest.mark.cross_section
+
 HTTP, MYSQL, OTHER = 80, 3306, 22
 
 

@@ -1,6 +1,8 @@
 """No frame passes a closed redirect or an unjudged port, whatever has restarted."""
 
 import contextlib
+import itertools
+import random
 
 import pytest
 
@@ -19,14 +21,6 @@ def wall(demo, town):
     return demo.redirect(town.bare, town.local)
 
 
-@contextlib.contextmanager
-def nothing_passes(vm, peer):
-    with traffic.stream(peer, vm) as inward, traffic.stream(vm, peer) as outward:
-        yield
-    assert traffic.missing(inward, vm) == len(inward)
-    assert traffic.missing(outward, peer) == len(outward)
-
-
 def assert_in_force(demo, town, wall):
     demo.wait(wall)
     town.local.hand_back()
@@ -35,16 +29,17 @@ def assert_in_force(demo, town, wall):
 
 
 def test_a_switch_restarts(lab, demo, town, wall):
-    with nothing_passes(town.bare, town.rogue_near):
+    with traffic.nothing_passes(town.bare, town.rogue_near):
         lab.service("vswitchd", 1).kill()
         lab.service("vswitchd", 1).start()
         traffic.until_it_passes(town.near, town.rogue_near)
     assert_in_force(demo, town, wall)
 
 
+@pytest.mark.ovs
 def test_a_switch_and_its_agent_restart_without_the_server(lab, demo, town, wall):
     agent, server = lab.service("agent", 1), lab.service("neutron-rpc")
-    with nothing_passes(town.bare, town.rogue_near):
+    with traffic.nothing_passes(town.bare, town.rogue_near):
         server.kill()
         agent.kill()
         try:
@@ -61,7 +56,7 @@ def test_a_switch_and_its_agent_restart_without_the_server(lab, demo, town, wall
 
 @pytest.mark.parametrize("agent", ["up", "down"])
 def test_a_vm_reboots_softly(lab, demo, town, wall, agent):
-    with nothing_passes(town.bare, town.rogue_near):
+    with traffic.nothing_passes(town.bare, town.rogue_near):
         if agent == "down":
             lab.service("agent", 1).kill()
         try:
@@ -83,11 +78,14 @@ def test_a_new_port_waits_for_its_projects_policy(lab, demo, tenant, town):
     demo.client.wait_for_policy(policy, 120)
     lab.service("ftc").stop()
     try:
-        walled, free = tenant.vms(walled=(town.net, 1), free=(town.net, 1))
+        # OVN calls a port up only once it is judged.
+        walled, free = tenant.vms(
+            wait=lab.options.backend == "ovs", walled=(town.net, 1), free=(town.net, 1)
+        )
         tenant.api.set_tags(tenant.api.get_port(walled.port_id), ["walled"])
-        with nothing_passes(free, peer):
+        with traffic.nothing_passes(free, peer):
             check(town.bare, udp(town.bare, peer), [peer])
-        with nothing_passes(walled, peer):
+        with traffic.nothing_passes(walled, peer):
             lab.service("ftc").start()
             traffic.until_it_passes(free, peer)
     finally:
@@ -110,12 +108,12 @@ def test_only_a_project_with_a_closed_redirect_waits_for_the_server(lab, demo, t
 
 def test_a_flow_that_outranks_a_hook_is_an_error(lab, demo, town, wall):
     rival = f"priority=62000,in_port={switch.ofport(lab.node(1), town.bare.port_id)}"
-    ofctl = ["ovs-ofctl", "-O", "OpenFlow13"]
-    lab.node(1).check([*ofctl, "add-flow", "br-int", f"{rival},actions=NORMAL"])
+    ofctl, bridge = ["ovs-ofctl", "-O", "OpenFlow13"], switch.ours(lab.node(1))
+    lab.node(1).check([*ofctl, "add-flow", bridge, f"{rival},actions=NORMAL"])
     try:
         demo.wait(wall, "ERROR", "comes before its own")
     finally:
-        lab.node(1).check([*ofctl, "--strict", "del-flows", "br-int", rival])
+        lab.node(1).check([*ofctl, "--strict", "del-flows", bridge, rival])
     demo.wait(wall)
 
 
@@ -136,3 +134,33 @@ def test_a_contract_is_not_active_before_the_cache_obeys_it(lab, demo, town):
         with Trial() as trial:
             trial.send(bare, udp(bare, peer), misses=[peer])
     assert status == "BUILD"
+
+
+@pytest.mark.slow
+def test_no_cached_flow_outlives_its_contract(demo, town):
+    """Filters of different widths leave flows in the cache that overlap."""
+    web, choose = town.web, random.Random(1)
+    peers = [town.near, town.far, town.rogue_near, town.rogue_far]
+    every = set(itertools.product(peers, (5000, 5001, 5002, 5100)))
+    filters = {
+        "": every,
+        "udp": every,
+        "udp; tp_dst = 5001": {(peer, 5001) for peer in peers},
+        "udp; tp_src = 40000": every,
+        f"ip; nw_src = {town.far.ip}": {case for case in every if case[0] is town.far},
+    }
+
+    def assert_held(held):
+        with Trial() as trial:
+            for case in choose.sample(sorted(every, key=str), 12):
+                peer, port = case
+                way = "misses" if case in held else "reaches"
+                trial.send(peer, udp(peer, web, port), **{way: [web]})
+
+    scenarios.introduce(web, peers)
+    for flow in choose.choices(list(filters), k=60):
+        demo.redirect(web, town.local, flow=flow)
+        assert_held(filters[flow])
+        demo.withdraw()
+        quiet()
+        assert_held(set())

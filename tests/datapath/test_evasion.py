@@ -63,6 +63,17 @@ def disguises(sender, recipient):
     }
 
 
+def never_delivered(lab):
+    """The disguises that the network itself drops."""
+    odd = {
+        "tiny fragments",
+        "headers past the first fragment",
+        "priority tag",
+        *STACKED,
+    }
+    return odd if lab.options.backend == "ovn" else set()
+
+
 def attempts(town):
     for peer in (town.rogue_near, town.rogue_far):
         for sender, recipient in ((town.bare, peer), (peer, town.bare)):
@@ -72,20 +83,25 @@ def attempts(town):
                     yield name, sender, recipient, bytes(frame) + token(8)
 
 
-def test_a_forward_copies_every_disguise(demo, town, monitor):
+def test_a_forward_copies_every_disguise(lab, demo, town, monitor):
     demo.tap(town.bare, monitor, flow=FLOW, replies=False)
     sent = list(attempts(town))
     for _, sender, _, frame in sent:
         sender.send(frame)
 
     def uncopied():
-        return [name for name, *_, frame in sent if len(monitor.copies(frame)) != 1]
+        return [
+            name
+            for name, sender, _, frame in sent
+            if len(monitor.copies(frame)) != 1
+            and (sender is town.bare or name not in never_delivered(lab))
+        ]
 
     holds(lambda: not uncopied(), seconds=10)
     assert uncopied() == []
 
 
-def test_no_disguise_passes_a_silent_redirect(demo, town):
+def test_no_disguise_passes_a_silent_redirect(lab, demo, town):
     def passing():
         sent = list(attempts(town))
         for _, sender, _, frame in sent:
@@ -93,13 +109,14 @@ def test_no_disguise_passes_a_silent_redirect(demo, town):
         holds(lambda: all(to.copies(frame) for _, _, to, frame in sent), seconds=2)
         return {name for name, _, recipient, frame in sent if recipient.copies(frame)}
 
-    assert passing() == disguises(town.bare, town.far).keys()
+    delivered = disguises(town.bare, town.far).keys() - never_delivered(lab)
+    assert passing() == delivered
     demo.redirect(town.bare, town.local, flow=FLOW, replies=False)
     assert passing() == set()
 
     town.local.hand_back()
     # Stacked tags are dropped, unless the way from the peer's node undid them.
-    assert passing() >= disguises(town.bare, town.far).keys() - STACKED
+    assert passing() >= delivered - STACKED
 
 
 def test_fragments_pass_the_firewall_and_the_monitor(demo, town, monitor):
@@ -212,6 +229,7 @@ def test_a_mac_adopted_before_the_redirect_is_no_way_around_it(demo, town):
         trial.send(peer, udp(peer, bare, dst="02:00:00:00:ee:04"), misses=[bare])
 
 
+@pytest.mark.ovs
 def test_more_macs_than_we_follow_is_no_way_around_a_redirect(lab, demo, town):
     bare, peer = town.bare, town.rogue_near
     demo.redirect(bare, town.local, direction="ingress")

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import types
+import uuid
 
 import pytest
 
@@ -58,7 +59,8 @@ def assert_changes_arrive(demo, town):
     check(town.far, udp(town.far, town.near), [town.spare])
 
 
-def test_an_agent_restart_loses_no_frame(lab, demo, tenant, town, watched):
+@pytest.mark.cross_section
+def test_an_agent_restart_loses_no_frame(lab, demo, town, watched):
     agents = [lab.service("agent", node) for node in (1, 3)]
     bare, peer, adopted = town.bare, town.rogue_near, "02:00:00:00:ee:05"
     check(bare, udp(bare, peer, FREE, src=adopted), [peer])
@@ -70,9 +72,14 @@ def test_an_agent_restart_loses_no_frame(lab, demo, tenant, town, watched):
         for agent in agents:
             agent.start()
         # Neutron deletes the flows of unknown cookies at the next port event.
-        tenant.vms(a=(town.quarters, 1), b=(town.quarters, 3))
-        cleaned = "cleanup stale flows"
-        assert holds(lambda: all(cleaned in agent.output() for agent in agents))
+        # A new VM would not do: while the userspace switch reads its node's routes
+        # again for the new device, it drops frames from all tunnels, Neutron's too.
+        for guest in (town.local, town.remote):
+            demo.api.update_port(guest.port_id, description=uuid.uuid4().hex)
+        done = (
+            "cleanup stale flows" if lab.options.backend == "ovs" else "wrote all its"
+        )
+        assert holds(lambda: all(done in agent.output() for agent in agents))
     # What the switch had learned is still there.
     frame = udp(peer, bare, dst=adopted)
     check(peer, frame, [bare])
@@ -145,6 +152,7 @@ def test_an_ovsdb_restart_loses_no_frame(lab, demo, town, watched, how):
     assert_recovered(demo, town, watched)
 
 
+@pytest.mark.ovs
 def test_a_new_port_is_held_until_its_contracts_are_known(lab, demo, tenant, town):
     peer = town.rogue_near
     vm, secured = tenant.vms(late=(town.net, 1), safe=(town.net, 1, {"secured": True}))
@@ -193,7 +201,10 @@ def test_a_node_cut_off_keeps_its_contracts_and_catches_up(lab, demo, town, watc
     assert_recovered(demo, town, watched)
 
 
-@pytest.mark.parametrize("damage", ["hook", "all ours", "one match", "no-flood"])
+@pytest.mark.parametrize(
+    "damage",
+    ["hook", "all ours", "one match", pytest.param("no-flood", marks=pytest.mark.ovs)],
+)
 def test_damage_by_hand_is_repaired(lab, demo, town, idle, watched, damage):
     node = lab.node(1)
 
@@ -201,13 +212,13 @@ def test_damage_by_hand_is_repaired(lab, demo, town, idle, watched, damage):
         return switch.flows(node, switch.OURS), switch.unflooded_ports(node)
 
     before = state()
-    delete = ["ovs-ofctl", "-O", "OpenFlow13", "del-flows", "br-int"]
+    delete = ["ovs-ofctl", "-O", "OpenFlow13", "del-flows", switch.ours(node)]
     node.check(
         {
             "hook": [*delete, f"{switch.OURS},table=0"],
             "all ours": [*delete, switch.OURS],
             "one match": [*delete, f"table={Table.CLASSIFY},udp,tp_dst={HELD}"],
-            "no-flood": ["ovs-ofctl", "mod-port", "br-int", before[1][0], "flood"],
+            "no-flood": ["ovs-ofctl", "mod-port", "br-int", *before[1][:1], "flood"],
         }[damage]
     )
 

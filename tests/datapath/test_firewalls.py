@@ -14,6 +14,8 @@ from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
 from tests.harness.waiting import eventually, holds, quiet
 
+pytestmark = pytest.mark.ovs
+
 DIRECT = {"agent": {"explicitly_egress_direct": True}}
 NATIVE_DIRECT, HYBRID, NOOP, NOOP_DIRECT = 1, 2, 3, 4
 METRICS_PORT = 9465

@@ -7,6 +7,8 @@ from tests.harness.frames import FROM_VM, TO_VM, tagged, udp
 from tests.harness.guest import Trial, check
 from tests.harness.waiting import quiet
 
+pytestmark = pytest.mark.cross_section
+
 
 def test_the_monitor_gets_the_vms_own_capture(demo, town, source, monitor):
     peers = [town.near, town.far, town.rogue_near, town.rogue_far]

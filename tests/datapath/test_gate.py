@@ -125,7 +125,10 @@ def lab_with(lab, make_lab):
 
 @pytest.fixture(
     scope="module",
-    params=[FIREWALLS[0], *(pytest.param(one, marks=SLOW) for one in FIREWALLS[1:])],
+    params=[
+        FIREWALLS[0],
+        *(pytest.param(one, marks=[SLOW, pytest.mark.ovs]) for one in FIREWALLS[1:]),
+    ],
 )
 def _street(request, lab_with):
     """Secured VMs: two that share the node's tracking, and one on another node."""
@@ -218,6 +221,7 @@ def assert_downloads(answer, hurry=None):
 
 
 @pytest.mark.parametrize("ends", ["one", "both"])
+@pytest.mark.cross_section
 def test_requests_and_bulk_pass_both_ways(street, ends):
     protect(street, *protected(street, ends))
     with all_links(street) as made:
@@ -292,7 +296,9 @@ def test_a_connection_survives_failing_open(street, ends, fault):
             assert link.ask("DELETE", body=BULK[:50_000]).read() == BULK[:50_000]
 
 
+@pytest.mark.ovs
 def test_a_migrations_announcement_passes_without_an_alert(street):
+    """OVN's port security drops it, with or without a contract."""
     protect(street, street.home, street.near)
     seq = max((alert.seq for alert in street.tenant.client.alerts()), default=0)
     with street.near.vm.socket(socket.AF_PACKET, socket.SOCK_RAW) as listener:

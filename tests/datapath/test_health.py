@@ -34,6 +34,7 @@ def test_a_hung_member_is_left_and_taken_back(demo, town, make_monitor):
     monitor.wait(town.local, health="UP")
 
 
+@pytest.mark.cross_section
 def test_failure_mode_decides_when_no_member_is_left(demo, town, make_monitor):
     web, peer = town.web, town.far
     monitor = make_monitor(demo, town.local, town.remote)

@@ -28,6 +28,7 @@ def uninspected(sent, recipient, monitor):
 
 
 @pytest.mark.parametrize("secured", [True, False])
+@pytest.mark.cross_section
 def test_a_redirect_follows_its_source(lab, demo, tenant, town, idle, secured):
     far, monitor = town.rogue_far, town.remote
     (vm,) = tenant.vms(rover=(town.net, 1, {"secured": secured}))
@@ -91,6 +92,7 @@ def test_a_redirect_is_in_place_before_a_new_port_forwards(lab, demo, tenant, to
     assert town.remote.copies(inward[-1]) and town.remote.copies(outward[-1])
 
 
+@pytest.mark.ovs
 def test_a_port_that_a_killed_agent_left_silent_is_released(lab, demo, town):
     node, bare, peer = lab.node(1), town.bare, town.rogue_near
     town.local.hand_back()

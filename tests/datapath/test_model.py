@@ -17,7 +17,8 @@ if "FLOWTAP_MODEL_STEPS" in os.environ:
 @pytest.mark.slow
 @pytest.mark.timeout(300 + 60 * STEPS)
 def test_flows_and_packets_follow_the_model(lab, idle):
-    model = Model(lab, SEED, FAULTS)
+    theirs = ["ovn-controller"] * (lab.options.backend == "ovn")
+    model = Model(lab, SEED, FAULTS + theirs)
     try:
         for _ in range(STEPS):
             model.step()

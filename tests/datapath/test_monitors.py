@@ -128,7 +128,10 @@ def test_an_address_pair_and_its_fragments_keep_to_one_member(
     monitor.watch(bare, flow="udp", **terms)
     scenarios.introduce(bare, [peer])
     pairs = {}
+    # OVN tracks every port's connections, and the tracker drops fragments this small.
+    recipients = [peer] * (lab.options.backend == "ovs")
     with Trial() as trial:
+        trial.send(peer, udp(peer, bare), [bare])
         for n in range(1, 31):
             body = UDP(sport=40000 + n, dport=5000) / frames.token(200)
             ip6 = frames.ip(bare, peer, 6, src=f"fd99::{n}") / IPv6ExtHdrFragment(id=n)
@@ -139,7 +142,7 @@ def test_an_address_pair_and_its_fragments_keep_to_one_member(
                     sent.append(bytes(frames.ether(bare, peer) / ip4 / body))
                 pairs[sent[0]] = sent
                 for frame in sent:
-                    trial.send(bare, frame, [peer])
+                    trial.send(bare, frame, recipients)
     length, used = terms.get("snaplen"), set()
     for sent in pairs.values():
         takers = [m for frame in sent for m in monitor.takers(frame[:length])]

@@ -20,7 +20,7 @@ from tests.harness.frames import udp
 from tests.harness.tenant import BARRED_UDP, CLOSED, OPEN_UDP, Tenant
 from tests.harness.waiting import eventually, holds, quiet
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.ovs]
 
 SECURED = {"secured": True}
 # Neutron limits bandwidth with tc, or else with meters in br-int.

@@ -1,4 +1,4 @@
-"""Every kind of network and port, under the native firewall."""
+"""Every kind of network and port, under the native firewall or OVN."""
 
 import openstack.exceptions
 import pytest
@@ -13,7 +13,9 @@ from tests.harness.waiting import holds, quiet
 SECURED = {"secured": True}
 
 
-@pytest.mark.parametrize("kind", ["gre", "vlan", "flat"])
+@pytest.mark.parametrize(
+    "kind", [pytest.param("gre", marks=pytest.mark.ovs), "vlan", "flat"]
+)
 def test_network_types(tenant, town, kind):
     # The same MTU as the monitors', so that full-size frames cross to them.
     network = tenant.network(kind, mtu=town.quarters.mtu)
@@ -43,7 +45,9 @@ def test_an_mtu_that_cannot_cross_is_never_silent(tenant, town):
     tenant.withdraw()
 
     # A destination whose own MTU is too small.
-    tenant.wait(tenant.tap(source, town.local), detail="destination's is 1450")
+    tenant.wait(
+        tenant.tap(source, town.local), detail=f"destination's is {town.quarters.mtu}"
+    )
     with pytest.raises(openstack.exceptions.HttpException, match="MTU"):
         tenant.redirect(peer, town.local)
 
@@ -59,7 +63,8 @@ def test_an_underlay_that_shrinks_is_noticed(lab, demo, town):
 
 
 def test_allowed_address_pairs(tenant, town):
-    pair = {"mac_address": "02:00:00:00:aa:77", "ip_address": "192.0.2.77"}
+    # ML2/OVN allows no other MACs than those of VRRP.
+    pair = {"mac_address": "00:00:5e:00:01:77", "ip_address": "192.0.2.77"}
     (vm,) = tenant.vms(vip=(town.net, 1, {**SECURED, "allowed_address_pairs": [pair]}))
     peers = [town.rogue_near, town.rogue_far]
     scenarios.introduce(vm, peers)
@@ -76,6 +81,7 @@ def test_allowed_address_pairs(tenant, town):
         tenant.withdraw()
 
 
+@pytest.mark.cross_section
 def test_trunk_parent_and_subport(tenant, town):
     other = tenant.network()
     parent, child = tenant.port(town.net), tenant.port(other, secured=True)
@@ -109,11 +115,15 @@ def routed(tenant):
     return left, router, web, callers
 
 
-def test_routed_traffic_and_infrastructure_ports(tenant, town, routed):
+def test_routed_traffic_and_infrastructure_ports(lab, tenant, town, routed):
     network, router, web, callers = routed
     scenarios.routed_connections_are_whole(tenant, web, town.remote, callers)
 
     (gateway,) = tenant.api.ports(network_id=network.id, device_id=router.id)
+    if lab.options.backend == "ovn":
+        with pytest.raises(openstack.exceptions.HttpException, match="OVN's own"):
+            tenant.tap(gateway, town.remote)
+        return
     (dhcp,) = tenant.api.ports(network_id=network.id, device_owner="network:dhcp")
     caller, monitor = callers[0][0], town.remote
     for port, client, address in (

@@ -6,6 +6,8 @@ from tests.harness import frames, scenarios, traffic
 from tests.harness.frames import FROM_VM, TO_VM, tagged, udp
 from tests.harness.guest import Trial, check
 
+pytestmark = pytest.mark.cross_section
+
 
 def test_frames_go_on_only_when_the_monitor_hands_them_back(
     demo, town, source, monitor
@@ -158,6 +160,7 @@ def test_deleting_a_redirect_under_load_loses_nothing(demo, town, source):
     assert traffic.missing(sent, source) == 0
 
 
+@pytest.mark.ovs
 def test_a_redirected_vms_traffic_is_not_flooded_to_its_neighbours(lab, demo, town):
     bare, peer = town.bare, town.rogue_far
     town.local.hand_back()

@@ -16,6 +16,8 @@ from tests.harness.waiting import quiet
 
 SEND = """
 import socket, sys
+
+pytestmark = pytest.mark.cross_section
 udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 udp.sendto(bytes.fromhex(sys.argv[1]), (sys.argv[2], 4790))
 """
@@ -40,11 +42,14 @@ def test_no_contract_changes_a_verdict(demo, town, monitor, action):
     scenarios.verdicts_hold(town.web, peers)
 
 
-def test_the_monitor_sees_what_a_security_group_then_drops(demo, town):
+def test_the_monitor_sees_what_a_security_group_then_drops(lab, demo, town):
     demo.tap(town.web, town.local)
     with Trial() as trial:
         probe = udp(town.rogue_far, town.web, CLOSED)
-        trial.send(town.rogue_far, probe, [town.local], [town.web])
+        if lab.options.backend == "ovs":
+            trial.send(town.rogue_far, probe, [town.local], [town.web])
+        else:  # OVN has judged it by the time that FlowTap gets it.
+            trial.send(town.rogue_far, probe, misses=[town.local, town.web])
         for frame in scenarios.spoofed(town.web, town.rogue_far).values():
             trial.send(town.web, frame, [town.local], [town.rogue_far])
 
@@ -52,6 +57,8 @@ def test_the_monitor_sees_what_a_security_group_then_drops(demo, town):
 def test_a_monitor_can_put_back_only_what_the_groups_pass(demo, town, monitor):
     web, peer = town.web, town.rogue_far
     vlan = demo.redirect(web, monitor).vlan_id
+    # Under OVN the guard must have seen the connection.
+    check(peer, udp(peer, web), misses=[web])
     with Trial() as trial:
         allowed = udp(peer, web)
         trial.send(monitor, tagged(allowed, vlan, TO_VM), [(web, allowed)])

@@ -138,11 +138,15 @@ class Project:
         mac = {"dst": BROADCAST} if to_all else {}
         frame = frames.udp(sender, recipient, dport, sport, **mac)
         others = [vm for vm in self.vms if vm is not sender]
-        seen = []
+        seen, is_ovn = [], self.tenant.lab.options.backend == "ovn"
         if self._chain(sender, "egress", frame, sport, dport, seen):
             for vm in others if to_all else [recipient]:
+                denied = (
+                    vm is self.vms[0] and dport == CLOSED and (is_ovn or not to_all)
+                )
+                if denied and is_ovn:  # It filters first, and broadcasts too.
+                    continue
                 passes = self._chain(vm, "ingress", frame, sport, dport, seen)
-                denied = vm is self.vms[0] and dport == CLOSED and not to_all
                 if passes and not denied:
                     seen.append((vm, frame))
         # The switch may flood unicast to the third VM.
@@ -168,6 +172,7 @@ class Model:
             sys.executable,
             "-PWignore",
             str(RECOMPILE),
+            node.backend,
             "--config-file",
             str(config),
         ]
@@ -295,12 +300,14 @@ class Model:
     def damage(self, project):
         node = self.rng.choice(self.lab.nodes())
         match = self.rng.choice([switch.OURS, f"{switch.OURS},table=0"])
-        node.check(["ovs-ofctl", "-O", "OpenFlow13", "del-flows", "br-int", match])
+        node.check(
+            ["ovs-ofctl", "-O", "OpenFlow13", "del-flows", switch.ours(node), match]
+        )
         return node.number, match
 
     def restart(self, project):
         name = self.rng.choice(self.faults)
-        on_nodes = name in ("agent", "vswitchd", "ovsdb-server")
+        on_nodes = name in ("agent", "vswitchd", "ovsdb-server", "ovn-controller")
         number = self.rng.randint(1, 3) if on_nodes else None
         service = self.lab.service(name, number)
         node = self.lab.node(number) if name == "ovsdb-server" else None
@@ -317,6 +324,9 @@ class Model:
     def _wired(self, project):
         for vm in project.vms:
             node = self.lab.node(vm.vm.node)
+            if node.backend == "ovn":
+                assert switch.flows(node, "table=65", "br-int")
+                continue
             assert switch.flows(
                 node, f"table=60,in_port={switch.ofport(node, vm.port_id)}"
             )
@@ -352,7 +362,7 @@ class Model:
             line.partition("ADD ")[2] for line in text.splitlines()
         )
         installed = switch.normalised(
-            switch.flows(node, switch.OURS, "br-int", "OpenFlow13")
+            switch.flows(node, switch.OURS, version="OpenFlow13")
         )
         assert installed == fresh, {
             "stale": installed - fresh,

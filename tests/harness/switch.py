@@ -3,6 +3,7 @@
 import re
 
 from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE, Table
+from flowtap_agent.ovn.bridges import FRONT_BRIDGE
 from flowtap_agent.switch.ovsdb import TUNNEL_PORT
 from tests.harness.waiting import eventually
 
@@ -12,23 +13,31 @@ OURS_AND_LEARNED = f"cookie={COOKIE:#x}/0xffffffff00000000"
 TUNNEL_FLOWS = 4
 
 
-def flows(node, match="", bridge="br-int", version="OpenFlow14"):
+def ours(node):
+    """The bridge that has FlowTap's flows."""
+    return FRONT_BRIDGE if node.backend == "ovn" else "br-int"
+
+
+def flows(node, match="", bridge=None, version="OpenFlow14"):
+    bridge = bridge or ours(node)
     argv = ["ovs-ofctl", "-O", version, "--no-stats", "--no-names", "dump-flows"]
     return sorted(node.check([*argv, bridge, *filter(None, [match])]).splitlines())
 
 
-def table(node, ours):
+def table(node, number):
     config = node._options.config.get("flowtap", {})
-    return ours - FIRST_TABLE + config.get("first_table", FIRST_TABLE)
+    return number - FIRST_TABLE + config.get("first_table", FIRST_TABLE)
 
 
 def unflooded_ports(node):
-    listing = node.check(["ovs-ofctl", "-O", "OpenFlow10", "dump-ports-desc", "br-int"])
+    listing = node.check(
+        ["ovs-ofctl", "-O", "OpenFlow10", "dump-ports-desc", ours(node)]
+    )
     return re.findall(r"\((\S+)\).*\n +config:.*NO_FLOOD", listing)
 
 
 def meters(node):
-    listing = node.check(["ovs-ofctl", "-O", "OpenFlow13", "dump-meters", "br-int"])
+    listing = node.check(["ovs-ofctl", "-O", "OpenFlow13", "dump-meters", ours(node)])
     return re.findall(r"meter=\d+", listing)
 
 
@@ -43,11 +52,12 @@ def assert_idle(*nodes):
 
     def idle():
         for node in nodes:
-            has_tunnel = TUNNEL_PORT in node.vsctl("list-ports", "br-int")
+            has_tunnel = TUNNEL_PORT in node.vsctl("list-ports", ours(node))
             left = flows(node, OURS_AND_LEARNED)
             assert len(left) == TUNNEL_FLOWS * has_tunnel, left
             assert not unflooded_ports(node)
             assert not meters(node)
+            assert "fti-" not in node.vsctl("list-ports", "br-int")
 
     eventually(idle)
 
@@ -81,17 +91,19 @@ def normalised(lines):
     return spelled
 
 
-def _interface(node, port_id, column):
-    find = ["--bare", f"--columns={column}", "find", "Interface"]
-    return node.vsctl(*find, f"external_ids:iface-id={port_id}").strip()
-
-
 def ofport(node, port_id):
-    return int(_interface(node, port_id, "ofport"))
+    return int(node.vsctl("get", "Interface", _interface(node, port_id), "ofport"))
 
 
 def local_vlan(node, port_id):
-    return int(node.vsctl("get", "Port", _interface(node, port_id, "name"), "tag"))
+    return int(node.vsctl("get", "Port", _interface(node, port_id), "tag"))
+
+
+def _interface(node, port_id):
+    if node.backend == "ovn":
+        return f"tap{port_id[:11]}"
+    find = ["--bare", "--columns=name", "find", "Interface"]
+    return node.vsctl(*find, f"external_ids:iface-id={port_id}").strip()
 
 
 def settle(*nodes):

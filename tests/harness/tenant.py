@@ -35,7 +35,8 @@ class Tenant:
         self.delete_contracts()
         self.undo.close()
 
-    def network(self, kind="vxlan", dhcp=False, ipv6=True, **attrs):
+    def network(self, kind=None, dhcp=False, ipv6=True, **attrs):
+        kind = kind or self.lab.options.tunnel_type
         physical = {"vlan": "physnet1", "flat": "physnet2"}
         if kind in physical:
             attrs["provider_physical_network"] = physical[kind]
@@ -123,7 +124,7 @@ class Tenant:
         self.undo.callback(self.admin.delete_port, port)
         return port
 
-    def vms(self, **specs):
+    def vms(self, wait=True, **specs):
         """Each is (network, node) or (network, node, port attributes)."""
         unique = uuid.uuid4().hex[:4]
         ports = {
@@ -131,8 +132,11 @@ class Tenant:
             for name, (network, _, *attrs) in specs.items()
         }
         made = self.lab.create_vms(
-            (f"{name}-{unique}".replace("_", "-"), ports[name].id, spec[1])
-            for name, spec in specs.items()
+            [
+                (f"{name}-{unique}".replace("_", "-"), ports[name].id, spec[1])
+                for name, spec in specs.items()
+            ],
+            wait,
         )
         guests = []
         for (name, spec), vm in zip(specs.items(), made, strict=True):

@@ -64,6 +64,14 @@ def stream(sender, recipient, rate=200):
     quiet()
 
 
+@contextlib.contextmanager
+def nothing_passes(vm, peer):
+    with stream(peer, vm) as inward, stream(vm, peer) as outward:
+        yield
+    assert missing(inward, vm) == len(inward)
+    assert missing(outward, peer) == len(outward)
+
+
 def missing(sent, guest):
     return sum(not guest.copies(frame) for frame in sent)
 
