@@ -9,13 +9,13 @@
 # Replace SOURCE with the URL of a FlowTap source archive, and ID and SECRET with an
 # application credential that has the role flowtap_monitor alone.
 
-# The member's NIC gets no address, since its network's default route would hide Keystone.
+# The member's NIC gets no route, since its network's default one would hide Keystone.
 bootcmd:
   - |
     file=/etc/systemd/network/05-member.network
     [ ! -e $file ] || exit 0
     nic=$(ls -v /sys/class/net | grep ^e | sed -n 2p)
-    printf '[Match]\nName=%s\n[Network]\nLinkLocalAddressing=no\n' "$nic" >$file
+    printf '[Match]\nName=%s\n[Network]\nIPv6AcceptRA=no\n' "$nic" >$file
     systemctl restart systemd-networkd
 
 package_update: true

@@ -15,7 +15,8 @@ LOG = logging.getLogger(__name__)
 
 # Merged frames are not what their receiver is meant to see. The offloads for sending
 # stay as they are: the kernel does in software what the interface cannot.
-_OFFLOADS = ("gro", "lro", "rx-gro-hw", "rx-vlan-filter")
+# Some drivers, such as e1000, lose the priority of a tag that the NIC has taken off.
+_OFFLOADS = ("gro", "lro", "rx-gro-hw", "rx-vlan-filter", "rxvlan")
 
 
 class Interface:
