@@ -29,6 +29,7 @@ _FROM_ETC = (
 _DIRECTORIES = (
     *(
         "etc/apache2/sites-available",
+        "etc/nova",
         "etc/openvswitch",
         "etc/sudoers.d",
         "etc/systemd/system",

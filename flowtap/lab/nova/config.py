@@ -115,7 +115,9 @@ def compute(files: Layout, node: int) -> list[Config]:
             },
             "libvirt": {
                 "virt_type": "qemu",
-                "cpu_mode": "none",
+                # Debian's Suricata needs SSE 4.2.
+                "cpu_mode": "custom",
+                "cpu_models": "Nehalem",
                 "live_migration_scheme": "tcp",
                 "live_migration_inbound_addr": address,
             },
