@@ -1,5 +1,6 @@
 """Talk OpenFlow to the bridge that has FlowTap's flows, through os-ken."""
 
+import contextlib
 import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -20,6 +21,7 @@ from flowtap_agent.switch import wire
 # Under ML2/OVS the connection is shared, so Neutron's requests get a turn between ours.
 # Each of those passes through several threads, which is slow while another is busy.
 _STREAM_LENGTH = 2500
+_PORT_TRIES = 4
 _ANCHOR_COOKIE = p.COOKIE | 1
 _BUNDLE_IDS = itertools.count(0xF107_0000)
 _SILENT = ofp.OFPPC_NO_RECV | ofp.OFPPC_NO_FWD
@@ -181,6 +183,13 @@ class Switch:
     def set_silent(self, ofports: Collection[int], silent: bool) -> None:
         """A silent port neither sends nor receives. One that is gone is skipped."""
         config = _SILENT if silent else 0
+        # A request must name the port's MAC, which libvirt changes as it makes a tap.
+        for _ in range(_PORT_TRIES - 1):
+            with contextlib.suppress(Refused):
+                return self._configure(ofports, config)
+        return self._configure(ofports, config)
+
+    def _configure(self, ofports: Collection[int], config: int) -> None:
         for port in self._ports():
             if port.port_no in ofports:
                 self._request(
