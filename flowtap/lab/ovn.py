@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flowtap.lab import layout, users
-from flowtap.lab.host import Argv, environment
+from flowtap.lab.host import Argv, Host, environment
 from flowtap.lab.options import Config, Options
 
 PROGRAMS = ("ovn-northd", "ovn-controller")
@@ -49,6 +49,18 @@ def northd(root: Path) -> Argv:
         *(f"--ovn{database}-db={address(database)}" for database in _PORTS),
         f"--unixctl={root}/ovn-northd.ctl",
     ]
+
+
+def is_bound(host: Host, port_id: str, chassis_name: str) -> bool:
+    """Whether the port is up on that chassis alone. ``host`` has OVN's programs."""
+
+    def find(column: str, table: str, *terms: str) -> str:
+        argv = ["ovn-sbctl", f"--db={address('sb')}", "--bare", f"--columns={column}"]
+        return host.check([*argv, "find", table, *terms]).strip()
+
+    own = find("_uuid", "Chassis", f"name={chassis_name}")
+    settled = f"logical_port={port_id}", "up=true", "additional_chassis=[]"
+    return find("chassis", "Port_Binding", *settled) == own
 
 
 def chassis(options: Options, node: int) -> dict[str, object]:

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
-from flowtap.lab import guest, layout, processes
+from flowtap.lab import guest, layout, ovn, processes
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import Fabric
 from flowtap.lab.host import Host
@@ -215,8 +215,14 @@ class Vm(Host):
         source.unplug()
         neutron("DELETE", f"{bindings}/{source.node.host}")
         self._update_port({"binding:profile": profile})
-        if wait:
+        if wait and target.node.backend == "ovs":
             wait_until_active(self._lab, [self])
+        elif wait and port["admin_state_up"]:
+            # Neutron misses the move if the old node's controller has been restarted.
+            processes.wait_for(
+                f"OVN to bind port {self.port_id} to {host}",
+                lambda: ovn.is_bound(target.node, self.port_id, host),
+            )
         # QEMU too repeats it, since the first may precede the agent's work.
         guest.announce(self, self.mac)
 

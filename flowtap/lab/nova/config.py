@@ -101,7 +101,7 @@ def control(files: Layout) -> list[Config]:
     ]
 
 
-def compute(files: Layout, node: int) -> list[Config]:
+def compute(files: Layout, node: int, backend: str) -> list[Config]:
     address = layout.management_address(node)
     helper = f"privsep-helper --config-file {files.config('nova', node)}"
     return [
@@ -113,6 +113,8 @@ def compute(files: Layout, node: int) -> list[Config]:
                 "instances_path": INSTANCES,
                 "compute_driver": "libvirt.LibvirtDriver",
             },
+            # Under ML2/OVS, the target has no device to wire until the guest moves.
+            "compute": {"live_migration_wait_for_vif_plug": backend == "ovn"},
             "libvirt": {
                 "virt_type": "qemu",
                 # Debian's Suricata needs SSE 4.2.

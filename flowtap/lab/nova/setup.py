@@ -37,7 +37,7 @@ def write_files(files: Layout, options: Options) -> None:
     write(files.config("glance-api"), *config.glance(files))
     (files.config("nova").parent / "glance-api-paste.ini").touch()
     for node in options.numbers:
-        write(files.config("nova", node), *config.compute(files, node))
+        write(files.config("nova", node), *config.compute(files, node, options.backend))
         home = config.home(files, node)
         for directory in ("instances", "libvirt/etc"):
             (home / directory).mkdir(parents=True)
