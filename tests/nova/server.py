@@ -9,6 +9,7 @@ BOOT_SECONDS = 180
 class Server:
     def __init__(self, cloud, ports, **attrs):
         self.compute = cloud.tenant.connection.compute
+        self.network, self.ports = cloud.tenant.api, ports
         self.admin = cloud.lab.connect("admin").compute
         self.id = self.compute.create_server(
             networks=[{"port": port.id} for port in ports], **attrs
@@ -36,6 +37,10 @@ class Server:
         self.admin.live_migrate_server(self.id, block_migration=True)
         self.wait()
         assert self.read().compute_host != before
+        # Neutron's agent skips a port while it has two bindings, and is not told when
+        # the old one goes.
+        for port in self.ports:
+            self.network.update_port(port.id, description=f"has left {before}")
 
     def close(self):
         self.compute.delete_server(self.id)
