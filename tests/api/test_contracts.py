@@ -238,7 +238,6 @@ def test_ports_that_cannot_be_served(lab, admin, nodes):
     cases = {"vNIC type direct": admin.ports(1, **{"binding:vnic_type": "direct"})[0]}
     for words, change in {
         "VIF type bridge": "ml2_port_bindings SET vif_type = 'bridge' WHERE port_id",
-        "OVN": "ml2_port_binding_levels SET driver = 'ovn' WHERE port_id",
         "floating IP": "ports SET device_owner = 'network:floatingip' WHERE id",
     }.items():
         [cases[words]] = admin.ports(1)

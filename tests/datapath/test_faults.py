@@ -63,6 +63,18 @@ def assert_changes_arrive(demo, town):
 def test_an_agent_restart_loses_no_frame(lab, demo, town, watched):
     agents = [lab.service("agent", node) for node in (1, 3)]
     bare, peer, adopted = town.bare, town.rogue_near, "02:00:00:00:ee:05"
+    done = "cleanup stale flows" if lab.options.backend == "ovs" else "wrote all its"
+
+    def have_cleaned_up():
+        """Neutron deletes the flows of unknown cookies at its second port event.
+
+        A new VM would not do as one. While the userspace switch reads its node's routes
+        again for a new device, it drops frames from all tunnels, Neutron's too.
+        """
+        for guest in (town.local, town.remote):
+            demo.api.update_port(guest.port_id, description=uuid.uuid4().hex)
+        return all(done in agent.output() for agent in agents)
+
     check(bare, udp(bare, peer, FREE, src=adopted), [peer])
     with nothing_is_lost(town):
         agents[0].kill()
@@ -71,15 +83,7 @@ def test_an_agent_restart_loses_no_frame(lab, demo, town, watched):
             agent.start(wait=False)
         for agent in agents:
             agent.start()
-        # Neutron deletes the flows of unknown cookies at the next port event.
-        # A new VM would not do: while the userspace switch reads its node's routes
-        # again for the new device, it drops frames from all tunnels, Neutron's too.
-        for guest in (town.local, town.remote):
-            demo.api.update_port(guest.port_id, description=uuid.uuid4().hex)
-        done = (
-            "cleanup stale flows" if lab.options.backend == "ovs" else "wrote all its"
-        )
-        assert holds(lambda: all(done in agent.output() for agent in agents))
+        assert holds(have_cleaned_up, pause=1)
     # What the switch had learned is still there.
     frame = udp(peer, bare, dst=adopted)
     check(peer, frame, [bare])

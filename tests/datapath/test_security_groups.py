@@ -14,10 +14,10 @@ from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
 from tests.harness.waiting import quiet
 
+pytestmark = pytest.mark.cross_section
+
 SEND = """
 import socket, sys
-
-pytestmark = pytest.mark.cross_section
 udp = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
 udp.sendto(bytes.fromhex(sys.argv[1]), (sys.argv[2], 4790))
 """
