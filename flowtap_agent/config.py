@@ -25,7 +25,7 @@ OPTIONS: list[cfg.Opt] = [
         "answer_port",
         default=6644,
         help="TCP port to which the node's own switch brings the answers to probes. "
-        "Its address is [ovs] of_listen_address, or 127.0.0.1 under OVN.",
+        "Its address is [ovs] of_listen_address, or under OVN answer_address.",
     ),
     cfg.IntOpt(
         "first_table",

@@ -165,7 +165,7 @@ def _remote_switch(files: Layout, node: int) -> Config:
             # An emulated switch can stall for seconds.
             "of_inactivity_probe": 300,
         },
-        "flowtap": {"probe_misses": 8},
+        "flowtap": {"probe_misses": 8, "answer_address": remote.outer_address(node)},
     }
 
 

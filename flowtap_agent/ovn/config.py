@@ -34,6 +34,12 @@ _OPTIONS: list[cfg.Opt] = [
         default="/run/openvswitch",
         help="The directory of Open vSwitch's sockets.",
     ),
+    cfg.IPOpt(
+        "answer_address",
+        default="127.0.0.1",
+        help="The address at which the switch reaches the agent. Change it only if the "
+        "two are in different network namespaces, and let nobody else reach it.",
+    ),
     cfg.StrOpt(
         "state_path",
         default="/var/lib/flowtap-agent",

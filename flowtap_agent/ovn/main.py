@@ -95,7 +95,7 @@ def _serve(conf: cfg.ConfigOpts, ovsdb: FrontBridge, memory: Memory) -> None:
     # The casts for this node are heard under this name.
     conf.set_override("host", settings.host)
     transport = _transport(conf)
-    answers = Answers("127.0.0.1", options.answer_port)
+    answers = Answers(options.answer_address, options.answer_port)
     ovsdb.create()
 
     state = State(Arrivals(), memory.read(), memory.write)

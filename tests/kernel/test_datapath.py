@@ -12,7 +12,14 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.mark.parametrize("kind", ["vxlan", "gre", "vlan"])
+@pytest.mark.parametrize(
+    "kind",
+    [
+        *(pytest.param(kind, marks=pytest.mark.ovs) for kind in ("vxlan", "gre")),
+        pytest.param("geneve", marks=pytest.mark.ovn),
+        "vlan",
+    ],
+)
 def test_ping_and_tcp_cross_nodes(lab, kind):
     cloud = Cloud(lab)
     with cloud.undo:
