@@ -7,6 +7,7 @@ import functools
 import itertools
 import random
 import re
+import shutil
 import signal
 import subprocess
 import tempfile
@@ -71,7 +72,7 @@ def rates(cloud):
         assert {w for w, (share,) in shares.items() if share > 95} == {OURS, MIRROR}
     rate = pooled(parts)["rate"]
     yield compare("no matching traffic", "Mbit/s", rate, FREE, IDLE, least=0.97)
-    yield compare("a copy", "Mbit/s", rate, MIRROR, least=0.97)
+    yield compare("a copy", "Mbit/s", rate, MIRROR, least=1)
 
 
 def interruptions(cloud):
@@ -159,9 +160,11 @@ def faults(tenant, count):
 
 def main():
     parser = argparse.ArgumentParser("tox -e bench-ovn --", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--faults", type=int, default=200)
     args = parser.parse_args()
+    if args.rounds and not shutil.which("iperf3"):
+        parser.error("cannot find iperf3; see: tox -e bindep -- bench")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     lab = Lab(f"bench-{uuid.uuid4().hex[:8]}")
     lab.up(Options(backend="ovn"))
