@@ -66,7 +66,8 @@ def test_reordered_and_repeated_segments(peer, message):
         assert client.delivers(GOOD)
     else:
         assert client.both_were_reset()
-        assert client.delivered == b"GET"
+        # The gate may read the first bytes alone, or together with the rest.
+        assert client.delivered in (b"GET", b"")
 
 
 def test_a_denial_sticks(peer):
