@@ -119,8 +119,11 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
         return is_redirected or not project_id or project_id in self._arrivals.guarded
 
     def delete_port(self, context: Any, data: dict[str, Any]) -> None:
-        self._arrivals.forget(data["port_id"])
         self._asked.pop(data["port_id"], None)
+        if "vif_port" in data:
+            # It was plugged anew, and is wired already. `handle_port` comes next.
+            return
+        self._arrivals.forget(data["port_id"])
         self._state.port_released(data["port_id"])
         self._ports_changed()
 

@@ -100,13 +100,9 @@ _notifications = _Queue(_notify)
 _closings = _Queue[str](parking.tell_nova)
 
 
-def guard(project_id: str) -> None:
-    """Tell all agents that a project's new ports must wait from now on."""
-    _fanouts.put([project_id], _PAUSE_SECONDS)
-
-
 def send(news: News) -> None:
     """Call after the commit. An agent that misses a cast catches up by check-in."""
+    _fanouts.put(news.guarded, _PAUSE_SECONDS)
     _casts.put(news.sources.items(), _PAUSE_SECONDS)
     _notifications.put(news.notifications)
     if parking.is_in_use():

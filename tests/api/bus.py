@@ -28,7 +28,7 @@ class Agent:
         heard[self.host].append(port_ids)
 
     def projects_guarded(self, context, project_ids):
-        """It has no switch at which a port could wait."""
+        heard[f"{self.host} guards"].extend(project_ids)
 
 
 class Listener:

@@ -256,3 +256,6 @@ class Node:
 
     def casts_about(self, port_id):
         return sum(port_id in cast for cast in self._bus("heard", host=self.host))
+
+    def guards(self, project_id):
+        return self._bus("heard", host=f"{self.host} guards").count(project_id)

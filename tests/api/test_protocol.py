@@ -29,6 +29,16 @@ def stored_status(lab, tap):
     return ": ".join(lab.sql(query, [tap["id"]])[0])
 
 
+@pytest.mark.parametrize("at_first", ["closed", "open"])
+def test_every_node_hears_at_once_that_a_project_is_guarded(demo, nodes, at_first):
+    """The port may move to any of them before they next ask."""
+    src, dst = demo.ports(2)
+    tap = demo.tap(src, dst, action="redirect", failure_mode=at_first)
+    demo.edit(tap, failure_mode="closed")
+    for node in nodes:
+        eventually(lambda node=node: node.guards(tap["project_id"]))
+
+
 def test_only_the_nodes_involved_are_told(demo, admin, nodes, bus, tap):
     near, far, idle = nodes
     src, dst = tap["src_port_id"], tap["dst_port_id"]

@@ -106,6 +106,22 @@ def test_only_a_project_with_a_closed_redirect_waits_for_the_server(lab, demo, t
             traffic.until_it_passes(free, friend)
 
 
+@pytest.mark.ovs
+def test_a_port_migrates_right_after_its_projects_first_redirect(lab):
+    with contextlib.closing(Tenant(lab, "alt-demo")) as own:
+        net = own.network(ipv6=False)
+        vm, peer, wall = own.vms(vm=(net, 1), peer=(net, 2), wall=(net, 1))
+        scenarios.introduce(vm, [peer])
+        # An idle node would take half a minute to find the server away.
+        own.tap(peer, wall, flow="tcp")
+        own.redirect(vm, wall)
+        with (
+            scenarios.flowtap_unreachable(lab, node=2),
+            traffic.nothing_passes(vm, peer),
+        ):
+            vm.vm.migrate(2)
+
+
 def test_a_flow_that_outranks_a_hook_is_an_error(lab, demo, town, wall):
     rival = f"priority=62000,in_port={switch.ofport(lab.node(1), town.bare.port_id)}"
     ofctl, bridge = ["ovs-ofctl", "-O", "OpenFlow13"], switch.ours(lab.node(1))

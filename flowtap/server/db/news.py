@@ -14,6 +14,8 @@ class News:
     """The server's own, without the attributes that they have no value for."""
     closings: set[str] = field(default_factory=set)
     """The ports that have begun or ceased to be closed without FlowTap's flows."""
+    guarded: set[str] = field(default_factory=set)
+    """The projects whose new ports must wait for FlowTap from now on."""
     members: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The monitors whose sources may have to choose anew, each with the ports of
     its members that changed."""

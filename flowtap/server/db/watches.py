@@ -250,6 +250,8 @@ class Watches:
         news.alerts += protection.alerts(old, new, self.world.ports[port_id])
         if old.is_closed != new.is_closed:
             news.closings.add(port_id)
+            if new.is_closed:
+                news.guarded.add(self.world.ports[port_id].project_id)
         if new.generation != old.generation:
             for host in {*old.reports, *new.reports}:
                 news.sources[host].add(port_id)

@@ -4,6 +4,7 @@ from typing import Any
 
 from flowtap.server import convergence, outbox
 from flowtap.server.api import values
+from flowtap.server.db.news import News
 from flowtap.server.neutron_private import access
 from flowtap.server.policies import (
     check,
@@ -101,7 +102,7 @@ def _spare_older_ports(project_id: str) -> None:
 
 def _guard(policy: View) -> None:
     if policy["mode"] == Mode.ENFORCE:
-        outbox.guard(policy["project_id"])
+        outbox.send(News(guarded={policy["project_id"]}))
 
 
 def _request(body: dict[str, Any]) -> dict[str, Any]:
