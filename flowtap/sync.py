@@ -14,12 +14,19 @@ It casts to all hosts:
 ``projects_guarded(project_ids)``
     Since 1.2. Add these to what ``guarded`` gave.
 
+``books_changed(book_ids)``
+    Since 1.3. Whoever has one of these address books asks ``books`` again.
+
 Agents call, on ``SERVER_TOPIC``:
 
-``check_in(node, digest, idle) -> dict[str, int] | None``
+``check_in(node, digest, idle, books) -> dict[str, int] | None``
     Every few seconds. Records the `Node` as alive. Returns the generation of
     each source that involves it, or None if their `digest` is the one given.
     Since 1.2, a node with no source is ``idle``, and calls each `IDLE_SECONDS`.
+    Since 1.3, ``books`` has the revisions in force there, and the answer is not None
+    if one is out of date.
+``books(known) -> list[Book]``
+    Since 1.3. What has changed in these address books since the given revisions.
 ``guarded() -> list[str]``
     Since 1.2. The projects whose new ports must pass no frame before ``admit``.
 ``admit(host, port_ids) -> Admission``
@@ -35,6 +42,8 @@ Agents call, on ``SERVER_TOPIC``:
     report of each source, unless that was of a later generation.
 ``count(host, readings)``
     `Reading`: the counters that moved.
+``sight(sightings)``
+    Since 1.3. `Sighting`: what isolating contracts have allowed and denied.
 
 An agent without a broker posts the same calls to `API_PATH`. It hears no cast, and so
 is never ``idle``.
@@ -61,7 +70,7 @@ API_PATH = "flowtap-agent-calls"
 #: Under OVN, where Nova is told to plug a port that must pass no frame without FlowTap.
 PARKING_BRIDGE = "br-flowtap-in"
 #: Servers are upgraded first, and serve the last release's agents too.
-VERSION = "1.2"
+VERSION = "1.3"
 #: What the last release's agents accept, and so what ``sources_changed`` asks for.
 OLDEST_AGENT = "1.0"
 #: As often as Neutron's own agents report.
@@ -161,6 +170,42 @@ class Subport:
 
 
 @dataclass(frozen=True)
+class Isolation:
+    """Connection rules for the switch to enforce.
+
+    An offloaded redirect is also in its `Monitor`. An older agent sees only that, and
+    leaves all rules to the monitor.
+    """
+
+    contract: Contract
+    rules: str
+    """As JSON, less what only a monitor needs."""
+    book_id: str | None = None
+
+
+@dataclass(frozen=True)
+class Addressing:
+    """Where an isolated port is in its network."""
+
+    own: tuple[tuple[str, str], ...] = ()
+    """The pairs of a MAC and an address or CIDR that it may send from."""
+    subnets: tuple[str, ...] = ()
+    routers: tuple[str, ...] = ()
+    dhcp_servers: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Book:
+    """An address book, as `flowtap.model.rules.books` describes it."""
+
+    id: str
+    revision: int
+    sets: Mapping[str, tuple[str, ...]]
+    is_whole: bool = True
+    """Otherwise it has only the sets that have changed."""
+
+
+@dataclass(frozen=True)
 class Source:
     """A port that is watched, or is a member's.
 
@@ -194,9 +239,22 @@ class Source:
     disabled: tuple[str, ...] = ()
     """Those among itself and its destinations that are administratively down."""
 
+    isolations: tuple[Isolation, ...] = ()
+    """Those that are administratively up; none for a node of destinations only."""
+    addressing: Addressing = Addressing()
+    """Only with a contract that isolates."""
+
     @property
     def all_contracts(self) -> tuple[Contract, ...]:
-        return (*self.contracts, *(c for m in self.monitors for c in m.contracts))
+        return (
+            *self.contracts,
+            *(contract for monitor in self.monitors for contract in monitor.contracts),
+            *(i.contract for i in self.isolations if not i.contract.terms.offload),
+        )
+
+    @property
+    def book_ids(self) -> set[str]:
+        return {each.book_id for each in self.isolations if each.book_id}
 
     @property
     def is_closed(self) -> bool:
@@ -257,6 +315,9 @@ class Outcome(enum.StrEnum):
     RATE_LIMIT = "rate_limit"
     VLAN_TAGGED = "vlan_tagged"
     """The guest's own VLAN tag, which a redirect cannot carry."""
+    DENIED = "denied"
+    LOGGED = "logged"
+    """It would be denied, but the rules are in audit mode."""
 
 
 @dataclass(frozen=True)
@@ -268,6 +329,35 @@ class Reading:
     outcome: Outcome
     packets: int
     bytes: int
+
+
+class Offence(enum.StrEnum):
+    """Each is the ``rule`` of its alerts."""
+
+    CONNECTION = "connection"
+    DISCOVERY = "discovery"
+    SPOOFING = "spoofing"
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """Like frames at an isolated port. The source is the client, or whoever asked.
+
+    One without a ``protocol`` stands for the offences that were only counted.
+    """
+
+    contract_id: str
+    offence: Offence | None = None
+    protocol: str = ""
+    src_ip: str | None = None
+    dst_ip: str | None = None
+    dst_port: int | None = None
+    is_outbound: bool = False
+    is_answered: bool = False
+    has_alert: bool = True
+    """False for an offence that is left to the count of the others."""
+    count: int = 0
+    """Of frames where they are blocked, and otherwise of connections."""
 
 
 def digest(generations: Mapping[str, int]) -> str:

@@ -12,6 +12,7 @@ from flowtap_agent.backend import Backend
 from flowtap_agent.compile.topology import Settings
 from flowtap_agent.enforcer import Enforcer
 from flowtap_agent.health.probing import Probing
+from flowtap_agent.sightings.log import Sightings
 from flowtap_agent.switch.answers import Answers
 from flowtap_agent.switch.connection import Connector
 from flowtap_agent.switch.ovsdb import Ovsdb
@@ -33,6 +34,9 @@ class _Casts:
     def projects_guarded(self, context: Any, project_ids: list[str]) -> None:
         self._link.guard(project_ids)
 
+    def books_changed(self, context: Any, book_ids: list[str]) -> None:
+        self._link.mark_books_stale(book_ids)
+
 
 class Agent:
     def __init__(
@@ -53,8 +57,10 @@ class Agent:
         self._options = options
         self.connector = Connector(app, ovsdb.dpid, options.first_table)
         self._probing = Probing(self.connector, ovsdb, answers, options)
+        self._sightings = Sightings(self.connector, options.stats_interval)
         self.enforcer = Enforcer(
-            self.connector, ovsdb, backend, settings, options, state, self._probing, run
+            *(self.connector, ovsdb, backend, settings, options, state),
+            *(self._probing, self._sightings, run),
         )
         self.link = ServerLink(
             sync.Node(settings.host, settings.address),
@@ -63,6 +69,7 @@ class Agent:
             state,
             self.enforcer,
             keep_guarded,
+            self._sightings.unsent,
         )
         self.enforcer.on_change = self.link.wake
 
@@ -72,13 +79,15 @@ class Agent:
 
     def start(self) -> None:
         enforcer, probing, options = self.enforcer, self._probing, self._options
+        sightings = self._sightings
         if options.metrics_port:
             address, port = options.metrics_address, options.metrics_port
             metrics.serve(address, port, enforcer, probing, self.link)
         for name, work in (
             ("enforcer", enforcer.run),
             ("health", lambda: probing.probe_members(enforcer.members_probed)),
-            ("answers", lambda: probing.hear_answers(enforcer.wake)),
+            ("answers", lambda: probing.hear_answers(enforcer.wake, sightings.hear)),
+            ("sightings", sightings.run),
             ("cache", enforcer.revalidation.run),
             ("link", self.link.run),
         ):

@@ -17,12 +17,13 @@ from flowtap_agent.compile.compiler import Compiler, Program
 from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort, Topology
 from flowtap_agent.health.probing import Probing
 from flowtap_agent.schedule import Chore
+from flowtap_agent.sightings.log import Sightings
 from flowtap_agent.switch import precedence
 from flowtap_agent.switch.connection import Connector, Refused, Switch, SwitchError
 from flowtap_agent.switch.counters import Ledger
 from flowtap_agent.switch.ovsdb import Ovsdb
 from flowtap_agent.switch.reconciler import Reconciler
-from flowtap_agent.switch.revalidation import Revalidation, Run
+from flowtap_agent.switch.revalidation import Reports, Revalidation, Run
 from flowtap_agent.switch.tunnel_port import TunnelPort
 from flowtap_agent.sync.state import State
 from flowtap_agent.sync.waking import take
@@ -52,6 +53,7 @@ class Enforcer:
         options: Any,
         state: State,
         probing: Probing,
+        sightings: Sightings,
         run: Run,
     ) -> None:
         self.ledger = Ledger()
@@ -66,6 +68,7 @@ class Enforcer:
         self._settings = settings
         self._state = state
         self._probing = probing
+        self._sightings = sightings
         self._compiler = Compiler()
         self._tunnel_port = TunnelPort(ovsdb, settings, options.udp_port)
 
@@ -96,12 +99,16 @@ class Enforcer:
         if alive != self._topology.alive:
             self.wake()
 
-    def reports(self) -> dict[str, SourceReport]:
+    def books(self) -> Mapping[str, int]:
+        """The revisions that are in force."""
+        return self.revalidation.reports.books
+
+    def reports(self) -> Mapping[str, SourceReport]:
         trouble = self._trouble
         if time.monotonic() - self._last_answer > _STALL_SECONDS:
             trouble = _SILENT
         if trouble is None:
-            reports = self.revalidation.reports
+            reports = self.revalidation.reports.sources
             if self._rivals:
                 return {id: statuses.outranked(each) for id, each in reports.items()}
             return reports
@@ -147,7 +154,8 @@ class Enforcer:
         with self._lock, contextlib.suppress(Exception), collector_paused():
             if self._state.sources()[0]:
                 bridge, sources, _ = self._backend.read()
-                self._compiler.compile(sources, Topology(self._settings, bridge))
+                topology = Topology(self._settings, bridge)
+                self._compiler.compile(sources, topology, (), self._state.books)
 
     def _attempt(self, work: Callable[[Switch], None]) -> None:
         """A failure becomes the contracts' status, and `run` tries again."""
@@ -185,11 +193,12 @@ class Enforcer:
         if self._tunnel_port.fit(self._state.sources()[0]):
             self._backend.ports_changed()
         bridge, sources, earlier = self._backend.read()
+        books = self._state.books
 
         def compile_now() -> Program:
             verdicts = self._probing.tunnels.crosses, self._probing.members.alive
             self._topology = Topology(self._settings, bridge, *verdicts)
-            return self._compiler.compile(sources, self._topology, earlier)
+            return self._compiler.compile(sources, self._topology, earlier, books)
 
         program = compile_now()
         self._probing.listen_for(program)
@@ -205,6 +214,7 @@ class Enforcer:
         refused = self.reconciler.apply(switch, program.sections)
         if rewriting:
             self._refresh.put_off()
+        self._sightings.follow(program.judging, anew=rewriting)
         # If the switch refused a section that all sources share, all of them have
         # failed.
         for port_id in sources if refused - program.reports.keys() else refused:
@@ -214,7 +224,8 @@ class Enforcer:
             self.ports_changed()
             return
         self._program, self._applied = program, sources
-        self.revalidation.offer(program.reports, self.reconciler.commits)
+        reports = Reports(program.reports, program.books)
+        self.revalidation.offer(reports, self.reconciler.commits)
         self._probing.follow(program, bridge.tunnel)
 
     def _check_precedence(self, switch: Switch) -> None:

@@ -115,8 +115,8 @@ class FlowTapExtension(l2_extension.L2AgentExtension):
 
     def _is_guarded(self, port_id: str) -> bool:
         project_id = project_of(self._agent_api, port_id)
-        is_redirected = self._state.is_redirected(port_id)
-        return is_redirected or not project_id or project_id in self._arrivals.guarded
+        is_intercepted = self._state.is_intercepted(port_id)
+        return is_intercepted or not project_id or project_id in self._arrivals.guarded
 
     def delete_port(self, context: Any, data: dict[str, Any]) -> None:
         self._asked.pop(data["port_id"], None)

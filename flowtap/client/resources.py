@@ -71,6 +71,8 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
     monitor_id = Body("monitor_id")
     member_id = Body("member_id")
     rules = Body("rules")
+    #: Only if ``fields`` asks for it.
+    rules_as_written = Body("rules_as_written")
     vlan_id = Body("vlan_id")
     owner = Body("owner")
     admin_state_up = Body("admin_state_up")
@@ -83,6 +85,22 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
 
 for _name, _term in TERMS.items():
     setattr(FlowTap, _name, Body(_name, type=list if _term.kind is tuple else None))
+
+
+class FlowTapAddressBook(Resource):
+    """The addresses of the services that one owner's contracts name in their rules."""
+
+    noun, plural = "address book", "address books"
+    resource_key = "flowtap_address_book"
+    resources_key = "flowtap_address_books"
+    base_path = "/flowtap-address-books"
+
+    _query_mapping = resource.QueryParameters(*_LISTING, "project_id", "owner")
+
+    owner = Body("owner")
+    sets = Body("sets")
+    revision = Body("revision")
+    status = Body("status")
 
 
 class FlowTapMonitor(_Standard):

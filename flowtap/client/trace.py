@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from flowtap.client import trace_rules
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import (
+    SENDING,
     TERMS,
     Action,
     Delivery,
@@ -18,7 +19,9 @@ from flowtap.model.contract import (
     FailureMode,
     Status,
     Terms,
+    is_set_aside,
     place_in_chain,
+    stage_of_its_own,
     typed,
 )
 from flowtap.model.filter.fields import IPV4, IPV6, VLAN_TYPES
@@ -139,14 +142,21 @@ def _follow(
     )
     # A monitor applies all of the port's rules, whichever contract brought the packet.
     rulings = collections.defaultdict(list)
-    for _, flowtap in known:
+    for terms, flowtap in known:
         if flowtap.rules and flowtap.admin_state_up:
-            ruling = trace_rules.judge(flowtap.rules, packet, direction)
+            ruling = trace_rules.judge(flowtap.rules, packet, direction, terms.isolates)
             rulings[_destination(flowtap)].append(ruling)
     journey = _Journey(packet, port_names, rulings, unsure=bool(unknown))
+    quarantines = [
+        terms.provider
+        for terms, flowtap in known
+        if terms.action is Action.QUARANTINE and flowtap.admin_state_up
+    ]
     steps = []
     for terms, flowtap in known:
         meets, words = _meets(terms, packet, direction)
+        if is_set_aside(terms.action, terms.provider, quarantines):
+            meets, words = Meets.NO, "The port's quarantine sets this contract aside."
         if meets in (Meets.YES, Meets.MAYBE):
             words += " " + journey.enter(flowtap, terms, meets is Meets.YES)
         steps.append(Step(flowtap, meets, words))
@@ -154,7 +164,11 @@ def _follow(
 
 
 def _destination(flowtap: FlowTap) -> str:
-    return str(flowtap.monitor_id or flowtap.dst_port_id or "")
+    return str(flowtap.monitor_id or flowtap.dst_port_id or _place(flowtap))
+
+
+def _place(flowtap: FlowTap) -> str:
+    return "" if flowtap.action in SENDING else stage_of_its_own(flowtap.id)
 
 
 def _terms(flowtap: FlowTap) -> Terms:
@@ -253,7 +267,9 @@ class _Journey:
         self._unsure |= not certain
         if certain:
             self._applied[_destination(flowtap)] = _label(flowtap)
-        if flowtap.status in (Status.DOWN, Status.ERROR):
+        if terms.isolates and (ruled := self._in_switch(flowtap, terms)):
+            words = ruled
+        elif flowtap.status in (Status.DOWN, Status.ERROR):
             words = self._undelivered(flowtap, terms, certain)
         else:
             words = self._deliver(flowtap, terms, certain)
@@ -263,6 +279,27 @@ class _Journey:
             self._unsure = True
             words += f" The contract is {_status(flowtap)}, so this may not hold yet."
         return words
+
+    def _in_switch(self, flowtap: FlowTap, terms: Terms) -> str:
+        """What the switch decides. Empty if it leaves the packet to the monitor."""
+        ruling, *others = self._rulings[_destination(flowtap)]
+        if terms.offload and (
+            others or (ruling.is_read and ruling.allowed is not False)
+        ):
+            return ""
+        self._unsure |= flowtap.status == Status.ERROR
+        if ruling.allowed is False and ruling.enforced:
+            self._drop(flowtap, certain=True)
+            return f"{ruling.words} The switch drops it and raises an alert."
+        if ruling.allowed is False:
+            return f"{ruling.words} The switch lets it pass and raises an alert."
+        self._unsure |= ruling.enforced and ruling.allowed is None
+        if terms.offload and ruling.is_read is None:
+            self._unsure = True
+            return f"{ruling.words} The monitor gets it only if its requests are read."
+        return (
+            ruling.words + " The switch decides, without the monitor." * terms.offload
+        )
 
     def _deliver(self, flowtap: FlowTap, terms: Terms, certain: bool) -> str:
         id = _destination(flowtap)

@@ -28,6 +28,8 @@ class Ruling:
     """None where the packet alone does not tell."""
     enforced: bool
     words: str
+    is_read: bool | None = False
+    """Whether the packet is of a connection whose requests are judged."""
 
 
 class _Connection(NamedTuple):
@@ -39,16 +41,35 @@ class _Connection(NamedTuple):
     port: int | None
 
 
-def judge(document: object, packet: Packet, direction: Direction) -> Ruling:
+def judge(
+    document: object, packet: Packet, direction: Direction, in_switch: bool = False
+) -> Ruling:
     try:
         rules = model.parse(document)
     except model.RulesError as error:
         return Ruling(None, True, f"This client is too old for its rules: {error}.")
-    allowed, words = _decide(Connections(rules), packet, direction)
+    connections = Connections(rules)
+    allowed, words = _decide(connections, packet, direction)
+    if in_switch and packet.fields.get("eth_type") == _ARP:
+        words = "let ARP pass between the port and its peers"
+        names_addresses = packet.fields.keys() & {"arp_spa", "arp_tpa"}
+        allowed = None if names_addresses else True
     enforced = rules.mode is model.Mode.ENFORCE
     subject = f"The rules of service '{printable(rules.service)}'"
     subject += "" if enforced else ", in audit mode,"
-    return Ruling(allowed, enforced, f"{subject} {words}.")
+    is_read = _is_read(connections, packet, direction) if rules.speaks else False
+    return Ruling(allowed, enforced, f"{subject} {words}.", is_read)
+
+
+def _is_read(rules: Connections, packet: Packet, direction: Direction) -> bool | None:
+    if packet.fields.get("eth_type") == _ARP:
+        return False
+    if (protocol := packet.fields.get("ip_proto")) != TCP:
+        return None if protocol is None else False
+    opened, answered = _connections(packet, direction)
+    if _requests(rules, opened) or _requests(rules, answered):
+        return True
+    return None if None in (opened.peer, opened.port) else False
 
 
 def _decide(

@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import typing
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,6 +16,17 @@ UNINSPECTED = "Frames pass uninspected."
 class Action(enum.StrEnum):
     FORWARD = "forward"
     REDIRECT = "redirect"
+    ISOLATE = "isolate"
+    QUARANTINE = "quarantine"
+    """Isolates the port, and sets its redirects and other isolation aside."""
+
+    @property
+    def noun(self) -> str:
+        return "an isolation" if self is Action.ISOLATE else f"a {self}"
+
+
+#: The actions that have a destination. The others have only rules.
+SENDING = (Action.FORWARD, Action.REDIRECT)
 
 
 class Direction(enum.StrEnum):
@@ -59,26 +70,42 @@ class Terms:
     replies: bool = True
     delivery: Delivery = field(
         default=Delivery.PLAIN,
-        metadata={"only_for": Action.FORWARD, "otherwise": Delivery.VLAN},
+        metadata={"only_for": (Action.FORWARD,), "otherwise": Delivery.VLAN},
     )
     order: int = field(default=100, metadata={"allowed": limits.ORDERS})
     failure_mode: FailureMode = field(
         default=FailureMode.CLOSED,
-        metadata={"only_for": Action.REDIRECT, "otherwise": FailureMode.CLOSED},
+        metadata={
+            "only_for": (Action.REDIRECT, Action.ISOLATE),
+            "otherwise": FailureMode.CLOSED,
+        },
     )
     snaplen: int | None = field(
-        default=None, metadata={"only_for": Action.FORWARD, "allowed": limits.SNAPLENS}
+        default=None,
+        metadata={"only_for": (Action.FORWARD,), "allowed": limits.SNAPLENS},
     )
     max_kbps: int | None = field(
-        default=None, metadata={"only_for": Action.FORWARD, "allowed": limits.KBPS}
+        default=None, metadata={"only_for": (Action.FORWARD,), "allowed": limits.KBPS}
     )
     provider: bool = False
+    offload: bool = field(
+        default=False,
+        # Stored fingerprints are made of the others' text.
+        repr=False,
+        metadata={"only_for": (Action.REDIRECT,), "otherwise": False},
+    )
+    """The switch enforces the connection rules, and redirects only what is read."""
+
+    @property
+    def isolates(self) -> bool:
+        """Whether the switch enforces its connection rules."""
+        return self.offload or self.action not in SENDING
 
     @property
     def is_closed(self) -> bool:
         """Whether its frames must never pass uninspected."""
-        redirects = self.action is Action.REDIRECT
-        return redirects and self.failure_mode is FailureMode.CLOSED
+        intercepts = self.action is not Action.FORWARD
+        return intercepts and self.failure_mode is FailureMode.CLOSED
 
     @classmethod
     def of(cls, holder: object) -> "Terms":
@@ -96,13 +123,17 @@ class Term:
     default: Any
     allowed: range = range(0)
     """The values of a number."""
-    only_for: Action | None = None
-    """The one action under which the user may choose its value."""
+    only_for: tuple[Action, ...] = ()
+    """If any, the only actions under which the user may choose its value."""
     otherwise: Any = None
-    """Its value under the other action."""
+    """Its value under the other actions."""
+
+    @property
+    def only_words(self) -> str:
+        return " or ".join(action.noun for action in self.only_for)
 
     def fits(self, action: str) -> bool:
-        return self.only_for in (None, action)
+        return not self.only_for or action in self.only_for
 
 
 def _kind(hint: Any) -> type:
@@ -149,4 +180,23 @@ def place_in_chain(terms: Terms, destination: str) -> tuple[bool, int, bool, str
 
     A frame to the VM meets them in reverse.
     """
-    return (terms.provider, terms.order, terms.action is Action.REDIRECT, destination)
+    return (
+        terms.provider,
+        terms.order,
+        terms.action is not Action.FORWARD,
+        destination,
+    )
+
+
+def stage_of_its_own(contract_id: str) -> str:
+    """The ``destination`` of a contract that has none. It sorts before any id."""
+    return f" {contract_id}"
+
+
+def is_set_aside(action: Action, provider: bool, quarantines: Iterable[bool]) -> bool:
+    """``quarantines`` has the ``provider`` of each that the contract's port is in.
+
+    A project's quarantine must not free its port from the operator's contracts.
+    """
+    gives_way = action in (Action.REDIRECT, Action.ISOLATE)
+    return gives_way and any(theirs >= provider for theirs in quarantines)

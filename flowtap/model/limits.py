@@ -11,6 +11,9 @@ SOURCE_MATCHES = 16384
 # to which Open vSwitch recurses, at both ends of a connection.
 SOURCE_PROVIDER_DESTINATIONS = 4
 
+# Each has the switch look at a frame anew, which it does only a few times.
+SOURCE_ISOLATIONS = 2
+
 TAGGED_SOURCES = 4094
 
 WEIGHTS = range(1, 257)
@@ -42,6 +45,10 @@ RULES_INTEGRITY = 256
 RULES_ADDRESSES = 16384
 RULES_CHARACTERS = 255
 RULES_LINGER_SECONDS = range(301)
+
+PROJECT_BOOKS = 1000
+BOOK_SETS = 20_000
+BOOK_ADDRESSES = 200_000
 
 #: uWSGI allows a request 4 KiB by default, and keeps two copies of its query.
 IDS_IN_A_QUERY = 25

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from flowtap.model.shares import surplus
 
+_FIRST_EPHEMERAL_PORT = 32768
+
 
 class Ends(NamedTuple):
     """What the connections of one link have in common."""
@@ -24,6 +26,11 @@ class Tally(NamedTuple):
     last_seen: float
     #: Whether the server took up any of them.
     answered: bool
+
+
+def looks_like_a_reply(src_port: int, dst_port: int) -> bool:
+    """For a packet of a connection whose start was missed."""
+    return dst_port >= _FIRST_EPHEMERAL_PORT > src_port
 
 
 def expendable(links: Mapping[Ends, Tally], most: int) -> list[Ends]:

@@ -1,8 +1,6 @@
 """Settle the sources that an event, a report or the passing of time affects.
 
-Events only make this prompt. ML2 publishes none when an inactive binding is made
-or deleted, and any can be lost with its process, so `sweep` finds the same by
-comparison.
+Events only make this prompt, since `flowtap.server.sweep` finds the same by comparison.
 """
 
 import contextlib
@@ -17,15 +15,15 @@ from oslo_log import log
 
 from flowtap.server import outbox
 from flowtap.server.alerts import db as alerts_db
+from flowtap.server.books import sets
 from flowtap.server.core import offers
 from flowtap.server.core.settle import hear, release_vlan
 from flowtap.server.core.watch import Watch
-from flowtap.server.db import nodes, sources
+from flowtap.server.db import dues, nodes, sources
 from flowtap.server.db.news import News
-from flowtap.server.db.numbers import Numbers, reopen_members
+from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.watches import Watches
-from flowtap.server.monitors import assignments, members
-from flowtap.server.policies import heartbeats
+from flowtap.server.monitors import assignments
 from flowtap.sync import SourceReport
 
 LOG = log.getLogger(__name__)
@@ -57,9 +55,12 @@ def follow_hosts(hosts: Collection[str]) -> None:
         catch_up(set(read(sources.generations, hosts)))
 
 
-def catch_up(port_ids: Collection[str]) -> None:
+def catch_up(port_ids: Collection[str], *, is_sweep: bool = False) -> None:
     for compared in _batches(port_ids, _COMPARED_AT_ONCE):
-        _settle(read(sources.stale, compared))
+        for locked in _batches(read(sources.stale, compared), _LOCKED_AT_ONCE):
+            # One source that cannot be settled must not hold up all the others.
+            with left_to_sweep() if is_sweep else contextlib.nullcontext():
+                _settle(locked)
 
 
 def announce(news: News) -> None:
@@ -71,11 +72,14 @@ def announce(news: News) -> None:
     for monitor_id, port_ids in news.members.items():
         with left_to_sweep():
             some = read(sources.nearest, monitor_id, port_ids, _FOLLOWED_AT_ONCE)
+            if len(some) >= _FOLLOWED_AT_ONCE:
+                dues.note(dues.Cause.MONITOR, monitor_id)
             catch_up(some | read(sources.touching, port_ids))
 
 
 def raise_alerts(reports: list[dict[str, Any]]) -> list[dict[str, Any]]:
     most = cfg.CONF.flowtap.alerts_per_project
+    reports = read(sets.with_strangers_named, reports)
     views: list[dict[str, Any]]
     views = alerts_db.store(n_context.get_admin_context(), reports, most)
     changed = {view["id"]: view for view in views}.values()
@@ -109,20 +113,6 @@ def reclaim_vlans(dst_port_id: str) -> None:
     _settle(senders, lambda watch: release_vlan(watch, dst_port_id))
 
 
-def sweep() -> None:
-    # An exception would end the periodic worker for good.
-    with left_to_sweep():
-        nodes.expect(n_context.get_admin_context())
-        nodes.mark_silent(n_context.get_admin_context())
-        follow_members(members.mark_silent(n_context.get_admin_context()))
-        outbox.send(heartbeats.notice_silence())
-        reopen_members(n_context.get_admin_context())
-        for compared in _batches(read(sources.every), _COMPARED_AT_ONCE):
-            for locked in _batches(read(sources.stale, compared), _LOCKED_AT_ONCE):
-                with left_to_sweep():
-                    _settle(locked)
-
-
 @contextlib.contextmanager
 def left_to_sweep() -> Iterator[None]:
     """For work that the next sweep would redo, and that must not fail its caller."""
@@ -136,21 +126,24 @@ def _settle(
     port_ids: Collection[str], change: Callable[[Watch], Watch] = lambda watch: watch
 ) -> None:
     for batch in _batches(port_ids, _LOCKED_AT_ONCE):
-        # Few sources need new numbers, and the whole cloud shares the lock on those.
-        news = _settle_at_once(batch, change, with_numbers=False)
-        announce(news or _settle_at_once(batch, change, with_numbers=True))
+        # Few sources need new channels, and all of a monitor's share the lock on those.
+        outcome = _settle_at_once(batch, change, None)
+        if not isinstance(outcome, News):
+            outcome = _settle_at_once(batch, change, outcome)
+        announce(outcome)
 
 
 @db_api.retry_db_errors
 def _settle_at_once(
-    port_ids: list[str], change: Callable[[Watch], Watch], *, with_numbers: bool
-) -> News | None:
-    """Does nothing if it would need the numbers that it was denied."""
+    port_ids: list[str], change: Callable[[Watch], Watch], monitor_ids: set[str] | None
+) -> News | set[str]:
+    """Given no monitors to lock, it only returns those that it needs, if any."""
     context = n_context.get_admin_context()
     with db_api.CONTEXT_WRITER.using(context) as session:
-        watches = Watches(context, port_ids, Numbers(session) if with_numbers else None)
-        if not with_numbers and watches.need_numbers():
-            return None
+        numbers = Numbers(session, monitor_ids) if monitor_ids else None
+        watches = Watches(context, port_ids, numbers)
+        if not numbers and (needed := watches.unseated_at()):
+            return needed
         watches.current = {id: change(watch) for id, watch in watches.current.items()}
         return watches.store()
 

@@ -39,6 +39,10 @@ class FlowTapLinkNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap link %(id)s could not be found."
 
 
+class FlowTapBookNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap address book %(id)s could not be found."
+
+
 class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 

@@ -29,6 +29,7 @@ NAMES = {
     "Pager": "neutron.objects.base:Pager",
     # Tables
     "Agent": "neutron.db.models.agent:Agent",
+    "AllowedAddressPair": "neutron.db.models.allowed_address_pair:AllowedAddressPair",
     "FloatingIP": "neutron.db.models.l3:FloatingIP",
     "IPAllocation": "neutron.db.models_v2:IPAllocation",
     "Network": "neutron.db.models_v2:Network",
@@ -39,6 +40,7 @@ NAMES = {
     "Router": "neutron.db.models.l3:Router",
     "SecurityGroup": "neutron.db.models.securitygroup:SecurityGroup",
     "Subnet": "neutron.db.models_v2:Subnet",
+    "SubnetRoute": "neutron.db.models_v2:SubnetRoute",
     "SubPort": "neutron.services.trunk.models:SubPort",
     "Tag": "neutron.db.models.tag:Tag",
     "Trunk": "neutron.services.trunk.models:Trunk",

@@ -79,10 +79,10 @@ def _cast(changes: list[tuple[str, set[str]]]) -> None:
         )
 
 
-def _fan_out(project_ids: list[str]) -> None:
-    target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=sync.VERSION)
+def _fan_out(version: str, method: str, argument: str, ids: list[str]) -> None:
+    target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, version=version)
     rpc.get_client(target).prepare(fanout=True).cast(
-        _cast_context(), "projects_guarded", project_ids=sorted(set(project_ids))
+        _cast_context(), method, **{argument: sorted(set(ids))}
     )
 
 
@@ -95,14 +95,16 @@ def _notify(notifications: list[tuple[str, dict[str, Any]]]) -> None:
 
 # Apart, because notifications often have a broker of their own.
 _casts = _Queue(_cast)
-_fanouts = _Queue(_fan_out)
+_guarded = _Queue(functools.partial(_fan_out, "1.2", "projects_guarded", "project_ids"))
+_books = _Queue(functools.partial(_fan_out, "1.3", "books_changed", "book_ids"))
 _notifications = _Queue(_notify)
 _closings = _Queue[str](parking.tell_nova)
 
 
 def send(news: News) -> None:
     """Call after the commit. An agent that misses a cast catches up by check-in."""
-    _fanouts.put(news.guarded, _PAUSE_SECONDS)
+    _guarded.put(news.guarded, _PAUSE_SECONDS)
+    _books.put(news.books, _PAUSE_SECONDS)
     _casts.put(news.sources.items(), _PAUSE_SECONDS)
     _notifications.put(news.notifications)
     if parking.is_in_use():

@@ -20,19 +20,22 @@ from flowtap.server import (
 )
 from flowtap.server.alerts import retention
 from flowtap.server.alerts.calls import AlertCalls
+from flowtap.server.books.calls import BookCalls
 from flowtap.server.contracts.calls import ContractCalls
-from flowtap.server.db import schema
+from flowtap.server.db import addressing, dues, schema
 from flowtap.server.db.news import News
 from flowtap.server.links.calls import LinkCalls
 from flowtap.server.monitors.calls import MonitorCalls
 from flowtap.server.neutron_private import PeriodicWorker, append_api_extensions_path
 from flowtap.server.policies import orphans
 from flowtap.server.policies.calls import PolicyCalls
+from flowtap.server.sweep import Sweep
 
 
 @registry.has_registry_receivers
 class FlowTapPlugin(
     AlertCalls,
+    BookCalls,
     ContractCalls,
     LinkCalls,
     MonitorCalls,
@@ -55,7 +58,7 @@ class FlowTapPlugin(
             parking.begin()
         append_api_extensions_path(list(extensions.__path__))
         for sweep, interval, name in (
-            (convergence.sweep, cfg.CONF.flowtap.sweep_interval, "FlowTap sweep"),
+            (Sweep(), cfg.CONF.flowtap.sweep_interval, "FlowTap sweep"),
             (orphans.sweep, orphans.SWEEP_SECONDS, "FlowTap orphan sweep"),
         ):
             self.add_worker(  # type: ignore[no-untyped-call]
@@ -83,6 +86,28 @@ class FlowTapPlugin(
     ) -> None:
         with convergence.left_to_sweep():
             convergence.follow_ports([payload.resource_id])
+            # Isolated ports must know their network's routers and DHCP servers.
+            port = payload.latest_state
+            if port["device_owner"] in addressing.SERVING_OWNERS:
+                dues.note(dues.Cause.NETWORK, port["network_id"])
+
+    @registry.receives(resources.NETWORK, [events.AFTER_UPDATE])
+    @registry.receives(resources.SUBNET, [events.AFTER_UPDATE])
+    def _network_changed(
+        self, resource: str, event: str, trigger: Any, payload: Any
+    ) -> None:
+        with convergence.left_to_sweep():
+            network_id = payload.latest_state.get("network_id", payload.resource_id)
+            dues.note(dues.Cause.NETWORK, network_id)
+
+    @registry.receives(resources.AGENT, [events.AFTER_CREATE, events.AFTER_UPDATE])
+    def _agent_reported(
+        self, resource: str, event: str, trigger: Any, payload: Any
+    ) -> None:
+        """An agent that has just started may have gained or lost the extension."""
+        if (payload.desired_state or {}).get("start_flag"):
+            with convergence.left_to_sweep():
+                dues.note(dues.Cause.HOST, payload.desired_state["host"])
 
     @registry.receives(resources.TRUNK, [events.AFTER_CREATE, events.AFTER_DELETE])
     @registry.receives(resources.SUBPORTS, [events.AFTER_CREATE, events.AFTER_DELETE])

@@ -23,6 +23,8 @@ _ONE_MEMBER = "/flowtap-monitors/{monitor_id}/members/{id}"
 _ALERTS = "/flowtap-alerts"
 _ALERT = "/flowtap-alerts/{id}"
 _LINKS = "/flowtap-links"
+_BOOKS = "/flowtap-address-books"
+_BOOK = "/flowtap-address-books/{id}"
 _LINK = "/flowtap-links/{id}"
 
 _OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
@@ -130,6 +132,22 @@ _RULES = [
         "Report the links that a member has seen",
         "POST",
         [_ONE_MEMBER + "/links"],
+    ),
+    (
+        "create_flowtap_address_book",
+        _AUTHOR,
+        "Create an address book",
+        "POST",
+        [_BOOKS],
+    ),
+    ("get_flowtap_address_book", _READER, "Get address books", "GET", [_BOOKS, _BOOK]),
+    ("update_flowtap_address_book", _AUTHOR, "Change a book's sets", "PUT", [_BOOK]),
+    (
+        "delete_flowtap_address_book",
+        "rule:delete_flowtap",
+        "Delete an address book",
+        "DELETE",
+        [_BOOK],
     ),
     ("create_flowtap_policy", _AUTHOR, "Store a policy", "POST", [_POLICIES]),
     ("get_flowtap_policy", _READER, "Get policies", "GET", [_POLICIES, _POLICY]),

@@ -7,7 +7,10 @@ from neutron_lib import context as n_context
 
 from flowtap import sync
 from flowtap.server import convergence
+from flowtap.server.books import db as books_db
+from flowtap.server.books import sets
 from flowtap.server.contracts import counters
+from flowtap.server.contracts import sightings as sighted
 from flowtap.server.db import nodes, sources
 from flowtap.server.policies import judgements
 
@@ -16,13 +19,24 @@ class Endpoint:
     target = oslo_messaging.Target(version=sync.VERSION)
 
     def check_in(
-        self, context: Any, node: dict[str, Any], digest: str | None, idle: bool = False
+        self,
+        context: Any,
+        node: dict[str, Any],
+        digest: str | None,
+        idle: bool = False,
+        books: dict[str, int] | None = None,
     ) -> dict[str, int] | None:
         caller = sync.decode(sync.Node, node)
         if nodes.check_in(n_context.get_admin_context(), caller, idle):
             convergence.follow_hosts([caller.host])
         current: dict[str, int] = convergence.read(sources.generations, [caller.host])
-        return None if sync.digest(current) == digest else current
+        is_current = books is None or books_db.hold(
+            n_context.get_admin_context(), caller.host, books
+        )
+        return None if is_current and sync.digest(current) == digest else current
+
+    def books(self, context: Any, known: dict[str, int]) -> Any:
+        return sync.encode(convergence.read(sets.since, known))
 
     def pull(self, context: Any, host: str, port_ids: list[str]) -> Any:
         # An agent asks as it plugs a port, which may be before the server has heard
@@ -51,3 +65,6 @@ class Endpoint:
     def count(self, context: Any, host: str, readings: list[dict[str, Any]]) -> None:
         decoded = [sync.decode(sync.Reading, reading) for reading in readings]
         counters.record(n_context.get_admin_context(), host, decoded)
+
+    def sight(self, context: Any, sightings: list[dict[str, Any]]) -> None:
+        sighted.record([sync.decode(sync.Sighting, each) for each in sightings])

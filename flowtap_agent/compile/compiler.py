@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from flowtap.model.contract import Direction
-from flowtap.sync import Source, SourceReport
+from flowtap.sync import Book, Source, SourceReport
 from flowtap_agent.compile import members, routes, stages, statuses, tunnel
 from flowtap_agent.compile.features import (
     broadcast,
@@ -21,6 +21,9 @@ from flowtap_agent.compile.features import (
     wires,
 )
 from flowtap_agent.compile.flows import SwitchFlow
+from flowtap_agent.compile.isolation import node as isolation
+from flowtap_agent.compile.isolation import peers, ward
+from flowtap_agent.compile.isolation.profile import Profile
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Chain
 from flowtap_agent.compile.topology import (
@@ -34,15 +37,24 @@ from flowtap_agent.compile.topology import (
 _T = TypeVar("_T")
 
 
+class Judging(NamedTuple):
+    contract_id: str
+    profile: Profile
+
+
 @dataclass
 class Program:
     sections: dict[Hashable, frozenset[SwitchFlow]] = field(default_factory=dict)
-    """By source port id, local VLAN, pool, wire or name. One that did not change is
-    the same object as in the last program."""
+    """By source port id, local VLAN, pool, wire, profile, address set or name. One
+    that did not change is the same object as in the last program."""
     shielded: set[SwitchPort] = field(default_factory=set)
     probes: set[Probe] = field(default_factory=set)
     checks: dict[str, member_probes.Check] = field(default_factory=dict)
     reports: dict[str, SourceReport] = field(default_factory=dict)
+    judging: Mapping[int, Judging] = field(default_factory=dict)
+    """By the number of each contract whose rules the switch enforces."""
+    books: Mapping[str, int] = field(default_factory=dict)
+    """The revision of each address book."""
 
     @property
     def flows(self) -> frozenset[SwitchFlow]:
@@ -59,6 +71,7 @@ class _Needs(NamedTuple):
     listener: broadcast.Listener | None
     pools: set[members.Pool]
     probes: set[Probe]
+    judging: dict[int, Judging]
 
 
 class _Part:
@@ -68,7 +81,7 @@ class _Part:
         self.view, self.snooping = view, snooping
         port, source = view.port, view.source
         self.flows = _source(view, [])
-        self.report = statuses.report(view, (), snooping)
+        self.report = statuses.report(view, snooping)
         choices = view.choices.values() if port else ()
         self.needs = _Needs(
             [channel.port_id for channel in source.channels],
@@ -82,6 +95,14 @@ class _Part:
                 for route in view.routes.values()
                 if port and route.address is not None
                 for probe in routes.probes(source, route.address)
+            },
+            {
+                contract.number: Judging(
+                    contract.id, view.wards[contract.number].profile
+                )
+                for stage in view.chain.stages
+                if port and stage.judges
+                for contract in stage.contracts
             },
         )
 
@@ -97,6 +118,7 @@ class _Shared:
         self.networks: dict[int, list[broadcast.Listener]] = {}
         self.pools: set[members.Pool] = set()
         self.probes: set[Probe] = set()
+        self.judging: dict[int, Judging] = {}
         for port_id, part in parts.items():
             needs = part.needs
             for destination in needs.destinations:
@@ -104,6 +126,7 @@ class _Shared:
             self.checks.update(needs.checks)
             self.pools |= needs.pools
             self.probes |= needs.probes
+            self.judging.update(needs.judging)
             if needs.shielded:
                 self.shielded.add(needs.shielded)
             if needs.listener and (vlan := needs.listener.port.vlan):
@@ -118,6 +141,7 @@ class Compiler:
         self._next: dict[Hashable, tuple[tuple[Any, ...], Any]] = {}
         self._topology: Topology | None = None
         self._sources: dict[str, Source] = {}
+        self._books: Mapping[str, Book] = {}
         self._chains: dict[str, Chain] = {}
         self._parts: dict[str, _Part] = {}
         self._shared = _Shared({})
@@ -136,11 +160,13 @@ class Compiler:
         sources: Mapping[str, Source],
         topology: Topology,
         earlier: Sequence[Source] = (),
+        books: Mapping[str, Book] | None = None,
     ) -> Program:
         """`earlier` are replaced versions whose frames may still be in flight."""
         self._next = {}
         bridge, settings = topology.bridge, topology.settings
-        self._renew_parts(sources, topology)
+        books = dict(books or {})
+        self._renew_parts(sources, topology, books)
         parts, chains, shared = self._parts, self._chains, self._shared
         program = Program(
             self._sections.copy(),
@@ -148,6 +174,8 @@ class Compiler:
             shared.probes,
             shared.checks,
             self._reports.copy(),
+            shared.judging,
+            {id: book.revision for id, book in books.items()},
         )
 
         def add(
@@ -159,7 +187,7 @@ class Compiler:
         for source in earlier:
             version = (source.port_id, source.generation)
             old = self._reuse(version, stages.arrange, source, topology.settings.kernel)
-            view = _view_of(source, old, chains, topology)
+            view = _view_of(source, old, chains, topology, books)
             leftovers.setdefault(source.port_id, []).append(view)
         for port_id, versions in leftovers.items():
             present = parts[port_id].view if port_id in parts else None
@@ -177,14 +205,12 @@ class Compiler:
         if shared.networks:
             add("switching", _switching, settings, bridge)
         for vlan, listeners in shared.networks.items():
-            fan_out = self._reuse(vlan, broadcast.fan_out, vlan, listeners)
-            program.sections[vlan] = fan_out.flows
-            for port_id, passed in fan_out.cut_short.items():
-                view = parts[port_id].view
-                missed = self._reuse(port_id, broadcast.left_out, view, passed)
-                program.reports[port_id] = self._reuse(
-                    port_id, statuses.report, view, missed, bridge.snooping
-                )
+            add(vlan, broadcast.fan_out, vlan, listeners)
+        if profiles := {each.profile for each in shared.judging.values()}:
+            add("isolation", isolation.flows, settings)
+            program.sections.update((each, each.flows) for each in profiles)
+            for book, peer, networks in peers.needed(profiles, books):
+                add((book, peer), peers.flows, book, peer, networks)
         if settings.in_front and bridge.ports:
             program.sections.update(self._reuse("wires", _wires, bridge.ports))
         if held := [port for port in bridge.ports if port.held]:
@@ -193,7 +219,12 @@ class Compiler:
         self._last = self._next
         return program
 
-    def _renew_parts(self, sources: Mapping[str, Source], topology: Topology) -> None:
+    def _renew_parts(
+        self,
+        sources: Mapping[str, Source],
+        topology: Topology,
+        books: Mapping[str, Book],
+    ) -> None:
         """Place only the sources that a change can affect."""
         known, snooping = self._sources, topology.bridge.snooping
         gone = known.keys() - sources.keys()
@@ -206,18 +237,25 @@ class Compiler:
         for port_id in gone:
             del chains[port_id]
         affected = set(edited if topology == self._topology else sources)
+        if amended := {
+            id
+            for id in {*books, *self._books}
+            if books.get(id) is not self._books.get(id)
+        }:
+            affected.update(id for id, s in sources.items() if s.book_ids & amended)
         for port_id in (*edited, *gone):
             affected.update(self._shared.senders.get(port_id, ()))
         renewed, same_needs = {}, not gone
         for port_id in sorted(affected - gone):
             old = self._parts.get(port_id)
-            view = _view_of(sources[port_id], chains[port_id], chains, topology)
+            view = _view_of(sources[port_id], chains[port_id], chains, topology, books)
             if not old or (old.view, old.snooping) != (view, snooping):
                 part = renewed[port_id] = _Part(view, snooping)
                 same_needs &= old is not None and old.needs == part.needs
 
         # Only now, so that a failure above leaves the last run whole.
         self._sources, self._chains, self._topology = dict(sources), chains, topology
+        self._books = books
         for port_id in gone:
             del self._parts[port_id], self._sections[port_id], self._reports[port_id]
         for port_id, part in renewed.items():
@@ -228,7 +266,11 @@ class Compiler:
 
 
 def _view_of(
-    source: Source, own: Chain, chains: Mapping[str, Chain], topology: Topology
+    source: Source,
+    own: Chain,
+    chains: Mapping[str, Chain],
+    topology: Topology,
+    books: Mapping[str, Book],
 ) -> SourceView:
     bridge = topology.bridge
     port = bridge.by_id.get(source.port_id)
@@ -262,6 +304,10 @@ def _view_of(
         bridge.tunnel,
         port and topology.uplink(port),
         bridge.mac_aging,
+        {
+            each.contract.number: ward.of(each, source.mac, source.addressing, books)
+            for each in source.isolations
+        },
     )
 
 

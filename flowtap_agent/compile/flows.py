@@ -95,7 +95,35 @@ class Clone:
     actions: tuple["Action", ...]
 
 
-Action = Load | Move | Resubmit | Output | PushVlan | PopVlan | Hash | Learn | Clone
+@dataclass(frozen=True, slots=True)
+class Track:
+    """Have the connection tracker look at the frame, and go on in a table."""
+
+    zone: Bits
+    table: int
+    commits: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Commit:
+    """Have the tracker remember the frame's connection."""
+
+    zone: Bits
+
+
+@dataclass(frozen=True, slots=True)
+class Untrack:
+    """Forget what the tracker said, which Neutron would take for its own zone's."""
+
+
+@dataclass(frozen=True, slots=True)
+class NewPass:
+    """Have the datapath bring a copy to `Table.BATCH`, with fresh limits."""
+
+
+Action = (
+    Load | Move | Resubmit | Output | PushVlan | PopVlan | Hash | Learn | Clone
+) | (Track | Commit | Untrack | NewPass)
 
 # OpenFlow 1.3's reserved ports.
 TO_IN_PORT = 0xFFFFFFF8

@@ -12,10 +12,12 @@ from flowtap_agent.compile.flows import (
     Bits,
     Clone,
     Learn,
+    NewPass,
     Resubmit,
     SwitchFlow,
     Tally,
     Term,
+    Track,
     joined,
 )
 from flowtap_agent.compile.pipeline import Table
@@ -42,6 +44,7 @@ _STAGE = (p.SOURCE, p.POSITION)
 # A monitor's own port may be watched, so whatever sends to one can start a chain.
 _TO_MONITOR = (Table.STEP, Table.SPREAD, Table.POOL, Table.MEMBER)
 _WIRES = (ovs.LOCAL_SWITCHING, ovs.BASE_INGRESS_TABLE)
+_ADDRESS = ("reg15", "xxreg3")
 _TO_PORT = (p.ETH_DST, p.TCI, p.NEUTRON_NETWORK, p.IN_PORT, p.FLAGS)
 
 _ROLES: dict[int, _Role] = {
@@ -73,19 +76,22 @@ _ROLES: dict[int, _Role] = {
     ),
     Table.SENDER: _role([p.IN_PORT, p.ETH_SRC, p.SOURCE], [Table.ADOPTED]),
     Table.RECIPIENT: _role(
-        [p.FLAGS, p.NETWORK, p.SOURCE, p.ETH_SRC, p.ETH_DST], [Table.ENTER]
+        [p.FLAGS, p.NETWORK, p.SOURCE, p.ETH_SRC, p.ETH_DST],
+        [Table.ENTER, Table.BATCH],
     ),
     Table.ENTER: _role([p.SOURCE, p.IN_PORT, p.TCI], [Table.STEP]),
     Table.STEP: _role(
         [*_STAGE, p.FLAGS, *_HEADERS],
-        [Table.CLASSIFY, Table.SCREEN, Table.DELIVER, Table.RESUME],
+        [Table.CLASSIFY, Table.SCREEN, Table.DELIVER, Table.RESUME, Table.TRACK],
     ),
     Table.CLASSIFY: _role([*_STAGE, p.LOOKUP, *_HEADERS]),
     Table.SCREEN: _role([p.CONTRACT, p.ETH_SRC, p.ETH_TYPE, p.TCI], [Table.DELIVER]),
     Table.DELIVER: _role(
         [*_CONTRACT, p.FLAGS], [Table.METER, Table.REMEMBER, *_TO_MONITOR]
     ),
-    Table.METER: _role([*_CONTRACT, p.SOURCE], [Table.ANSWER, *_TO_MONITOR]),
+    Table.METER: _role(
+        [*_CONTRACT, p.SOURCE], [Table.ANSWER, Table.METER, *_TO_MONITOR]
+    ),
     Table.REMEMBER: _role(
         [p.SOURCE, p.INGRESS, p.FLAGS, p.ETH_TYPE, p.FRAGMENT, "ip_proto"],
         [Table.PASSED],
@@ -95,6 +101,24 @@ _ROLES: dict[int, _Role] = {
     Table.POOL: _role([*p.POOL, p.BUCKET]),
     Table.MEMBER: _role([*_CONTRACT, p.MEMBER], [Table.STEP]),
     Table.ANSWER: _role([p.ETH_DST]),
+    Table.BATCH: _role([p.NETWORK, p.BATCH], [Table.ENTER]),
+    Table.TRACK: _role([p.FLAGS, *_HEADERS], [Table.TRACKED, Table.JUDGE]),
+    Table.TRACKED: _role(["ct_state", *_HEADERS], [Table.TRACK, Table.JUDGE]),
+    Table.JUDGE: _role(_STAGE, [Table.OWN, Table.LOCATE, Table.TRIAGE]),
+    Table.OWN: _role([*_STAGE, *_HEADERS]),
+    Table.LOCATE: _role(
+        [*p.BOOK, p.FLAGS, p.INGRESS, *_HEADERS],
+        [Table.NEIGHBOUR, Table.PEER, Table.ROLE],
+    ),
+    Table.NEIGHBOUR: _role([*_STAGE, p.FLAGS, *_ADDRESS]),
+    Table.PEER: _role([*p.BOOK, p.FLAGS, *_ADDRESS], [Table.ROLE]),
+    Table.ROLE: _role([p.PROFILE, *p.POOL]),
+    Table.TRIAGE: _role([p.FLAGS, p.INGRESS, *_HEADERS], [Table.RULE, Table.VERDICT]),
+    Table.RULE: _role([p.PROFILE, *p.POOL, p.FLAGS, p.INGRESS, p.LOOKUP, *_HEADERS]),
+    Table.VERDICT: _role(
+        [p.FLAGS, p.ETH_TYPE], [Table.NOTICE, Table.SCREEN, Table.DELIVER, Table.STEP]
+    ),
+    Table.NOTICE: _role([*_CONTRACT, p.FLAGS, p.LOOKUP, *_HEADERS], [Table.METER]),
 }
 # Only the switch writes these, as it learns.
 _LEARNED_ONLY = _role([])
@@ -121,7 +145,9 @@ def flow(
 
 def _targets(actions: Iterable[Action]) -> Iterator[int]:
     for action in actions:
-        if isinstance(action, Resubmit | Learn):
+        if isinstance(action, Resubmit | Learn | Track):
             yield action.table
+        elif isinstance(action, NewPass):
+            yield Table.BATCH
         elif isinstance(action, Clone):
             yield from _targets(action.actions)

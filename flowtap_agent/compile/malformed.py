@@ -16,7 +16,6 @@ from flowtap_agent.compile.flows import Action, Bits, Term, clone
 
 _ETHERNET = fields.openflow_fields(2)
 _TRANSPORT = fields.openflow_fields(4) | {"conn_hash"}
-_PROTOCOL = Bits("ip_proto", 8)
 _PORTS = {
     fields.TCP: Bits("tcp_dst", 16),
     fields.UDP: Bits("udp_dst", 16),
@@ -43,7 +42,7 @@ def _transports(matches: Iterable[Match]) -> set[tuple[int, int]]:
 
 def _whole(family: int, protocol: int) -> list[Term]:
     unfragmented = ("ip_frag", *NOT_FRAGMENT)
-    return [p.ETH_TYPE.equals(family), _PROTOCOL.equals(protocol), unfragmented]
+    return [p.ETH_TYPE.equals(family), p.IP_PROTO.equals(protocol), unfragmented]
 
 
 def to_take(matches: set[Match]) -> Iterator[list[Term]]:
@@ -51,7 +50,7 @@ def to_take(matches: set[Match]) -> Iterator[list[Term]]:
     for family in p.IP_TYPES:
         ethertype = p.ETH_TYPE.equals(family)
         if any(ethertype in m and {t[0] for t in m} - _ETHERNET for m in matches):
-            yield [ethertype, _PROTOCOL.equals(0)]
+            yield [ethertype, p.IP_PROTO.equals(0)]
     for family, protocol in _transports(matches):
         if protocol in _PORTS:
             yield [*_whole(family, protocol), _PORTS[protocol].equals(0)]

@@ -52,6 +52,9 @@ def choose(
     choices = {
         c.number: Choice(routes[c.channel], (c.channel,)) for c in source.contracts
     }
+    in_switch = Choice(Route(Status.ACTIVE), ())
+    for each in source.isolations:
+        choices.setdefault(each.contract.number, in_switch)
     for monitor in source.monitors:
         by_preference = {
             member_id: _choose(source, monitor, member_id, routes)

@@ -48,6 +48,21 @@ class Table(enum.IntEnum):
     MEMBER = enum.auto()
     # To which node a member's probe goes back.
     ANSWER = enum.auto()
+    # Some of the many ports that a broadcast goes to.
+    BATCH = enum.auto()
+    # A stage that isolates.
+    TRACK = enum.auto()
+    TRACKED = enum.auto()
+    JUDGE = enum.auto()
+    OWN = enum.auto()
+    LOCATE = enum.auto()
+    NEIGHBOUR = enum.auto()
+    PEER = enum.auto()
+    ROLE = enum.auto()
+    TRIAGE = enum.auto()
+    RULE = enum.auto()
+    VERDICT = enum.auto()
+    NOTICE = enum.auto()
 
 
 class Then(enum.IntEnum):
@@ -69,9 +84,9 @@ TAKEN = Bits("reg8", 1, 3)  # We deliver this frame, so NORMAL must not.
 LEARNED = Bits("reg8", 1, 4)
 GUEST_TAG = Bits("reg8", 1, 5)
 VOUCHED = Bits("reg8", 1, 6)
-CUT_SHORT = Bits("reg8", 1, 7)  # A broadcast that only the operator gets to see.
 THEN = Bits("reg8", 2, 8)
 RETURNED = Bits("reg8", 1, 10)  # A monitor has handed it back as the VM's own.
+JUDGEMENT = Bits("reg8", 21, 11)  # `isolation.registers` divides it.
 
 SOURCE = Bits("reg9", 32)  # The watched port's ofport.
 POSITION = Bits("reg10", 8)  # Of a stage in the chain, from 1. 0 is the end.
@@ -87,7 +102,11 @@ MAC = Bits("xxreg3", 48)  # reg15 and half of reg14.
 BUCKET = Bits("reg11", 10)
 MEMBER = Bits("reg11", 6, 10)  # Its index in the pool.
 POOL = (Bits("reg14", 32), Bits("reg15", 32))
-SCRATCH = tuple(Bits(f"reg{number}", 32) for number in range(9, 16))
+BATCH = Bits("reg11", 16)
+# The rules and the address book of a stage that isolates.
+PROFILE = Bits("metadata", 64)
+BOOK = (Bits("reg1", 32), Bits("reg2", 32))
+SCRATCH = (*(Bits(f"reg{n}", 32) for n in range(9, 16)), JUDGEMENT, PROFILE, *BOOK)
 
 # The native firewall's registers.
 NEUTRON_PORT = Bits("reg5", 32)
@@ -98,6 +117,8 @@ WRITABLE_IN_PORT = Bits("in_port_nxm", 16)
 ETH_SRC = Bits("eth_src", 48)
 ETH_DST = Bits("eth_dst", 48)
 ETH_TYPE = Bits("eth_type", 16)
+IP_PROTO = Bits("ip_proto", 8)
+BARE_SYN = ("tcp_flags_nxm", 0x02, 0x12)
 FRAGMENT = Bits("ip_frag", 1)
 GROUP_SRC = Bits("eth_src", 1, 40)
 GROUP_DST = Bits("eth_dst", 1, 40)

@@ -72,7 +72,7 @@ class Enter:
 
 
 class Step:
-    END, STAGE, CUT_SHORT, JUDGE_SINGLY = 0, 10, 20, 20
+    END, STAGE, JUDGE_SINGLY = 0, 10, 20
 
 
 class Classify:
@@ -89,11 +89,11 @@ class Screen:
 class Deliver:
     """Each outcome of a contract has a priority of its own, from `CONTRACT`."""
 
-    NOT_TAKEN, CONTRACT = 0, 10
+    NOT_TAKEN, CONTRACT, UNREAD, DENIED = 0, 10, 30, 40
 
 
 class Meter:
-    CONTRACT, PROBE = 10, 20
+    CONTRACT, PROBE, SAMPLE = 10, 20, 30
 
 
 class Remember:
@@ -112,5 +112,35 @@ class Pool:
     COMMONEST, BUCKET = 5, 10
 
 
-#: In the tables whose flows never overlap.
+class Track:
+    NOT_IP, IP, FRAGMENT, STATELESS, SYN, GROUP, GROUP_UDP, MALFORMED = range(0, 80, 10)
+
+
+class Tracked:
+    INVALID, VALID, SCTP, PIECE, SEGMENT, MALFORMED = range(0, 60, 10)
+
+
+class Own:
+    MAC, ADDRESS = 10, 20
+
+
+class Locate:
+    """A longer prefix has a higher priority, from `NETWORK`."""
+
+    NETWORK, EXEMPT, NOBODY, LATER = 10, 200, 210, 220
+
+
+class Neighbour:
+    LINK, KNOWN, OWN = 0, 10, 20
+
+
+class Verdict:
+    OTHER, OPENS, UNCOMMITTED, CHATTER = 0, 10, 20, 30
+
+
+class Notice:
+    OTHER, OFFENCE, SIGHTED = 0, 10, 20
+
+
+#: In the tables where flows that overlap do the same.
 ONLY = 10

@@ -134,7 +134,7 @@ def _local(
             detail = f"The {role} port belongs to a trunk, so it cannot take tags."
             return Route(Status.ERROR, detail)
         ports.append(port)
-    if tagged and any(map(theirs.operators.redirects, DIRECTIONS)):
+    if tagged and any(map(theirs.operators.intercepts, DIRECTIONS)):
         # The provider's redirect drops tagged frames, and the project must not learn
         # that it exists.
         return Route(Status.ERROR, "The destination port cannot take tagged frames.")

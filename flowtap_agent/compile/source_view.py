@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from flowtap.model.contract import Direction
 from flowtap.sync import Source
+from flowtap_agent.compile.isolation.ward import Ward
 from flowtap_agent.compile.members import Choice
 from flowtap_agent.compile.routes import Route
 from flowtap_agent.compile.stages import Chain
@@ -29,6 +30,8 @@ class SourceView:
     tunnel: int | None
     uplink: SwitchPort | None
     mac_aging: int
+    wards: dict[int, Ward]
+    """By the number of each contract that isolates."""
 
     @property
     def shielded(self) -> bool:
@@ -36,7 +39,7 @@ class SourceView:
         return (
             self.port is not None
             and not self.settings.in_front
-            and self.chain.redirects(Direction.INGRESS)
+            and self.chain.intercepts(Direction.INGRESS)
         )
 
     @property

@@ -1,5 +1,6 @@
 """Arrange a port's contracts into the chain that a frame passes."""
 
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,7 +8,9 @@ from dataclasses import dataclass, replace
 from flowtap.model.contract import (
     Action,
     Direction,
+    is_set_aside,
     place_in_chain,
+    stage_of_its_own,
 )
 from flowtap.model.matching.match import Match
 from flowtap.model.matching.precedence import strength
@@ -41,6 +44,8 @@ class Stage:
     contracts: tuple[Contract, ...]
     lookups: dict[Direction, tuple[Lookup, ...]]
     """A later one overrules an earlier. Empty for a direction that nobody wants."""
+    judges: bool = False
+    """Whether its one contract's rules, and not its look-ups, decide."""
 
     @property
     def provider(self) -> bool:
@@ -69,6 +74,11 @@ class Chain:
                 return other.position
         return END
 
+    @functools.cached_property
+    def numbers(self) -> frozenset[int]:
+        """Of its contracts."""
+        return frozenset(c.number for stage in self.stages for c in stage.contracts)
+
     @property
     def operators(self) -> "Chain":
         return Chain(tuple(stage for stage in self.stages if stage.provider))
@@ -76,9 +86,15 @@ class Chain:
     def redirects(self, direction: Direction) -> bool:
         return any(s.action is Action.REDIRECT for s in self.towards(direction))
 
+    def intercepts(self, direction: Direction) -> bool:
+        """Whether it may keep a frame from going on."""
+        return any(s.action is not Action.FORWARD for s in self.towards(direction))
+
 
 def arrange(source: Source, kernel: bool) -> Chain:
     stages = sorted(_stages(source, kernel), key=lambda stage: stage.place)
+    quarantines = [s.provider for s in stages if s.action is Action.QUARANTINE]
+    stages = [s for s in stages if not is_set_aside(s.action, s.provider, quarantines)]
     return Chain(tuple(replace(s, position=n) for n, s in enumerate(stages, 1)))
 
 
@@ -93,7 +109,14 @@ def _stages(source: Source, kernel: bool) -> Iterator[Stage]:
     for monitor in source.monitors:
         if monitor.contracts:
             ways = tuple(channels[each.channel] for each in monitor.candidates)
-            yield _stage(monitor.id, monitor.contracts, ways, monitor, kernel)
+            stage = _stage(monitor.id, monitor.contracts, ways, monitor, kernel)
+            # Beside other contracts it takes every frame, and the monitor judges all.
+            is_alone = not monitor.contracts[1:]
+            yield replace(stage, judges=is_alone and monitor.contracts[0].terms.offload)
+    for contract in (each.contract for each in source.isolations):
+        if not contract.terms.offload:
+            stage = _stage(stage_of_its_own(contract.id), [contract], (), None, kernel)
+            yield replace(stage, judges=True)
 
 
 def _stage(

@@ -1,6 +1,5 @@
 """Say how each contract and channel stands, once its flows are in the switch."""
 
-from collections.abc import Collection
 from dataclasses import replace
 
 from neutron_lib import constants as neutron
@@ -24,10 +23,7 @@ from flowtap_agent.compile.topology import Firewall
 # A copy cut to this length crosses any underlay that can carry IPv6.
 _ALWAYS_FITS = 1200
 
-CROWDED = (
-    "Broadcasts to the source are missed: its node has too many watched ports on "
-    "this network. Watch fewer, or only their egress."
-)
+QUARANTINED = "The source port is in quarantine, which sets this contract aside."
 SNOOPING = (
     "The source's node does IGMP snooping, which lets multicast reach the port "
     "uninspected. The operator must turn igmp_snooping_enable off."
@@ -48,9 +44,7 @@ OUTRANKED = (
 )
 
 
-def report(
-    view: SourceView, crowded: Collection[Contract], snooping: bool
-) -> SourceReport:
+def report(view: SourceView, snooping: bool) -> SourceReport:
     source, host = view.source, view.settings.host
     channels = []
     for channel in source.channels:
@@ -61,7 +55,7 @@ def report(
     contracts = []
     for contract in source.all_contracts:
         choice = view.choices[contract.number]
-        status, detail = _judge(view, contract, contract in crowded, snooping)
+        status, detail = _judge(view, contract, snooping)
         chosen = not contract.channel and choice.route.usable and choice.route.ready
         using = choice.channels if chosen else ()
         contracts.append(
@@ -90,9 +84,7 @@ def _health(route: Route | None) -> Finding | None:
     return Finding(0, Status.DOWN, UNANSWERED)
 
 
-def _judge(
-    view: SourceView, contract: Contract, crowded: bool, snooping: bool
-) -> tuple[Status, str]:
+def _judge(view: SourceView, contract: Contract, snooping: bool) -> tuple[Status, str]:
     terms = contract.terms
     redirect = terms.action is Action.REDIRECT
     route = view.choices[contract.number].route
@@ -105,6 +97,10 @@ def _judge(
             Status.BUILD,
             "The source port is held until its node hears that it may start.",
         )
+    if contract.number not in view.chain.numbers:
+        return Status.DOWN, QUARANTINED
+    if (ward := view.wards.get(contract.number)) and not ward.has_book:
+        return Status.BUILD, "Waiting for the addresses of the rules' services."
     if not route.usable and redirect:
         closed = terms.failure_mode is FailureMode.CLOSED
         effect = "Frames are dropped." if closed else UNINSPECTED
@@ -116,8 +112,7 @@ def _judge(
         view.port.network_type == neutron.TYPE_FLAT,
     )
     for applies, gap in (
-        (crowded, CROWDED),
-        (snooping and redirect, SNOOPING),
+        (snooping and terms.action is not Action.FORWARD, SNOOPING),
         (flat and settings.dvr and settings.firewall is not Firewall.NATIVE, FLAT_DVR),
     ):
         if applies and select(terms, Direction.INGRESS).take:

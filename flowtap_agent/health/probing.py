@@ -8,10 +8,11 @@ from oslo_log import log as logging
 
 from flowtap_agent.compile import tunnel
 from flowtap_agent.compile.compiler import Program
+from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.topology import Probe
 from flowtap_agent.health.members import Health, Outgoing
 from flowtap_agent.health.tunnels import Prober
-from flowtap_agent.switch.answers import Answers
+from flowtap_agent.switch.answers import Answers, Heard
 from flowtap_agent.switch.connection import Connector
 from flowtap_agent.switch.ovsdb import Ovsdb
 
@@ -37,8 +38,8 @@ class Probing:
         self._is_needed = False
 
     def listen_for(self, program: Program) -> None:
-        """Have the switch bring us the answers, if the program probes at all."""
-        self._is_needed = bool(program.probes or program.checks)
+        """Have the switch bring us the answers, if the program probes or samples."""
+        self._is_needed = bool(program.probes or program.checks or program.judging)
         self._ovsdb.set_listener(self._answers.target, self._is_needed)
 
     def await_members(self, program: Program) -> None:
@@ -74,11 +75,18 @@ class Probing:
                     LOG.warning("The member at port %s %s", port_id, verdict)
             on_round(alive)
 
-    def hear_answers(self, on_news: Callable[[], None]) -> None:
+    def hear_answers(
+        self, on_news: Callable[[], None], on_sample: Callable[[Heard], None]
+    ) -> None:
         """For ever, in a thread of its own."""
 
-        def hear(frame: bytes) -> None:
-            if self.members.answered(frame) or self.tunnels.answered(frame):
+        def hear(heard: Heard) -> None:
+            # By its table, since a guest can make a frame look like an answer.
+            if heard.table == self._connector.table(Table.METER):
+                on_sample(heard)
+            elif self.members.answered(heard.frame) or self.tunnels.answered(
+                heard.frame
+            ):
                 on_news()
 
         self._answers.serve(hear, self._ask_anew)

@@ -32,7 +32,7 @@ class Doorway:
     def port_plugged(self, port_id: str, ofport: int, is_new: bool) -> None:
         arrivals, switch = self._state.arrivals, self._connector.latest
         may_be_guarded = is_new and bool(arrivals.guarded)
-        if switch and (may_be_guarded or self._state.is_redirected(port_id)):
+        if switch and (may_be_guarded or self._state.is_intercepted(port_id)):
             if may_be_guarded:
                 arrivals.plugged(port_id)
                 self._ask_server()

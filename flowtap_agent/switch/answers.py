@@ -1,4 +1,4 @@
-"""Hear the answers to probes, on an OpenFlow connection of our own.
+"""Hear answers to probes, and samples, on an OpenFlow connection of our own.
 
 On the agent's connection, Neutron's ``log`` extension limits the switch to 100 frames
 a second, and logs each one. A port scan could then make every member seem dead.
@@ -8,6 +8,7 @@ import socket
 import struct
 import threading
 from collections.abc import Callable
+from typing import NamedTuple
 
 from os_ken.ofproto import nicira_ext, ofproto_common
 from os_ken.ofproto import ofproto_v1_3 as ofp
@@ -20,7 +21,21 @@ LOG = logging.getLogger(__name__)
 CONTROLLER_ID = 0xF107
 
 _HEADER = struct.Struct(ofp.OFP_HEADER_PACK_STR)
-_FRAME_LENGTH = struct.Struct("!4xH")
+# A frame's length, its table, and the length of the fields that come with it.
+_PACKET_IN = struct.Struct("!4xHxB10xH")
+_FIELDS_START = 16
+
+
+class Heard(NamedTuple):
+    frame: bytes
+    table: int
+    fields: bytes
+    """An OpenFlow match, with the registers as they were."""
+
+
+def _heard(body: bytes) -> Heard:
+    length, table, size = _PACKET_IN.unpack_from(body)
+    return Heard(body[-length:], table, body[_FIELDS_START : _FIELDS_START + size])
 
 
 def _message(kind: int, body: bytes = b"", xid: int = 0) -> bytes:
@@ -60,7 +75,7 @@ class Answers:
             return bool(self._changed.wait_for(lambda: self._ready, seconds))
 
     def serve(
-        self, on_frame: Callable[[bytes], None], on_connect: Callable[[], None]
+        self, on_frame: Callable[[Heard], None], on_connect: Callable[[], None]
     ) -> None:
         while True:
             arguments = self._listener.accept()[0], on_frame, on_connect
@@ -69,7 +84,7 @@ class Answers:
     def _listen(
         self,
         link: socket.socket,
-        on_frame: Callable[[bytes], None],
+        on_frame: Callable[[Heard], None],
         on_connect: Callable[[], None],
     ) -> None:
         try:
@@ -79,7 +94,7 @@ class Answers:
                     _, kind, length, xid = _HEADER.unpack(head)
                     body = stream.read(max(length - _HEADER.size, 0))
                     if kind == ofp.OFPT_PACKET_IN:
-                        on_frame(body[-_FRAME_LENGTH.unpack_from(body)[0] :])
+                        on_frame(_heard(body))
                     elif kind == ofp.OFPT_ECHO_REQUEST:
                         link.sendall(_message(ofp.OFPT_ECHO_REPLY, body, xid))
                     elif kind == ofp.OFPT_BARRIER_REPLY:

@@ -132,6 +132,19 @@ class Switch:
         )
         self._request(message, ofpp.ONFBundleCtrlMsg)
 
+    def set_groups(self, wanted: bool) -> None:
+        for message in self._encoder.groups(self.datapath, wanted):
+            self._request(message)
+
+    def add_passing(self, flow: SwitchFlow, cookie: int, idle_seconds: int) -> None:
+        """Add a flow that is no part of the program, without waiting for an answer."""
+        body = self._encoder.add(flow, None, True, cookie, idle_seconds)
+        self.datapath.send_msg(wire.FlowMod(self.datapath, body))
+
+    def delete_passing(self, cookie: int) -> None:
+        body = self._encoder.delete(cookie=cookie)
+        self.datapath.send_msg(wire.FlowMod(self.datapath, body))
+
     def count_flows(self) -> int:
         request = ofpp.OFPAggregateStatsRequest(
             self.datapath,
@@ -149,9 +162,10 @@ class Switch:
         request = self._encoder.dump(self.datapath, table, match)
         return self._bodies(request, ofpp.OFPFlowStatsReply)
 
-    def dump_all(self, table: int, out_port: int) -> Iterator[Any]:
-        """One of Neutron's tables, whoever wrote its flows."""
-        request = ofpp.OFPFlowStatsRequest(self.datapath, 0, table, out_port)
+    def dump_all(self, table: int, out_port: int = ofp.OFPP_ANY) -> Iterator[Any]:
+        """One table, whoever wrote its flows."""
+        number = self._encoder.table(table)
+        request = ofpp.OFPFlowStatsRequest(self.datapath, 0, number, out_port)
         return self._bodies(request, ofpp.OFPFlowStatsReply)
 
     def meter_stats(self) -> dict[int, Any]:
@@ -235,6 +249,10 @@ class Connector:
         self._app = app
         self._dpid = dpid
         self._encoder = wire.Encoder(first_table)
+
+    def table(self, table: int) -> int:
+        """Its number in the switch."""
+        return self._encoder.table(table)
 
     def connect(self) -> Switch:
         dpid = self._dpid()

@@ -34,7 +34,11 @@ def read(
 
 def key(flow: SwitchFlow) -> Key:
     values = {field: value for field, value, _ in flow.match}
-    return flow.priority, values[p.CONTRACT.field], values[p.INGRESS.field]
+    return (
+        flow.priority,
+        values.get(p.CONTRACT.field, 0),
+        values.get(p.INGRESS.field, 0),
+    )
 
 
 def key_in_switch(stats: Any) -> Key:

@@ -19,6 +19,12 @@ _BURST_SECONDS = 0.25
 _LEAST_BURST_KB = 600
 
 
+def _has_batches(sections: Sections) -> bool:
+    """Only the section of a local VLAN, whose key is its number, can have any."""
+    vlans = (flows for key, flows in sections.items() if isinstance(key, int))
+    return any(flow.table == Table.BATCH for flows in vlans for flow in flows)
+
+
 class Reconciler:
     """Every change is one atomic bundle, so no frame meets half of it."""
 
@@ -78,10 +84,16 @@ class Reconciler:
     ) -> Sections:
         kept = {key: (installed or {}).get(key, frozenset()) for key in self._refused}
         sections = {**wanted, **kept}
+        has_batches = _has_batches(sections)
+        is_news = installed is None or has_batches != _has_batches(installed)
+        if is_news and has_batches:
+            switch.set_groups(True)
         if installed is None:
             self._rewrite(switch, sections)
         else:
             self._update(switch, installed, sections)
+        if is_news and not has_batches:
+            switch.set_groups(False)
         return sections
 
     def _update(self, switch: Switch, installed: Sections, wanted: Sections) -> None:

@@ -8,7 +8,8 @@ import concurrent.futures
 import re
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from oslo_log import log as logging
 
@@ -16,7 +17,13 @@ from flowtap.sync import SourceReport
 
 LOG = logging.getLogger(__name__)
 
-Reports = dict[str, SourceReport]
+
+class Reports(NamedTuple):
+    sources: Mapping[str, SourceReport] = {}
+    books: Mapping[str, int] = {}
+    """The revision of each address book."""
+
+
 #: Runs a command where it reaches the switch and gives its output, or raises.
 Run = Callable[[Sequence[str]], str]
 
@@ -50,10 +57,10 @@ class Revalidation:
     ) -> None:
         """``nudge`` starts a round, for which an idle switch takes half a second."""
         #: The latest that are true of every frame.
-        self.reports: Reports = {}
+        self.reports = Reports()
         self._run, self._nudge, self._on_done = run, nudge, on_done
         self._lock = threading.Condition()
-        self._latest: Reports = {}
+        self._latest = Reports()
         self._commits = self._obeyed = 0
         self._has_warned = False
         self._must_empty: bool | None = None if is_userspace else False

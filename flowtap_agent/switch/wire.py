@@ -13,7 +13,7 @@ from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 from flowtap.model.matching.match import Match
 from flowtap_agent.compile import flows
 from flowtap_agent.compile.flows import Action, Bits, SwitchFlow, Term
-from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE
+from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE, Table
 from flowtap_agent.switch.answers import CONTROLLER_ID
 
 BUNDLE_FLAGS = ofp.ONF_BF_ATOMIC | ofp.ONF_BF_ORDERED
@@ -23,18 +23,27 @@ EXACT_COOKIE = {"cookie": COOKIE, "cookie_mask": 2**64 - 1}
 _OURS = {"cookie": COOKIE, "cookie_mask": 2**64 - 2}
 
 # From Open vSwitch's ofp-actions.c and nicira-ext.h; os-ken lacks these.
+_NXAST_REG_MOVE = 6
 _NXAST_CLONE = 42
 _NXAST_LEARN2 = 45
 _LEARN_DELETE_LEARNED = 2
 _LEARN_WRITE_RESULT = 4
 _HASH_SYMMETRIC_L3L4_UDP = 3
 _HASH_SYMMETRIC_L3 = 6
+_CT_COMMIT, _CT_NO_TABLE = 1, 0xFF
+_ADD_OR_MODIFY_GROUP = 0x8000
+_HEADERS = {"ct_nw_proto": 0x0001EE01, "ct_tp_dst": 0x0001FA02}
+
+# To pick a bucket of a select group, the datapath hashes the frame and starts anew.
+# That ends the present actions too, unless they are a bucket's.
+_OUTER_GROUP, _HASHING_GROUP = 0xF107_0000, 0xF107_0001
 
 # A node may have 100,000 flows, and os-ken's own flow-mod takes five times as long.
 _header = struct.Struct("!BBHI").pack
 _head = struct.Struct("!HH").pack
-# The cookie and its mask, table, command, priority, buffer, port, group and flags.
-_flow_mod = struct.Struct("!QQBB4xHIIIHxx").pack
+# The cookie and its mask, table, command, idle timeout, priority, buffer, port, group
+# and flags.
+_flow_mod = struct.Struct("!QQBBH2xHIIIHxx").pack
 _first = operator.itemgetter(0)
 
 # The switch checks each field's prerequisites against the fields before it.
@@ -54,6 +63,14 @@ def _field(name: str) -> tuple[Any, int, int]:
     """The field's OXM number, its size in bytes and the mask of an exact match."""
     number, kind = ofp.oxm_get_field_info_by_name(name)
     return number, kind.size, (1 << _WIDTHS.get(name, kind.size * 8)) - 1
+
+
+def _field_header(name: str) -> bytes:
+    if name in _HEADERS:
+        return _HEADERS[name].to_bytes(4)
+    data = bytearray()
+    ofp.oxm_serialize_header(_field(name)[0], data, 0)
+    return bytes(data)
 
 
 @functools.lru_cache(maxsize=8192)
@@ -108,6 +125,17 @@ class _Encoded(ofpp.OFPAction):
         buf[offset:] = self._data
 
 
+class FlowMod(ofproto_parser.MsgBase):
+    """One of what `Encoder.add` and `Encoder.delete` return, outside any bundle."""
+
+    def __init__(self, datapath: Any, body: bytes) -> None:
+        super().__init__(datapath)
+        self._body = body
+
+    def serialize(self) -> None:
+        self.buf = bytearray(flow_mod(self._body, self.xid))
+
+
 class Stream(ofproto_parser.MsgBase):
     """Many bundle additions sent as one request.
 
@@ -151,12 +179,17 @@ class Encoder:
         return [_Encoded(self._join(actions))]
 
     def add(
-        self, flow: SwitchFlow, meter: int | None, reset: bool, cookie: int = COOKIE
+        self,
+        flow: SwitchFlow,
+        meter: int | None,
+        reset: bool,
+        cookie: int = COOKIE,
+        idle_seconds: int = 0,
     ) -> bytes:
         flags = ofp.OFPFF_RESET_COUNTS if reset else 0
         body = _flow_mod(
-            *(cookie, 0, self.table(flow.table), ofp.OFPFC_ADD, flow.priority),
-            *(ofp.OFP_NO_BUFFER, 0, 0, flags),
+            *(cookie, 0, self.table(flow.table), ofp.OFPFC_ADD, idle_seconds),
+            *(flow.priority, ofp.OFP_NO_BUFFER, 0, 0, flags),
         )
         body += _oxm(flow.match)
         if meter:
@@ -167,9 +200,12 @@ class Encoder:
 
     def delete(self, flow: SwitchFlow | None = None, cookie: int = COOKIE) -> bytes:
         """Delete one flow, or all that have the cookie."""
-        which, match = (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0), flow.match if flow else ()
+        which, match = (
+            (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0, 0),
+            flow.match if flow else (),
+        )
         if flow:
-            which = (self.table(flow.table), ofp.OFPFC_DELETE_STRICT, flow.priority)
+            which = (self.table(flow.table), ofp.OFPFC_DELETE_STRICT, 0, flow.priority)
         anywhere = (ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY)
         mask = (_OURS if flow else EXACT_COOKIE)["cookie_mask"]
         return _flow_mod(cookie, mask, *which, *anywhere, 0) + _oxm(match)
@@ -178,6 +214,27 @@ class Encoder:
         return ofpp.OFPFlowStatsRequest(
             datapath, table_id=self.table(table), match=_Match(match), **_OURS
         )
+
+    def groups(self, datapath: Any, wanted: bool) -> list[Any]:
+        """The messages that add or delete the groups which `NewPass` needs."""
+        onward = self.actions([flows.Resubmit(Table.BATCH)])
+        groups = [
+            (ofp.OFPGT_SELECT, _HASHING_GROUP, ofpp.OFPBucket(1, actions=onward)),
+            (
+                ofp.OFPGT_INDIRECT,
+                _OUTER_GROUP,
+                ofpp.OFPBucket(actions=[ofpp.OFPActionGroup(_HASHING_GROUP)]),
+            ),
+        ]
+        if wanted:
+            return [
+                ofpp.OFPGroupMod(datapath, _ADD_OR_MODIFY_GROUP, kind, number, [bucket])
+                for kind, number, bucket in groups
+            ]
+        return [
+            ofpp.OFPGroupMod(datapath, ofp.OFPGC_DELETE, kind, number)
+            for kind, number, _ in reversed(groups)
+        ]
 
     def _join(self, actions: Iterable[Action]) -> bytes:
         return b"".join(map(self._encode, actions))
@@ -199,13 +256,9 @@ class Encoder:
                     bits = value >> start & (1 << width) - 1
                     yield ofpp.NXActionRegLoad(_range(part), part.field, bits)
             case flows.Move(source, target):
-                yield ofpp.NXActionRegMove(
-                    source.field,
-                    target.field,
-                    source.width,
-                    source.offset,
-                    target.offset,
-                )
+                places = struct.pack("!3H", source.width, source.offset, target.offset)
+                names = _field_header(source.field) + _field_header(target.field)
+                yield ofpp.NXActionUnknown(_NXAST_REG_MOVE, places + names)
             case flows.Resubmit(table):
                 yield ofpp.NXActionResubmitTable(table_id=self.table(table))
             case flows.Output(port, max_len):
@@ -237,6 +290,23 @@ class Encoder:
                 yield ofpp.NXActionUnknown(_NXAST_CLONE, bytes(6) + self._join(actions))
             case flows.Learn():
                 yield ofpp.NXActionUnknown(_NXAST_LEARN2, self._learn(action))
+            case flows.Track(zone, table, commits):
+                yield ofpp.NXActionCT(
+                    _CT_COMMIT * commits,
+                    zone.field,
+                    _range(zone),
+                    self.table(table),
+                    0,
+                    [],
+                )
+            case flows.Commit(zone):
+                yield ofpp.NXActionCT(
+                    _CT_COMMIT, zone.field, _range(zone), _CT_NO_TABLE, 0, []
+                )
+            case flows.Untrack():
+                yield ofpp.NXActionCTClear()
+            case flows.NewPass():
+                yield ofpp.OFPActionGroup(_OUTER_GROUP)
             case _:
                 assert_never(action)
 
@@ -249,8 +319,8 @@ class Encoder:
             cookie=learn.cookie,
             flags=_LEARN_DELETE_LEARNED | _LEARN_WRITE_RESULT,
         ).serialize_body()
-        result = bytearray(struct.pack("!IHxx", learn.limit, learn.succeeded.offset))
-        ofp.oxm_serialize_header(_field(learn.succeeded.field)[0], result, len(result))
+        result = struct.pack("!IHxx", learn.limit, learn.succeeded.offset)
+        result += _field_header(learn.succeeded.field)
         specs = [
             ofpp.NXFlowSpecMatch(load.value, _start(load.target), load.target.width)
             for load in learn.fixed

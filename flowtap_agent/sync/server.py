@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol
 
 from oslo_log import log as logging
@@ -27,7 +27,9 @@ class Applier(Protocol):
 
     def ports_changed(self) -> None: ...
 
-    def reports(self) -> dict[str, sync.SourceReport]: ...
+    def reports(self) -> Mapping[str, sync.SourceReport]: ...
+
+    def books(self) -> Mapping[str, int]: ...
 
 
 def _batches(port_ids: Collection[str]) -> list[list[str]]:
@@ -46,6 +48,7 @@ class ServerLink:
         state: State,
         enforcer: Applier,
         keep_guarded: Callable[[Collection[str]], None],
+        sightings: Callable[[], Iterable[list[sync.Sighting]]] = list,
     ) -> None:
         self.last_check_in = 0.0
         self._node = node
@@ -54,17 +57,25 @@ class ServerLink:
         self._state = state
         self._enforcer = enforcer
         self._keep_guarded = keep_guarded
+        self._sightings = sightings
         self._was_idle = False
         self._guarded_due = 0.0
         self._woken = threading.Event()
         self._stale: set[str] = set()
-        self._reported: dict[str, sync.SourceReport] = {}
+        self._stale_books: set[str] = set()
+        self._reported: Mapping[str, sync.SourceReport] = {}
+        self._reported_books: Mapping[str, int] | None = None
 
     def wake(self) -> None:
         self._woken.set()
 
     def mark_stale(self, port_ids: Collection[str]) -> None:
         self._stale.update(port_ids)
+        self.wake()
+
+    def mark_books_stale(self, book_ids: Collection[str]) -> None:
+        # Even if none is ours yet, since the answer that brings it may be under way.
+        self._stale_books.update(book_ids)
         self.wake()
 
     def guard(self, project_ids: Collection[str]) -> None:
@@ -79,8 +90,22 @@ class ServerLink:
         # Only this thread pulls, so an older answer never overwrites a newer one.
         for asked in _batches(port_ids):
             found = self._call(method, host=self._node.host, port_ids=asked)
-            self._state.update(asked, [sync.decode(sync.Source, s) for s in found])
+            self._take(asked, [sync.decode(sync.Source, s) for s in found])
             if not self._state.complete:
+                self._enforcer.wake()
+
+    def _take(self, asked: Collection[str], sources: Sequence[sync.Source]) -> None:
+        # Also those that we have, or a new rule might name a set that is not in yet.
+        self._read_books(set().union(*(source.book_ids for source in sources)))
+        self._state.update(asked, sources)
+
+    def _read_books(self, ids: Collection[str]) -> None:
+        if ids:
+            books = self._state.books
+            known = {id: books[id].revision if id in books else 0 for id in ids}
+            news = [sync.decode(sync.Book, b) for b in self._call("books", known=known)]
+            self._state.amend_books(news)
+            if any(book.id in books for book in news):
                 self._enforcer.wake()
 
     def _check_in(self) -> None:
@@ -91,10 +116,18 @@ class ServerLink:
         arrivals.ask_again(arrivals.waiting)
         ours = self._state.generations()
         self._was_idle = self._transport.hears_casts and self._state.is_idle()
+        self._state.drop_unused_books()
+        books = self._enforcer.books()
         theirs = self._call(
-            "check_in", node=self._node, digest=sync.digest(ours), idle=self._was_idle
+            "check_in",
+            node=self._node,
+            digest=sync.digest(ours),
+            idle=self._was_idle,
+            books=books if books or books != self._reported_books else None,
         )
+        self._reported_books = books
         if theirs is not None:
+            self._read_books(self._state.books)
             self._pull({port_id for port_id, _ in ours.items() ^ theirs.items()})
         if theirs is not None or not self._state.confirmed:
             self._state.complete = self._state.confirmed = True
@@ -105,12 +138,14 @@ class ServerLink:
         # If fetching a source fails here, the next check-in finds that it differs.
         stale = {self._stale.pop() for _ in range(len(self._stale))}
         arrivals = self._state.arrivals
+        amended = {self._stale_books.pop() for _ in range(len(self._stale_books))}
+        self._read_books(amended & self._state.books.keys())
         arrivals.ask_again(stale)
         questions = arrivals.questions()
         for asked in _batches(questions):
             answer = self._call("admit", host=self._node.host, port_ids=asked)
             admission = sync.decode(sync.Admission, answer)
-            self._state.update(asked, admission.sources)
+            self._take(asked, admission.sources)
             arrivals.answered({id: questions[id] for id in asked}, admission.waiting)
             self._enforcer.ports_changed()
         if stale := stale - questions.keys():
@@ -127,6 +162,8 @@ class ServerLink:
         self._reported = reports
         for readings in self._enforcer.ledger.unsent():
             self._call("count", host=self._node.host, readings=readings)
+        for sightings in self._sightings():
+            self._call("sight", sightings=sightings)
 
     def run(self) -> None:
         next_check_in, failing = 0.0, False
@@ -134,7 +171,8 @@ class ServerLink:
             self._woken.wait(next_check_in - time.monotonic())
             self._woken.clear()
             try:
-                if time.monotonic() >= next_check_in:
+                has_news = self._enforcer.books() != self._reported_books
+                if has_news or time.monotonic() >= next_check_in:
                     self._check_in()
                     pause = sync.IDLE_SECONDS if self._was_idle else self._interval
                     next_check_in = time.monotonic() + pause

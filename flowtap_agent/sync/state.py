@@ -6,13 +6,16 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flowtap.model.contract import Action
-from flowtap.sync import Source
+from flowtap.sync import Book, Source
 from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
 from flowtap_agent.sync.arrivals import Arrivals
 
 # How long a channel still takes frames after its last use, so that an edit loses
 # none of those that are in the tunnel or inside the monitor.
 LINGER_SECONDS = 2.0
+
+#: By the id of a source's port, or of a book. None is for one that has gone.
+Changes = Mapping[str, Source | Book | None]
 
 
 class State:
@@ -21,13 +24,16 @@ class State:
     def __init__(
         self,
         arrivals: Arrivals,
-        remembered: Iterable[Source] = (),
-        remember: Callable[[Mapping[str, Source | None]], None] = lambda changes: None,
+        remembered: Iterable[Source | Book] = (),
+        remember: Callable[[Changes], None] = lambda changes: None,
     ) -> None:
         self.arrivals = arrivals
         self._remember = remember
         self._lock = threading.RLock()
-        self._sources = {source.port_id: source for source in remembered}
+        found = list(remembered)
+        self._sources = {s.port_id: s for s in found if isinstance(s, Source)}
+        self.books: Mapping[str, Book] = {b.id: b for b in found if isinstance(b, Book)}
+        """A book comes before the first source that needs it, so read it after them."""
         self._earlier: list[tuple[float, Source]] = []
         self._released: set[str] = set()
         self._secured: set[str] = set()
@@ -54,6 +60,24 @@ class State:
                 if old is not None and not _ways(old) <= _ways(new):
                     self._earlier.append((time.monotonic() + LINGER_SECONDS, old))
 
+    def amend_books(self, news: Iterable[Book]) -> None:
+        """Only the thread that calls `update` may call this, or `drop_unused_books`."""
+        books = {
+            new.id: new
+            if new.is_whole
+            else Book(new.id, new.revision, {**self.books[new.id].sets, **new.sets})
+            for new in news
+        }
+        self._remember(books)
+        self.books = {**self.books, **books}
+
+    def drop_unused_books(self) -> None:
+        with self._lock:
+            used = set().union(*(each.book_ids for each in self._sources.values()))
+        if unused := self.books.keys() - used:
+            self._remember(dict.fromkeys(unused))
+            self.books = {id: book for id, book in self.books.items() if id in used}
+
     def sources(self) -> tuple[dict[str, Source], list[Source]]:
         """The present sources, and the replaced ones that still linger."""
         with self._lock:
@@ -69,10 +93,10 @@ class State:
         with self._lock:
             return self._sources.get(port_id)
 
-    def is_redirected(self, port_id: str) -> bool:
+    def is_intercepted(self, port_id: str) -> bool:
         source = self.source(port_id)
         contracts = source.all_contracts if source else ()
-        return any(c.terms.action is Action.REDIRECT for c in contracts)
+        return any(c.terms.action is not Action.FORWARD for c in contracts)
 
     def is_idle(self) -> bool:
         with self._lock:

@@ -126,10 +126,10 @@ def build_parser() -> argparse.ArgumentParser:
 def _suggest(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "logs",
-        nargs="+",
+        nargs="*",
         metavar="LOG",
         help="flowtap_requests.log, Zeek's conn.log or http.log, Suricata's eve.json, "
-        "or a directory of them",
+        "or a directory of them (default: the links that the cloud has seen)",
     )
     parser.add_argument(
         "--policy",

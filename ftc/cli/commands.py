@@ -14,7 +14,7 @@ from pathlib import Path
 from ftc import policy
 from ftc.cli import ownership, placing, render, world
 from ftc.cli.status import Exit
-from ftc.compile import audit, lint, monitors, plan, safeguard, tap, verdict
+from ftc.compile import audit, books, lint, monitors, plan, safeguard, tap, verdict
 from ftc.compile.explain import Explainer, protections_of, taps_of
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
@@ -82,7 +82,9 @@ def snapshot_(options: Namespace) -> Exit:
             render.note(f"left out {names}: {reason}")
     facts = cloud.facts(tables, for_plan=True)
     owned = cloud.contracts(None)
-    taken = snapshot.Snapshot(facts, cloud.scope, owned, cloud.pools(owned))
+    taken = snapshot.Snapshot(
+        facts, cloud.scope, owned, cloud.pools(owned), books=cloud.books(None)
+    )
     if options.output:
         _write(Path(options.output), snapshot.dumps(taken))
     else:
@@ -134,8 +136,9 @@ def destroy(options: Namespace) -> Exit:
     cloud = world.Live(options)
     owners = tuple(cloud.scope.owners(names, None).values())
     files = {} if options.name else ownership.files_of(options.files, cloud.scope)
-    existing = ownership.own(cloud.contracts(owners), files)
+    existing, taken = ownership.own(cloud.contracts(owners), files)
     changes = plan.Plan(cloud.scope, owners, delete=existing, files=files)
+    changes.books = books.changes({}, (), (), cloud.books(set(owners) - taken))
     ownership.check(changes)
     return _carry_out(options, cloud, changes, {}, wait=False, timeout=0)
 
@@ -188,7 +191,9 @@ def explain(options: Namespace) -> Exit:
         print(f"Port {text.port(port)} is not selected:")
         print(*explainer.why_no_tap(port), sep="\n")
     try:
-        changes = plan.make(said, existing, facts, source.scope)
+        changes = plan.make(
+            said, existing, facts, source.scope, source.books(said.owners)
+        )
         state = list(text.state_of(port, changes))
     except plan.ViolationError as error:
         state = [f"Note: {error}"]
@@ -203,7 +208,7 @@ def suggest(options: Namespace) -> Exit:
     from ftc.suggest import graph
 
     suggesting.check(options)
-    model = None
+    model, links = None, []
     if options.files:
         program, source = _program(options), world.of(options)
         lint.require_rights(program, source.scope.admin)
@@ -211,7 +216,8 @@ def suggest(options: Namespace) -> Exit:
         facts = source.facts(wanted)
         verdict.require_inputs(program, facts, wanted)
         model = Model(program, facts, _limits(options))
-    advice = suggesting.advise(options, model)
+        links = suggesting.links_of(options, source)
+    advice = suggesting.advise(options, model, links)
     if options.svg:
         _write(Path(options.svg), graph.svg(advice.graph))
     if options.output:
@@ -267,9 +273,10 @@ def _plan(
     for row in said.warnings:
         render.note(row)
     for row in said.not_executed:
-        render.note(f"not run, as ftc runs only flowtap:tap: {row}")
+        render.note(f"not run, as ftc runs only FlowTap's actions: {row}")
     files = {} if options.name else ownership.files_of(options.files, source.scope)
-    existing = ownership.own(source.contracts(said.owners), files)
+    existing, taken = ownership.own(source.contracts(said.owners), files)
+    said = said.without_books(taken)
     stated = {owners[table.policy] for table in (*program.rules, *program.facts)}
     # An empty file is more often a failed copy than a wish to stop watching.
     if emptied := {stored.contract.owner for stored in existing} - stated:
@@ -279,7 +286,8 @@ def _plan(
         )
     if options.allow_unprotect:
         said = dataclasses.replace(said, stranded=())
-    changes = plan.make(said, existing, facts, source.scope)
+    had = source.books(set(said.owners) - taken)
+    changes = plan.make(said, existing, facts, source.scope, had)
     changes.files = files
     ownership.check(changes)
     if not options.allow_unprotect:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from ftc import policy
 from ftc.cli import render
+from ftc.compile import books
 from ftc.compile.contract import Stored
 from ftc.compile.plan import Plan
 from ftc.errors import FtcError
@@ -21,8 +22,13 @@ def files_of(paths: Iterable[str], scope: Scope) -> dict[str, str]:
     }
 
 
-def own(existing: Iterable[Stored], files: Mapping[str, str]) -> list[Stored]:
-    """Less the contracts of other files that are here, under the same name."""
+def own(
+    existing: Iterable[Stored], files: Mapping[str, str]
+) -> tuple[list[Stored], set[str]]:
+    """Less the contracts of other files that are here, under the same name.
+
+    Also returns the owners whose address book such a file is using.
+    """
     existing = list(existing)
     pairs = {(s.contract.owner, s.origin.file) for s in existing}
     foreign = {
@@ -35,7 +41,13 @@ def own(existing: Iterable[Stored], files: Mapping[str, str]) -> list[Stored]:
             f"leaving alone the contracts of {file}, which is named '{owner}' too; "
             "to take them over, give that name with --name"
         )
-    return [s for s in existing if (s.contract.owner, s.origin.file) not in foreign]
+    ours, taken = [], set()
+    for stored in existing:
+        if (stored.contract.owner, stored.origin.file) not in foreign:
+            ours.append(stored)
+        elif books.peers(stored.contract.rules) is not None:
+            taken.add(stored.contract.owner)
+    return ours, taken
 
 
 def _is_other_file(one: str, other: str) -> bool:

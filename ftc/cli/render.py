@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ftc.compile import books
 from ftc.compile.contract import Contract, Stored, Uncovered, as_json
 from ftc.compile.plan import Plan, Update
 from ftc.compile.rules import words
@@ -43,6 +44,7 @@ class Text:
 
     def changes(self, plan: Plan) -> Iterator[str]:
         yield from self._diff(plan.creations, plan.updates, plan.deletions)
+        yield from words.of_books(plan.books)
         owners = printable(", ".join(plan.owners))
         if plan.pending:
             yield (
@@ -116,12 +118,19 @@ class Text:
 
     def _contract(self, sign: str, contract: Contract, end: str = "") -> Iterator[str]:
         yield f"{sign} {self._link(contract)}{end}"
-        for name, value in {"flow": contract.flow, **contract.options()}.items():
+        flow = (
+            {"flow": contract.flow}
+            if contract.destination and not contract.offload
+            else {}
+        )
+        for name, value in (flow | contract.options()).items():
             if name != "rules":
                 yield f"    {name}: {_value(value) if value != '' else 'every frame'}"
 
     def _link(self, contract: Contract) -> str:
         source, destination = map(self.port, contract.link[:2])
+        if not contract.destination:
+            return f"{contract.action} {source}"
         kind = "monitor " if contract.monitor_id else ""
         return f"{contract.action} {source} -> {kind}{destination}"
 
@@ -156,21 +165,51 @@ def diagnostic_json(diagnostic: Diagnostic) -> dict[str, Any]:
     return {name: getattr(diagnostic, name) for name in names}
 
 
+class _Json:
+    """Shows contracts as the API does, with the addresses of their rules."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._new = {owner: books.filler(sets) for owner, sets in plan.sets.items()}
+        changes = {c.owner: books.filler(c.old_sets) for c in plan.books}
+        self._old = self._new | changes
+
+    def contract(self, contract: Contract, is_old: bool = False) -> dict[str, Any]:
+        fill = (self._old if is_old else self._new).get(contract.owner)
+        return as_json((fill(contract) if fill else contract).attributes())
+
+    def stored(
+        self, contracts: Iterable[Stored], is_old: bool = False
+    ) -> list[dict[str, Any]]:
+        return [{"id": s.id, **self.contract(s.contract, is_old)} for s in contracts]
+
+
+def _addresses(plan: Plan) -> list[dict[str, Any]]:
+    keys = "service", "added", "removed"
+    return [
+        {"project_id": change.project_id, "owner": change.owner}
+        | dict(zip(keys, difference, strict=True))
+        for change in plan.books
+        for difference in change.differences()
+    ]
+
+
 def plan_json(plan: Plan, verdict: Verdict) -> dict[str, Any]:
+    shown = _Json(plan)
     return {
         "owners": plan.owners,
-        "create": [as_json(contract.attributes()) for contract in plan.creations],
+        "create": list(map(shown.contract, plan.creations)),
         "update": [
             {
                 "id": old.id,
-                "before": as_json(old.contract.attributes()),
-                "after": as_json(new.attributes()),
+                "before": shown.contract(old.contract, is_old=True),
+                "after": shown.contract(new),
             }
             for old, new in plan.updates
         ],
-        "delete": _stored(plan.deletions),
-        "unchanged": _stored(plan.unchanged),
-        "held": _stored(plan.held),
+        "delete": shown.stored(plan.deletions, is_old=True),
+        "unchanged": shown.stored(plan.unchanged),
+        "held": shown.stored(plan.held),
+        "addresses": _addresses(plan),
         "uncovered": list(map(vars, plan.uncovered)),
         "warnings": verdict.warnings,
         "not_executed": verdict.not_executed,
@@ -178,18 +217,13 @@ def plan_json(plan: Plan, verdict: Verdict) -> dict[str, Any]:
 
 
 def outcome_json(plan: Plan, outcome: "Outcome") -> dict[str, Any]:
+    shown = _Json(plan)
     return {
         "owners": plan.owners,
-        "created": _stored(outcome.created),
-        "updated": _stored(outcome.updated),
-        "deleted": _stored(outcome.deleted),
-        "held": _stored(outcome.held),
+        "created": shown.stored(outcome.created),
+        "updated": shown.stored(outcome.updated),
+        "deleted": shown.stored(outcome.deleted, is_old=True),
+        "held": shown.stored(outcome.held),
+        "addresses": _addresses(plan),
         "uncovered": list(map(vars, outcome.uncovered)),
     }
-
-
-def _stored(contracts: Iterable[Stored]) -> list[dict[str, Any]]:
-    return [
-        {"id": stored.id, **as_json(stored.contract.attributes())}
-        for stored in contracts
-    ]

@@ -2,10 +2,11 @@
 
 import json
 from argparse import Namespace
-from typing import NamedTuple
+from collections import Counter
+from typing import Any, NamedTuple
 
 from ftc import policy
-from ftc.cli import render
+from ftc.cli import render, world
 from ftc.engine.evaluation import Model
 from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
@@ -21,6 +22,11 @@ class Advice(NamedTuple):
 
 
 def check(options: Namespace) -> None:
+    if not options.logs and (options.facts is not None or not options.files):
+        raise FtcError(
+            "give logs; or give --policy and no --facts, for the links that the cloud "
+            "has seen"
+        )
     if options.compare and not options.files:
         raise FtcError("--compare needs the policy to compare with: give --policy")
     if options.facts is not None and not options.files:
@@ -31,9 +37,32 @@ def check(options: Namespace) -> None:
         raise FtcError("a policy cannot hold this --monitor; give the monitor's id")
 
 
-def advise(options: Namespace, model: Model | None) -> Advice:
+def links_of(
+    options: Namespace, source: world.Saved | world.Live
+) -> list[dict[str, Any]]:
+    """All of the cloud's. Beside logs, only those that a switch keeps from monitors."""
+    if not options.logs and isinstance(source, world.Live):
+        if not (links := source.links()):
+            raise FtcError(
+                "the cloud has seen no link yet; apply a policy with flowtap:isolate "
+                "in audit mode, and let the services run"
+            )
+        return links
+    contracts = (stored.contract for stored in source.known_contracts())
+    ports = {c.src_port_id for c in contracts if c.offload or not c.destination}
+    if ports and isinstance(source, world.Live):
+        return [link for link in source.links() if link["port_id"] in ports]
+    if ports:
+        _warn("the logs lack the connections that switches decide; leave out --facts")
+    return []
+
+
+def advise(
+    options: Namespace, model: Model | None, links: list[dict[str, Any]]
+) -> Advice:
     current = Current(model) if model else None
-    traffic: dict[logs.Seen, int] = logs.read(options.logs, _warn)
+    logged = logs.read(options.logs, _warn) if options.logs else Counter()
+    traffic: dict[logs.Seen, int] = logged + logs.of_links(links)
     observed = {seen: count for seen, count in traffic.items() if seen.by_monitor}
     if current is None and 0 < len(observed) < len(traffic):
         # Their addresses would become services beside the ports that have them.

@@ -5,9 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ftc.cli import render
+from ftc.compile.books import StoredBook
 from ftc.compile.contract import Stored
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
@@ -48,6 +49,12 @@ class Saved:
         found = self._snapshot.contracts or ()
         return [s for s in found if owners is None or s.contract.owner in owners]
 
+    def known_contracts(self) -> Collection[Stored]:
+        return self._snapshot.contracts or ()
+
+    def books(self, owners: Collection[str] | None) -> list[StoredBook]:
+        return [b for b in self._snapshot.books if owners is None or b.owner in owners]
+
     def pools(self, contracts: Iterable[Stored]) -> list[Pool]:
         return list(self._snapshot.pools) if self.scope.admin else []
 
@@ -81,6 +88,25 @@ class Live:
         from ftc.cloud import contracts
 
         return contracts.owned(self.client, self.scope, owners)
+
+    def books(self, owners: Collection[str] | None) -> list[StoredBook]:
+        from ftc.cloud import books
+
+        return books.owned(self.client, self.scope, owners)
+
+    def known_contracts(self) -> Collection[Stored]:
+        return self.contracts(None)
+
+    def links(self) -> list[dict[str, Any]]:
+        from ftc.cloud import listing
+        from ftc.cloud.session import failing_as
+
+        ours = {"project_id": self.scope.project_id} if self.scope.project_id else {}
+        network = self.connection.network
+        with failing_as("list the links"), self.client.extension_required():
+            return list(
+                listing.pages(network, "/flowtap-links", "flowtap_links", **ours)
+            )
 
     def policy_with(self, text: str) -> StoredPolicy | None:
         from ftc.cloud.session import failing_as

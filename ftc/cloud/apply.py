@@ -14,8 +14,9 @@ from openstack.exceptions import HttpException, NotFoundException
 
 from flowtap.client.api import Client
 from flowtap.model.contract import Status, fixed_by
-from ftc.cloud import contracts
+from ftc.cloud import books, contracts
 from ftc.cloud.session import failing_as
+from ftc.compile.books import peers
 from ftc.compile.contract import Contract, Stored, Uncovered, as_json
 from ftc.compile.plan import Plan, Swap, Update
 from ftc.placement import slices
@@ -68,6 +69,10 @@ class _Run:
 
     def finish(self, wait: bool) -> Outcome:
         plan = self._plan
+        written = [
+            change if change.new is None else books.write(self._client, change)
+            for change in plan.books
+        ]
         self._create(plan.create)
         for swap in plan.swap:
             self._swap(swap)
@@ -86,8 +91,14 @@ class _Run:
             # What was deleted may have been in the way, or have used up a quota.
             self._retry()
         self._outcome.held = stale
+        # An update that was refused has left its contract's old rules in force.
+        olds = [*stale, *(c.old for c in self._refused if isinstance(c, Update))]
+        named = {name for old in olds for name in peers(old.contract.rules) or ()}
+        for change in written:
+            books.tidy(self._client, change, named)
 
         if wait:
+            books.await_all(self._client, written, self._timeout)
             self._settle(lambda stored: stored.idle and stored.status != Status.ERROR)
         held = {old.contract.src_port_id for old in stale}
         failing = [

@@ -1,9 +1,11 @@
 """Read the contracts that policies own."""
 
 from collections.abc import Collection
+from typing import Any
 
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTap
+from ftc.cloud import listing
 from ftc.cloud.session import failing_as
 from ftc.compile.contract import ATTRIBUTES, Stored, stored_of
 from ftc.placement import slices
@@ -15,24 +17,30 @@ def owned(client: Client, scope: Scope, owners: Collection[str] | None) -> list[
 
     Each is as its policy asked for it, however placement has divided it.
     """
-    filters: dict[str, object] = {}
+    if owners is not None and not owners:
+        return []
+    filters: dict[str, Any] = {"fields": [n for n in ATTRIBUTES if n != "member_id"]}
     if owners is not None:
         filters["owner"] = list(owners)
     if scope.project_id is not None:
         filters["project_id"] = scope.project_id
-    with failing_as("list the contracts"):
+    with failing_as("list the contracts"), client.extension_required():
+        items = listing.pages(
+            client.connection.network, "/flowtaps", "flowtaps", **filters
+        )
         # ftc may delete whatever this returns, so it checks the filters again instead
         # of trusting the server.
         return slices.fold(
-            as_stored(flowtap)
-            for flowtap in client.flowtaps(**filters)
-            if flowtap.owner
-            and (owners is None or flowtap.owner in owners)
-            and scope.holds(flowtap.project_id)
-            and (scope.admin or not flowtap.provider)
+            stored_of(item)
+            for item in items
+            if item["owner"]
+            and (owners is None or item["owner"] in owners)
+            and scope.holds(item["project_id"])
+            and (scope.admin or not item["provider"])
         )
 
 
 def as_stored(flowtap: FlowTap) -> Stored:
     """Without its member, which an admin's token shows also in a member's scope."""
-    return stored_of({n: getattr(flowtap, n) for n in ATTRIBUTES if n != "member_id"})
+    names = {*ATTRIBUTES, "rules"} - {"member_id"}
+    return stored_of({name: getattr(flowtap, name) for name in names})

@@ -8,7 +8,7 @@ from openstack.connection import Connection
 
 from flowtap.client.api import Client
 from ftc import sandbox
-from ftc.cloud import contracts, inventory
+from ftc.cloud import books, contracts, inventory
 from ftc.compile import plan, safeguard
 from ftc.compile.verdict import Verdict
 from ftc.engine.evaluation import Facts
@@ -44,7 +44,8 @@ def prepare(
     existing = contracts.owned(Client(connection), scope, verdict.owners)
     if allow_unprotect:
         verdict = dataclasses.replace(verdict, stranded=())
-    changes = plan.make(verdict, existing, facts, scope)
+    had = books.owned(Client(connection), scope, verdict.owners)
+    changes = plan.make(verdict, existing, facts, scope, had)
     if not allow_unprotect:
         inputs = program, facts, owners, sandbox.TENANT_LIMITS
         safeguard.refuse_slips(

@@ -33,12 +33,13 @@ def _needs_redirect(contract: Contract) -> bool:
 
 def _audited(contract: Contract) -> Contract:
     if contract.rules is not None:
-        # The same gate judges the same frames. In audit mode, not even its failure may
-        # block them.
+        # Not even a failure may block a frame. A monitor gets them all, so that its
+        # logs have every connection for ``ftc suggest``.
         return dataclasses.replace(
             contract,
             rules=_audited_rules(contract.rules),
             failure_mode=FailureMode.OPEN.value,
+            offload=False,
         )
     # The delivery stays, so that the monitor sees what it would if enforced.
     return dataclasses.replace(

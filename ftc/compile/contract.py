@@ -16,7 +16,7 @@ class Contract:
     """The fields are the API's attributes, in the form that the API returns.
 
     Enumerations are plain strings, as a newer server may know more values. With a
-    ``monitor_id``, ``dst_port_id`` is empty.
+    ``monitor_id``, or for a contract that isolates, ``dst_port_id`` is empty.
     """
 
     owner: str
@@ -39,6 +39,7 @@ class Contract:
     monitor_id: str | None = None
     # As `rules_text` gives them, so that a contract can be hashed and compared.
     rules: str | None = None
+    offload: bool = Terms.offload
 
     @property
     def destination(self) -> str:
@@ -48,7 +49,8 @@ class Contract:
     def address(self) -> dict[str, str]:
         """Its two ends, as the API's attributes."""
         kind = "monitor_id" if self.monitor_id else "dst_port_id"
-        return {"src_port_id": self.src_port_id, kind: self.destination}
+        ends = {"src_port_id": self.src_port_id, kind: self.destination}
+        return {name: id for name, id in ends.items() if id}
 
     @property
     def link(self) -> tuple[str, str, bool]:
@@ -119,7 +121,7 @@ class Origin:
 
     # None if its owner was named outright.
     file: str | None = None
-    # Of a redirect's source, when the policy last selected it.
+    # Of the source of a redirect or an isolation, when the policy last selected it.
     tags: tuple[str, ...] | None = None
 
     @classmethod
@@ -164,7 +166,8 @@ class Stored:
 
 
 ATTRIBUTES = (
-    *(*FIELDS, "id", "status", "status_detail", "member_id"),
+    *(name for name in FIELDS if name != "rules"),
+    *("rules_as_written", "id", "status", "status_detail", "member_id"),
     *("project_id", "revision_number", "updated_at", "origin"),
 )
 
@@ -174,8 +177,9 @@ def stored_of(item: Mapping[str, Any]) -> Stored:
     given = {name: item[name] for name in FIELDS if item.get(name) is not None}
     given["exclude"] = tuple(sorted(given.get("exclude", ())))
     given.setdefault("dst_port_id", "")
-    if "rules" in given:
-        given["rules"] = rules_text(given["rules"])
+    # An answer to a change has only ``rules``.
+    if rules := item.get("rules_as_written") or item.get("rules"):
+        given["rules"] = rules_text(rules)
     return Stored(
         item["id"],
         Contract(**given),

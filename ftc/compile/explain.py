@@ -6,7 +6,7 @@ from ftc.compile.rules.tables import SERVICE
 from ftc.engine import proof
 from ftc.engine.evaluation import Model
 from ftc.language import schema
-from ftc.language.program import PROTECT, TAP, Atom, Call, Condition, Table
+from ftc.language.program import TAP, Atom, Call, Condition, Table
 from ftc.language.syntax import ANYTHING, Term, Variable
 from ftc.language.values import Row, in_order, printable, show, show_atom
 
@@ -25,7 +25,7 @@ def taps_of(model: Model, port_id: str) -> list[tuple[Table, Row]]:
 def protections_of(model: Model, port_id: str) -> list[tuple[Table, Row]]:
     """The rows that put the port in a service, and that protect that service."""
     found = []
-    for protect in model.program.defined(PROTECT):
+    for protect in model.program.guards:
         service = Table(protect.policy, SERVICE)
         for member in _memberships(model, service, port_id):
             rows = in_order(r for r in model.rows([protect]) if r[0] == member[0])
@@ -64,7 +64,7 @@ class Explainer:
         tables = self._model.program.defined(TAP)
         self._model.compute(tables)
         lines = [line for t in tables for line in self._why_not(t, (port_id,), 1)]
-        for protect in self._model.program.defined(PROTECT):
+        for protect in self._model.program.guards:
             lines += self._why_unprotected(protect, port_id)
         return lines or [f"{_INDENT}no rule for flowtap:tap could name this port"]
 

@@ -8,7 +8,9 @@ from typing import NamedTuple
 
 from flowtap.model.contract import Action, Status
 from flowtap.model.roles import Role, may_use_monitor
-from ftc.compile import monitors
+from flowtap.model.rules.books import Sets
+from ftc.compile import books, monitors
+from ftc.compile.books import BookChange, StoredBook
 from ftc.compile.contract import Contract, Origin, Stored, Uncovered
 from ftc.compile.monitors import Monitor
 from ftc.compile.verdict import Verdict
@@ -83,6 +85,9 @@ class Plan:
     monitors: Mapping[str, Monitor] = field(default_factory=dict)
     # Each port's tags, or None if the policy does not read them.
     tags: Mapping[str, tuple[str, ...]] | None = None
+    # By owner, the addresses that the rules refer to.
+    sets: Mapping[str, Sets] = field(default_factory=dict)
+    books: list[BookChange] = field(default_factory=list)
     # The file of each owner that is named after one.
     files: Mapping[str, str] = field(default_factory=dict)
 
@@ -100,7 +105,9 @@ class Plan:
 
     @property
     def pending(self) -> bool:
-        return bool(self.create or self.update or self.swap or self.delete)
+        return bool(
+            self.create or self.update or self.swap or self.delete or self.books
+        )
 
     @property
     def uncovered(self) -> list[Uncovered]:
@@ -113,11 +120,11 @@ class Plan:
         if contract.provider and contract.monitor_id:
             return self.monitors[contract.monitor_id].project_id
         port = contract.dst_port_id if contract.provider else contract.src_port_id
-        return (self.projects or {})[port]
+        return (self.projects or {}).get(port, "")
 
     def origin_of(self, contract: Contract, old: Stored | None = None) -> Origin:
         file = self.file_of(old) if old else self.files.get(contract.owner)
-        if self.tags is None or contract.action != Action.REDIRECT:
+        if self.tags is None or contract.action == Action.FORWARD:
             return Origin(file)
         return Origin(file, self.tags.get(contract.src_port_id, ()))
 
@@ -162,7 +169,11 @@ def refuse_errors(verdict: Verdict) -> None:
 
 
 def make(
-    verdict: Verdict, existing: Iterable[Stored], facts: Facts, scope: Scope
+    verdict: Verdict,
+    existing: Iterable[Stored],
+    facts: Facts,
+    scope: Scope,
+    existing_books: Iterable[StoredBook] = (),
 ) -> Plan:
     """Raises `ViolationError` if the verdict has errors.
 
@@ -170,7 +181,7 @@ def make(
     """
     refuse_errors(verdict)
     plan = Plan(scope, verdict.owners, refused=[*verdict.uncovered, *verdict.stranded])
-    plan.monitors = monitors.of(facts)
+    plan.sets, plan.monitors = verdict.books, monitors.of(facts)
     if schema.PORT_TAGS in facts:
         plan.tags = schema.tags_by_port(facts)
     if schema.PORTS in facts:
@@ -193,6 +204,17 @@ def make(
     stale += _put_off_lossy_swaps(plan)
     stale += _replace_lossy_updates(plan)
     plan.delete, plan.held = plan.divide(stale, plan.unchanged, plan.refused)
+    ruled = (c for group in new.values() for c in group if c.rules)
+    plan.books = books.changes(
+        verdict.books,
+        ((plan.project_of(contract), contract) for contract in ruled),
+        (
+            (old.project_id or plan.project_of(old.contract), old.contract)
+            for old in plan.held
+            if old.contract.rules
+        ),
+        (book for book in existing_books if book.owner in verdict.owners),
+    )
     return plan
 
 
@@ -269,7 +291,7 @@ def _objection(contract: Contract, names: Collection[str], plan: Plan) -> str | 
     if plan.projects is None:
         return None
     for port in (source, destination):
-        if port in names and port not in plan.projects:
+        if port and port in names and port not in plan.projects:
             return (
                 f"'{port}' is a port's name, not its id; "
                 "find the id with neutronv2:ports(id=..., name=...)"
@@ -277,6 +299,8 @@ def _objection(contract: Contract, names: Collection[str], plan: Plan) -> str | 
     where = "the cloud" if plan.scope.project_id is None else "the project"
     if source not in plan.projects and not contract.provider:
         return f"{where} has no port with this id"
+    if not destination:
+        return None
     if monitor := plan.monitors.get(destination):
         if contract.provider or may_use_monitor(
             plan.projects[source], monitor.project_id, monitor.shared

@@ -1,4 +1,4 @@
-"""Tell a redirect that a policy gives up from one that it loses by a slip.
+"""Tell a protection that a policy gives up from one that it loses by a slip.
 
 A slip, such as a misspelt tag or a firewall that has gone, leaves a rule without any
 row, or without a destination. So does untagging the last source, which is meant. The
@@ -23,7 +23,7 @@ from ftc.engine.limits import Limits
 from ftc.errors import FtcError
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError, did_you_mean, plural
-from ftc.language.program import PROTECT, TAP, Atom, Program, Rule, Table
+from ftc.language.program import ISOLATE, PROTECT, TAP, Atom, Program, Rule, Table
 from ftc.language.syntax import Variable
 from ftc.language.values import Row
 
@@ -37,8 +37,9 @@ class UnprotectError(FtcError):
     def __init__(self, lost: Collection[Uncovered]) -> None:
         lines = [f"\n  {each.port_id}: {each.reason}" for each in lost]
         super().__init__(
-            f"{plural(len(lost), 'port')} would lose a redirect, so nothing changes; "
-            "if that is meant, give --allow-unprotect:" + "".join(lines[:_PORTS_SHOWN])
+            f"{plural(len(lost), 'port')} would lose a redirect or an isolation, so "
+            "nothing changes; if that is meant, give "
+            "--allow-unprotect:" + "".join(lines[:_PORTS_SHOWN])
         )
 
 
@@ -53,7 +54,14 @@ def outlast_slips(said: Verdict, existing: Iterable[Stored], find: Finder) -> Ve
     lost = find(olds) if olds else ()
     ports = {each.port_id for each in lost}
     others = (each for each in said.stranded if each.port_id not in ports)
-    notes = (f"Port {each.port_id} keeps its redirect: {each.reason}." for each in lost)
+    isolated = {
+        o.contract.src_port_id for o in olds if o.contract.action == Action.ISOLATE
+    }
+    notes = (
+        f"Port {each.port_id} keeps its "
+        f"{'isolation' if each.port_id in isolated else 'redirect'}: {each.reason}."
+        for each in lost
+    )
     return dataclasses.replace(
         said,
         stranded=(*lost, *others),
@@ -62,17 +70,17 @@ def outlast_slips(said: Verdict, existing: Iterable[Stored], find: Finder) -> Ve
 
 
 def _dropped(said: Verdict, existing: Iterable[Stored]) -> list[Stored]:
-    """The redirects of the ports that are to have fewer than they have."""
+    """The redirects and isolations of the ports that are to lose one."""
     had: dict[str, dict[Contract, Stored]] = defaultdict(dict)
     for stored in existing:
         old = stored.contract
-        if old.action == Action.REDIRECT and old.admin_state_up:
+        if old.action != Action.FORWARD and old.admin_state_up:
             had[old.src_port_id][old] = stored
     links = {old.link for olds in had.values() for old in olds}
     wanted = defaultdict(set)
     for new in said.contracts:
         # In audit mode a forward stands for the redirect.
-        if new.action == Action.REDIRECT or new.link in links:
+        if new.action != Action.FORWARD or new.link in links:
             wanted[new.src_port_id].add(new)
     held = {each.port_id for each in said.uncovered}
     return [
@@ -149,7 +157,8 @@ class _Search:
 
     def failures(self, old: Contract) -> Iterator[proof.Attempt]:
         """Of the rules that could have asked for the contract, those that slip."""
-        for table in self._model.program.defined(PROTECT if old.rules else TAP):
+        guard = ISOLATE if old.action == Action.ISOLATE else PROTECT
+        for table in self._model.program.defined(guard if old.rules else TAP):
             if self._owners[table.policy] == old.owner:
                 self._model.compute([table])
                 yield from (self._of_protect if old.rules else self._of_tap)(table, old)

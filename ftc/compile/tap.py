@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from flowtap.model import flow, limits
-from flowtap.model.contract import TERMS, Action, Delivery, Term, misfit
+from flowtap.model.contract import SENDING, TERMS, Action, Delivery, Term, misfit
 from flowtap.model.monitor import Mode
 from ftc.compile.contract import Contract, default_delivery
 from ftc.compile.monitors import Monitor
@@ -88,7 +88,7 @@ def read_flow(value: Value) -> str:
 
 
 def read_action(value: Value) -> str:
-    return choice(Action, "action", str(value))
+    return choice(SENDING, "action", str(value))
 
 
 def read_attributes(value: Value) -> dict[str, Any]:
@@ -119,7 +119,7 @@ def read_attributes(value: Value) -> dict[str, Any]:
 
 def check_together(action: str, options: dict[str, Any]) -> None:
     if term := misfit(action, options):
-        raise TapError(f"{term.name} is only for {term.only_for}", "remove it")
+        raise TapError(f"{term.name} is only for {term.only_for[0]}", "remove it")
 
 
 def pairs(text: str) -> Iterator[tuple[str, str]]:
@@ -144,7 +144,7 @@ def choice(choices: Any, name: str, text: str) -> str:
     return word
 
 
-def _boolean(name: str, text: str) -> bool:
+def boolean(name: str, text: str) -> bool:
     return choice(("true", "false"), name, text) == "true"
 
 
@@ -169,16 +169,18 @@ def _brief(value: Value) -> str:
 
 def _reader(term: Term) -> Callable[[str, str], object]:
     if term.kind is bool:
-        return _boolean
+        return boolean
     if term.kind is int:
         return partial(number, term.allowed)
     return partial(choice, term.kind)
 
 
 _READ_APART = "flow", "exclude", "action"
+# A tap has no rules.
+_NOT_READ = (*_READ_APART, "offload")
 _READERS: dict[str, Callable[[str, str], object]] = {
     "name": _text,
     "description": _text,
-    **{name: _reader(term) for name, term in TERMS.items() if name not in _READ_APART},
-    "admin_state_up": _boolean,
+    **{name: _reader(term) for name, term in TERMS.items() if name not in _NOT_READ},
+    "admin_state_up": boolean,
 }

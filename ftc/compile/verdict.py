@@ -1,16 +1,17 @@
 """What policies say about a cloud: contracts, violations and other actions."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
-from ftc.compile import monitors, stranded, tap
+from flowtap.model.rules.books import Sets
+from ftc.compile import books, monitors, stranded, tap
 from ftc.compile.contract import Contract, Uncovered
 from ftc.compile.rules.compiler import Compiler
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError, LimitError
 from ftc.language.diagnostics import Diagnostic, PolicyError
-from ftc.language.program import PROTECT, TAP, Program, Table
+from ftc.language.program import ACTIONS, TAP, Program, Table
 from ftc.language.values import in_order, show_fact
 
 _LINES = 100
@@ -31,6 +32,19 @@ class Verdict:
     stranded: tuple[Uncovered, ...] = ()
     # Services with no members, about which a protected service has rules.
     absent: tuple[str, ...] = ()
+    # By owner, the addresses that its contracts' rules refer to.
+    books: Mapping[str, Sets] = field(default_factory=dict)
+
+    def without_books(self, owners: Collection[str]) -> "Verdict":
+        """These owners' rules then list their addresses themselves."""
+        fill = {o: books.filler(s) for o, s in self.books.items() if o in owners}
+        return replace(
+            self,
+            contracts=tuple(
+                fill[c.owner](c) if c.owner in fill else c for c in self.contracts
+            ),
+            books={o: sets for o, sets in self.books.items() if o not in owners},
+        )
 
 
 def decide(
@@ -88,14 +102,19 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
                 uncovered.add(Uncovered(str(row[0])[:255], str(error)))
     advice: list[Diagnostic] = []
     absent: set[str] = set()
-    for table in program.defined(PROTECT):
-        compiler = Compiler(model, table.policy)
-        contracts |= dict.fromkeys(compiler.contracts(owners[table.policy]))
+    wanted: dict[str, Sets] = {}
+    for policy in dict.fromkeys(table.policy for table in program.guards):
+        compiler, owner = Compiler(model, policy), owners[policy]
+        made, book = compiler.contracts(owner), compiler.book
+        # An owner has one book, and its policies may each mean other services.
+        if wanted.setdefault(owner, book) is not book:
+            made = map(books.filler(book), made)
+        contracts |= dict.fromkeys(made)
         _require_room(model, len(contracts))
         uncovered.update(compiler.uncovered)
         absent |= compiler.absent
         advice += (w for w in compiler.warnings if w not in program.warnings)
-    others = {t for t in program.widths if t.is_action and t.name not in (TAP, PROTECT)}
+    others = {t for t in program.widths if t.is_action and t.name not in ACTIONS}
     return Verdict(
         owners=tuple(dict.fromkeys(owners.values())),
         contracts=tuple(contracts),
@@ -111,6 +130,7 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         not_executed=_lines(model, sorted(others)),
         stranded=tuple(sorted(set(stranded.of(model)))),
         absent=tuple(sorted(absent)),
+        books=wanted,
     )
 
 

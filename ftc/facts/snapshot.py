@@ -1,9 +1,9 @@
 """The FACTS.json format: one JSON object that maps each table to its rows.
 
 A snapshot adds tables that no policy needs: ``ftc:snapshot`` says where it came
-from, ``ftc:contracts`` holds the contracts that had an owner, and an admin's
-``ftc:placement`` their monitors' load. Users store these files, so readers ignore
-tables and keys that they do not know.
+from, ``ftc:contracts`` holds the contracts that had an owner, ``ftc:books`` the sets
+of their address books, and an admin's ``ftc:placement`` their monitors' load. Users
+store these files, so readers ignore tables and keys that they do not know.
 """
 
 import json
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from flowtap.collector import collector_paused
+from ftc.compile.books import StoredBook
 from ftc.compile.contract import FIELDS, Contract, Origin, Stored, unix_time
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
@@ -29,11 +30,13 @@ FORMAT = 1
 _ABOUT = "ftc:snapshot"
 _CONTRACTS = "ftc:contracts"
 _PLACEMENT = "ftc:placement"
+_BOOKS = "ftc:books"
 _WIDTHS = {
     **{table: len(columns) for table, columns in schema.TABLES.items()},
     _ABOUT: 2,
     _CONTRACTS: 3,
     _PLACEMENT: 3,
+    _BOOKS: 5,
 }
 _SHAPE = 'the format is {"neutronv2:ports": [["id", "tenant_id", ...], ...], ...}'
 
@@ -46,6 +49,7 @@ class Snapshot:
     contracts: Collection[Stored] | None = None
     pools: Collection[Pool] = ()
     taken_at: float = field(default_factory=time.time, compare=False)
+    books: Collection[StoredBook] = ()
 
 
 def as_value(value: object) -> Value:
@@ -73,6 +77,12 @@ def dumps(snapshot: Snapshot) -> str:
         tables[_CONTRACTS] = [r for s in snapshot.contracts for r in _contract_rows(s)]
     if snapshot.pools:
         tables[_PLACEMENT] = [r for pool in snapshot.pools for r in _pool_rows(pool)]
+    if snapshot.books:
+        tables[_BOOKS] = [
+            (*book[:3], name, " ".join(texts))
+            for book in snapshot.books
+            for name, texts in book.sets.items()
+        ]
     parts = []
     for table, rows in sorted(tables.items()):
         lines = ",".join(sorted({f"\n    {json.dumps(row)}" for row in rows}))
@@ -106,11 +116,14 @@ def _load(text: str) -> Snapshot:
     scope = Scope(None if project == "*" else project, admin)
     contracts = tables.pop(_CONTRACTS, None)
     stored = None if contracts is None else _contracts(contracts)
+    books = _books(tables.pop(_BOOKS, []))
     if not (pools := _pools(tables.pop(_PLACEMENT, []))):
-        return Snapshot(tables, scope, stored)
+        return Snapshot(tables, scope, stored, books=books)
     if "taken_at" not in about:
         raise ValueError(f"'{_PLACEMENT}' needs the taken_at of '{_ABOUT}'")
-    return Snapshot(tables, scope, stored, pools, unix_time(str(about["taken_at"])))
+    return Snapshot(
+        tables, scope, stored, pools, unix_time(str(about["taken_at"])), books
+    )
 
 
 def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -165,6 +178,14 @@ def _pool_rows(pool: Pool) -> Iterator[Row]:
     for kind, items in kinds:
         for item in items:
             yield pool.monitor_id, kind, json.dumps(item, sort_keys=True)
+
+
+def _books(rows: list[Row]) -> tuple[StoredBook, ...]:
+    """(id, project, owner, a set's name, its addresses with spaces between)."""
+    found: dict[tuple[str, str, str], dict[str, tuple[str, ...]]] = defaultdict(dict)
+    for id_, project, owner, name, texts in (map(str, row) for row in rows):
+        found[id_, project, owner][name] = tuple(texts.split())
+    return tuple(StoredBook(*key, sets) for key, sets in found.items())
 
 
 def _pools(rows: list[Row]) -> list[Pool]:

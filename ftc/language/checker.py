@@ -8,7 +8,7 @@ from typing import cast
 from ftc.language import safety, schema, strata
 from ftc.language.diagnostics import Report, plural
 from ftc.language.names import Names, builtin_named
-from ftc.language.program import PROTECT, TAP, Atom, Program, Rule, Table, as_prefix
+from ftc.language.program import ACTIONS, Atom, Program, Rule, Table, as_prefix
 from ftc.language.source import Span
 from ftc.language.syntax import Literal, Policy, Statement, Term
 from ftc.language.values import Real, Row, show_fact
@@ -19,8 +19,13 @@ NAME_CHARACTERS = 255
 
 _TAP_SHAPE = "execute[flowtap:tap(source, destination, flow, action[, attributes])]"
 _PROTECT_SHAPE = "execute[flowtap:protect(service, monitor[, attributes])]"
+_ISOLATE_SHAPE = "execute[flowtap:isolate(service[, attributes])]"
 # Each action's shape, and its arguments without the attributes.
-_ACTIONS = {"flowtap:tap": (_TAP_SHAPE, 4), "flowtap:protect": (_PROTECT_SHAPE, 2)}
+_ACTIONS = {
+    "flowtap:tap": (_TAP_SHAPE, 4),
+    "flowtap:protect": (_PROTECT_SHAPE, 2),
+    "flowtap:isolate": (_ISOLATE_SHAPE, 1),
+}
 
 
 def link(policies: Sequence[Policy], report: Report) -> Program:
@@ -185,10 +190,11 @@ def _head(statement: Statement, policy: Policy, report: Report) -> Atom | None:
         return None
     name = f"execute[{head.table}]" if head.modal == "execute" else head.table
     action = head.table.lower().replace(".", ":").split(":")
-    meant = action[0] == "flowtap" or action[-1] in ("tap", "protect")
-    if head.modal == "execute" and name not in (TAP, PROTECT) and meant:
+    is_ours = f"flowtap:{action[-1]}" in _ACTIONS
+    meant = action[0] == "flowtap" or is_ours
+    if head.modal == "execute" and name not in ACTIONS and meant:
         message = f"'{head.table}' is not FlowTap's action, so it makes no contract"
-        hint = f"write flowtap:{'protect' if action[-1] == 'protect' else 'tap'}"
+        hint = f"write flowtap:{action[-1] if is_ours else 'tap'}"
         report.warning(head.name_span, "action", message, hint)
     terms: tuple[Term, ...] = tuple(argument.term for argument in head.arguments)
     spans = tuple(argument.span for argument in head.arguments)
@@ -212,7 +218,7 @@ def _problem_with_head(
                 takes = f"{least} or {least + 1} arguments, not {given}"
                 return "arity", f"{head.table} takes {takes}", f"write {shape}"
         elif head.table.startswith("flowtap:"):
-            hint = f"write {_TAP_SHAPE} or {_PROTECT_SHAPE}"
+            hint = f"write {_TAP_SHAPE}, {_PROTECT_SHAPE} or {_ISOLATE_SHAPE}"
             return "head", f"there is no action '{head.table}'", hint
         return None
     if head.modal and statement.body:

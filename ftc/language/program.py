@@ -13,6 +13,10 @@ from ftc.language.values import Row
 
 TAP = "execute[flowtap:tap]"
 PROTECT = "execute[flowtap:protect]"
+ISOLATE = "execute[flowtap:isolate]"
+#: The actions that enforce a service's rules.
+GUARDS = (PROTECT, ISOLATE)
+ACTIONS = (TAP, *GUARDS)
 
 
 class Table(NamedTuple):
@@ -85,7 +89,13 @@ class Program:
     @property
     def datasource_tables(self) -> frozenset[str]:
         named = frozenset(t.name for t in self.widths if t.name in schema.TABLES)
-        return named | schema.PROTECT_TABLES if self.defined(PROTECT) else named
+        if self.defined(PROTECT):
+            return named | schema.PROTECT_TABLES
+        return named | schema.SERVICE_TABLES if self.guards else named
+
+    @property
+    def guards(self) -> list[Table]:
+        return [table for name in GUARDS for table in self.defined(name)]
 
     @property
     def is_empty(self) -> bool:
@@ -107,7 +117,7 @@ class Program:
                     return [table]
         if query in schema.TABLES or Table("", query) in self.widths:
             return [Table("", query)]
-        query = {"flowtap:tap": TAP, "flowtap:protect": PROTECT}.get(query, query)
+        query = action if (action := f"execute[{query}]") in ACTIONS else query
         tables = self.defined(query)
         if tables[1:] and not (tables[0].is_action or query in ("error", "warning")):
             choices = " or ".join(map(self.label, tables))

@@ -8,7 +8,7 @@ from openstack import exceptions
 
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTapPolicy
-from ftc.cloud import contracts, inventory
+from ftc.cloud import books, contracts, inventory
 from ftc.cloud.apply import apply
 from ftc.cloud.session import failing_as
 from ftc.compile.contract import Stored
@@ -129,7 +129,8 @@ class Project:
         evaluator = self._evaluators[policy.id]
         compiled = evaluator.compiled
         self._fetch(compiled.tables)
-        said, changes = evaluator.plan(self._facts, existing, self._scope)
+        had = books.owned(self._client, self._scope, [policy.id])
+        said, changes = evaluator.plan(self._facts, existing, self._scope, had)
         # No waiting: a contract's new status brings the next pass.
         outcome = apply(self._client, changes, timeout=0)
         self._applied.add(policy.id)

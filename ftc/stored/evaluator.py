@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from ftc import sandbox
 from ftc.compile import plan, safeguard
+from ftc.compile.books import StoredBook
 from ftc.compile.contract import Stored
 from ftc.compile.verdict import Verdict
 from ftc.engine.evaluation import Facts
@@ -58,7 +59,11 @@ class Evaluator:
         return isinstance(self._result, FtcError)
 
     def plan(
-        self, facts: Facts, existing: Collection[Stored], scope: Scope
+        self,
+        facts: Facts,
+        existing: Collection[Stored],
+        scope: Scope,
+        books: Collection[StoredBook] = (),
     ) -> tuple[Verdict, plan.Plan]:
         """Raises `FtcError`."""
         # An empty text is more often a failed copy than a wish to stop watching.
@@ -72,7 +77,7 @@ class Evaluator:
         )
         # Not the tags that another policy has had fetched, which come and go.
         known = {**inputs[1], schema.PORTS: facts[schema.PORTS]}
-        return said, plan.make(said, existing, known, scope)
+        return said, plan.make(said, existing, known, scope, books)
 
     def _used(self, facts: Facts) -> Facts:
         tables = self.compiled.tables | (schema.MONITOR_TABLES & facts.keys())

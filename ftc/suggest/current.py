@@ -11,7 +11,7 @@ from ftc.compile.rules.services import Services
 from ftc.engine.evaluation import Model
 from ftc.errors import FtcError
 from ftc.language.diagnostics import Report
-from ftc.language.program import PROTECT, Atom, Program, Table
+from ftc.language.program import GUARDS, Atom, Program, Table
 from ftc.language.source import Span
 
 # A service with more addresses than this stands for "everyone else".
@@ -28,10 +28,16 @@ class Current:
         self.entries = entries = Entries(program, self.name, report, model)
         self.services = services = Services(entries, model.facts)
         self.permissions = Permissions(entries)
-        self.protected = {entry.values["service"] for entry in entries.of(PROTECT)}
+        self.protected = {
+            e.values["service"] for name in GUARDS for e in entries.of(name)
+        }
         report.finish()
 
-        self.names = {*services.addresses, *services.ports, *(entries.declared or ())}
+        addresses = {
+            name: list(map(ipaddress.ip_network, texts))
+            for name, texts in services.apart.items()
+        }
+        self.names = {*addresses, *services.ports, *(entries.declared or ())}
         self.of_port = {p: s for s, ports in services.ports.items() for p in ports}
         self.resolvers = {
             name: {str(n[0]) for port in ports for n in services.resolvers(port)}
@@ -39,12 +45,12 @@ class Current:
         }
         self.catch_alls = {
             name
-            for name, networks in services.addresses.items()
+            for name, networks in addresses.items()
             if sum(network.num_addresses for network in networks) > _CATCH_ALL
         }
         self._spans = sorted(
             ((network.version, int(network[0])), int(network[-1]), name)
-            for name, networks in services.addresses.items()
+            for name, networks in addresses.items()
             for network in networks
         )
 
@@ -85,7 +91,8 @@ class Current:
 
 
 def _choose(program: Program) -> str:
-    found = program.defined(PROTECT) or program.defined(tables.SERVICE)
+    guards = {table.policy: table for table in program.guards}
+    found = list(guards.values()) or program.defined(tables.SERVICE)
     if not found:
         raise FtcError("the policy has no table 'service', so it names no service")
     if found[1:]:
@@ -93,6 +100,8 @@ def _choose(program: Program) -> str:
         raise FtcError(f"both {names} have services; give one at a time")
     for name, columns in tables.COLUMNS.items():
         table = Table(found[0].policy, name)
-        if name != PROTECT and program.widths.get(table, len(columns)) != len(columns):
+        if name not in GUARDS and program.widths.get(table, len(columns)) != len(
+            columns
+        ):
             raise FtcError(f"'{name}' must have the columns {', '.join(columns)}")
     return found[0].policy

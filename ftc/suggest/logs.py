@@ -113,6 +113,17 @@ def read(logs: Iterable[str | Path], warn: Callable[[str], None]) -> Counter[See
     return traffic
 
 
+def of_links(links: Iterable[Record]) -> Counter[Seen]:
+    """The API's, which switches and monitors have reported."""
+    traffic: Counter[Seen] = Counter()
+    for link in links:
+        ends = link["src_ip"], link["dst_ip"], link["dst_port"]
+        echo = 128 if ":" in link["src_ip"] else 8
+        for seen in _connection(link["port_id"], ends, link["protocol"], echo):
+            traffic[seen._replace(answered=link["answered"])] += link["count"] or 1
+    return traffic
+
+
 def _files(given: Iterable[str | Path]) -> list[Path]:
     found = []
     for path in map(Path, given):

@@ -22,6 +22,7 @@ from flowtap.server.db import migration, numbers
 from flowtap.server.monitors import assignments
 from flowtap.server.plugin import FlowTapPlugin
 from flowtap.server.rpc import Endpoint
+from flowtap.server.sweep import Sweep
 
 
 def create(plugin, project_id, src, dst, **attributes):
@@ -82,7 +83,7 @@ def one_vlan_id(plugin, project_id, sources, monitor_id):
     admin = context.get_admin_context()
     taps = [create(plugin, project_id, s, None, monitor_id=monitor_id) for s in sources]
     plugin.delete_flowtap(admin, taps[0]["id"])
-    convergence.sweep()
+    Sweep()()
     return [*taps, plugin.get_flowtap(admin, taps[-1]["id"])]
 
 

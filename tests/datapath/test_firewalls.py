@@ -8,7 +8,7 @@ from scapy.layers.inet import ICMP, TCP
 from scapy.layers.l2 import Ether
 
 from flowtap.lab.options import Options
-from tests.harness import scenarios, switch, traffic
+from tests.harness import isolation, scenarios, switch, traffic
 from tests.harness.frames import FROM_VM, TO_VM, ether, ip, tagged, token, udp
 from tests.harness.guest import Trial, check
 from tests.harness.tenant import BARRED_UDP, CLOSED, Tenant
@@ -65,6 +65,13 @@ def test_forward_and_redirect(cloud, node):
     web, bare, local, far, remote = cast(cloud, node)
     scenarios.both_actions_work(cloud.tenant, web, [bare, far], remote)
     scenarios.both_actions_work(cloud.tenant, bare, [web, far], local)
+
+
+@pytest.mark.parametrize("node", [NATIVE_DIRECT, HYBRID, NOOP, NOOP_DIRECT])
+def test_isolate(cloud, node):
+    web, bare, _, far, _ = cast(cloud, node)
+    isolation.rules_hold(cloud.tenant, web, [far], [bare])
+    isolation.rules_hold(cloud.tenant, bare, [web], [far])
 
 
 @pytest.mark.parametrize("node", [NATIVE_DIRECT, HYBRID])

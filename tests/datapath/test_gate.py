@@ -19,6 +19,7 @@ from flowtap.lab import guest, monitor
 from flowtap.lab.options import FIREWALLS, Options
 from flowtap.model.filter.fields import RARP
 from flowtap_agent.compile.features import guard
+from tests.harness import isolation, traffic
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_TCP, Tenant
 from tests.harness.waiting import SLOWNESS, holds, quiet
@@ -229,6 +230,41 @@ def test_requests_and_bulk_pass_both_ways(street, ends):
             link.assert_carries()
             link.assert_is_read()
     assert {m for each in street.servers.values() for m in each.methods} == {"POST"}
+
+
+@pytest.mark.cross_section
+def test_with_offload_a_dead_monitor_stops_only_what_it_reads(street):
+    home, far, unread = street.home, street.far, isolation.ASKED_TCP
+    pages = only_pages("in", "out", port=OPEN_TCP)
+    pages["connections"] = [
+        *(isolation.rule(way, "friends", "tcp", OPEN_TCP) for way in ("in", "out")),
+        isolation.rule("out", "friends", "tcp", unread),
+    ]
+    terms = {"action": "redirect", "offload": True}
+    friends = isolation.addresses(far)
+    with contextlib.closing(isolation.Policy(street.tenant, friends=friends)) as policy:
+        contract = street.tenant.tap(
+            home, street.shared, owner=policy.owner, rules=pages, **terms
+        )
+        with links(street, home, far) as outward, links(street, far, home) as inward:
+            for link in (*outward, *inward):
+                link.assert_carries()
+                link.assert_is_read()
+        assert not isolation.resolves(home, street.near.ip)
+        policy.amend(friends=[*friends, *isolation.addresses(street.near)])
+        street.tenant.wait(contract)
+        with links(street, street.near, home) as inward:
+            for link in inward:
+                link.assert_carries()
+
+        with isolation.connection(home, far, unread) as older:
+            street.daemon.kill()
+            street.tenant.wait(contract, "DOWN", "Frames are dropped")
+            assert isolation.carries(*older) and isolation.carries(*older[::-1])
+        traffic.transfer(home, far, far.ip6, port=unread)
+        with far.vm.socket() as client, pytest.raises(TimeoutError):
+            client.settimeout(SLOWNESS)
+            client.connect((home.ip, OPEN_TCP))
 
 
 def test_a_client_can_use_its_port_again_and_close_first(street):

@@ -204,6 +204,8 @@ class Tenant:
 
 
 def _destination(monitor):
+    if monitor is None:
+        return {}
     if hasattr(monitor, "monitor_id"):
         return {"monitor_id": monitor.monitor_id}
     return {"dst_port_id": _id(monitor)}

@@ -38,13 +38,13 @@ class Collection(Generic[_R]):
         self._parents = parents
 
     def create(self, attrs: Mapping[str, Any]) -> _R:
-        with self._extension_required():
+        with self.extension_required():
             return self._new(**attrs).create(self._network)
 
     def create_many(self, data: Iterable[Mapping[str, Any]]) -> list[_R]:
         if not (bodies := list(data)):
             return []
-        with self._extension_required():
+        with self.extension_required():
             return list(self._kind.bulk_create(self._network, bodies))
 
     def each(self, filters: Mapping[str, Any]) -> Iterator[_R]:
@@ -53,11 +53,11 @@ class Collection(Generic[_R]):
         if any(value in ([], (), set()) for value in filters.values()):
             return
         query: dict[str, Any] = {**filters, **self._parents}
-        with self._extension_required():
+        with self.extension_required():
             yield from self._kind.list(self._network, **query)
 
     def get(self, which: _R | str) -> _R:
-        with self._extension_required():
+        with self.extension_required():
             return self._new(id=id_of(which)).fetch(self._network)
 
     def find(self, name_or_id: str) -> _R:
@@ -97,12 +97,12 @@ class Collection(Generic[_R]):
             return self.get(which)
         if if_revision is not None:
             attrs = {**attrs, "if_match": f"revision_number={if_revision}"}
-        with self._extension_required():
+        with self.extension_required():
             return self._new(id=id_of(which), **attrs).commit(self._network)
 
     def delete(self, which: _R | str, ignore_missing: bool) -> None:
         try:
-            with self._extension_required():
+            with self.extension_required():
                 self._new(id=id_of(which)).delete(self._network)
         except exceptions.NotFoundException:
             if not ignore_missing:
@@ -114,7 +114,7 @@ class Collection(Generic[_R]):
             name: urllib.parse.quote(id, safe="") for name, id in self._parents.items()
         }
         path = f"{base}/{urllib.parse.quote(id_of(which), safe='')}/{action}"
-        with self._extension_required():
+        with self.extension_required():
             response = self._network.request(path, method, **request)
             exceptions.raise_from_response(response)
         return response.json() if response.content else None
@@ -124,7 +124,7 @@ class Collection(Generic[_R]):
         return self._kind.new(connection=self._connection, **attrs | self._parents)
 
     @contextlib.contextmanager
-    def _extension_required(self) -> Iterator[None]:
+    def extension_required(self) -> Iterator[None]:
         """Tell a missing API from a missing contract or port: all are 404."""
         try:
             yield

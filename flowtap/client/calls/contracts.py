@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from typing import Any
 
 from openstack import exceptions
@@ -23,6 +24,10 @@ class ContractCalls:
     @property
     def _flowtaps(self) -> Collection[FlowTap]:
         return Collection(self.connection, FlowTap)
+
+    def extension_required(self) -> AbstractContextManager[None]:
+        """For a request that is made without this client."""
+        return self._flowtaps.extension_required()
 
     def create_flowtap(self, **attrs: Any) -> FlowTap:
         return self._flowtaps.create(attrs)

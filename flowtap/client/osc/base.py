@@ -32,9 +32,12 @@ class Table:
     in_words: Mapping[str, Callable[[Any], str]] = field(default_factory=dict)
     last: Mapping[str, str] = field(default_factory=dict)
     """New short columns. Scripts read ``-f value`` by position, so none may move."""
+    last_long: Mapping[str, str] = field(default_factory=dict)
 
     def headings(self, long: bool) -> dict[str, str]:
-        return {**self.short, **(self.long if long else {}), **self.last}
+        if long:
+            return {**self.short, **self.long, **self.last, **self.last_long}
+        return {**self.short, **self.last}
 
     def many(self, resources: Iterable[Resource], long: bool) -> Shown:
         headings = self.headings(long)

@@ -47,6 +47,7 @@ _TABLE = base.Table(
     _COLUMNS,
     _LONG_COLUMNS,
     last={"monitor_id": "Monitor"},
+    last_long={"offload": "Offload"},
     only_shown=["rules", *base.STANDARD],
     in_words={
         # One a line, since a filter has commas of its own.
@@ -69,7 +70,7 @@ def _wait(client: Client, flowtap: FlowTap, timeout: float, done: str) -> FlowTa
 
 
 class CreateFlowTap(base.ShowOne):
-    """Create a contract that sends a port's traffic to a monitor."""
+    """Create a contract that sends a port's traffic to a monitor, or isolates it."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         options.add_name(parser, "contract", creating=True)
@@ -79,7 +80,7 @@ class CreateFlowTap(base.ShowOne):
             required=True,
             help="The port to watch (name or ID)",
         )
-        destination.add_options(parser, creating=True)
+        destination.add_options(parser)
         options.add_terms(parser, creating=True)
         parser.add_argument(
             "--provider",
@@ -164,7 +165,8 @@ class ListFlowTap(base.Lister):
             if args.member is not None:
                 filters["member_id"] = find_member(client, monitor, args.member).id
         tags.get_tag_filtering_args(args, filters)
-        return _TABLE.many(client.flowtaps(**filters), args.long)
+        fields = list(_TABLE.headings(args.long))
+        return _TABLE.many(client.flowtaps(fields=fields, **filters), args.long)
 
 
 class ShowFlowTap(base.ShowOne):
@@ -183,7 +185,7 @@ class SetFlowTap(base.Command):
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         add_flowtap_argument(parser)
         options.add_name(parser, "contract", creating=False)
-        destination.add_options(parser, creating=False)
+        destination.add_options(parser)
         options.add_terms(parser, creating=False)
         parser.add_argument(
             "--no-exclude",

@@ -9,7 +9,7 @@ from flowtap.client.api import Client
 from flowtap.client.osc import files
 from flowtap.client.osc.lookup import find_member, find_port
 from flowtap.client.resources import FlowTap
-from flowtap.model.contract import Action
+from flowtap.model.contract import SENDING, Action
 from flowtap.model.monitor import Mode
 
 _ACTIONS: dict[str, Action] = {
@@ -18,8 +18,8 @@ _ACTIONS: dict[str, Action] = {
 }
 
 
-def add_options(parser: argparse.ArgumentParser, *, creating: bool) -> None:
-    group = parser.add_mutually_exclusive_group(required=creating)
+def add_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_mutually_exclusive_group()
     group.add_argument("--dst", metavar="<port>", help="Send to this port (name or ID)")
     group.add_argument(
         "--monitor",
@@ -34,7 +34,7 @@ def add_options(parser: argparse.ArgumentParser, *, creating: bool) -> None:
     parser.add_argument(
         "--rules",
         metavar="<file>",
-        help="Rules for the monitor to enforce, as JSON; - reads standard input",
+        help="Rules for the monitor or the switch, as JSON; - reads standard input",
     )
 
 
@@ -55,7 +55,10 @@ def attributes(
         attrs["monitor_id"] = monitor_id = monitor.id
         if args.action is None and monitor.mode in _ACTIONS:
             attrs["action"] = _ACTIONS[monitor.mode].value
-    for option in ("member", "rules"):
+    sends = (args.action or (old.action if old else Action.FORWARD)) in SENDING
+    if sends and old is None and not attrs:
+        raise CommandError("Say where the frames go: give --dst or --monitor")
+    for option in ("member", "rules") if sends else ("member",):
         if getattr(args, option) is not None and monitor_id is None:
             raise CommandError(f"--{option} needs a monitor: give --monitor")
     if args.member is not None and monitor_id is not None:

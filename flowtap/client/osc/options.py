@@ -132,7 +132,8 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
         "--action",
         Action,
         "Send the destination a copy, or the frame itself, which goes on only if "
-        "it is handed back" + default("forward; redirect for an inline monitor"),
+        "it is handed back, or have the switch enforce the rules"
+        + default("forward; redirect for an inline monitor"),
     )
     add_choice(parser, "--direction", Direction, "As the VM sees it" + default("both"))
     add_switch(
@@ -161,6 +162,16 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
         FailureMode,
         "Whether a redirect drops or passes frames while its destination is unusable"
         + default("closed"),
+    )
+    add_switch(
+        parser,
+        "offload",
+        (
+            "--offload",
+            "Have the switch enforce the connection rules, and redirect only the "
+            "connections whose requests are read",
+        ),
+        ("--no-offload", "Leave all rules to the monitor" + default("on")),
     )
     parser.add_argument(
         "--snaplen",
@@ -195,12 +206,16 @@ def add_wait(
     parser: argparse.ArgumentParser, text: str = "Wait until the change is in force"
 ) -> None:
     parser.add_argument("--wait", action="store_true", help=text)
+    add_timeout(parser, "How long --wait waits")
+
+
+def add_timeout(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument(
         "--wait-timeout",
         metavar="<seconds>",
         type=_seconds,
         default=60,
-        help="How long --wait waits (default: 60)",
+        help=f"{text} (default: 60)",
     )
 
 

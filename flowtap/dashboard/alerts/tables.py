@@ -12,6 +12,7 @@ from django.utils.translation import ngettext, pgettext_lazy
 
 from flowtap.client.resources import FlowTapAlert
 from flowtap.dashboard import api, forms, markup, tables
+from flowtap.dashboard.contracts import tables as contracts
 
 _VERDICTS = {"blocked": _("Blocked"), "logged": _("Logged")}
 _SEVERITIES = {
@@ -77,6 +78,11 @@ class Delete(tables.Delete):
         api.client(table.request).delete_alert(id, ignore_missing=False)
 
 
+class Quarantine(contracts.Quarantine):
+    def get_link_url(self, datum: Any = None) -> str:
+        return self.table.url(self.url, port_id=datum.port_id)
+
+
 class Alerts(tables.Table):
     seen = tables.Column(_("Last Seen"), classes=["text-nowrap"])
     verdict = tables.Column(_("Verdict"))
@@ -92,10 +98,11 @@ class Alerts(tables.Table):
         verbose_name = _("Alerts")
         css_classes = "flowtap-table"
         no_data_message = _(
-            "No alerts. A monitor raises one when it blocks something, or in audit "
-            "mode would have."
+            "No alerts. One is raised when something is blocked, or in audit mode "
+            "would have been."
         )
-        table_actions = row_actions = (Delete,)
+        table_actions = (Delete,)
+        row_actions = (Delete, Quarantine)
 
     def marker_of(self, datum: FlowTapAlert) -> str:
         # An id cannot mark a place in the list, since each repeat moves its alert to

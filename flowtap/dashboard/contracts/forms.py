@@ -14,10 +14,11 @@ from flowtap.dashboard import api, forms, markup, usable_monitors
 from flowtap.dashboard.contracts import words
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
-from flowtap.model.contract import TERMS, Action, Status, Terms, fixed_by
+from flowtap.model.contract import SENDING, TERMS, Action, Status, Terms, fixed_by
 
 _PORT, _MONITOR = "port:", "monitor:"
 _ONLY_FOR = {name: term.only_for for name, term in TERMS.items() if term.only_for}
+_SHOWN_FOR = _ONLY_FOR | {"destination": SENDING}
 _TAKES = {
     "passive": _("%s (passive: takes forwards)"),
     "inline": _("%s (inline: takes redirects)"),
@@ -69,13 +70,16 @@ class Contract(forms.Form):
         label=_("Source"), help_text=_("The port whose traffic is watched.")
     )
     destination = fields.ChoiceField(
-        label=_("Destination"), help_text=_("The monitor or port that inspects it.")
+        label=_("Destination"),
+        required=False,
+        help_text=_("The monitor or port that inspects it."),
     )
     action = fields.ChoiceField(
         label=_("Action"),
         choices=[
             ("forward", _("Forward: send a copy")),
             ("redirect", _("Redirect: pass only what comes back")),
+            ("isolate", _("Isolate: have the switch enforce the rules")),
         ],
         widget=fields.Select({"class": "switchable", "data-slug": "action"}),
     )
@@ -128,12 +132,18 @@ class Contract(forms.Form):
         choices=forms.choices(words.FAILURE_MODES),
         help_text=_("What happens while no destination is usable."),
     )
+    offload = fields.BooleanField(
+        label=_("Offload"),
+        required=False,
+        help_text=_(
+            "Have the switch enforce the connection rules, and redirect only the "
+            "connections whose requests are read."
+        ),
+    )
     rules = _Json(
         _("Rules"),
         rows=2,
-        help_text=_(
-            "What the monitor is to enforce, in JSON. Usually a policy writes these."
-        ),
+        help_text=_("What is to be enforced, in JSON. Usually a policy writes these."),
     )
     tags = forms.Lines(_("Tags"), rows=2, help_text=_("One to a line."))
     owner = forms.Line(
@@ -180,11 +190,11 @@ class Contract(forms.Form):
             *([(_("Monitors"), offers)] if offers else []),
             *ports.choices(_PORT),
         ]
-        for name, action in _ONLY_FOR.items():
+        for name, actions in _SHOWN_FOR.items():
             self.fields[name].widget.attrs |= {
                 "class": "switched",
                 "data-switch-on": "action",
-                f"data-action-{action}": self.fields[name].label,
+                **{f"data-action-{each}": self.fields[name].label for each in actions},
             }
         verb = "update" if old else "create"
         if api.allowed(request, f"{verb}_flowtap:member_id"):
@@ -213,6 +223,8 @@ class Contract(forms.Form):
         source = self.fields["src_port_id"]
         source.choices = [(old.src_port_id, ports.label(old.src_port_id))]
         source.disabled = True
+        if old.action not in SENDING:
+            self.fields["action"].choices = [(old.action, words.ACTIONS[old.action])]
         if old.monitor_id:
             self.initial["destination"] = _MONITOR + old.monitor_id
         elif old.dst_port_id:
@@ -229,13 +241,15 @@ class Contract(forms.Form):
 
     def shows(self, field: str) -> bool:
         action = self.data.get("action")
-        return super().shows(field) and _ONLY_FOR.get(field, action) == action
+        return super().shows(field) and action in _SHOWN_FOR.get(field, [action])
 
     def clean(self) -> dict[str, Any]:
         data: dict[str, Any] = super().clean()
         for name in _ONLY_FOR:
             if not self.shows(name) and self.errors.pop(name, None):
                 data[name] = None
+        if data.get("destination") == "" and self.shows("destination"):
+            self.add_error("destination", _("This field is required."))
         if other := data.pop("other_source", None):
             if data.get("src_port_id"):
                 self.add_error("other_source", _("Give this or a source, not both."))
@@ -288,7 +302,9 @@ def _attributes(data: Mapping[str, Any]) -> dict[str, Any]:
     wanted |= {name: v and str(v) for name, v in fixed_by(wanted["action"]).items()}
     if not wanted["failure_mode"]:
         wanted["failure_mode"] = Terms.failure_mode.value
-    if destination.startswith(_MONITOR):
+    if wanted["action"] not in SENDING:
+        wanted.pop("member_id", None)
+    elif destination.startswith(_MONITOR):
         wanted["monitor_id"] = destination.removeprefix(_MONITOR)
         if not data["delivery"] or wanted["action"] == Action.REDIRECT:
             del wanted["delivery"]

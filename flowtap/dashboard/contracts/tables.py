@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from django.http import HttpRequest
 from django.template.defaultfilters import filesizeformat
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
@@ -12,6 +13,7 @@ from flowtap.client.resources import FlowTap
 from flowtap.dashboard import api, markup, tables, usable_monitors
 from flowtap.dashboard.contracts import words
 from flowtap.dashboard.ports import Ports
+from flowtap.model.contract import SENDING, Action
 
 
 class Create(tables.Link):
@@ -21,6 +23,36 @@ class Create(tables.Link):
     classes = ("ajax-modal",)
     icon = "plus"
     rule = "create_flowtap"
+
+
+class Quarantine(tables.Link):
+    name = "quarantine"
+    verbose_name = _("Quarantine Port")
+    url = "contracts:quarantine"
+    classes = ("ajax-modal",)
+    icon = "ban"
+    rule = "create_flowtap"
+
+
+class Release(tables.Batch):
+    name = "release"
+    rule = "delete_flowtap"
+
+    @staticmethod
+    def action_present(count: int) -> Any:
+        return ngettext("Release Port", "Release Ports", count)
+
+    @staticmethod
+    def action_past(count: int) -> Any:
+        return ngettext("Released", "Released", count)
+
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        is_ours = datum and datum.action == Action.QUARANTINE and not datum.provider
+        return bool(is_ours) and super().allowed(request, datum)
+
+    def act(self, table: tables.Table, id: str) -> None:
+        client = api.client(table.request)
+        client.release(client.get_flowtap(id).src_port_id)
 
 
 class Edit(tables.Link):
@@ -67,8 +99,8 @@ class Contracts(tables.Table):
             "No contracts yet. A contract forwards or redirects a port's traffic to "
             "a security monitor."
         )
-        table_actions = (Create, Delete)
-        row_actions = (Edit, Delete)
+        table_actions = (Create, Quarantine, Delete)
+        row_actions = (Release, Edit, Delete)
 
     def prepare(self, items: list[FlowTap]) -> None:
         client = api.client(self.request)
@@ -112,7 +144,9 @@ class Contracts(tables.Table):
             return markup.joined(link, markup.note(_("Monitor")))
         if contract.dst_port_id:
             return self._ports.show(contract.dst_port_id)
-        return markup.deleted()
+        return (
+            markup.deleted() if contract.action in SENDING else markup.note(_("None"))
+        )
 
     def show_flow(self, contract: FlowTap) -> SafeString:
         notes = []

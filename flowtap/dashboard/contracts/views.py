@@ -11,6 +11,7 @@ from openstack import exceptions
 from flowtap.client.resources import FlowTap
 from flowtap.dashboard import api, markup, views
 from flowtap.dashboard.contracts import forms, tables, words
+from flowtap.model.contract import SENDING
 from ftc.compile.rules.words import describe
 
 # Not the rules, which may be a megabyte each.
@@ -104,9 +105,12 @@ def _traffic(contract: FlowTap) -> list[Any]:
         (_("Delivery"), words.DELIVERIES.get(contract.delivery, contract.delivery)),
         (_("VLAN ID"), contract.vlan_id),
     ]
+    mode = words.FAILURE_MODES.get(contract.failure_mode, contract.failure_mode)
+    if contract.action not in SENDING:
+        return [(_("Order"), contract.order), (_("Failure Mode"), mode)]
     if contract.action == "redirect":
-        mode = words.FAILURE_MODES.get(contract.failure_mode, contract.failure_mode)
-        return [*rows, (_("Failure Mode"), mode)]
+        offload = markup.yes_or_no(contract.offload)
+        return [*rows, (_("Failure Mode"), mode), (_("Offload"), offload)]
     return [
         *rows,
         (_("Cut Copies To (bytes)"), contract.snaplen),
@@ -145,6 +149,7 @@ def _all_counters(stats: Mapping[str, Any]) -> Any:
         "packets": _("Packets delivered"),
         "bytes": _("Bytes delivered"),
         "bypassed": _("Passed uninspected"),
+        "logged": _("Logged: no rule allows it"),
         **{
             cause: words.DROPS.get(cause, cause) for cause in stats["egress"]["dropped"]
         },

@@ -6,6 +6,8 @@ from django.utils.translation import pgettext_lazy
 ACTIONS = {
     "forward": pgettext_lazy("action", "Forward"),
     "redirect": pgettext_lazy("action", "Redirect"),
+    "isolate": pgettext_lazy("action", "Isolate"),
+    "quarantine": pgettext_lazy("action", "Quarantine"),
 }
 DIRECTIONS = {
     "both": _("Both directions"),
@@ -25,4 +27,5 @@ DROPS = {
     "no_monitor": _("Dropped: no usable destination"),
     "rate_limit": _("Dropped: over the rate limit"),
     "vlan_tagged": _("Dropped: tagged by the guest"),
+    "denied": _("Dropped: no rule allows it"),
 }

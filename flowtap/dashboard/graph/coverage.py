@@ -4,11 +4,12 @@ import enum
 from collections.abc import Collection, Iterable
 
 from flowtap.dashboard.graph.rows import Row
-from flowtap.model.contract import Action, Direction, Status
+from flowtap.model.contract import SENDING, Action, Direction, Status
 
 
 class Coverage(enum.StrEnum):
     REDIRECTED = "redirected"
+    ISOLATED = "isolated"
     COPIED = "copied"
     PARTLY = "partly"
     INACTIVE = "inactive"
@@ -29,6 +30,8 @@ def of_port(contracts: Collection[Row]) -> Coverage:
     active = [each for each in contracts if each["status"] == Status.ACTIVE]
     if _take_all(each for each in active if each["action"] == Action.REDIRECT):
         return Coverage.REDIRECTED
+    if any(each["action"] not in SENDING for each in active):
+        return Coverage.ISOLATED
     return Coverage.COPIED if _take_all(active) else Coverage.PARTLY
 
 
@@ -39,6 +42,8 @@ def of_service(ports: Iterable[Coverage]) -> Coverage:
         return Coverage.INACTIVE
     if len(kinds) == 1:
         return kinds.pop()
+    if kinds == {Coverage.REDIRECTED, Coverage.ISOLATED}:
+        return Coverage.ISOLATED
     whole = kinds == {Coverage.REDIRECTED, Coverage.COPIED}
     return Coverage.COPIED if whole else Coverage.PARTLY
 

@@ -20,6 +20,7 @@ _MARGIN = 22
 # Signs, widths and dashes differ too, so that nothing relies on colour.
 _LOOKS = {
     Coverage.REDIRECTED: Look("#2b5d8c", "#1d4264", "\u25a0", "white"),
+    Coverage.ISOLATED: Look("#2f6f5e", "#1f4d41", "\u25c6", "white"),
     Coverage.COPIED: Look("#cfe3f7", "#2b5d8c", "\u25cf"),
     Coverage.PARTLY: Look("#f1f7fd", "#2b5d8c", "\u25d0"),
     Coverage.INACTIVE: Look("#ffd98a", "#9a6200", "\u25b2"),

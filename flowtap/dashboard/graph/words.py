@@ -10,6 +10,7 @@ from flowtap.model.alert import printable
 
 COVERAGES = {
     Coverage.REDIRECTED: _("Redirected"),
+    Coverage.ISOLATED: _("Isolated"),
     Coverage.COPIED: _("Copied"),
     Coverage.PARTLY: _("Partly watched"),
     Coverage.INACTIVE: _("Contract not active"),

@@ -156,6 +156,7 @@ class Create(views.Page):
             **context,
             "preview": found,
             "rows": self._rows(found.changes, form.login.project_id),
+            "addresses": markup.lines(map(markup.code, found.addresses)),
             "left_out": sum(found.counts.values()) - len(found.changes),
             "uncovered": tables.uncovered(
                 self.request, form.login.project_id, found.uncovered
@@ -170,6 +171,8 @@ class Create(views.Page):
         monitors = usable_monitors.names(self.client, (c.monitor_id for c in changes))
 
         def destination(change: preview.Change) -> Any:
+            if not (change.monitor_id or change.dst_port_id):
+                return markup.note(_("None"))
             if not change.monitor_id:
                 return ports.show(change.dst_port_id)
             name = markup.text(monitors.get(change.monitor_id, change.monitor_id))

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from flowtap.client.api import Client
 from flowtap.dashboard.login import Login
 from flowtap.dashboard.policies.preview import Change, Draft, Preview, Problem
-from ftc.cloud import contracts, inventory
+from ftc.cloud import books, contracts, inventory
 from ftc.compile import plan
 from ftc.compile.contract import Contract
 from ftc.compile.rules import words
@@ -43,7 +43,9 @@ def preview(draft: Draft, client: Client, project_id: str) -> Preview:
         facts = inventory.fetch(
             client.connection, compiled.tables, scope, for_plan=True
         )
-        said, planned = evaluator.plan(facts, existing, scope)
+        said, planned = evaluator.plan(
+            facts, existing, scope, books.owned(client, scope, [policy.id])
+        )
     except CloudError:
         # Not the draft's fault, and it may name the operator's internal addresses.
         raise
@@ -60,6 +62,7 @@ def preview(draft: Draft, client: Client, project_id: str) -> Preview:
             "unchanged": len(planned.unchanged),
         },
         changes=tuple(itertools.islice(_changes(planned), _ROWS)),
+        addresses=tuple(words.of_books(planned.books)[:_ROWS]),
         uncovered=tuple((u.port_id, u.reason) for u in planned.uncovered[:_ROWS]),
         uncovered_count=len({u.port_id for u in planned.uncovered}),
     )

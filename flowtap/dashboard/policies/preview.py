@@ -70,6 +70,8 @@ class Preview:
     #: Of create, update, delete, held and unchanged.
     counts: dict[str, int] = dataclasses.field(default_factory=dict)
     changes: tuple[Change, ...] = ()
+    #: The addresses that services gain and lose.
+    addresses: tuple[str, ...] = ()
     #: Ports' ids, with the reasons.
     uncovered: tuple[tuple[str, str], ...] = ()
     uncovered_count: int = 0

@@ -41,6 +41,9 @@ nothing. ``direction`` is ``in`` where the protected port is the server and ``ou
 where it is the client. ``peer`` is the other end, a key of ``services``; ``port``
 is the server's, a number or ``[first, last]``. Without them, any matches.
 
+``services``
+    Rules that name peers and have no ``services`` take the addresses from the address
+    book of their contract's project and owner.
 ``mode``
     ``enforce``, or ``audit`` to report what would be blocked.
 ``unseen``

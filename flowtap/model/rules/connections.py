@@ -29,13 +29,15 @@ TRANSPORTS: Final = {
 }
 ICMP_ERRORS: Final = {ICMP: (3, 11, 12), ICMPV6: (1, 2, 3, 4)}
 # Multicast listeners, and neighbour discovery without its redirect.
-ICMPV6_HOUSEKEEPING: Final = (130, 131, 132, 133, 134, 135, 136, 143)
+ICMPV6_FROM_ROUTERS: Final = (130, 134)
+ICMPV6_FROM_HOSTS: Final = (131, 132, 133, 143)
+ICMPV6_HOUSEKEEPING: Final = (*ICMPV6_FROM_ROUTERS, *ICMPV6_FROM_HOSTS, 135, 136)
 # The client's port and the server's, for IPv4 and IPv6.
 DHCP_PORTS: Final = {4: (68, 67), 6: (546, 547)}
 # For a log or a trace, which may give only one of the two ports.
 ANY_DHCP_PORT: Final = DHCP_PORTS[4] + DHCP_PORTS[6]
 
-_DNS: Final = 53
+DNS: Final = 53
 _KNOWN_ADDRESSES: Final = 256
 
 
@@ -170,7 +172,7 @@ class Connections:
         rules = self._rules
         ports = {port or 0}
         if port is None:
-            ports |= {_DNS, *(r.port.start for r in rules.connections if r.port)}
+            ports |= {DNS, *(r.port.start for r in rules.connections if r.port)}
         peers: list[tuple[dict[str, None], bool]] = (
             [(self.services(peer), bool(self._resolvers.names(peer)))]
             if peer
@@ -209,4 +211,4 @@ class Connections:
 
 
 def _is_lookup(way: Direction, protocol: int, port: int) -> bool:
-    return way is Direction.OUT and port == _DNS and protocol in (TCP, UDP)
+    return way is Direction.OUT and port == DNS and protocol in (TCP, UDP)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from flowtap.model import limits
+from flowtap.model.rules.books import spelt
 from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
@@ -52,27 +53,30 @@ SOURCES = {
 _SPELT = {"%2F": Quirk.ENCODED_SLASH, "//": Quirk.EMPTY_SEGMENT}
 
 
-def parse(document: object) -> Rules:
-    """Check and read decoded JSON. Raises ``RulesError``."""
+def parse(document: object, *, with_book: bool = False) -> Rules:
+    """Check and read decoded JSON. Raises ``RulesError``.
+
+    ``with_book``, rules that have no ``services`` may name any peer.
+    """
     if not isinstance(document, Mapping):
         _fail("rules", "must be a JSON object")
     version = document.get("version")
     if type(version) is not int or version != VERSION:
         _fail("rules.version", f"is {_shown(version)}; this release reads {VERSION}")
-    scope = {"direction": _choice(Direction), "peer": _text, "port": _ports}
+    scope = {"direction": _choice(Direction), "peer": read_name, "port": _ports}
     protocol = _choice(Protocol)
     request: dict[str, Reader[Any]] = {
-        **dict.fromkeys(("action", "target", "kind", "serving"), _text),
+        **dict.fromkeys(("action", "target", "kind", "serving"), read_name),
         "accepts": _quirks,
     }
     rules = _record(
         Rules,
-        service=_text,
+        service=read_name,
         mode=_choice(Mode),
         unseen=_choice(Unseen),
         linger=_number(limits.RULES_LINGER_SECONDS),
         services=_services,
-        resolvers=_list(_network),
+        resolvers=_list(read_network),
         connections=_list(
             _record(ConnectionRule, **scope, protocol=_choice(Transport))
         ),
@@ -81,15 +85,17 @@ def parse(document: object) -> Rules:
         integrity=_list(
             _record(
                 IntegrityRule,
-                kind=_text,
-                serving=_text,
+                kind=read_name,
+                serving=read_name,
                 value=_selector,
                 equals=_selector,
             ),
             limits.RULES_INTEGRITY,
         ),
     )({key: value for key, value in document.items() if key != "version"}, "rules")
-    _check_scopes(rules)
+    if not (with_book and document.get("services") is None):
+        _check_peers(rules)
+    _check_ports(rules)
     _check_speaks(rules)
     kinds = _kinds(rules)
     for index, rule in enumerate(rules.requests):
@@ -108,7 +114,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, range):
         return value[0] if len(value) == 1 else [value[0], value[-1]]
     if isinstance(value, Network):
-        return str(value.network_address if value.num_addresses == 1 else value)
+        return spelt(value)
     if isinstance(value, str | Selector):
         return str(value)
     if isinstance(value, tuple | frozenset):
@@ -195,7 +201,7 @@ def _number(allowed: range) -> Reader[int]:
     return read_number
 
 
-def _text(value: Any, where: str) -> str:
+def read_name(value: Any, where: str) -> str:
     most = limits.RULES_CHARACTERS
     if not (isinstance(value, str) and 0 < len(value) <= most and value.isprintable()):
         _fail(where, f"is {_shown(value)}; use 1 to {most} printable characters")
@@ -210,8 +216,8 @@ def _ports(value: Any, where: str) -> range:
     return range(first, last + 1)
 
 
-def _network(value: Any, where: str) -> Network:
-    text = _text(value, where)
+def read_network(value: Any, where: str) -> Network:
+    text = read_name(value, where)
     if "%" in text:
         _fail(where, f"is {_shown(text)}; leave out the zone")
     try:
@@ -227,8 +233,8 @@ def _services(value: Any, where: str) -> dict[str, tuple[Network, ...]]:
     services = {}
     total = 0
     for name, addresses in value.items():
-        _text(name, f"a name in {where}")
-        services[name] = _list(_network, most)(addresses, f"{where}.{name}")
+        read_name(name, f"a name in {where}")
+        services[name] = _list(read_network, most)(addresses, f"{where}.{name}")
         total += len(services[name]) or 1
         if total > most:
             _fail(where, f"has more addresses than the limit of {most}")
@@ -236,7 +242,7 @@ def _services(value: Any, where: str) -> dict[str, tuple[Network, ...]]:
 
 
 def _selector(value: Any, where: str) -> Selector:
-    prefix, _, name = _text(value, where).partition(":")
+    prefix, _, name = read_name(value, where).partition(":")
     if prefix not in list(ValueSource) or not name:
         sources = ", ".join(ValueSource)
         _fail(where, f"is {_shown(value)}; use SOURCE:NAME with one of {sources}")
@@ -246,33 +252,42 @@ def _selector(value: Any, where: str) -> Selector:
     return Selector(source, name)
 
 
-def _check_scopes(rules: Rules) -> None:
+def _check_peers(rules: Rules) -> None:
     for key in ("connections", "speaks", "requests"):
         scopes: tuple[Scope, ...] = getattr(rules, key)
         for index, scope in enumerate(scopes):
             if scope.peer is not None and scope.peer not in rules.services:
                 where = f"rules.{key}[{index}].peer"
                 _fail(where, f"is {_shown(scope.peer)}, which is not in services")
+
+
+def _check_ports(rules: Rules) -> None:
     for index, rule in enumerate(rules.connections):
         if rule.port and rule.protocol in (None, Transport.ICMP):
             _fail(f"rules.connections[{index}].port", "needs tcp, udp or sctp")
 
 
 def _check_speaks(rules: Rules) -> None:
-    if len(rules.speaks) > limits.RULES_SPEAKS:
-        _fail("rules.speaks", f"has more than {limits.RULES_SPEAKS} entries")
+    ports = {(each.direction, each.port, each.protocol) for each in rules.speaks}
+    if len(ports) > limits.RULES_SPEAKS:
+        _fail("rules.speaks", f"has more than {limits.RULES_SPEAKS} different ports")
+    # By peer, since a server may have a thousand. None is any.
+    earlier: dict[str | None, set[Speaks]] = {None: set()}
+    alike: set[Speaks] = set()
     for index, one in enumerate(rules.speaks):
-        for other in rules.speaks[:index]:
+        rivals = earlier[None] | earlier.setdefault(one.peer, set())
+        for other in rivals if one.peer else alike:
             if one.protocol is not other.protocol and _overlap(one, other):
                 _fail(
                     f"rules.speaks[{index}]",
                     f"says {one.protocol} of a port that speaks {other.protocol}",
                 )
+        earlier[one.peer].add(one)
+        alike.add(dataclasses.replace(one, peer=None))
     # Such a rule would look like a restriction, and restrict nothing.
     for index, rule in enumerate(rules.requests):
         if rule.action != "deliver" and not any(
-            port.protocol is rule.protocol and _overlap(port, rule, named=False)
-            for port in rules.speaks
+            port.protocol is rule.protocol and _overlap(port, rule) for port in alike
         ):
             _fail(
                 f"rules.requests[{index}]",
@@ -280,10 +295,8 @@ def _check_speaks(rules: Rules) -> None:
             )
 
 
-def _overlap(one: Scope, other: Scope, named: bool = True) -> bool:
+def _overlap(one: Scope, other: Scope) -> bool:
     if one.direction is not other.direction:
-        return False
-    if named and one.peer and other.peer and one.peer != other.peer:
         return False
     if one.port is None or other.port is None:
         return True

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
+from flowtap.model.link import looks_like_a_reply
 from flowtap.model.rules.connections import ANY_DHCP_PORT
 from flowtap.monitor.logs import OPEN
 
-_FIRST_EPHEMERAL_PORT = 32768
 _ECHO_REQUESTS = (8, 128)
 _IGMP = "2"
 _SYN, _PUSH = 0x02, 0x08
@@ -95,6 +95,6 @@ def _ends(
     if protocol in ("", _IGMP) or (protocol == "udp" and server[1] in ANY_DHCP_PORT):
         return None
     # The first packet that the engine saw may have been the server's.
-    if not saw_syn and server[1] >= _FIRST_EPHEMERAL_PORT > client[1]:
+    if not saw_syn and looks_like_a_reply(client[1], server[1]):
         client, server = server, client
     return client[0], server[0], protocol, server[1] or None

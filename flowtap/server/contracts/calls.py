@@ -8,7 +8,7 @@ from neutron_lib.db import api as db_api
 from flowtap.model.contract import Status
 from flowtap.server import convergence, errors
 from flowtap.server.api import values
-from flowtap.server.contracts import counters, definition
+from flowtap.server.contracts import counters, definition, objects
 from flowtap.server.contracts import db as contracts_db
 from flowtap.server.contracts.db import View
 from flowtap.server.contracts.objects import FlowTap
@@ -16,6 +16,11 @@ from flowtap.server.db.news import News
 from flowtap.server.neutron_private import Pager, access
 
 _T = TypeVar("_T")
+_FOR_POLICY = [
+    name
+    for name in (*definition.ATTRIBUTES, "tenant_id")
+    if not name.startswith("rules")
+]
 
 
 class ContractCalls:
@@ -43,7 +48,8 @@ class ContractCalls:
     ) -> View:
         # Also here, so that status is true even if only the API is running.
         convergence.notice_silence()
-        return FlowTap.find(context, id).view(fields)
+        with db_api.CONTEXT_READER.using(context) as session:
+            return objects.views(session, [FlowTap.find(context, id)], fields)[0]
 
     @db_api.retry_if_session_inactive()
     def get_flowtaps(
@@ -62,7 +68,7 @@ class ContractCalls:
             own = {"project_id": context.project_id}
             access.enforce(context, "get_flowtap:member_id", own)
         convergence.notice_silence()
-        with db_api.CONTEXT_READER.using(context):
+        with db_api.CONTEXT_READER.using(context) as session:
             if marker:
                 # An unknown marker is an error. Neutron would start the list over
                 # instead.
@@ -71,11 +77,11 @@ class ContractCalls:
             found = FlowTap.get_objects(
                 context, _pager=pager, validate_filters=False, **filters
             )
-            return [contract.view(fields) for contract in found]
+            return objects.views(session, found, fields)
 
     def stats(self, context: Any, id: str) -> dict[str, Any]:
         # Neutron applies no policy to a member action that reads.
-        contract = self.get_flowtap(context, id)
+        contract = self.get_flowtap(context, id, _FOR_POLICY)
         if not access.check(context, "get_flowtap", contract):
             raise errors.FlowTapNotFound(id=id)
         access.enforce(context, "get_flowtap_stats", contract)

@@ -11,19 +11,20 @@ import sqlalchemy as sa
 from neutron_lib.db import api as db_api
 from oslo_db import exception as db_exc
 from oslo_utils import uuidutils
-from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model import flow, limits
-from flowtap.model.contract import TERMS, Terms
+from flowtap.model.contract import SENDING, TERMS, Action, Terms
 from flowtap.model.matching import selection
 from flowtap.model.roles import Role
 from flowtap.server import errors
-from flowtap.server.contracts import objects, port_rules
+from flowtap.server.books.models import id_for
+from flowtap.server.contracts import objects, port_rules, references
 from flowtap.server.core import admission, monitor_admission
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import World
+from flowtap.server.db import locks
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
@@ -58,12 +59,17 @@ _MEMBERS = sa.select(*_ARMS, FlowTapMember.monitor_id, _SERVES_PROVIDER).where(
 def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]:
     asked = [
         _columns(Terms(), request)
-        | monitor_admission.aim({}, request)
+        | monitor_admission.aim({}, request, request.get("action", Terms.action))
         | port_rules.columns(request.get("rules"))
         for request in requests
     ]
     with _writing(context) as session:
-        numbers = Numbers(session)
+        sending = sum(columns["action"] in SENDING for columns in asked)
+        numbers = Numbers(
+            session,
+            *_locks(requests),
+            expected={"contracts": len(asked), "channels": sending},
+        )
         watches = Watches(context, ports_of(requests), numbers)
         watches.learn(columns["monitor_id"] for columns in asked)
         rows = []
@@ -85,31 +91,39 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
             )
             _check_destination(watches.world, row, request, None)
             rows.append(row)
+        references.link(session, rows)
         _refuse_duplicates(session, watches, rows)
         _admit(session, watches, numbers, rows)
         session.add_all(rows)
         session.flush()
+        references.note_peers(session, rows, are_new=True)
+        watches.note_books(rows)
         _check_rules_room(session, rows)
         _tag(session, rows, requests)
         news = watches.store()
-        return _views(context, [str(row.id) for row in rows]), news
+        return _views(context, [str(row.id) for row in rows], fill=False), news
 
 
 @db_api.retry_if_session_inactive()
 def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     seen = objects.FlowTap.find(context, id)
     # The slow counting and parsing are done outside the locks.
+    admission.check_new_action(
+        Action(seen.action), Action(request.get("action", seen.action))
+    )
     _columns(Terms.of(seen), request)
     rules = port_rules.columns(request["rules"]) if "rules" in request else {}
-    port_ids = ports_of([{"src_port_id": seen.src_port_id, **_aim(seen, request)}])
+    fixed = ("src_port_id", "project_id", "owner", "provider")
+    coming = {name: getattr(seen, name) for name in fixed} | _aim(seen, request)
+    port_ids = ports_of([coming])
     with _writing(context) as session:
-        numbers = Numbers(session)
+        numbers = Numbers(session, *_locks([coming]))
         watches = Watches(context, port_ids, numbers)
         row = objects.FlowTap.find(context, id).db_obj
         if row.src_port_id not in watches.world.ports:
             raise errors.FlowTapNotFound(id=id)
         old, aim = contract_of(row), _aim(row, request)
-        if aim["dst_port_id"] not in (None, *port_ids):
+        if any(aim[end] != coming[end] for end in ("dst_port_id", "monitor_id")):
             raise db_exc.RetryRequest(LookupError("the destination has changed"))
         watches.learn([aim["monitor_id"]])
         # Until it is admitted, the row may refer to what does not exist.
@@ -117,17 +131,22 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
             siblings = _siblings(session, row, request)
             row.update(_columns(old.terms, request) | aim | rules)
             _check_destination(watches.world, row, request, old)
+            if rules:
+                references.link(session, [row])
             for sibling in siblings:
                 before = contract_of(sibling)
+                admission.check_new_action(before.terms.action, Action(row.action))
                 stage = admission.stage_like(Terms.of(row), before.terms)
                 sibling.update(_columns(before.terms, stage))
                 _check_destination(watches.world, sibling, {}, before)
             _admit(session, watches, numbers, [row, *siblings])
         session.flush()
         if rules or row.monitor_id != old.monitor_id:
+            references.note_peers(session, [row], are_new=False)
+            watches.note_books([row])
             _check_rules_room(session, [row])
         news = watches.store()
-        return _views(context, [row.id])[0], news
+        return _views(context, [row.id], fill=not rules)[0], news
 
 
 @db_api.retry_if_session_inactive()
@@ -173,7 +192,7 @@ def _refuse_duplicates(
         return json.dumps([getattr(row, name) for name in _IDENTITY], sort_keys=True)
 
     wanted = set(map(identity, noted))
-    query = sa.select(FlowTap).options(orm.defer(FlowTap.rules))
+    query = sa.select(FlowTap)
     query = query.where(FlowTap.src_port_id.in_(ports), FlowTap.origin.is_not(None))
     for old in session.scalars(query).unique():
         if identity(old) in wanted:
@@ -189,6 +208,16 @@ def _writing(context: Any) -> Iterator[Session]:
         yield session
 
 
+def _locks(contracts: Sequence[Request]) -> tuple[set[str], set[str]]:
+    """Their monitors, and what else must stay as it is while they are admitted."""
+    monitored = [each for each in contracts if each.get("monitor_id")]
+    # A book that changed meanwhile would not know that these need its sets.
+    others = {id_for(each["project_id"], each["owner"]) for each in monitored}
+    if any(each["provider"] for each in contracts):
+        others.add(locks.PROVIDER)
+    return {each["monitor_id"] for each in monitored}, others
+
+
 def ports_of(contracts: Sequence[Request]) -> set[str]:
     ends = ("src_port_id", "dst_port_id")
     return {each[end] for each in contracts for end in ends if each.get(end)}
@@ -196,7 +225,7 @@ def ports_of(contracts: Sequence[Request]) -> set[str]:
 
 def _aim(row: Any, request: Request) -> dict[str, Any]:
     old = {name: getattr(row, name) for name in monitor_admission.AIM}
-    return monitor_admission.aim(old, request)
+    return monitor_admission.aim(old, request, row.action)
 
 
 def _check_destination(
@@ -204,6 +233,10 @@ def _check_destination(
 ) -> None:
     """Also gives the row its monitor's delivery."""
     terms, roster = Terms.of(row), None
+    if terms.isolates:
+        admission.check_isolation(terms, row.rules_needs)
+    if terms.action not in SENDING:
+        return
     if row.monitor_id:
         roster = monitor_admission.usable_monitor(
             world.monitors, row.monitor_id, row.project_id
@@ -226,7 +259,7 @@ def _check_rules_room(session: Session, rows: Sequence[FlowTap]) -> None:
     for project_id, monitor_id, provider in {
         (row.project_id, row.monitor_id, row.provider)
         for row in rows
-        if row.rules_bytes
+        if row.rules_bytes and row.monitor_id
     }:
         query = sa.select(sa.func.sum(FlowTap.rules_bytes)).filter_by(
             project_id=project_id, monitor_id=monitor_id, provider=provider
@@ -265,8 +298,6 @@ def _admit(
     }
     found = session.execute(_DESTINATIONS, among({row.src_port_id for row in rows}))
     destinations = {Role(str(id), provider) for id, provider in found}
-    if any(row.monitor_id for row in rows):
-        numbers.claim_monitors()
     destinations |= _members_among(session, watches, rows)
     added: dict[str, list[Contract]] = {}
     for row in rows:
@@ -338,7 +369,8 @@ def _tag(
         ) from None
 
 
-def _views(context: Any, ids: list[str]) -> list[View]:
+def _views(context: Any, ids: list[str], *, fill: bool) -> list[View]:
+    """Whoever has just written the rules gets them back as they were written."""
     context.session.expire_all()
-    views = {each.id: each.view() for each in objects.FlowTap.load(context, ids)}
-    return [views[id] for id in ids]
+    found = {each.id: each for each in objects.FlowTap.load(context, ids)}
+    return objects.views(context.session, [found[id] for id in ids], fill=fill)

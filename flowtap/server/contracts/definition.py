@@ -55,6 +55,7 @@ ATTRIBUTES = {
         values.identifier("member_id", nullable=True), None, enforce_policy=True
     ),
     "rules": editable(port_rules.bounded, is_filter=False),
+    "rules_as_written": read_only(is_filter=False),
     **{name: _attribute(term) for name, term in TERMS.items()},
     "admin_state_up": editable(
         values.boolean("admin_state_up"), True, is_sort_key=True

@@ -1,7 +1,7 @@
 """A contract as a versioned object, and who can see it."""
 
 import functools
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
@@ -13,6 +13,7 @@ from sqlalchemy import orm
 
 from flowtap.model.contract import TERMS, Term
 from flowtap.server import errors
+from flowtap.server.books import sets
 from flowtap.server.db import models
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.neutron_private import (
@@ -21,6 +22,10 @@ from flowtap.server.neutron_private import (
     load_object,
 )
 
+_AS_WRITTEN = "rules_as_written"
+_RULES = sa.select(
+    models.FlowTap.id, models.FlowTap.rules, models.FlowTap.book_id
+).where(models.FlowTap.id.in_(IDS))
 _FIELDS: dict[type, Any] = {
     bool: fields.BooleanField,
     int: fields.IntegerField,
@@ -71,16 +76,52 @@ class FlowTap(NeutronDbObject):
         rows = context.session.scalars(_by_id(), among(ids)).unique()
         return [load_object(cls, context, row) for row in rows]
 
-    def view(self, wanted: list[str] | None = None) -> dict[str, Any]:
-        """As the API shows it."""
+    def view(self) -> dict[str, Any]:
+        """As the API shows it, but for its rules."""
         view = {name: getattr(self, name) for name in self.fields}
         view["tenant_id"] = self.project_id
         view["exclude"] = list(self.exclude)
-        view["rules"], view["origin"] = self.db_obj.rules, self.db_obj.origin
+        view["origin"] = self.db_obj.origin
         view["tags"] = sorted(tag.tag for tag in self.db_obj.standard_attr.tags)
         for name in ("created_at", "updated_at"):
             view[name] = view[name] and view[name].strftime("%Y-%m-%dT%H:%M:%SZ")
-        return {name: view[name] for name in wanted or view if name in view}
+        return view
+
+
+def views(
+    session: orm.Session,
+    contracts: Sequence[FlowTap],
+    wanted: list[str] | None = None,
+    *,
+    fill: bool = True,
+) -> list[dict[str, Any]]:
+    """Rules are most of a contract, so they are read only if they are wanted."""
+    found = {each.id: each.view() | {"rules": None} for each in contracts}
+    forms = {"rules", _AS_WRITTEN}.intersection(wanted or ["rules"])
+    ruled = (each.id for each in contracts if forms and each.db_obj.rules_digest)
+    for some in sets.in_parts(ruled):
+        rows = session.execute(_RULES, among(some)).all()
+        fills = fill and "rules" in forms
+        filled = sets.fill(session, [(r.rules, fills and r.book_id) for r in rows])
+        for row, rules in zip(rows, filled, strict=True):
+            found[row.id]["rules"] = rules
+            if _AS_WRITTEN in forms:
+                found[row.id][_AS_WRITTEN] = row.rules
+    blank = {_AS_WRITTEN: None}
+    return [
+        {name: whole[name] for name in wanted if name in whole} if wanted else view
+        for view in found.values()
+        for whole in [blank | view]
+    ]
+
+
+def delete(context: Any, **filters: Any) -> list[tuple[str, dict[str, Any]]]:
+    """Returns the notifications that Neutron would send for a user's deletion."""
+    contracts = FlowTap.get_objects(context, **filters)
+    last = views(context.session, contracts, fill=False)
+    for contract in contracts:
+        context.session.delete(contract.db_obj)
+    return [("flowtap.delete.end", {"flowtap_id": v["id"], "flowtap": v}) for v in last]
 
 
 def hide_provider_rows(context: Any, model: Any, condition: Any) -> Any:

@@ -30,7 +30,7 @@ def columns(value: Any) -> dict[str, Any]:
             "rules_bytes": 0
         }
     try:
-        needs = rules.needs(rules.parse(value))
+        needs = rules.needs(rules.parse(value, with_book=True))
     except rules.RulesError as error:
         raise FlowTapInvalid(attribute="rules", reason=str(error)) from None
     text = _text(value)

@@ -20,12 +20,18 @@ def growth(last: Amount, now: Amount) -> Amount:
 
 def summarize(totals: Iterable[tuple[str, str, Amount]]) -> dict[str, Any]:
     """The API's statistics, from every host's (direction, outcome, total)."""
-    drops = (Outcome.NO_MONITOR, Outcome.RATE_LIMIT, Outcome.VLAN_TAGGED)
+    drops = (
+        Outcome.NO_MONITOR,
+        Outcome.RATE_LIMIT,
+        Outcome.VLAN_TAGGED,
+        Outcome.DENIED,
+    )
     stats: dict[str, Any] = {
         direction.value: {
             "packets": 0,
             "bytes": 0,
             "bypassed": 0,
+            "logged": 0,
             "dropped": {outcome.value: 0 for outcome in drops},
         }
         for direction in (Direction.INGRESS, Direction.EGRESS)
@@ -35,8 +41,8 @@ def summarize(totals: Iterable[tuple[str, str, Amount]]) -> dict[str, Any]:
         if outcome == Outcome.DELIVERED:
             side["packets"] += amount.packets
             side["bytes"] += amount.bytes
-        elif outcome == Outcome.BYPASSED:
-            side["bypassed"] += amount.packets
+        elif outcome in (Outcome.BYPASSED, Outcome.LOGGED):
+            side[outcome] += amount.packets
         else:
             side["dropped"][outcome] += amount.packets
     return stats

@@ -1,15 +1,27 @@
 """The rules that a new or changed contract must meet."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from flowtap.model import limits
-from flowtap.model.contract import Terms, defaults_for, fixed_by, misfit, typed
+from flowtap.model.contract import (
+    SENDING,
+    Action,
+    Terms,
+    defaults_for,
+    fixed_by,
+    misfit,
+    typed,
+)
 from flowtap.model.roles import Role, Stage
+from flowtap.model.rules import Capability
 from flowtap.server import errors
 from flowtap.server.core.watch import Contract
 from flowtap.server.core.world import NeutronPort, World, mismatch
+
+_SELECTING = ("flow", "exclude", "direction", "replies")
 
 
 def amend(terms: Terms, request: Mapping[str, Any]) -> Terms:
@@ -24,15 +36,46 @@ def amend(terms: Terms, request: Mapping[str, Any]) -> Terms:
     terms = replace(terms, **given)
     if term := misfit(terms.action, vars(terms)):
         remedy = (
-            f"Unset it for a {terms.action}."
+            f"Unset it for {terms.action.noun}."
             if term.otherwise is None
-            else f"A {terms.action} always has {term.otherwise}."
+            else f"{terms.action.noun.capitalize()} always has {term.otherwise}."
         )
         raise errors.FlowTapInvalid(
             attribute=term.name,
-            reason=f"it applies only to a {term.only_for}. {remedy}",
+            reason=f"it applies only to {term.only_words}. {remedy}",
         )
+    for name in _SELECTING if terms.isolates else ():
+        if getattr(terms, name) != getattr(Terms, name):
+            raise errors.FlowTapInvalid(
+                attribute=name,
+                reason="rules that the switch enforces apply to every frame. Leave it "
+                "out.",
+            )
     return terms
+
+
+def check_new_action(old: Action, new: Action) -> None:
+    if old is not new and not (old in SENDING and new in SENDING):
+        raise errors.FlowTapInvalid(
+            attribute="action",
+            reason=f"{old.noun} cannot become {new.noun}. Make a new contract.",
+        )
+
+
+def check_isolation(terms: Terms, needs: Collection[str] | None) -> None:
+    """``needs`` are those of the contract's rules, if it has any."""
+    if needs is None:
+        raise errors.FlowTapInvalid(
+            attribute="rules",
+            reason="the switch has none to enforce. Give rules"
+            + (", or turn offload off." if terms.offload else "."),
+        )
+    if not terms.offload and set(needs) - {Capability.CONNECTION}:
+        raise errors.FlowTapInvalid(
+            attribute="rules",
+            reason="the switch reads no request, and so takes only connections and "
+            "resolvers. For the others, redirect to a monitor with offload.",
+        )
 
 
 def stage_like(leader: Terms, terms: Terms) -> dict[str, Any]:
@@ -91,7 +134,8 @@ def check_roles(
 def check_siblings(src_port_id: str, contracts: Sequence[Contract]) -> None:
     """Check a source's contracts: either all the project's or all the provider's."""
     first: dict[str, Stage] = {}
-    for contract in contracts:
+    actions = Counter(contract.terms.action for contract in contracts)
+    for contract in (c for c in contracts if c.terms.action in SENDING):
         terms = contract.terms
         if contract.monitor_id:
             destination = f"monitor {contract.monitor_id}"
@@ -109,6 +153,8 @@ def check_siblings(src_port_id: str, contracts: Sequence[Contract]) -> None:
         kind, most = "", limits.SOURCE_DESTINATIONS
     for unit, count, limit in (
         ("destinations", len(first), most),
+        ("isolations", actions[Action.ISOLATE], limits.SOURCE_ISOLATIONS),
+        ("quarantines", actions[Action.QUARANTINE], 1),
         ("contracts", len(contracts), limits.SOURCE_CONTRACTS),
         ("matches", sum(c.matches for c in contracts), limits.SOURCE_MATCHES),
     ):

@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from flowtap.model import limits
-from flowtap.model.contract import Delivery, Terms
+from flowtap.model.contract import SENDING, Action, Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.model.roles import may_use_monitor
 from flowtap.server import errors
@@ -51,7 +51,9 @@ def check_arms(
             )
 
 
-def aim(old: Mapping[str, Any], request: Mapping[str, Any]) -> dict[str, Any]:
+def aim(
+    old: Mapping[str, Any], request: Mapping[str, Any], action: str
+) -> dict[str, Any]:
     """A contract's `AIM`. Naming one kind of destination gives up the other."""
     new = {name: old.get(name) for name in AIM}
     if request.get("dst_port_id") or request.get("monitor_id"):
@@ -59,7 +61,13 @@ def aim(old: Mapping[str, Any], request: Mapping[str, Any]) -> dict[str, Any]:
     new |= {name: request[name] for name in AIM if name in request}
     if new["monitor_id"] != old.get("monitor_id"):
         new["member_id"] = request.get("member_id")
-    if bool(new["dst_port_id"]) == bool(new["monitor_id"]):
+    if action not in SENDING:
+        if given := next((name for name in AIM if new[name]), None):
+            raise errors.FlowTapInvalid(
+                attribute=given,
+                reason=f"{Action(action).noun} has no destination. Leave it out.",
+            )
+    elif bool(new["dst_port_id"]) == bool(new["monitor_id"]):
         raise errors.FlowTapInvalid(
             attribute="dst_port_id",
             reason="a contract needs exactly one of dst_port_id and monitor_id.",
@@ -101,8 +109,8 @@ def check_rules(roster: Roster | None) -> None:
     if roster is None:
         raise errors.FlowTapInvalid(
             attribute="rules",
-            reason="only a monitor enforces them. Give a monitor_id, or set rules to "
-            "null.",
+            reason="a port cannot enforce them. Give a monitor_id, use the action "
+            "isolate, or set rules to null.",
         )
     if roster.selection is not MemberSelection.LOCAL:
         raise errors.FlowTapInvalid(

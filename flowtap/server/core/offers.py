@@ -95,6 +95,8 @@ def outlook(
     monitor are left alone when a member comes or goes.
     """
     digest, port = world.digest(ends), world.ports.get(port_id)
+    if port_id in world.addressing:
+        digest = fingerprint(digest, world.addressing[port_id])
     for offer in offers:
         roster = world.monitors.get(offer.monitor.id)
         if port and roster and offer.demand:
@@ -194,7 +196,7 @@ def assign(
     )
     staying = [c for c in alike if c.monitor_id == offer.monitor.id]
     rules = tuple(
-        c.rules.digest
+        c.rules.filled_digest
         for c in alike
         if c.rules and c.admin_state_up and member.can_enforce(c.rules.needs)
         if c.monitor_id == offer.monitor.id or (c.id, offer.monitor.id) in leaving

@@ -5,7 +5,12 @@ from dataclasses import dataclass, replace
 
 from flowtap.model.contract import Action, Delivery, Status
 from flowtap.server.core.offers import Plan
-from flowtap.server.core.status import Answer, judge, judge_with_monitor
+from flowtap.server.core.status import (
+    Answer,
+    judge,
+    judge_in_switch,
+    judge_with_monitor,
+)
 from flowtap.server.core.watch import Channel, Contract, Offer, Progress
 from flowtap.server.core.world import NeutronPort, World, fingerprint
 from flowtap.sync import Readiness
@@ -40,7 +45,7 @@ class Situation:
 
 def advance(contract: Contract, before: Progress | None, now: Situation) -> Progress:
     port, world = now.port, now.world
-    wanted = None if contract.monitor_id else now.bare(contract)
+    wanted = now.bare(contract) if contract.dst_port_id else None
     number, monitor_id = wanted.number if wanted else 0, contract.monitor_id
     if before and _must_hold(contract, before, now):
         number, monitor_id = before.channel, before.monitor_id
@@ -50,6 +55,8 @@ def advance(contract: Contract, before: Progress | None, now: Situation) -> Prog
     if wanted:
         destination = world.ports.get(wanted.dst_port_id)
         way = (number, wanted.number, wanted.host, destination and destination.mac)
+    if contract.terms.isolates and contract.rules:
+        way += (contract.rules.digest, world.addressing.get(port.id))
     mark = fingerprint(
         (contract.id, contract.terms, contract.admin_state_up),
         (port.host, port.mac, port.port_security),
@@ -73,8 +80,12 @@ def advance(contract: Contract, before: Progress | None, now: Situation) -> Prog
             m for m in reached(before, now.coming, now.drained) if m != monitor_id
         )
         progress = replace(progress, former_monitor_id=next(others, None))
-    if wanted is None:
+    if contract.monitor_id:
         return _judged_with_monitor(contract, progress, now)
+    if wanted is None:
+        answer = now.answers.get(port.host or "", Answer())
+        status, detail = judge_in_switch(contract, port, progress.since, world, answer)
+        return replace(progress, status=status, status_detail=detail)
     status, detail = judge(
         contract, port, wanted.number, progress.since, world, now.answers
     )

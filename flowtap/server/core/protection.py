@@ -1,4 +1,4 @@
-"""Tell when a port that is in use loses the last redirect that a project had on it."""
+"""Tell when a port that is in use loses a project's last redirect or isolation."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +9,7 @@ from flowtap.server.core.watch import Contract, Watch
 from flowtap.server.core.world import NeutronPort
 
 RULE = "unprotected"
+_WORDS = {Action.REDIRECT: "inspected", Action.ISOLATE: "restricted"}
 
 
 def alerts(old: Watch, new: Watch, port: NeutronPort) -> Iterator[dict[str, Any]]:
@@ -24,7 +25,8 @@ def alerts(old: Watch, new: Watch, port: NeutronPort) -> Iterator[dict[str, Any]
                 "rule": RULE,
                 "severity": Severity.HIGH.value,
                 "verdict": Verdict.LOGGED.value,
-                "detail": "The port's traffic is no longer inspected: contract "
+                "detail": "The port's traffic is no longer "
+                f"{_WORDS[contract.terms.action]}: contract "
                 f"{contract.id} {_fate(contract, new)}.",
             }
 
@@ -34,7 +36,7 @@ def _protecting(watch: Watch) -> dict[str, Contract]:
         contract.project_id: contract
         for contract in watch.contracts
         if contract.admin_state_up
-        and contract.terms.action is Action.REDIRECT
+        and contract.terms.action in _WORDS
         and not watch.progress[contract.id].status_detail.endswith(UNINSPECTED)
     }
 

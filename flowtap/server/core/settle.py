@@ -48,7 +48,7 @@ def settle(watch: Watch, world: World) -> Watch:
     channels = list(_retire(now.channels.values(), used, now.coming, now.drained))
 
     source = None
-    if channels or offered or watch.member:
+    if channels or offered or watch.member or watch.is_isolated:
         source = _describe(channels, watch.member, now)
     mark = fingerprint(
         _news(source, {channel.number for channel in channels if channel.member_id}),
@@ -244,6 +244,7 @@ def _describe(
         member=member,
         subports=tuple(sorted(subports, key=lambda each: each.port_id)),
         disabled=tuple(sorted({end.id for end in ends if end.disabled})),
+        addressing=world.addressing.get(port.id, sync.Addressing()),
     )
 
 
@@ -275,9 +276,17 @@ def share(
     contracts: Iterable[sync.Contract],
     host: str,
     monitors: Iterable[sync.Monitor] = (),
+    isolations: Iterable[sync.Isolation] = (),
 ) -> sync.Source:
     """What one host is told."""
     if source.is_on(host):
-        return replace(source, contracts=tuple(contracts), monitors=tuple(monitors))
+        return replace(
+            source,
+            contracts=tuple(contracts),
+            monitors=tuple(monitors),
+            isolations=tuple(isolations),
+        )
     local = (c for c in source.channels if c.node and c.node.host == host)
-    return replace(source, channels=tuple(local), member=None)
+    return replace(
+        source, channels=tuple(local), member=None, addressing=sync.Addressing()
+    )

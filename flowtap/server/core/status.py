@@ -63,6 +63,24 @@ def judge(
     return _worst([arrival, _verdict("source", near.contracts.get(contract.number))])
 
 
+def judge_in_switch(
+    contract: Contract, source: NeutronPort, since: int, world: World, answer: Answer
+) -> Standing:
+    """For a contract that has no destination."""
+    if not contract.admin_state_up:
+        return _DISABLED
+    if trouble := _trouble("source", source, world):
+        return trouble
+    if answer.generation < since:
+        return Status.BUILD, "Waiting for the source port's node to confirm."
+    if contract.number not in answer.contracts:
+        return Status.ERROR, (
+            "The source port's node has a release of FlowTap that cannot isolate. Ask "
+            "the cloud's operator to upgrade it."
+        )
+    return _verdict("source", answer.contracts[contract.number])
+
+
 def judge_with_monitor(
     contract: Contract,
     source: NeutronPort,

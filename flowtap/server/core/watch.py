@@ -15,6 +15,12 @@ class Rules:
     digest: str
     needs: tuple[str, ...]
     size: int = 0
+    sets: str = ""
+    """Changes with the sets of its book that a monitor needs."""
+
+    @property
+    def filled_digest(self) -> str:
+        return fingerprint(self.digest, self.sets) if self.sets else self.digest
 
 
 @dataclass(frozen=True)
@@ -154,6 +160,10 @@ class Watch:
     """The last word of each host that is involved."""
     offers: tuple[Offer, ...] = ()
     member: Member | None = None
+
+    @property
+    def is_isolated(self) -> bool:
+        return any(contract.terms.isolates for contract in self.contracts)
 
     @property
     def is_closed(self) -> bool:

@@ -10,7 +10,7 @@ from neutron_lib.api.definitions import portbindings
 
 from flowtap.model.contract import Action, Delivery, Terms
 from flowtap.model.monitor import MemberSelection, Mode
-from flowtap.sync import Node, Subport
+from flowtap.sync import Addressing, Node, Subport
 
 _UNSERVED_OWNERS = {
     constants.DEVICE_OWNER_DVR_INTERFACE: (
@@ -130,6 +130,8 @@ class World:
     """A deleted port is absent."""
     hosts: Mapping[str, Host]
     monitors: Mapping[str, Roster] = field(default_factory=dict)
+    addressing: Mapping[str, Addressing] = field(default_factory=dict)
+    """Only of the ports that have a contract which isolates."""
 
     def host(self, name: str) -> Host:
         return self.hosts.get(name, Host())

@@ -16,7 +16,16 @@ from oslo_db import exception as db_exc
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
 
+from flowtap.server.db.models import FlowTapLock
 from flowtap.server.db.prepared import IDS, among
+
+#: For the rules that a provider contract and any monitor's members must meet together.
+PROVIDER = "provider"
+
+_CLAIM = sa.text(
+    f"INSERT INTO {FlowTapLock.__tablename__} (name) VALUES (:name) "
+    "ON DUPLICATE KEY UPDATE claims = claims + 1"
+)
 
 
 def lock(session: Session, key: Any, values: Collection[str]) -> None:
@@ -27,6 +36,18 @@ def lock(session: Session, key: Any, values: Collection[str]) -> None:
     if values:
         insert, defaults = _insert(key)
         session.execute(insert, [{**defaults, key.key: v} for v in sorted(values)])
+
+
+def claim(session: Session, names: Collection[str]) -> None:
+    """Lock and write the rows of these monitors and books. It comes before `lock`."""
+    # A user may give any text for an id, or another case.
+    ids = {n.lower() for n in names if n == PROVIDER or (n.isascii() and len(n) == 36)}
+    if ids:
+        session.execute(_CLAIM, [{"name": name} for name in sorted(ids)])
+
+
+def forget(session: Session, name: str) -> None:
+    session.execute(sa.delete(FlowTapLock).filter_by(name=name))
 
 
 def locked_rows(session: Session, key: Any, values: Collection[str]) -> dict[str, Any]:

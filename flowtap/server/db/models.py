@@ -14,6 +14,7 @@ from neutron_lib.db import model_base, standard_attr
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
+from flowtap.model.contract import SENDING
 from flowtap.server.api.values import UNSTORABLE
 from flowtap.server.contracts.definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.neutron_private import Tag  # noqa: F401  (gives rows their tags)
@@ -57,7 +58,7 @@ class FlowTapPort(model_base.BASEV2):
     fingerprint: Mapped[str] = mapped_column(_DIGEST, default="")
     source: Mapped[Any] = mapped_column(Json, nullable=True)
     # `World.digest` of the port and its destinations when it was last settled.
-    world_digest: Mapped[str] = mapped_column(_DIGEST, default="")
+    world_digest: Mapped[str] = mapped_column(_DIGEST, default="", index=True)
     last_vlan_id: Mapped[int] = mapped_column(server_default="0")
     offers: Mapped[Any] = mapped_column(Json, nullable=True)
 
@@ -122,9 +123,14 @@ class FlowTap(
     snaplen: Mapped[int | None]
     max_kbps: Mapped[int | None]
     provider: Mapped[bool]
+    offload: Mapped[bool] = mapped_column(server_default="0")
     # What it adds to its source's limit, so that siblings need not be parsed.
     matches: Mapped[int]
-    rules: Mapped[Any] = mapped_column(Json, nullable=True)
+    rules: Mapped[Any] = mapped_column(Json, nullable=True, deferred=True)
+    # Where its rules find their addresses, if they have no ``services``.
+    book_id: Mapped[str | None] = mapped_column(
+        UUID, sa.ForeignKey("flowtap_books.id"), index=True
+    )
     # All that settling and admission need to know of the rules.
     rules_digest: Mapped[str | None] = mapped_column(_DIGEST)
     rules_needs: Mapped[list[str] | None] = mapped_column(Json)
@@ -141,6 +147,9 @@ def _from_progress(column: Any) -> Any:
         .scalar_subquery()
     )
 
+
+#: Whether the switch enforces a contract's connection rules.
+ISOLATES = FlowTap.offload | FlowTap.action.not_in([each.value for each in SENDING])
 
 FlowTap.status = _from_progress(FlowTapProgress.status)
 FlowTap.status_detail = _from_progress(FlowTapProgress.status_detail)
@@ -211,6 +220,23 @@ class FlowTapCursor(model_base.BASEV2):
 
     pool: Mapped[str] = mapped_column(WORD, primary_key=True)
     last: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
+
+
+class FlowTapLock(model_base.BASEV2):
+    """The lock of a monitor or an address book, under its id."""
+
+    __tablename__ = "flowtap_locks"
+
+    name: Mapped[str] = mapped_column(UUID, primary_key=True)
+    claims: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
+
+
+class FlowTapDue(model_base.BASEV2):
+    __tablename__ = "flowtap_dues"
+
+    number: Mapped[int] = mapped_column(sa.BigInteger, primary_key=True)
+    cause: Mapped[str] = mapped_column(WORD)
+    subject: Mapped[str] = mapped_column(EXACT_NAME)
 
 
 class FlowTapCounter(model_base.BASEV2):

@@ -16,6 +16,8 @@ class News:
     """The ports that have begun or ceased to be closed without FlowTap's flows."""
     guarded: set[str] = field(default_factory=set)
     """The projects whose new ports must wait for FlowTap from now on."""
+    books: set[str] = field(default_factory=set)
+    """The address books that have changed."""
     members: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
     """The monitors whose sources may have to choose anew, each with the ports of
     its members that changed."""

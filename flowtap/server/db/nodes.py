@@ -36,11 +36,11 @@ def check_in(context: Any, node: Node, idle: bool) -> bool:
 def expect(context: Any) -> None:
     """Start the clock for hosts that have work and never checked in."""
     with db_api.CONTEXT_WRITER.using(context) as session:
-        known = sa.exists().where(FlowTapNode.host == FlowTapInvolvement.host)
-        query = sa.select(FlowTapInvolvement.host).where(~known).distinct()
+        # Apart, since then the database skips through the index from host to host.
+        busy = set(session.scalars(sa.select(FlowTapInvolvement.host).distinct()))
         session.add_all(
             FlowTapNode(host=host, silent=False, seen_at=timeutils.utcnow())
-            for host in session.scalars(query).all()
+            for host in busy - set(session.scalars(sa.select(FlowTapNode.host)))
         )
 
 

@@ -1,10 +1,12 @@
 """Give contracts their numbers, channels and VLAN ids."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
+from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
 from sqlalchemy.orm import Session
 
@@ -32,44 +34,69 @@ _POOLS = {
     "contracts": (range(1, 2**32), _within_window(FlowTap.number)),
     "channels": (limits.CHANNEL_NUMBERS, _within_window(FlowTapChannel.number)),
 }
-_MONITORS = "monitors"
 _VLAN_IDS = range(1, limits.TAGGED_SOURCES + 1)
 
 
-class Numbers:
-    """The pools, locked until the transaction ends. Make it before `Watches`."""
+@db_api.retry_db_errors
+def _reserve(counts: Mapping[str, int]) -> dict[str, list[int]]:
+    """In a transaction of its own, so that the caller's holds no lock on the pools."""
+    reserved = {}
+    with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
+        locks.lock(session, FlowTapCursor.pool, counts)
+        for pool, cursor in locks.locked_rows(
+            session, FlowTapCursor.pool, counts
+        ).items():
+            free = _free(session, cursor.last, *_POOLS[pool])
+            reserved[pool] = list(itertools.islice(free, counts[pool]))
+            cursor.last = (reserved[pool] or [cursor.last])[-1]
+    return reserved
 
-    def __init__(self, session: Session) -> None:
+
+def _free(session: Session, last: int, pool: range, in_use: Any) -> Iterator[int]:
+    def taken(window: range) -> set[int]:
+        return set(session.scalars(in_use, {"from": window[0], "to": window[-1]}))
+
+    return free_numbers(pool, last, taken)
+
+
+class Numbers:
+    """Make it before `Watches`.
+
+    It locks the monitors that it is given, whose members' VLAN ids it may then hand
+    out, and any ``other_locks``. ``expected`` says how many numbers of each pool to
+    reserve together.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        monitor_ids: Collection[str],
+        other_locks: Collection[str] = (),
+        expected: Mapping[str, int] | None = None,
+    ) -> None:
+        locks.claim(session, {*monitor_ids, *other_locks})
         self._session = session
-        locks.lock(session, FlowTapCursor.pool, [*_POOLS, _MONITORS])
-        self._cursors: dict[str, FlowTapCursor] = {}
+        self._monitor_ids = set(monitor_ids)
+        self._expected = {pool: n for pool, n in (expected or {}).items() if n}
+        self._reserved: dict[str, list[int]] = {pool: [] for pool in _POOLS}
+        self._taken: dict[str, set[int]] = {pool: set() for pool in _POOLS}
         self._laps: dict[str, Iterator[int]] = {}
         self._vlans: dict[str, set[int]] = {}
 
-    def claim_monitors(self) -> None:
-        """For whatever changes a monitor, or relies on its staying as it is.
-
-        The lock is held already; Galera also needs the write.
-        """
-        self._session.execute(
-            sa.update(FlowTapCursor)
-            .filter_by(pool=_MONITORS)
-            .values(last=FlowTapCursor.last + 1)
-        )
-
     def take(self, pool: str) -> int:
-        # Read no sooner, since the ports must be locked before any read.
-        self._cursors = self._cursors or locks.locked_rows(
-            self._session, FlowTapCursor.pool, _POOLS
-        )
-        cursor = self._cursors[pool]
-        numbers, in_use = _POOLS[pool]
-        number = self._next(pool, numbers, cursor.last, in_use)
-        if number is None:
+        taken = self._taken[pool]
+        if not self._reserved[pool]:
+            counts, self._expected = {pool: len(taken) or 1} | self._expected, {}
+            for name, numbers in _reserve(counts).items():
+                # In a pool that is nearly full, a second lap finds our own again.
+                self._reserved[name] += (
+                    n for n in numbers if n not in self._taken[name]
+                )
+        if not self._reserved[pool]:
             raise errors.FlowTapLimitExceeded(
-                subject="The cloud", limit=len(numbers), unit=pool
+                subject="The cloud", limit=len(_POOLS[pool][0]), unit=pool
             )
-        cursor.last = number
+        taken.add(number := self._reserved[pool].pop(0))
         return number
 
     def connect(self, watch: Watch, ports: Mapping[str, FlowTapPort]) -> Watch:
@@ -94,7 +121,7 @@ class Numbers:
         A member that turns out to have no VLAN id left is marked so, in the world
         that is returned too, and the next best is tried.
         """
-        while lacking := next(offers.unseated(watch, world), None):
+        while lacking := next(self._unseated(watch, world), None):
             roster, provider, members = lacking
             channels = {(c.dst_port_id, c.provider): c for c in watch.channels}
             vlan_ids: Sequence[int | None] = [None] * len(members)
@@ -114,6 +141,13 @@ class Numbers:
                 channels[key] = Channel(number, *key, vlan_id, member_id=member.id)
             watch = replace(watch, channels=tuple(channels.values()))
         return watch, world
+
+    def _unseated(
+        self, watch: Watch, world: World
+    ) -> Iterator[tuple[Roster, bool, list[Member]]]:
+        """The monitors that are not locked are left to the sweep."""
+        lacking = offers.unseated(watch, world)
+        return (each for each in lacking if each[0].id in self._monitor_ids)
 
     def _member_vlans(
         self, watch: Watch, roster: Roster, provider: bool, members: Sequence[Member]
@@ -159,18 +193,12 @@ class Numbers:
         in_use = _within_window(FlowTapChannel.vlan_id).filter_by(
             dst_port_id=port.port_id
         )
-        vlan_id = self._next(port.port_id, _VLAN_IDS, port.last_vlan_id, in_use)
+        free = _free(self._session, port.last_vlan_id, _VLAN_IDS, in_use)
+        vlan_id = next(self._laps.setdefault(port.port_id, free), None)
         if vlan_id is None:
             raise errors.FlowTapVlansExhausted(port.port_id, len(_VLAN_IDS))
         port.last_vlan_id = vlan_id
         return vlan_id
-
-    def _next(self, lap: str, pool: range, last: int, in_use: Any) -> int | None:
-        def taken(window: range) -> set[int]:
-            bounds = {"from": window[0], "to": window[-1]}
-            return set(self._session.scalars(in_use, bounds))
-
-        return next(self._laps.setdefault(lap, free_numbers(pool, last, taken)), None)
 
 
 @db_api.retry_if_session_inactive()

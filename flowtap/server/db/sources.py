@@ -1,5 +1,6 @@
 """Questions about sources that take no lock, each in a fixed number of queries."""
 
+import functools
 import json
 from collections import defaultdict
 from collections.abc import Collection
@@ -10,10 +11,12 @@ from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
 from flowtap import sync
-from flowtap.model.contract import Terms
+from flowtap.model.contract import SENDING, Terms
 from flowtap.server.core import offers
 from flowtap.server.core.settle import share
+from flowtap.server.db import addressing
 from flowtap.server.db.models import (
+    ISOLATES,
     FlowTap,
     FlowTapChannel,
     FlowTapInvolvement,
@@ -27,6 +30,7 @@ from flowtap.server.monitors.models import FlowTapMember
 from flowtap.server.monitors.rosters import read_rosters
 from flowtap.server.neutron_private import SubPort, Trunk
 
+_ONLY_FOR_MONITORS = ("requests", "integrity", "linger", "unseen")
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
 _TOUCHING = sa.union(
     sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
@@ -41,6 +45,9 @@ _TOUCHING = sa.union(
 _SETTLED = (
     sa.select(
         *(FlowTapPort.port_id, FlowTapPort.world_digest, FlowTapMember.return_port_id),
+        sa.exists()
+        .where(FlowTap.src_port_id == FlowTapPort.port_id, ISOLATES)
+        .label("is_isolated"),
         # Decoded later, once for a source and not for each of its channels.
         sa.type_coerce(FlowTapPort.offers, sa.Text).label("offers"),
         *(
@@ -62,6 +69,8 @@ _INVOLVING = (
 _ENABLED = (
     sa.select(
         *(FlowTap.id, FlowTap.number, FlowTap.src_port_id, *TERM_COLUMNS),
+        sa.type_coerce(sa.case((ISOLATES, FlowTap.rules)), sa.Text).label("rules"),
+        FlowTap.book_id,
         FlowTapProgress.channel,
         FlowTapProgress.monitor_id.label("monitor_in_use"),
         FlowTapProgress.member_id.label("preferred"),
@@ -72,8 +81,10 @@ _ENABLED = (
 )
 
 
-def every(session: Session) -> set[str]:
-    return set(session.scalars(sa.select(FlowTapPort.port_id)))
+def after(session: Session, last: str, most: int) -> list[str]:
+    """The next sources, in the order of their ids."""
+    query = sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id > last)
+    return list(session.scalars(query.order_by(FlowTapPort.port_id).limit(most)))
 
 
 def touching(session: Session, port_ids: Collection[str]) -> set[str]:
@@ -118,9 +129,14 @@ def stale(session: Session, port_ids: Collection[str]) -> set[str]:
             seats[row.port_id].add((row.member_id, row.provider))
     offered = {id: offers_of(json.loads(r.offers or "[]")) for id, r in rows.items()}
     monitor_ids = {offer.monitor.id for each in offered.values() for offer in each}
+    world = read_world(session, {id for ids in ends.values() for id in ids})
+    isolated = [
+        p for id, p in world.ports.items() if id in rows and rows[id].is_isolated
+    ]
     world = replace(
-        read_world(session, {id for ids in ends.values() for id in ids}),
+        world,
         monitors=read_rosters(session, monitor_ids),
+        addressing=addressing.read(session, isolated),
     )
     return {
         id
@@ -144,15 +160,21 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
     sources = [(sync.decode(sync.Source, row.source), row.offers) for row in stored]
     local = [source.port_id for source, _ in sources if source.is_on(host)]
     bare, monitored = defaultdict(list), defaultdict(list)
+    isolations = defaultdict(list)
     for row in session.execute(_ENABLED, among(local)):
         contract = sync.Contract(
             row.id, row.number, row.channel, Terms.of(row), row.preferred
         )
+        if row.rules:
+            isolation = sync.Isolation(
+                contract, _for_the_switch(row.rules), row.book_id
+            )
+            isolations[row.src_port_id].append(isolation)
         if row.monitor_in_use:
             monitored[row.src_port_id, row.monitor_in_use, row.provider].append(
                 contract
             )
-        else:
+        elif row.action in SENDING:
             bare[row.src_port_id].append(contract)
     shares = []
     for source, offered in sources:
@@ -161,5 +183,12 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
             replace(offer.monitor, contracts=tuple(monitored[id, *offer.key]))
             for offer in offers_of(offered)
         )
-        shares.append(share(source, bare[id], host, monitors))
+        shares.append(share(source, bare[id], host, monitors, isolations[id]))
     return shares
+
+
+@functools.lru_cache(maxsize=64)
+def _for_the_switch(text: str) -> str:
+    """The same for the replicas of a service, which then share their flows."""
+    kept = {k: v for k, v in json.loads(text).items() if k not in _ONLY_FOR_MONITORS}
+    return json.dumps(kept, sort_keys=True, separators=(",", ":"))

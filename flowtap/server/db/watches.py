@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model.contract import TERMS, Status, Terms
+from flowtap.server.books import sets
 from flowtap.server.contracts import objects
 from flowtap.server.core import offers, protection
 from flowtap.server.core.settle import settle
@@ -23,7 +24,7 @@ from flowtap.server.core.watch import (
     Watch,
 )
 from flowtap.server.core.world import World
-from flowtap.server.db import locks
+from flowtap.server.db import addressing, locks
 from flowtap.server.db.models import (
     FlowTap,
     FlowTapChannel,
@@ -46,7 +47,7 @@ _OTHER_COLUMNS = [
     for name in (
         *("id", "project_id", "number", "src_port_id", "dst_port_id"),
         *("monitor_id", "member_id", "rules_digest", "rules_needs", "rules_bytes"),
-        *("admin_state_up", "matches"),
+        *("admin_state_up", "matches", "book_id"),
     )
 ]
 _CONTRACTS = (
@@ -102,7 +103,10 @@ class Watches:
                 self._channels[channel.src_port_id][channel.number] = channel
             for part in session.scalars(_HOSTS, among(ids)):
                 self._hosts[part.src_port_id][part.host] = part
+        self._with_books: set[str] = set()
         for row in session.execute(_CONTRACTS, among(ids)):
+            if row.book_id and row.monitor_id:
+                self._with_books.add(row.id)
             contracts[row.src_port_id].append(contract_of(row))
             self._progress[row.id] = row.FlowTapProgress
 
@@ -141,12 +145,18 @@ class Watches:
             self._news.notifications.append(rosters.farewell(member))
         self.current[port_id] = replace(self.current[port_id], member=None)
 
-    def need_numbers(self) -> bool:
-        return any(
-            any(offers.unseated(watch, self.world))
+    def unseated_at(self) -> set[str]:
+        """The monitors to whose members a watch lacks a channel."""
+        return {
+            roster.id
             for id, watch in self.current.items()
             if id in self.world.ports
-        )
+            for roster, _, _ in offers.unseated(watch, self.world)
+        }
+
+    def note_books(self, rows: Iterable[FlowTap]) -> None:
+        """For new or changed contracts."""
+        self._with_books.update(str(row.id) for row in rows if row.book_id)
 
     def _watch(self, port_id: str, contracts: list[Contract]) -> Watch:
         row = self.rows[port_id]
@@ -187,9 +197,14 @@ class Watches:
             for index, watch in enumerate(watches):
                 watches[index], self.world = self._numbers.seat(watch, self.world)
         self._look_up(watches)
+        isolated = [ports[watch.port_id] for watch in watches if watch.is_isolated]
+        places = addressing.read(self._session, isolated)
+        self.world = replace(self.world, addressing=places)
+        marks = sets.marks(self._session, self._with_books)
         for watch in watches:
             # In a fixed order, on which the fingerprint depends.
-            contracts = tuple(sorted(watch.contracts, key=lambda c: c.id))
+            ordered = sorted(watch.contracts, key=lambda c: c.id)
+            contracts = tuple(_marked(c, marks.get(c.id, "")) for c in ordered)
             channels = tuple(sorted(watch.channels, key=lambda c: c.number))
             new = settle(
                 replace(watch, contracts=contracts, channels=channels), self.world
@@ -270,13 +285,17 @@ class Watches:
             digests = assignment.rules if assignment else ()
             if digests != before.get(channel.number, ()):
                 if digests and not texts:
-                    query = sa.select(FlowTap.rules_digest, FlowTap.rules)
-                    found = self._session.execute(
-                        query.filter_by(src_port_id=new.port_id)
-                    )
-                    texts = {row.rules_digest: row.rules for row in found}
+                    texts = self._filled_rules(new)
                 values["rules"] = [texts[digest] for digest in digests]
         return rows
+
+    def _filled_rules(self, watch: Watch) -> dict[str, Any]:
+        """With their addresses, by the digests that assignments have."""
+        digests = {c.id: c.rules.filled_digest for c in watch.contracts if c.rules}
+        query = sa.select(FlowTap.id, FlowTap.rules, FlowTap.book_id)
+        rows = self._session.execute(query.where(FlowTap.id.in_(digests))).all()
+        filled = sets.fill(self._session, [(row.rules, row.book_id) for row in rows])
+        return {digests[row.id]: each for row, each in zip(rows, filled, strict=True)}
 
     def _mirror(
         self, model: Any, rows: Mapping[Any, Any], wanted: Mapping[Any, dict[str, Any]]
@@ -295,14 +314,17 @@ class Watches:
     def _delete(self, port_ids: list[str], news: News) -> None:
         """Forget ports that were deleted, and the contracts that watched them."""
         context = self._context.elevated()
-        for contract in objects.FlowTap.get_objects(context, src_port_id=port_ids):
-            payload = {"flowtap_id": contract.id, "flowtap": contract.view()}
-            news.notifications.append(("flowtap.delete.end", payload))
-            self._session.delete(contract.db_obj)
+        news.notifications += objects.delete(context, src_port_id=port_ids)
         for port_id in port_ids:
             for host in self._hosts[port_id]:
                 news.sources[host].add(port_id)
             self._session.delete(self.rows[port_id])
+
+
+def _marked(contract: Contract, mark: str) -> Contract:
+    if not (mark and contract.rules):
+        return contract
+    return replace(contract, rules=replace(contract.rules, sets=mark))
 
 
 def _ends(watch: Watch) -> set[str]:

@@ -14,9 +14,9 @@ from flowtap.model.contract import Delivery
 from flowtap.model.monitor import MemberSelection
 from flowtap.server import errors
 from flowtap.server.core import monitor_admission
+from flowtap.server.db import locks
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
-from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.watches import Watches
 from flowtap.server.monitors.models import (
     FlowTapMember,
@@ -81,7 +81,7 @@ def create(context: Any, request: Request) -> View:
 @db_api.retry_if_session_inactive()
 def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     with db_api.CONTEXT_WRITER.using(context) as session:
-        Numbers(session).claim_monitors()
+        locks.claim(session, [id])
         row = find(context, id)
         new = {name: request.get(name, getattr(row, name)) for name in _EDITABLE}
         new["delivery"] = monitor_admission.delivery(
@@ -102,7 +102,7 @@ def delete(context: Any, id: str) -> News:
     with db_api.CONTEXT_READER.using(context) as session:
         port_ids = _member_ports(session, find(context, id).id)
     with db_api.CONTEXT_WRITER.using(context) as session:
-        Numbers(session).claim_monitors()
+        locks.claim(session, [id])
         watches = Watches(context, port_ids)
         row = find(context, id)
         if _is_used(session, row):
@@ -114,6 +114,7 @@ def delete(context: Any, id: str) -> News:
             raise db_exc.RetryRequest(LookupError("the members have changed"))
         for port_id in port_ids:
             watches.dismiss(port_id, notify=True)
+        locks.forget(session, row.id)
         session.delete(row)
         return watches.store()
 

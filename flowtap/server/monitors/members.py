@@ -16,6 +16,7 @@ from flowtap.model.monitor import Health, Mode
 from flowtap.server import errors
 from flowtap.server.core import admission, monitor_admission
 from flowtap.server.core.health import Fault
+from flowtap.server.db import locks
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
@@ -71,8 +72,7 @@ def search(
 def create(context: Any, monitor_id: str, request: Request) -> tuple[View, News]:
     arms = {name: request[name] for name in _FIXED if request[name]}
     with db_api.CONTEXT_WRITER.using(context) as session:
-        numbers = Numbers(session)
-        numbers.claim_monitors()
+        numbers = Numbers(session, [monitor_id], [locks.PROVIDER])
         watches = Watches(context, arms.values(), numbers)
         monitor = db.find(context, monitor_id)
         watches.learn([monitor.id])
@@ -106,7 +106,7 @@ def update(
 ) -> tuple[View, News]:
     with db_api.CONTEXT_WRITER.using(context) as session:
         # So that no new channel is under way when a drained member shows 0 sources.
-        Numbers(session).claim_monitors()
+        locks.claim(session, [monitor_id])
         row = _find(context, monitor_id, id)
         row.update({name: request[name] for name in _EDITABLE if name in request})
         news = News()
@@ -118,7 +118,7 @@ def update(
 def delete(context: Any, monitor_id: str, id: str) -> News:
     port_id = identify(context, monitor_id, id)["port_id"]
     with db_api.CONTEXT_WRITER.using(context) as session:
-        Numbers(session).claim_monitors()
+        locks.claim(session, [monitor_id])
         watches = Watches(context, [port_id])
         identify(context, monitor_id, id)
         watches.dismiss(port_id, notify=False)

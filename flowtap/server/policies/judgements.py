@@ -19,7 +19,7 @@ from flowtap.server.policies.models import FlowTapPolicy as Policy
 from ftc.stored.policies import Mode
 
 IS_CLOSED = sa.and_(
-    FlowTap.action == Action.REDIRECT.value,
+    FlowTap.action != Action.FORWARD.value,
     FlowTap.failure_mode == FailureMode.CLOSED.value,
     FlowTap.admin_state_up,
 )
@@ -41,7 +41,7 @@ def _unjudged(session: Session, *conditions: Any) -> dict[str, str]:
 
 
 def guarded(session: Session) -> list[str]:
-    """The projects that have an enforcing policy, or a port with a closed redirect."""
+    """The projects that have an enforcing policy, or a port with a closed contract."""
     closed = (
         sa.select(PortRow.project_id)
         .join(FlowTap, FlowTap.src_port_id == PortRow.id)

@@ -1,9 +1,10 @@
-"""Delete the contracts of deleted policies.
+"""Delete the contracts and address books of deleted policies.
 
 A worker of ``ftc serve`` may still be making some, and any process may die half
 way, so a tombstone outlasts its policy and the sweep looks again.
 """
 
+import contextlib
 import datetime
 from dataclasses import replace
 from typing import Any
@@ -14,7 +15,9 @@ from neutron_lib.db import api as db_api
 from oslo_utils import timeutils
 from sqlalchemy.orm import Session
 
-from flowtap.server import convergence
+from flowtap.server import convergence, errors
+from flowtap.server.books import db as books_db
+from flowtap.server.books.models import FlowTapBook
 from flowtap.server.contracts import objects
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.watches import Watches
@@ -30,6 +33,10 @@ def delete(policy_id: str | None = None) -> None:
     """Those of one policy, if it has been deleted, or of all that have."""
     while found := convergence.read(_some, policy_id):
         _delete_at_once(found)
+    for id in convergence.read(_books, policy_id):
+        # Another process may be at it, or a worker of ftc serve at one more contract.
+        with contextlib.suppress(errors.FlowTapBookNotFound, errors.FlowTapConflict):
+            books_db.delete(n_context.get_admin_context(), id)
 
 
 def sweep() -> None:
@@ -51,19 +58,26 @@ def _some(session: Session, policy_id: str | None) -> dict[str, str]:
     return {row.id: row.src_port_id for row in session.execute(query)}
 
 
+def _books(session: Session, policy_id: str | None) -> list[str]:
+    query: Any = (
+        sa.select(FlowTapBook.id)
+        .join(Tombstone, Tombstone.project_id == FlowTapBook.project_id)
+        .where(FlowTapBook.owner == Tombstone.policy_id)
+    )
+    if policy_id is not None:
+        query = query.where(Tombstone.policy_id == policy_id)
+    return list(session.scalars(query))
+
+
 @db_api.retry_db_errors
 def _delete_at_once(sources: dict[str, str]) -> None:
     context = n_context.get_admin_context()
-    events: list[tuple[str, dict[str, Any]]] = []
     with db_api.CONTEXT_WRITER.using(context) as session:
         watches = Watches(context, set(sources.values()))
         for port_id, watch in watches.current.items():
             others = tuple(c for c in watch.contracts if c.id not in sources)
             watches.current[port_id] = replace(watch, contracts=others)
-        for contract in objects.FlowTap.get_objects(context, id=list(sources)):
-            payload = {"flowtap_id": contract.id, "flowtap": contract.view()}
-            events.append(("flowtap.delete.end", payload))
-            session.delete(contract.db_obj)
+        events = objects.delete(context, id=list(sources))
         session.flush()
         news = watches.store()
     news.notifications += events

@@ -7,8 +7,8 @@ DELIVER acts on it and, unless the frame was redirected, comes back to STEP.
 import functools
 from collections.abc import Iterator
 
+from flowtap.model.contract import SENDING, Direction, FailureMode
 from flowtap.model.contract import Action as Kind
-from flowtap.model.contract import Direction, FailureMode
 from flowtap.model.matching.match import Match
 from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract, Outcome
@@ -26,6 +26,7 @@ from flowtap_agent.compile.flows import (
     clone,
     joined,
 )
+from flowtap_agent.compile.isolation import port as isolation
 from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.source_view import SourceView
@@ -68,9 +69,16 @@ def node_flows() -> Iterator[SwitchFlow]:
 
 
 def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
+    for stage in view.chain.stages:
+        if stage.judges:
+            ward = view.wards[stage.contracts[0].number]
+            yield from isolation.flows(view.chain, stage, ward, port)
     for direction in p.DIRECTIONS:
         for stage in view.chain.towards(direction):
-            yield from _step(view, port, stage, direction)
+            if not stage.judges:
+                yield from _step(view, port, stage, direction)
+            if stage.action not in SENDING:
+                continue
             takers = {
                 contract.number: contract
                 for lookup in stage.lookups[direction]

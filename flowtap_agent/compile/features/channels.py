@@ -81,7 +81,7 @@ def _hand_over(
         enter = functools.partial(
             hooks.enter, watched, monitor.ofport, Direction.INGRESS
         )
-        if watched.redirects(Direction.INGRESS):
+        if watched.intercepts(Direction.INGRESS):
             return actions + enter(Then.OUTPUT)
         actions.append(clone(*enter(Then.NOTHING)))
     return [*actions, *wires.output(monitor, snaplen)]

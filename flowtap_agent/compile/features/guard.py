@@ -26,7 +26,6 @@ CONNECTIONS = 65536
 SECONDS = 30
 _COOKIE = p.COOKIE | 2 << 16
 
-_IP_PROTO = Bits("ip_proto", 8)
 _FAMILIES = {
     0x0800: (Bits("ipv4_src", 32), Bits("ipv4_dst", 32)),
     0x86DD: (Bits("ipv6_src", 128), Bits("ipv6_dst", 128)),
@@ -70,7 +69,7 @@ def node_flows(settings: Settings) -> Iterator[SwitchFlow]:
 def _remembered_headers() -> Iterator[Match]:
     for family, (icmp, icmp_type) in _ICMP.items():
         for number, fields in {**_PORTS, icmp: (icmp_type,)}.items():
-            kind = (p.ETH_TYPE.equals(family), _IP_PROTO.equals(number))
+            kind = (p.ETH_TYPE.equals(family), p.IP_PROTO.equals(number))
             yield (*kind, *(field.equals(0) for field in fields))
 
 
@@ -91,11 +90,11 @@ def _remember(
         # The switch can match neither the ports nor the IPv6 protocol of these.
         (priorities.Remember.FRAGMENT, [p.FRAGMENT.load(1)], ()),
         *(
-            (priorities.Remember.PORTS, [_IP_PROTO.load(number)], ports)
+            (priorities.Remember.PORTS, [p.IP_PROTO.load(number)], ports)
             for number, ports in _PORTS.items()
         ),
-        (priorities.Remember.PORTS, [_IP_PROTO.load(icmp)], (icmp_type,)),
-        (priorities.Remember.PROTOCOL, [], (_IP_PROTO,)),
+        (priorities.Remember.PORTS, [p.IP_PROTO.load(icmp)], (icmp_type,)),
+        (priorities.Remember.PROTOCOL, [], (p.IP_PROTO,)),
     ]
     # A peer's MAC changes with the route, and only the VM's own is worth guarding.
     sender = (p.ETH_SRC,) if direction is Direction.EGRESS else ()

@@ -1,12 +1,12 @@
 """Compile a policy's rule tables into one contract for each protected port."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple, NoReturn
 
-from flowtap.model import rules
-from flowtap.model.contract import Action, Delivery
+from flowtap.model import limits, rules
+from flowtap.model.contract import TERMS, Action, Delivery
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.model.rules import (
     ConnectionRule,
@@ -17,7 +17,9 @@ from flowtap.model.rules import (
     Rules,
     Speaks,
     Unseen,
+    books,
 )
+from flowtap.model.rules.books import Sets
 from ftc.compile import monitors
 from ftc.compile.contract import Contract, Uncovered, rules_text
 from ftc.compile.monitors import Monitor
@@ -28,7 +30,7 @@ from ftc.compile.rules.requests import Request, brief
 from ftc.compile.rules.services import Services
 from ftc.engine.evaluation import Model
 from ftc.language.diagnostics import Diagnostic, Report, did_you_mean
-from ftc.language.program import PROTECT
+from ftc.language.program import GUARDS, ISOLATE, PROTECT
 
 
 class Protection(NamedTuple):
@@ -40,7 +42,7 @@ class Protection(NamedTuple):
 
 
 class Compiler:
-    """For one policy that has ``flowtap:protect``. Raises `PolicyError`."""
+    """For one policy that protects or isolates. Raises `PolicyError`."""
 
     def __init__(self, model: Model, policy: str) -> None:
         self._report = report = Report()
@@ -51,12 +53,16 @@ class Compiler:
         self.protected: dict[str, Protection] = {}
         for entry in entries.of(PROTECT):
             self._protect(entry)
+        self.isolated: dict[str, Entry] = {}
+        for entry in entries.of(ISOLATE):
+            self._isolate(entry)
         report.finish()
+        self._guarded = {s: p.entry for s, p in self.protected.items()} | self.isolated
         self._check_members()
         self._check_enforced()
         report.finish()
 
-        self._addresses: dict[str, Any] | None = None
+        self._sizes: Counter[str] = Counter()
         self._about: dict[str, list[Link | Grant | Condition]] = defaultdict(list)
         rows: list[Link | Grant] = [*self.permissions.links, *self.permissions.grants]
         for row in rows:
@@ -73,7 +79,7 @@ class Compiler:
     def uncovered(self) -> list[Uncovered]:
         return [
             Uncovered(port, "the policy sees no port with this id")
-            for service in self.protected
+            for service in self._guarded
             for port in self.services.lost.get(service, ())
         ]
 
@@ -85,39 +91,69 @@ class Compiler:
             peer
             for link in self.permissions.links
             for own, peer in ((link.client, link.server), (link.server, link.client))
-            if own in self.protected
+            if own in self._guarded
             and own in services.ports
             and not services.has_members(peer)
         }
 
+    @property
+    def book(self) -> Sets:
+        """Every service's addresses, so that an alert can name any other end."""
+        peers = (end for link in self.permissions.links for end in link[:2])
+        sets = dict.fromkeys(peers, ()) | dict(self.services.sets)
+        for size, most, unit in (
+            (len(sets), limits.BOOK_SETS, "services"),
+            (sum(map(len, sets.values())), limits.BOOK_ADDRESSES, "addresses"),
+        ):
+            if size > most and self._guarded:
+                self._refuse(
+                    next(iter(self._guarded.values())),
+                    f"the policy has {size:,} {unit}, over the limit of {most:,}",
+                    "give networks for single addresses, or split the policy",
+                )
+        return sets
+
     def contracts(self, owner: str) -> Iterator[Contract]:
         for service, (monitor, attributes, entry) in self.protected.items():
-            texts: dict[frozenset[rules.Network], str] = {}
-            for port in self.services.ports.get(service, ()):
-                self._entries.spend(200)
-                resolvers = self.services.resolvers(port)
-                if resolvers not in texts:
-                    texts[resolvers] = self._text(service, resolvers, entry)
-                yield Contract(
-                    owner,
-                    port,
-                    "",
-                    action=Action.REDIRECT.value,
-                    delivery=Delivery.VLAN.value,
-                    monitor_id=monitor.id,
-                    rules=texts[resolvers],
-                    # Neutron's names end at U+FFFF.
-                    name=service if max(service) <= "\uffff" else "",
-                    **{
-                        name: attributes[name]
-                        for name in ("order", "failure_mode")
-                        if name in attributes
-                    },
-                )
+            terms = {name: attributes[name] for name in attributes.keys() & TERMS}
+            terms = {"action": Action.REDIRECT.value, "offload": True} | terms
+            yield from self._of(service, entry, owner, monitor_id=monitor.id, **terms)
+        for service, entry in self.isolated.items():
+            protection = self.protected.get(service)
+            if not (protection and protection.attributes.get("offload", True)):
+                terms = {
+                    "action": Action.ISOLATE.value,
+                    **entry.values.get("terms", {}),
+                }
+                yield from self._of(service, entry, owner, **terms)
 
-    def _rules(self, service: str) -> Rules:
+    def _of(
+        self, service: str, entry: Entry, owner: str, **terms: Any
+    ) -> Iterator[Contract]:
+        texts: dict[frozenset[rules.Network], str] = {}
+        # Neutron's names end at U+FFFF.
+        name = service if max(service) <= "\uffff" else ""
+        for port in self.services.ports.get(service, ()):
+            self._entries.spend(200)
+            resolvers = self.services.resolvers(port)
+            if resolvers not in texts:
+                texts[resolvers] = self._text(service, resolvers, entry)
+            text = texts[resolvers]
+            if monitor_id := terms.get("monitor_id"):
+                self._count(monitor_id, len(text), entry)
+            yield Contract(
+                owner,
+                port,
+                "",
+                delivery=Delivery.VLAN.value,
+                rules=text,
+                name=name,
+                **terms,
+            )
+
+    def _rules(self, service: str, reads: bool) -> Rules:
         """All that is about the service, whichever end it is, but for addresses."""
-        rows = self._about.get(service, [])
+        rows = [r for r in self._about.get(service, []) if reads or isinstance(r, Link)]
         conditions = [row for row in rows if isinstance(row, Condition)]
         # A kind is the request's text, so that alerts can quote the policy.
         kinds = {
@@ -133,16 +169,15 @@ class Compiler:
                 if isinstance(row, Link):
                     scope["port"] = row.ports
                     connections.append(ConnectionRule(**scope, protocol=row.transport))
-                    if isinstance(row.protocol, Protocol):
+                    if reads and isinstance(row.protocol, Protocol):
                         speaks.append(Speaks(**scope, protocol=row.protocol))
                 else:
                     requests += self._requests(row, scope, kinds)
-        attributes = self.protected[service].attributes
+        attributes = self.protected[service].attributes if reads else {}
         return Rules(
             service=service,
             unseen=Unseen(attributes.get("unseen", Rules.unseen)),
             linger=attributes.get("linger", Rules.linger),
-            services={scope.peer or "": () for scope in connections},
             connections=tuple(connections),
             speaks=tuple(speaks),
             requests=tuple(requests),
@@ -190,15 +225,45 @@ class Compiler:
         self, service: str, resolvers: frozenset[rules.Network], entry: Entry
     ) -> str:
         self._entries.spend(2000)
-        whole = dataclasses.replace(self._rules(service), resolvers=tuple(resolvers))
-        document = self._checked(whole, entry)
-        self._require_capabilities(whole, entry)
-        if self._addresses is None:
-            everyone = Rules(service=service, services=self.services.addresses)
-            self._addresses = self._checked(everyone, entry).get("services", {})
-        # Every service's, so that an alert can name whoever is at the other end.
-        known = {**document.get("services", {}), **self._addresses}
-        return rules_text({**document, "services": known})
+        reads = entry.table == PROTECT
+        whole = self._rules(service, reads)
+        whole = dataclasses.replace(whole, resolvers=tuple(resolvers))
+        document = rules.to_json(whole)
+        text, subject = rules_text(document), f"the rules of {brief(service)}"
+        try:
+            rules.parse(document, with_book=True)
+            if len(text) > limits.RULES_BYTES:
+                raise rules.RulesError(f"their {len(text):,} bytes are over 1 MiB")
+        except rules.RulesError as error:
+            hint = "join rules with patterns, or split the service or the policy"
+            self._refuse(entry, f"no contract can hold {subject}: {error}", hint)
+        if reads:
+            self._require_capabilities(whole, entry)
+            named = books.filled(document, self.services.apart)["services"].values()
+            if (count := sum(map(len, named))) > limits.RULES_ADDRESSES:
+                self._refuse(
+                    entry,
+                    f"{subject} name {count:,} addresses and networks, and a monitor "
+                    f"takes {limits.RULES_ADDRESSES:,} for a port",
+                    "a network counts in pieces around the other services in it; give "
+                    "it less of those, or use flowtap:isolate",
+                )
+        return text
+
+    def _count(self, monitor_id: str, size: int, entry: Entry) -> None:
+        self._sizes[monitor_id] += size
+        if self._sizes[monitor_id] > limits.PROJECT_RULES_BYTES:
+            self._refuse(
+                entry,
+                "the rules of the protected ports are more than the "
+                f"{limits.PROJECT_RULES_BYTES >> 20} MiB that one monitor takes",
+                "use another monitor too, or flowtap:isolate where no request is read",
+            )
+
+    def _refuse(self, entry: Entry, message: str, hint: str) -> NoReturn:
+        self._report.fatal(
+            self._entries.place(entry, "service"), "limit", message, hint
+        )
 
     def _require_capabilities(self, whole: Rules, entry: Entry) -> None:
         """A monitor that cannot enforce the rules would drop all of the traffic."""
@@ -214,19 +279,6 @@ class Compiler:
                 "run a flowtap-monitor of this release in a member",
             )
 
-    def _checked(self, whole: Rules, entry: Entry) -> dict[str, Any]:
-        document = rules.to_json(whole)
-        try:
-            rules.parse(document)
-        except rules.RulesError as error:
-            self._report.fatal(
-                self._entries.place(entry, "service"),
-                "limit",
-                f"no contract can hold the rules of {brief(whole.service)}: {error}",
-                "join rules with patterns, or split the service or the policy",
-            )
-        return document
-
     def _protect(self, entry: Entry) -> None:
         if not (monitor := self._monitor(entry)):
             return
@@ -240,6 +292,18 @@ class Compiler:
                 f"{brief(service)} is protected in another way at "
                 f"{self._entries.place(old.entry)}",
                 "give a service one monitor and one set of attributes",
+            )
+
+    def _isolate(self, entry: Entry) -> None:
+        service = entry.values["service"]
+        old = self.isolated.setdefault(service, entry)
+        if old.values.get("terms", {}) != entry.values.get("terms", {}):
+            self._entries.error(
+                entry,
+                "service",
+                f"{brief(service)} is isolated in another way at "
+                f"{self._entries.place(old)}",
+                "give a service one set of attributes",
             )
 
     def _monitor(self, entry: Entry) -> Monitor | None:
@@ -268,38 +332,47 @@ class Compiler:
     def _check_members(self) -> None:
         """Only warnings: a service may have been scaled down to nothing."""
         services, told = self.services, set()
-        entries = (p.entry for p in self.protected.values())
-        for entry in (*entries, *self.permissions.links.values()):
+        for entry in (*self._guarded.values(), *self.permissions.links.values()):
             for column in tables.REFERENCES:
                 name = entry.values.get(column)
                 if name is None or name in told or name in services.ports:
                     continue
-                if entry.table == PROTECT:
+                if entry.table in GUARDS:
                     message = f"{brief(name)} has no port, so nothing is protected"
-                elif name not in services.addresses:
+                elif name not in services.sets:
                     message = f"{brief(name)} has no port or address"
                 else:
                     continue
                 told.add(name)
                 hint = "check its rule in the table service, and the ports' tags"
-                if self._entries.declared is None and name not in services.addresses:
-                    hint = did_you_mean(name, services.addresses, hint)
+                if self._entries.declared is None and name not in services.sets:
+                    hint = did_you_mean(name, services.sets, hint)
                 self._entries.warning(entry, column, message, hint)
 
     def _check_enforced(self) -> None:
-        def unwatched(service: str) -> bool:
-            watched = service in self.protected and service in self.services.ports
+        def unwatched(service: str, by: Collection[str] = self.protected) -> bool:
+            watched = service in by and service in self.services.ports
             return self.services.has_members(service) and not watched
 
         hint = "protect it, with flowtap:protect"
         for link, entry in self.permissions.links.items():
-            if unwatched(link.client) and unwatched(link.server):
+            if all(unwatched(end, self._guarded) for end in link[:2]):
                 self._entries.warning(
                     entry,
                     "",
                     f"neither {brief(link.client)} nor {brief(link.server)} is "
                     "protected, so anything passes between them",
-                    "protect one or both, with flowtap:protect",
+                    "protect one or both, with flowtap:protect or flowtap:isolate",
+                )
+        for grant, entry in self.permissions.grants.items():
+            ends = grant[:2]
+            if all(map(unwatched, ends)) and not self.isolated.keys().isdisjoint(ends):
+                self._entries.error(
+                    entry,
+                    "request",
+                    f"only a monitor reads requests, and neither {brief(grant.client)} "
+                    f"nor {brief(grant.server)} has one",
+                    "protect one of them with flowtap:protect, or remove this rule",
                 )
         for condition, entry in self.permissions.conditions.items():
             if unwatched(condition.service):

@@ -10,7 +10,7 @@ from ftc.engine import proof
 from ftc.engine.evaluation import Model
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import Report, did_you_mean
-from ftc.language.program import PROTECT, Atom, Program, Rule, Table
+from ftc.language.program import ISOLATE, Atom, Program, Rule, Table
 from ftc.language.source import Span
 from ftc.language.syntax import Term, Variable
 from ftc.language.values import Row, Value, in_order
@@ -107,6 +107,12 @@ class Entries:
             span = span or self.place(entry, "request")
             self._report.warning(span, CODE, message, hints[0])
 
+    @property
+    def only_isolates(self) -> bool:
+        """Whether the switch enforces all of the policy, so that no request is read."""
+        ours = {t.name for t in self._program.guards if t.policy == self._policy}
+        return ours == {ISOLATE}
+
     def spend(self, work: int) -> None:
         if self._model:
             self._model.meter.spend(work)
@@ -176,8 +182,9 @@ class Entries:
         return self._program.rules.get(Table(self._policy, name), [])
 
     def _first_place(self) -> Span:
-        stated = self._program.facts.get(Table(self._policy, PROTECT))
-        return stated[0][1] if stated else self._rules(PROTECT)[0].head.span
+        guard = next(t for t in self._program.guards if t.policy == self._policy)
+        stated = self._program.facts.get(guard)
+        return stated[0][1] if stated else self._rules(guard.name)[0].head.span
 
     def _read(
         self, name: str, row: tuple[Term, ...], head: Atom | None = None

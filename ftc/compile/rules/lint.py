@@ -8,10 +8,10 @@ from ftc.compile.rules import tables
 from ftc.compile.rules.entries import CODE, Entries
 from ftc.compile.rules.permissions import Permissions
 from ftc.language.diagnostics import Report, did_you_mean
-from ftc.language.program import PROTECT, Atom, Program, Table
+from ftc.language.program import GUARDS, Atom, Program, Table
 from ftc.language.source import Span
 
-_NAMES = [name for name in tables.COLUMNS if name != PROTECT]
+_NAMES = [name for name in tables.COLUMNS if name not in GUARDS]
 _PROTECT = 'execute[flowtap:protect(name, "MONITOR")] :- service(name, _)'
 
 
@@ -33,7 +33,7 @@ def check(program: Program, report: Report, deadline: float) -> None:
     complete = not report.errors
     bodies = (rule.body for rules in program.rules.values() for rule in rules)
     read = {c.table for body in bodies for c in body if isinstance(c, Atom)}
-    protecting = {table.policy for table in program.defined(PROTECT)}
+    protecting = {table.policy for table in program.guards}
     misshapen = set()
     for table, span in _heads(program):
         columns = tables.COLUMNS.get(table.name, ())
@@ -53,7 +53,7 @@ def check(program: Program, report: Report, deadline: float) -> None:
         entries.deadline = deadline
         with contextlib.suppress(_OutOfTime):
             entries.check_heads()
-            for name in (tables.SERVICE, PROTECT):
+            for name in (tables.SERVICE, *GUARDS):
                 list(entries.of(name))
             Permissions(entries)
 

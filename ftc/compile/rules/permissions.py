@@ -69,7 +69,8 @@ class Permissions:
         for table in (ONLY_WHILE, MUST_MATCH):
             for entry in entries.of(table):
                 self._add_condition(entry)
-        self._check_links_are_used()
+        if not entries.only_isolates:
+            self._check_links_are_used()
         for service, request in self.occasions:
             if not entries.may_have(ONLY_WHILE, service=service):
                 self._check_no_way_round(service, request)

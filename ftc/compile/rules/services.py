@@ -2,10 +2,10 @@
 
 import ipaddress
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import cached_property
 
-from flowtap.model.rules import Network
+from flowtap.model.rules import Network, books
+from flowtap.model.rules.books import Sets
 from ftc.compile.rules import tables
 from ftc.compile.rules.entries import Entries, Entry
 from ftc.compile.rules.requests import brief
@@ -32,17 +32,19 @@ class Services:
         self._claims: dict[str | Network, Entry] = {}
         for entry in entries.of(tables.SERVICE):
             self._add(entry)
-        # An address is the narrowest service's alone.
-        self.addresses = disjoint(
-            {
-                member: entry.values["name"]
-                for member, entry in self._claims.items()
-                if not isinstance(member, str)
-            }
-        )
+        sets = defaultdict(list)
+        for member, entry in self._claims.items():
+            if not isinstance(member, str):
+                sets[entry.values["name"]].append(books.spelt(member))
+        self.sets: Sets = {name: tuple(sorted(texts)) for name, texts in sets.items()}
+
+    @cached_property
+    def apart(self) -> Sets:
+        """An address is the narrowest service's alone."""
+        return books.set_apart(self.sets)
 
     def has_members(self, service: str) -> bool:
-        return service in self.addresses or service in self.ports
+        return service in self.sets or service in self.ports
 
     def resolvers(self, port: str) -> frozenset[Network]:
         """The name servers that DHCP tells the port of."""
@@ -96,7 +98,7 @@ class Services:
         names = first.values["name"], entry.values["name"]
         if names[0] != names[1]:
             message = f"{words} is in both {brief(names[0])} and {brief(names[1])}"
-            hint = "the monitor knows a service by its addresses; keep it in one"
+            hint = "a service is known by its addresses; keep it in one"
             self._entries.error(entry, "member", message, hint)
         return bool(names[0] == names[1])
 
@@ -106,34 +108,3 @@ def _network(address: Value) -> Network:
         return ipaddress.ip_network(str(address))
     except ValueError:
         raise FtcError(f"the facts give {brief(address)} as an address") from None
-
-
-def disjoint(owners: Mapping[Network, str]) -> dict[str, tuple[Network, ...]]:
-    """Each owner's networks, less the narrower ones of others that lie in them."""
-    holes: dict[Network, list[Network]] = {}
-    around: list[Network] = []
-    for network in sorted(owners, key=ipaddress.get_mixed_type_key):
-        while around and network.network_address not in around[-1]:
-            around.pop()
-        if around and owners[around[-1]] == owners[network]:
-            continue
-        if around:
-            holes[around[-1]].append(network)
-        holes[network] = []
-        around.append(network)
-    result: dict[str, list[Network]] = defaultdict(list)
-    for network, inside in holes.items():
-        result[owners[network]] += _without(network, inside) if inside else [network]
-    return {name: tuple(networks) for name, networks in result.items()}
-
-
-def _without(network: Network, holes: list[Network]) -> list[Network]:
-    address = type(network.network_address)
-    starts = [int(network[0]), *(int(hole[-1]) + 1 for hole in holes)]
-    ends = [*(int(hole[0]) - 1 for hole in holes), int(network[-1])]
-    return [
-        piece
-        for start, end in zip(starts, ends, strict=True)
-        if start <= end
-        for piece in ipaddress.summarize_address_range(address(start), address(end))
-    ]

@@ -5,7 +5,7 @@ Policies rely on these names and on the order of the columns: never change them.
 
 import ipaddress
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -24,7 +24,7 @@ from ftc.compile import tap
 from ftc.compile.rules import requests
 from ftc.compile.rules.requests import RuleError, brief
 from ftc.language.diagnostics import did_you_mean
-from ftc.language.program import PROTECT
+from ftc.language.program import ISOLATE, PROTECT
 from ftc.language.values import Value
 
 SERVICE = "service"
@@ -36,6 +36,7 @@ MUST_MATCH = "must_match"
 COLUMNS = {
     SERVICE: ("name", "member"),
     PROTECT: ("service", "monitor", "attributes"),
+    ISOLATE: ("service", "terms"),
     MAY_CONNECT: ("client", "server", "protocol", "port"),
     MAY_REQUEST: ("client", "server", "request"),
     ONLY_WHILE: ("service", "request", "serving"),
@@ -50,6 +51,7 @@ _PORTS = range(1, 65536)
 _ATTRIBUTES: dict[str, Callable[[str, str], object]] = {
     "failure_mode": partial(tap.choice, FailureMode),
     "order": partial(tap.number, limits.ORDERS),
+    "offload": tap.boolean,
     "unseen": partial(tap.choice, Unseen),
     "linger": partial(tap.number, limits.RULES_LINGER_SECONDS),
 }
@@ -137,12 +139,12 @@ def _selector(value: Value) -> Selector:
     return Selector(source, name)
 
 
-def _attributes(value: Value) -> dict[str, Any]:
+def _attributes(action: str, known: Collection[str], value: Value) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, text in tap.pairs(str(value)):
-        if name not in _ATTRIBUTES:
-            hint = did_you_mean(name, _ATTRIBUTES, f"use {', '.join(_ATTRIBUTES)}")
-            raise RuleError(f"flowtap:protect has no attribute {brief(name)}", hint)
+        if name not in known:
+            hint = did_you_mean(name, known, f"use {', '.join(known)}")
+            raise RuleError(f"{action} has no attribute {brief(name)}", hint)
         if name in options:
             raise RuleError(f"the attribute {name} is given twice", "keep one")
         options[name] = _ATTRIBUTES[name](name, text)
@@ -151,7 +153,8 @@ def _attributes(value: Value) -> dict[str, Any]:
 
 _READERS: dict[str, Callable[[Value], object]] = {
     "member": _member,
-    "attributes": _attributes,
+    "attributes": partial(_attributes, "flowtap:protect", _ATTRIBUTES),
+    "terms": partial(_attributes, "flowtap:isolate", ["order"]),
     "protocol": _protocol,
     "port": _ports,
     "request": requests.read,

@@ -5,10 +5,12 @@ import functools
 import ipaddress
 import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from flowtap.model import rules
 from flowtap.model.rules import Direction, Network, Rules, Scope, Transport
+from flowtap.model.rules.books import spelt
+from ftc.compile.books import BookChange
 from ftc.compile.rules import tables
 from ftc.compile.rules.requests import Request
 from ftc.language.values import printable
@@ -27,12 +29,24 @@ def describe(text: str) -> list[str]:
     return [line for line, is_address in _all(text).items() if not is_address]
 
 
+def of_books(changed: Iterable[BookChange]) -> list[str]:
+    """Lines as `changes` gives them. A policy's books are alike in all its projects."""
+    lines = (
+        printable(f"{sign} {name} is at {text}")
+        for change in changed
+        for name, added, removed in change.differences()
+        for sign, texts in (("-", removed), ("+", added))
+        for text in texts
+    )
+    return list(dict.fromkeys(lines))
+
+
 @functools.lru_cache(256)
 def _all(text: str | None) -> dict[str, bool]:
     if text is None:
         return {}
     try:
-        parsed = rules.parse(json.loads(text))
+        parsed = rules.parse(json.loads(text), with_book=True)
     except ValueError as error:
         return {printable(f"rules that this ftc cannot read: {error}"): False}
     return {
@@ -52,7 +66,7 @@ def _rules(parsed: Rules) -> Iterator[str]:
     if parsed.linger:
         yield f"serves a request until {parsed.linger} s after its answer"
     for resolver in parsed.resolvers:
-        yield f"may look names up at {_network(resolver)}"
+        yield f"may look names up at {spelt(resolver)}"
     spoken = {(s.direction, s.peer, s.port): s.protocol for s in parsed.speaks}
     for link in parsed.connections:
         speaks = spoken.get((link.direction, link.peer, link.port))
@@ -104,8 +118,4 @@ def _places(networks: Sequence[Network], wholes: list[Network]) -> Iterator[str]
         if pieces[1:] and any(piece.num_addresses > 1 for piece in pieces):
             yield f"{around}, less other services' addresses"
         else:
-            yield from map(_network, pieces)
-
-
-def _network(network: Network) -> str:
-    return str(network.network_address if network.num_addresses == 1 else network)
+            yield from map(spelt, pieces)

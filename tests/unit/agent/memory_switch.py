@@ -35,6 +35,9 @@ class MemorySwitch:
         if self.unwelcome.intersection(flows):
             raise Refused("unwelcome")
 
+    def set_groups(self, wanted):
+        self.has_groups = wanted
+
     def count_flows(self):
         return len(self.flows)
 

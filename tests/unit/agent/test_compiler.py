@@ -1,14 +1,25 @@
 import dataclasses
+import json
 import random
 
 import pytest
 from os_ken.ofproto import ofproto_parser, ofproto_protocol, ofproto_v1_3
 
-from flowtap.model.contract import Action, Delivery, Direction, Status, Terms
-from flowtap.sync import Channel, Contract, Node, Readiness, Source
+from flowtap.model.contract import SENDING, Action, Delivery, Direction, Status, Terms
+from flowtap.sync import (
+    Addressing,
+    Book,
+    Channel,
+    Contract,
+    Isolation,
+    Node,
+    Readiness,
+    Source,
+)
 from flowtap_agent.compile import routes, statuses
 from flowtap_agent.compile.compiler import Compiler
 from flowtap_agent.compile.features.broadcast import RESUBMITS
+from flowtap_agent.compile.flows import Clone
 from flowtap_agent.compile.pipeline import COOKIE, INGRESS, Table
 from flowtap_agent.compile.topology import (
     Bridge,
@@ -53,8 +64,55 @@ def source(port_id, *terms, number=1, node=THERE, readiness=Readiness.READY):
     return Source(port_id, 1, MAC, 1450, True, HERE, (), (channel,), contracts)
 
 
+def isolated(port_id, number, connections, action=Action.ISOLATE):
+    rules = json.dumps({"version": 1, "service": "own", "connections": connections})
+    contract = Contract(port_id, number * 2000 + 1000, 0, Terms(action=action))
+    place = Addressing(
+        ((MAC, "10.0.0.1"), (MAC, "fd00::1")), ("10.0.0.0/16",), ("10.0.0.254",)
+    )
+    return dataclasses.replace(
+        Source(port_id, 1, MAC, 1450, True, HERE, (), (), ()),
+        isolations=(Isolation(contract, rules, "book"),),
+        addressing=place,
+    )
+
+
+def random_book(rng):
+    texts = [
+        "10.0.0.2",
+        "10.0.0.0/24",
+        "10.0.0.0/16",
+        "0.0.0.0/0",
+        "192.0.2.9",
+        "fd00::2",
+    ]
+    rng.shuffle(texts)
+    sets = {
+        name: tuple(texts[n : n + rng.randint(0, 2)])
+        for name, n in zip("xyz", (0, 2, 4), strict=True)
+    }
+    return {"book": Book("book", rng.randrange(10**6), sets)}
+
+
 def random_source(rng, port_id, number):
-    action = rng.choice(list(Action))
+    watched = random_watched(rng, port_id, number)
+    if rng.random() < 0.5:
+        return watched
+    connections = [
+        {"direction": rng.choice(["in", "out"]), "peer": rng.choice([*"xyz", None])}
+        | rng.choice([{}, {"protocol": "icmp"}, {"protocol": "tcp", "port": [80, 99]}])
+        for _ in range(rng.randint(0, 3))
+    ]
+    own = isolated(
+        port_id, number, connections, rng.choice([Action.ISOLATE, Action.QUARANTINE])
+    )
+    return dataclasses.replace(
+        watched, isolations=own.isolations, addressing=own.addressing
+    )
+
+
+def random_watched(rng, port_id, number):
+    action = rng.choice(SENDING)
     delivery = (
         Delivery.VLAN if action is Action.REDIRECT else rng.choice(list(Delivery))
     )
@@ -76,14 +134,14 @@ def random_source(rng, port_id, number):
 def test_an_incremental_compile_equals_a_fresh_one(firewall):
     rng = random.Random(firewall.value)
     compiler, sources, names = Compiler(), {}, ["a", "b", "c", "monitor"]
-    now = None
+    now = books = None
     for _ in range(80):
         name = rng.choice(names)
         earlier = [sources[name]] if name in sources and rng.random() < 0.3 else []
         sources[name] = random_source(rng, name, 1 + names.index(name))
         if name == "monitor":
             # A provider's contract on a destination changes its senders' flows.
-            action = rng.choice(list(Action))
+            action = rng.choice(SENDING)
             terms = Terms(action=action, delivery=Delivery.VLAN, provider=True)
             sources[name], earlier = source(name, terms, number=9), []
         if rng.random() < 0.3:
@@ -92,8 +150,10 @@ def test_an_incremental_compile_equals_a_fresh_one(firewall):
             plugged = [port for port in names if rng.random() < 0.9]
             crosses = rng.choice([True, True, False])
             now = topology(plugged, crosses, firewall=firewall, dvr=True)
-        program = compiler.compile(sources, now, earlier)
-        assert program == Compiler().compile(sources, now, earlier)
+        if books is None or rng.random() < 0.3:
+            books = random_book(rng)
+        program = compiler.compile(sources, now, earlier, books)
+        assert program == Compiler().compile(sources, now, earlier, books)
         assert len({flow.slot for flow in program.flows}) == len(program.flows)
 
 
@@ -145,36 +205,49 @@ def test_findings(ports, crosses, where, status, detail):
     assert detail in finding.detail
 
 
-def test_ports_past_the_broadcast_budget_say_so_and_the_operators_come_first():
-    names = [f"p{n}" for n in range(RESUBMITS // 7 + 3)]
-    sources = {
-        name: source(name, Terms(provider=name == names[-1]), number=n)
-        for n, name in enumerate(names, 1)
-    }
-    reports = Compiler().compile(sources, topology(names, vlan=1)).reports
-    crowded = [n for n in names if reports[n].contracts[0].detail == statuses.CROWDED]
-    assert crowded == names[-4:-1]
-    assert reports[crowded[0]].contracts[0].status is Status.ERROR
+@pytest.mark.parametrize(("count", "batches"), [(RESUBMITS // 7, 0), (1000, 3)])
+def test_a_broadcast_reaches_any_number_of_ports_in_batches(count, batches):
+    names = [f"p{n}" for n in range(count)]
+    sources = {name: source(name, Terms(), number=n) for n, name in enumerate(names, 1)}
+    program = Compiler().compile(sources, topology(names, vlan=1))
+    assert {r.contracts[0].status for r in program.reports.values()} == {Status.ACTIVE}
+    flows = program.sections[1]
+    assert sum(flow.table == Table.BATCH for flow in flows) == batches
+    copies = [a for flow in flows for a in flow.actions if isinstance(a, Clone)]
+    assert len(set(copies)) == len(copies) == count
 
 
-def test_a_project_with_long_chains_crowds_out_only_itself():
-    costly = [
-        Terms(exclude=(f"dl_vlan = {n}",), direction=Direction.INGRESS)
-        for n in range(1, 461)
+def test_a_new_address_changes_only_its_own_set():
+    compiler, now = Compiler(), topology(["a"])
+    sets = {f"s{n}": (f"10.0.{n // 250}.{n % 250}",) for n in range(1000)}
+    clients = [
+        {"direction": "in", "peer": s, "protocol": "tcp", "port": 80} for s in sets
     ]
-    sources = {f"hog{n}": source(f"hog{n}", *costly, number=n) for n in range(1, 8)}
-    # The operator watches the last of the project's ports, which is left out.
-    operators = source("hog7", Terms(provider=True), number=8)
-    sources["hog7"] = dataclasses.replace(
-        operators,
-        channels=sources["hog7"].channels + operators.channels,
-        contracts=sources["hog7"].contracts + operators.contracts,
-    )
-    sources["other"] = source("other", Terms(), number=9)
-    reports = Compiler().compile(sources, topology(list(sources), vlan=1)).reports
-    *projects, provider = reports["hog7"].contracts
-    assert {finding.detail for finding in projects} == {statuses.CROWDED}
-    assert provider.status is reports["other"].contracts[0].status is Status.ACTIVE
+    sources = {"a": isolated("a", 1, clients)}
+    before = compiler.compile(sources, now, books={"book": Book("book", 1, sets)})
+    assert len(before.flows) < 2 * len(sets) + 300
+    grown = Book("book", 2, sets | {"s7": (*sets["s7"], "10.0.9.9")})
+    after = compiler.compile(sources, now, books={"book": grown})
+    changed = [k for k in after.sections if after.sections[k] is not before.sections[k]]
+    assert len(changed) == len(after.flows ^ before.flows) == 1
+
+
+def test_an_isolation_is_not_active_without_its_book():
+    program = Compiler().compile({"a": isolated("a", 1, [])}, topology(["a"]))
+    assert program.reports["a"].contracts[0].status is Status.BUILD
+
+
+@pytest.mark.parametrize("provider", [False, True])
+def test_a_quarantine_sets_aside_no_redirect_of_the_operators(provider):
+    redirect = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN, provider=provider)
+    shut = isolated("a", 2, [], Action.QUARANTINE)
+    both = dataclasses.replace(source("a", redirect), isolations=shut.isolations)
+    books = {"book": Book("book", 1, {})}
+    report = Compiler().compile({"a": both}, topology(["a"]), books=books).reports["a"]
+    assert [f.detail for f in report.contracts] == [
+        statuses.QUARANTINED * (not provider),
+        "",
+    ]
 
 
 @pytest.mark.parametrize("firewall", Firewall)
@@ -186,7 +259,7 @@ def test_neutron_can_parse_our_flows_when_it_dumps_its_tables(firewall):
     )
     protocol = ofproto_protocol.ProtocolDesc(ofproto_v1_3.OFP_VERSION)
     encoder = wire.Encoder(150)
-    for flow in Compiler().compile(sources, now).flows:
+    for flow in Compiler().compile(sources, now, (), random_book(rng)).flows:
         message = wire.flow_mod(encoder.add(flow, None, False))
         parsed = ofproto_parser.msg(protocol, *ofproto_parser.header(message), message)
         assert parsed.table_id == flow.table + (50 if flow.table >= 100 else 0)

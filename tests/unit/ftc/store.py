@@ -2,6 +2,10 @@
 
 from ftc import policy
 from ftc.compile import verdict
+from ftc.compile.books import StoredBook
+from ftc.compile.contract import Stored
+from ftc.facts import snapshot
+from ftc.scope import Scope
 from tests.unit.ftc.samples import POLICIES, port
 
 PARTS = (
@@ -31,3 +35,20 @@ def cloud(addresses=ADDRESSES, tags=None, mode="inline", selection="local"):
 def decide(text=TEXT, facts=None):
     program = policy.from_text(text, "store")
     return verdict.decide(program, facts or cloud(), {"store": "store"})
+
+
+def filled(text=TEXT, facts=None):
+    """With the rules as a monitor gets them."""
+    return decide(text, facts).without_books(["store"])
+
+
+def in_force(said):
+    """The contracts and books that a cloud holds once ``said`` is applied."""
+    contracts = [Stored(f"c{n}", c, "ACTIVE") for n, c in enumerate(said.contracts)]
+    return contracts, [StoredBook("b", "shop", *book) for book in said.books.items()]
+
+
+def saved(said, facts):
+    contracts, books = in_force(said)
+    state = snapshot.Snapshot(facts, Scope("shop"), contracts, books=books)
+    return snapshot.dumps(state)

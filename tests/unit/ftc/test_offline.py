@@ -153,10 +153,7 @@ def test_violations_and_other_services_actions(ftc):
     result = ftc("plan", "p.dl", files=files, facts=applied())
     assert result.status == 0
     assert 'warning("vm")' in result.err
-    assert (
-        'not run, as ftc runs only flowtap:tap: execute[nova:servers.pause("vm")]'
-        in result.err
-    )
+    assert 'only FlowTap\'s actions: execute[nova:servers.pause("vm")]' in result.err
 
     result = ftc("plan", "p.dl", files=GUARDED, facts=NO_FIREWALL)
     assert (result.status, result.out) == (1, "")

@@ -71,7 +71,9 @@ def test_opt_ins_reach_both_ends_and_are_put_in_words():
         '+ may send "SET foreign_key_checks" to db',
     ]
     for text in new.values():
-        assert Capability.OPT_IN in rules.needs(rules.parse(json.loads(text)))
+        assert Capability.OPT_IN in rules.needs(
+            rules.parse(json.loads(text), with_book=True)
+        )
 
 
 @pytest.mark.parametrize("written", ["GET /x", "GET /x with semicolon"])

@@ -9,12 +9,12 @@ import random
 import pytest
 
 from flowtap.model import rules
+from flowtap.model.rules import books
 from ftc import policy, sandbox
 from ftc.compile import audit, plan
 from ftc.compile.contract import Stored
-from ftc.compile.rules import requests, services
+from ftc.compile.rules import requests
 from ftc.errors import FtcError
-from ftc.facts import snapshot
 from ftc.language.diagnostics import PolicyError
 from ftc.scope import Scope
 from ftc.serve import status
@@ -37,7 +37,7 @@ SELECT, GET = '"SELECT users"', '"GET /users/{id}"'
 
 
 def compiled(text=BASE, facts=None):
-    said = store.decide(text, facts or store.cloud(PORTS))
+    said = store.filled(text, facts or store.cloud(PORTS))
     return {c.src_port_id: json.loads(c.rules) for c in said.contracts}
 
 
@@ -75,7 +75,7 @@ def test_a_rule_is_at_both_of_its_ends():
     link = {"direction": "in", "peer": "api", "port": 3306}
     assert db["connections"] == [{**link, "protocol": "tcp"}]
     assert db["speaks"] == [{**link, "protocol": "mysql"}]
-    assert db["services"] == {name: [address] for name, address in PORTS.items()}
+    assert db["services"] == {name: [PORTS[name]] for name in ("api", "db")}
 
 
 def test_attributes_and_name_servers():
@@ -83,7 +83,7 @@ def test_attributes_and_name_servers():
     facts = store.cloud(PORTS)
     assert compiled(text)["db"]["resolvers"] == ["10.0.0.2"]
     facts["neutronv2:dns_nameservers"] = [("subnet", "192.0.2.53"), ("x", "192.0.2.9")]
-    contract = store.decide(text, facts).contracts[0]
+    contract = store.filled(text, facts).contracts[0]
     made = rules.parse(json.loads(contract.rules))
     assert (contract.order, made.unseen, made.linger) == (7, "finish", 3)
     assert made.resolvers == (ipaddress.ip_network("192.0.2.53"),)
@@ -97,7 +97,13 @@ def test_an_address_is_the_narrowest_services_alone():
         for _ in range(8):
             prefix = chance.choice(everything), chance.randint(26, 32)
             owners[ipaddress.ip_network(prefix, strict=False)] = chance.choice("abc")
-        result = services.disjoint(owners)
+        sets = {
+            o: tuple(books.spelt(n) for n in owners if owners[n] == o) for o in "abc"
+        }
+        result = {
+            o: list(map(ipaddress.ip_network, texts))
+            for o, texts in books.set_apart(sets).items()
+        }
         for address in everything:
             around = sorted(
                 (n.num_addresses, o) for n, o in owners.items() if address in n
@@ -252,24 +258,17 @@ def test_a_stored_policy_recovers_as_soon_as_the_cloud_is_mended():
     assert len(served.decide(store.cloud(PORTS)).contracts) == 3
 
 
-def saved(said, facts):
-    contracts = [Stored(f"c{n}", c, "ACTIVE") for n, c in enumerate(said.contracts)]
-    return snapshot.dumps(snapshot.Snapshot(facts, Scope("shop"), contracts))
-
-
 def test_changes_are_made_in_place_and_told_in_words(ftc):
     said = store.decide(BASE, store.cloud(PORTS))
     grown = store.cloud({**PORTS, "web2": "10.0.0.9"}, {"web2": "web"})
     files = {
         "store.dl": BASE,
-        "same.json": saved(said, store.cloud(PORTS)),
-        "grown.json": saved(said, grown),
+        "same.json": store.saved(said, store.cloud(PORTS)),
+        "grown.json": store.saved(said, grown),
     }
     assert ftc("plan", "store.dl", "--facts", "same.json", files=files).status == 0
     out = ftc("plan", "store.dl", "--facts", "grown.json").out
-    assert "1 to create, 3 to update, 0 to delete" in out
-    assert "    rules:\n      + web is at 10.0.0.9\n" in out
-    assert out.count("rules: as for api-name") == 2
+    assert "+ web is at 10.0.0.9\nPlan for store: 1 to create, 0 to update" in out
 
     words = "plan", "store.dl", "--facts", "same.json"
     changes = ftc(*words, "--mode", "audit", "-f", "json").json
@@ -284,7 +283,7 @@ def test_changes_are_made_in_place_and_told_in_words(ftc):
 
 def test_explain(ftc):
     facts = store.cloud(PORTS)
-    files = {"store.dl": BASE, "f.json": saved(store.decide(BASE, facts), facts)}
+    files = {"store.dl": BASE, "f.json": store.saved(store.decide(BASE, facts), facts)}
     words = "explain", "store.dl", "--facts", "f.json"
     out = ftc(*words, "--contract", "c0", files=files).out
     assert 'flowtap:port_tags("api", "api")' in out and "no longer" not in out

@@ -61,7 +61,7 @@ class Store(Court):
         self.numbers = itertools.count(40000)
         ports = {
             c.src_port_id: PortRules("shop", [rules.parse(json.loads(c.rules))])
-            for c in said.contracts
+            for c in said.without_books(said.owners).contracts
         }
         self.protected = set(ports)
         self.judge.load(ports, self.now)

@@ -159,6 +159,26 @@
   description: Report the links that a member has seen
   scope_types:
   - project
+- name: create_flowtap_address_book
+  check_str: rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap
+  description: Create an address book
+  scope_types:
+  - project
+- name: get_flowtap_address_book
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Get address books
+  scope_types:
+  - project
+- name: update_flowtap_address_book
+  check_str: rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap
+  description: Change a book's sets
+  scope_types:
+  - project
+- name: delete_flowtap_address_book
+  check_str: rule:delete_flowtap
+  description: Delete an address book
+  scope_types:
+  - project
 - name: create_flowtap_policy
   check_str: rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap
   description: Store a policy

@@ -5,7 +5,7 @@ from typing import Final
 from flowtap.model.alert import Severity, Verdict, printable
 from flowtap.monitor.gate import judge
 from flowtap.monitor.gate.errors import Unanalysable
-from flowtap.monitor.gate.wire import craft
+from flowtap.monitor.gate.wire import craft, segments
 from flowtap.monitor.gate.wire.adopted import Adopted
 from flowtap.monitor.gate.wire.connection import Connection
 from flowtap.monitor.gate.wire.handshake import Offer
@@ -217,6 +217,9 @@ class TaggedPort:
             if about and not about.denied:
                 about.hear_icmp(packet, quoted[1])
                 self._pass_loose(packet, frames, now)
+                return None
+            # A switch that judges the unread connections also copies their errors here.
+            if not about and site.enforcing and segments.mtu_in(packet):
                 return None
         if (
             known

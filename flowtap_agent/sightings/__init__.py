@@ -1,0 +1,1 @@
+"""Learn what isolating stages allow and deny, for alerts and the graph."""
