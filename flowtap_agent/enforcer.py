@@ -223,6 +223,9 @@ class Enforcer:
         if not self._backend.after_flows(switch, program, refused, rewriting):
             self.ports_changed()
             return
+        if program.judging and not self._program.judging:
+            # A connection that begins after ACTIVE must not go unseen.
+            self._probing.await_connection()
         self._program, self._applied = program, sources
         reports = Reports(program.reports, program.books)
         self.revalidation.offer(reports, self.reconciler.commits)

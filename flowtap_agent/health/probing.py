@@ -42,9 +42,12 @@ class Probing:
         self._is_needed = bool(program.probes or program.checks or program.judging)
         self._ovsdb.set_listener(self._answers.target, self._is_needed)
 
+    def await_connection(self) -> None:
+        self._answers.can_come(_CONNECT_SECONDS)
+
     def await_members(self, program: Program) -> None:
         """Return once each of its members has answered, or has had the time to."""
-        self._answers.can_come(_CONNECT_SECONDS)
+        self.await_connection()
         self._send_to_members(self.members.watch(program.checks))
         rounds = self._options.member_probe_misses + 2
         self.members.wait_for_verdicts(rounds * self._options.member_probe_interval)

@@ -38,6 +38,7 @@ def test_a_new_contract_has_the_defaults(demo):
         "snaplen": None,
         "max_kbps": None,
         "provider": False,
+        "offload": False,
         "admin_state_up": True,
         "revision_number": 0,
         "status": "DOWN",

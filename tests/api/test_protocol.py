@@ -209,13 +209,15 @@ def test_statistics_only_rise(demo, nodes, tap):
     totals = [count(nodes[n], packets)["egress"]["packets"] for n, packets in readings]
     assert totals == [5, 5, 8, 10, 10 + 2**40]
     count(nodes[0], 3, Outcome.BYPASSED)
-    none = {"no_monitor": 0, "rate_limit": 0, "vlan_tagged": 0}
+    none = {"no_monitor": 0, "rate_limit": 0, "vlan_tagged": 0, "denied": 0}
+    zeros = {"packets": 0, "bytes": 0, "bypassed": 0, "logged": 0}
     assert count(nodes[0], 4, Outcome.NO_MONITOR) == {
-        "ingress": {"packets": 0, "bytes": 0, "bypassed": 0, "dropped": none},
+        "ingress": {**zeros, "dropped": none},
         "egress": {
             "packets": totals[-1],
             "bytes": totals[-1] * 100,
             "bypassed": 3,
+            "logged": 0,
             "dropped": {**none, "no_monitor": 4},
         },
     }

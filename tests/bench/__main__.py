@@ -20,6 +20,7 @@ from tests.bench.rows import (
     creation,
     filters,
     gate,
+    isolation,
     placements,
     scale,
     web,
@@ -28,7 +29,7 @@ from tests.bench.rows import (
 LAB_ROWS = {
     row.__name__.rpartition(".")[2]: row
     for row in (
-        *(placements, web, bystanders, filters, chains),
+        *(placements, web, bystanders, filters, chains, isolation),
         *(confinement, creation, agents, scale),
     )
 }

@@ -151,15 +151,19 @@ class Cloud(Tenant):
         pid = self.lab.service("neutron-rpc").pid
         load.wait_until_idle(pid, window=3, share=0.25, seconds=1200)
 
-    def idle_ports(self, node, count):
-        """The ids of ports on a new network, which are plugged and have no VM.
+    def idle_ports(self, node, count, network=None):
+        """The ids of plugged ports that have no VM, by default on a new network.
 
         Each is a tunnel that leads nowhere. Like a tap on the kernel's datapath, that
         has no device which the switch's main thread must poll.
         """
         # On a tunnelled network, l2population takes a third of a second for each.
-        node, network = self.lab.node(node), self.network("vlan", ipv6=False)
-        ports = self.bound_ports(network, [node.host] * count)
+        network = network or self.network("vlan", ipv6=False)
+        hosts = [self.lab.node(node).host] * count
+        return self.plug(node, self.bound_ports(network, hosts))
+
+    def plug(self, node, ports):
+        node = self.lab.node(node)
         plug, unplug = [], []
         for port in ports:
             device = f"tap{port['id'][:11]}"

@@ -4,6 +4,7 @@ import pytest
 
 from tests.dashboard.browser import HOSTILE, PANEL
 from tests.harness.frames import udp
+from tests.harness.guest import check
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_UDP
 from tests.harness.waiting import eventually
@@ -54,6 +55,29 @@ def test_a_contract_is_created_counted_edited_and_deleted(browser, client, site)
     browser.screenshot("contract")
     assert "<img src=x" in browser.act("contracts", contract.id, "delete")
     assert not list(client.flowtaps(id=contract.id))
+
+
+def test_a_port_is_quarantined_and_released(browser, client, site):
+    page = f"{PANEL}?src_port_id={site.web.port_id}"
+    browser.open(page)
+    browser.click("#contracts__action_quarantine")
+    browser.fill(port_id="site-web", allow_ssh_from="office")
+    assert "'office'" in browser.refusal("allow_ssh_from")
+    browser.fill(allow_ssh_from="203.0.113.0/24")
+    browser.submit()
+
+    (contract,) = client.flowtaps(src_port_id=site.web.port_id)
+    browser.open(page)
+    browser.wait_for("Active", f"#contracts__row__{contract.id}")
+    check(site.client, udp(site.client, site.web), misses=[site.web])
+    browser.open(f"{PANEL}contracts/{contract.id}/")
+    assert "may accept tcp port 22 from responders" in browser.text()
+    assert contract.rules["services"] == {"responders": ["203.0.113.0/24"]}
+
+    browser.open(page)
+    browser.act("contracts", contract.id, "release")
+    assert not list(client.flowtaps(src_port_id=site.web.port_id))
+    eventually(lambda: check(site.client, udp(site.client, site.web), [site.web]))
 
 
 def test_a_policy_is_corrected_previewed_and_saved(browser, client, site):

@@ -2,11 +2,14 @@
 
 import contextlib
 import ipaddress
+import random
 import time
 
 import pytest
 from scapy.layers.inet import ICMP
 
+from flowtap.model import rules
+from flowtap.model.rules.connections import Connections, FiveTuple
 from flowtap_agent.sightings.log import ALERTS
 from tests.harness import frames, isolation, scenarios, switch, traffic
 from tests.harness.frames import udp
@@ -337,3 +340,45 @@ def test_it_holds_through_restarts_and_a_migration(lab, tenant, town):
             vm.vm.migrate(2)
             tenant.wait(contract)
             assert carries(server, client, 30) and carries(client, server)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_switch_agrees_with_the_gates_judge(demo, town, seed):
+    chance, home, peers = (
+        random.Random(seed),
+        town.bare,
+        [town.rogue_near, town.rogue_far],
+    )
+    scenarios.introduce(home, peers)
+    subnet = str(ipaddress.ip_network(f"{home.ip}/24", strict=False))
+    pool = [*addresses(*peers), subnet, "::/0"]
+    services = {name: chance.sample(pool, 2) for name in "abc"}
+    ports = range(5000, 5012)
+
+    def span():
+        first, last = sorted(chance.choices(ports, k=2))
+        return chance.choice([first, [first, last], None])
+
+    connections = [
+        rule(chance.choice(["in", "out"]), peer, chance.choice(["tcp", "udp"]), span())
+        for peer in chance.choices([*"aabbcc", None], k=8)
+    ]
+    written = isolation.document(connections, services=services)
+    demo.tap(home, None, action="isolate", rules=written)
+    judge, verdicts = Connections(rules.parse(written)), set()
+    with Trial() as trial:
+        for sport in range(41000 + 200 * seed, 41120 + 200 * seed):
+            way, version = chance.choice(list(rules.Direction)), chance.choice([4, 6])
+            ends = [home, chance.choice(peers)][:: 1 if way == "out" else -1]
+            protocol, port = chance.choice([6, 17]), chance.choice(ports)
+            frame = (
+                segment(*ends, sport, port, version=version)
+                if protocol == 6
+                else udp(*ends, port, sport, version=version)
+            )
+            src, dst = (end.ip if version == 4 else end.ip6 for end in ends)
+            flow = FiveTuple(way, protocol, src, sport, dst, port)
+            verdicts.add(passes := judge.allows(flow))
+            outcome = "reaches" if passes else "misses"
+            trial.send(ends[0], frame, note=str(flow), **{outcome: ends[1:]})
+    assert verdicts == {True, False}

@@ -213,7 +213,7 @@ def _locks(contracts: Sequence[Request]) -> tuple[set[str], set[str]]:
     monitored = [each for each in contracts if each.get("monitor_id")]
     # A book that changed meanwhile would not know that these need its sets.
     others = {id_for(each["project_id"], each["owner"]) for each in monitored}
-    if any(each["provider"] for each in contracts):
+    if any(each.get("provider") for each in contracts):
         others.add(locks.PROVIDER)
     return {each["monitor_id"] for each in monitored}, others
 

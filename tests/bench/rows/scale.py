@@ -14,7 +14,6 @@ from tests.harness.waiting import holds
 LARGE, SMALL = "the large node", "the small node"
 NODES = {LARGE: 1, SMALL: 3}
 ON_A_PORT = 10
-# Broadcasts bound the watched ports of one network on one node.
 ON_A_NETWORK = 250
 _ACTIVE = "SELECT 1 FROM flowtap_progress WHERE flowtap_id = %s AND status = 'ACTIVE'"
 _LOGGED = r"(?m)^(\S+ \S+) .*"

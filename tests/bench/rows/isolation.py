@@ -1,0 +1,198 @@
+"""Isolation in the switch, against no policy and against remote security groups."""
+
+import contextlib
+import functools
+import ipaddress
+import socket
+import time
+import types
+
+from tests.bench import load, turns
+from tests.bench.figures import SAME, Figure, compare, interleave
+from tests.bench.rows.filters import CLOSING
+from tests.harness import switch
+from tests.harness.isolation import Policy, document, rule
+from tests.harness.waiting import holds
+
+BARE, GROUPS = "no policy", "remote groups"
+REPLICAS, DEPENDENCIES = 10, 3
+_PROBED, _SERVED = 5000, 8000
+_ABSENT = ipaddress.ip_address("172.16.0.1")
+
+
+def measure(cloud):
+    for part in (_traffic, _against_groups):
+        with cloud.scope():
+            yield from part(cloud)
+            cloud.withdraw()
+
+
+def _crowd(cloud, services, **more):
+    """A book of this many services, whose ports need not exist."""
+    sets = {
+        f"s{n}": [str(_ABSENT + n * REPLICAS + i) for i in range(REPLICAS)]
+        for n in range(services)
+    }
+    return cloud.undo.enter_context(contextlib.closing(Policy(cloud, **sets | more)))
+
+
+def _traffic(cloud):
+    """Both ends are isolated, and the server has 10,000 other clients."""
+    net = cloud.net()
+    names = "client", "server", "bare_client", "bare_server", "small", "replica"
+    client, server, *bare, small, replica = cloud.vms(**dict.fromkeys(names, (net, 1)))
+    ends = {"client": client.ips, "home": server.ips}
+    ports = [load.BULK_PORTS[0], load.BULK_PORTS[-1]], load.WEB_PORT
+    policies = {}
+    for vm, services in ((small, 100), (server, 1000)):
+        policy = policies[vm] = _crowd(cloud, services, **ends)
+        crowd = [rule("in", f"s{n}", "udp", _PROBED + n % 50) for n in range(services)]
+        policy.isolate(vm, crowd + [rule("in", "client", "tcp", p) for p in ports])
+    policy.isolate(client, [rule("out", "home", "tcp", p) for p in ports])
+    pairs = {"FlowTap": (client, server), BARE: bare}
+    for _, each in pairs.values():
+        cloud.undo.enter_context(load.web_server(each))
+    for name, unit, start, options in (
+        ("throughput", "Mbit/s", turns.bulk, ()),
+        ("connections", "a second", turns.web, CLOSING),
+    ):
+        loads = {k: functools.partial(start, *v, *options) for k, v in pairs.items()}
+        samples = turns.interleave(loads, 3 * cloud.rounds)
+        yield compare(name, unit, samples["rate"], BARE, least=0.97)
+
+    def one_more(vm):
+        def put(addresses):
+            cloud.client.update_address_book(policies[vm].book, {"s0": addresses})
+
+        return _timed(replica, vm, lambda: put(replica.ips), lambda: put([]))
+
+    large, few = "10,000 addresses", "1,000 addresses"
+    sizes = {large: server, few: small}
+    variants = {name: functools.partial(one_more, vm) for name, vm in sizes.items()}
+    took = interleave(variants, cloud.rounds)["time"]
+    yield Figure(f"one more address among {large}", "ms", took[large], most=1000)
+    yield compare("one more address", "ms", took, few, large, most=SAME)
+
+
+def _timed(client, server, allow, forbid):
+    """From the call that allows the client's datagrams until one arrives."""
+    address = server.ips[0], _PROBED
+    for one, other in ((client, server), (server, client)):
+        # Or a resolution that has failed would be waited out.
+        entry = ["ip", "neigh", "replace", other.ips[0], "lladdr", other.mac]
+        one.check([*entry, "dev", "eth0"])
+    with server.socket(socket.AF_INET, socket.SOCK_DGRAM) as listener:
+        listener.bind(address)
+        listener.settimeout(0.005)
+
+        def arrives():
+            with client.socket(socket.AF_INET, socket.SOCK_DGRAM) as sender:
+                sender.sendto(b"?", address)
+            with contextlib.suppress(TimeoutError):
+                return listener.recv(1)
+
+        assert not arrives()
+        began = time.monotonic()
+        allow()
+        assert holds(arrives, pause=0)
+        took = time.monotonic() - began
+        forbid()
+        assert holds(lambda: not any(arrives() for _ in range(100)), pause=0)
+    return {"time": 1000 * took}
+
+
+def _against_groups(cloud):
+    """Each service may connect to the next three, and all ports are on one node."""
+    services, node = 4 if cloud.quick else 10, cloud.lab.node(1)
+    net = cloud.network("vlan", ipv6=False)
+    ours, theirs = (
+        cloud.vms(client=(net, 1, kind), server=(net, 1, kind))
+        for kind in ({}, {"secured": True})
+    )
+    port = {"network_id": net.id, "port_security_enabled": False}
+    port |= {"device_owner": "compute:nova", "binding:host_id": node.host}
+    groups = [cloud.api.create_security_group() for _ in range(services)]
+    for group in groups:
+        cloud.undo.callback(cloud.api.delete_security_group, group)
+        for default in group.security_group_rules:
+            cloud.api.delete_security_group_rule(default["id"])
+    ports = cloud.rest("POST", "/ports", {"ports": [port] * services * REPLICAS})[
+        "ports"
+    ]
+    for each in ports:
+        cloud.undo.callback(cloud.api.delete_port, each["id"])
+    cloud.plug(1, ports)
+    members = [ports[n::services] for n in range(services)]
+    calls = [
+        (client, (client + step) % services)
+        for client in range(services)
+        for step in range(1, DEPENDENCIES + 1)
+    ]
+    halves = [("out", *call, call[1]) for call in calls]
+    halves += [("in", *call[::-1], call[1]) for call in calls]
+
+    def flows():
+        load.wait_until_idle(cloud.lab.service("agent", 1).pid, window=5)
+        return len(switch.flows(node))
+
+    def rules_of(service):
+        own = (half for half in halves if half[1] == service)
+        return [rule(way, f"s{peer}", "tcp", _SERVED + n) for way, _, peer, n in own]
+
+    def group_rule(way, service, peer, protocol, number):
+        return {
+            "security_group_id": groups[service].id,
+            "protocol": protocol,
+            "direction": "ingress" if way == "in" else "egress",
+            "port_range_min": number,
+            "port_range_max": number,
+            "remote_group_id": groups[peer].id,
+        }
+
+    before = flows()
+    sets = {
+        f"s{n}": [each["fixed_ips"][0]["ip_address"] for each in some]
+        for n, some in enumerate(members)
+    }
+    policy = cloud.undo.enter_context(contextlib.closing(Policy(cloud, **sets)))
+    common = {"action": "isolate", "owner": policy.owner}
+    cloud.taps(
+        (
+            types.SimpleNamespace(id=each["id"]),
+            None,
+            common | {"rules": document(rules_of(n))},
+        )
+        for n, some in enumerate(members)
+        for each in some
+    )
+    isolated = flows()
+    wanted = [group_rule(*half[:3], "tcp", _SERVED + half[3]) for half in halves]
+    cloud.rest("POST", "/security-group-rules", {"security_group_rules": wanted})
+    for group, some in zip(groups, members, strict=True):
+        secured = {"port_security_enabled": True, "security_groups": [group.id]}
+        for each in some:
+            cloud.rest("PUT", f"/ports/{each['id']}", {"port": secured})
+    counts = {"FlowTap": [isolated - before], GROUPS: [flows() - isolated]}
+    yield compare(f"flows for {len(ports)} ports", "", counts, GROUPS, most=1)
+
+    # One more replica of s0, which may send datagrams to a replica of s1.
+    policy.isolate(ours[1], [*rules_of(1), rule("in", "s0", "udp", _PROBED)])
+    cloud.api.create_security_group_rule(**group_rule("in", 1, 0, "udp", _PROBED))
+
+    def put(vm, *its_groups):
+        cloud.api.update_port(vm.port_id, security_group_ids=[g.id for g in its_groups])
+
+    def amend(more):
+        cloud.client.update_address_book(policy.book, {"s0": sets["s0"] + more})
+
+    put(theirs[1], groups[1])
+    cloud.undo.callback(put, theirs[1])
+    flows()
+    own = theirs[0], cloud.security_group
+    changes = {
+        "FlowTap": (*ours, lambda: amend(list(ours[0].ips)), lambda: amend([])),
+        GROUPS: (*theirs, lambda: put(*own, groups[0]), lambda: put(*own)),
+    }
+    variants = {k: functools.partial(_timed, *v) for k, v in changes.items()}
+    took = interleave(variants, cloud.rounds)["time"]
+    yield compare("time to admit a replica", "ms", took, GROUPS, most=0.5)

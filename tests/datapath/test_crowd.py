@@ -1,0 +1,40 @@
+"""More watched ports on one network than one pass of a broadcast can serve."""
+
+import contextlib
+
+import pytest
+
+from tests.bench.cloud import Cloud
+from tests.harness import isolation, scenarios
+from tests.harness.guest import check
+from tests.harness.isolation import SERVED_UDP, rule
+from tests.harness.waiting import eventually, holds
+
+pytestmark = pytest.mark.slow
+PORTS = 500
+
+
+def test_every_port_gets_a_broadcast_once(lab):
+    with contextlib.closing(Cloud(lab, rounds=1, quick=True)) as cloud:
+        cloud.adopt = super(Cloud, cloud).adopt
+        net = cloud.network("vlan", ipv6=False)
+        sender, first, bystander = cloud.vms(
+            sender=(net, 2), first=(net, 1), bystander=(net, 1)
+        )
+        idle = cloud.idle_ports(1, PORTS, net)
+        (last,) = cloud.vms(last=(net, 1))
+        connections = [rule("in", None, "udp", SERVED_UDP)]
+        terms = {"action": "isolate", "rules": isolation.document(connections)}
+        ids = [first.port_id, *idle, last.port_id]
+        made = cloud.client.create_flowtaps({"src_port_id": id} | terms for id in ids)
+        assert holds(cloud.all_active, seconds=300, pause=1)
+
+        check(sender, scenarios.broadcast(sender, SERVED_UDP), [first, last, bystander])
+        other = scenarios.broadcast(sender, SERVED_UDP + 1)
+        check(sender, other, [bystander], misses=[first, last])
+
+        def all_have_counted():
+            stats = (cloud.client.flowtap_stats(each) for each in made[1:-1:25])
+            assert {each["ingress"]["packets"] for each in stats} == {1}
+
+        eventually(all_have_counted)
