@@ -68,6 +68,8 @@ def web(client, server, *options):
         names, values = (line.split() for line in table.splitlines()[:2])
         return int(values[names.index("TCPOrigDataSent")])
 
+    # Or it runs out of ports after some rounds.
+    client.check(["sysctl", "-w", "net.ipv4.tcp_max_tw_buckets=1000"])
     argv = ["wrk", "-t1", "-c16", f"-d{_ENDLESS}s", *options]
     url = f"http://{server.ips[0]}:{load.WEB_PORT}/"
     return _paused(client, [*argv, url], responses, 100)

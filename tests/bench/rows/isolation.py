@@ -4,6 +4,7 @@ import contextlib
 import functools
 import ipaddress
 import socket
+import statistics
 import time
 import types
 
@@ -21,7 +22,7 @@ _ABSENT = ipaddress.ip_address("172.16.0.1")
 
 
 def measure(cloud):
-    for part in (_traffic, _against_groups):
+    for part in (_traffic, _growth, _against_groups):
         with cloud.scope():
             yield from part(cloud)
             cloud.withdraw()
@@ -36,35 +37,62 @@ def _crowd(cloud, services, **more):
     return cloud.undo.enter_context(contextlib.closing(Policy(cloud, **sets | more)))
 
 
+def _serve(policy, vm, services, *more):
+    crowd = [rule("in", f"s{n}", "udp", _PROBED + n % 50) for n in range(services)]
+    policy.isolate(vm, [*crowd, *more])
+
+
 def _traffic(cloud):
-    """Both ends are isolated, and the server has 10,000 other clients."""
+    """Both ends are isolated, and the server has 10,000 other clients.
+
+    A pair of VMs keeps a few percent of luck, so the two pairs change roles.
+    """
     net = cloud.net()
-    names = "client", "server", "bare_client", "bare_server", "small", "replica"
-    client, server, *bare, small, replica = cloud.vms(**dict.fromkeys(names, (net, 1)))
-    ends = {"client": client.ips, "home": server.ips}
+    pairs = [cloud.vms(client=(net, 1), server=(net, 1)) for _ in range(2)]
+    for _, server in pairs:
+        cloud.undo.enter_context(load.web_server(server))
     ports = [load.BULK_PORTS[0], load.BULK_PORTS[-1]], load.WEB_PORT
-    policies = {}
+    works = {
+        ("throughput", "Mbit/s"): turns.bulk,
+        ("connections", "a second"): lambda *pair: turns.web(*pair, *CLOSING),
+    }
+    halves = {work: [] for work in works}
+    for (client, server), bare in (pairs, pairs[::-1]):
+        with cloud.scope():
+            policy = _crowd(cloud, 1000, client=client.ips, home=server.ips)
+            _serve(
+                policy, server, 1000, *(rule("in", "client", "tcp", p) for p in ports)
+            )
+            policy.isolate(client, [rule("out", "home", "tcp", p) for p in ports])
+            for work, start in works.items():
+                loads = {
+                    "FlowTap": functools.partial(start, client, server),
+                    BARE: functools.partial(start, *bare),
+                }
+                halves[work].append(turns.interleave(loads, 2 * cloud.rounds)["rate"])
+        cloud.withdraw()
+    for work, (one, other) in halves.items():
+        both = {
+            name: list(
+                map(statistics.geometric_mean, zip(one[name], other[name], strict=True))
+            )
+            for name in one
+        }
+        yield compare(*work, both, BARE, least=0.97)
+
+
+def _growth(cloud):
+    net, policies = cloud.net(), {}
+    server, small, replica = cloud.vms(large=(net, 1), small=(net, 1), replica=(net, 1))
     for vm, services in ((small, 100), (server, 1000)):
-        policy = policies[vm] = _crowd(cloud, services, **ends)
-        crowd = [rule("in", f"s{n}", "udp", _PROBED + n % 50) for n in range(services)]
-        policy.isolate(vm, crowd + [rule("in", "client", "tcp", p) for p in ports])
-    policy.isolate(client, [rule("out", "home", "tcp", p) for p in ports])
-    pairs = {"FlowTap": (client, server), BARE: bare}
-    for _, each in pairs.values():
-        cloud.undo.enter_context(load.web_server(each))
-    for name, unit, start, options in (
-        ("throughput", "Mbit/s", turns.bulk, ()),
-        ("connections", "a second", turns.web, CLOSING),
-    ):
-        loads = {k: functools.partial(start, *v, *options) for k, v in pairs.items()}
-        samples = turns.interleave(loads, 3 * cloud.rounds)
-        yield compare(name, unit, samples["rate"], BARE, least=0.97)
+        policies[vm] = _crowd(cloud, services)
+        _serve(policies[vm], vm, services)
 
     def one_more(vm):
         def put(addresses):
             cloud.client.update_address_book(policies[vm].book, {"s0": addresses})
 
-        return _timed(replica, vm, lambda: put(replica.ips), lambda: put([]))
+        return _timed(cloud, replica, vm, lambda: put(replica.ips), lambda: put([]))
 
     large, few = "10,000 addresses", "1,000 addresses"
     sizes = {large: server, few: small}
@@ -74,7 +102,7 @@ def _traffic(cloud):
     yield compare("one more address", "ms", took, few, large, most=SAME)
 
 
-def _timed(client, server, allow, forbid):
+def _timed(cloud, client, server, allow, forbid):
     """From the call that allows the client's datagrams until one arrives."""
     address = server.ips[0], _PROBED
     for one, other in ((client, server), (server, client)):
@@ -91,13 +119,14 @@ def _timed(client, server, allow, forbid):
             with contextlib.suppress(TimeoutError):
                 return listener.recv(1)
 
-        assert not arrives()
+        assert holds(lambda: not any(arrives() for _ in range(100)), pause=0)
+        load.wait_until_idle(cloud.lab.service("agent", 1).pid, window=2.5)
+        assert not arrives(), server.name
         began = time.monotonic()
         allow()
         assert holds(arrives, pause=0)
         took = time.monotonic() - began
-        forbid()
-        assert holds(lambda: not any(arrives() for _ in range(100)), pause=0)
+    forbid()
     return {"time": 1000 * took}
 
 
@@ -132,6 +161,7 @@ def _against_groups(cloud):
     halves += [("in", *call[::-1], call[1]) for call in calls]
 
     def flows():
+        cloud.wait_for_neutron()
         load.wait_until_idle(cloud.lab.service("agent", 1).pid, window=5)
         return len(switch.flows(node))
 
@@ -166,8 +196,10 @@ def _against_groups(cloud):
         for each in some
     )
     isolated = flows()
-    wanted = [group_rule(*half[:3], "tcp", _SERVED + half[3]) for half in halves]
-    cloud.rest("POST", "/security-group-rules", {"security_group_rules": wanted})
+    for *half, server in halves:
+        cloud.api.create_security_group_rule(
+            **group_rule(*half, "tcp", _SERVED + server)
+        )
     for group, some in zip(groups, members, strict=True):
         secured = {"port_security_enabled": True, "security_groups": [group.id]}
         for each in some:
@@ -187,12 +219,12 @@ def _against_groups(cloud):
 
     put(theirs[1], groups[1])
     cloud.undo.callback(put, theirs[1])
-    flows()
+    cloud.wait_for_neutron()
     own = theirs[0], cloud.security_group
     changes = {
         "FlowTap": (*ours, lambda: amend(list(ours[0].ips)), lambda: amend([])),
         GROUPS: (*theirs, lambda: put(*own, groups[0]), lambda: put(*own)),
     }
-    variants = {k: functools.partial(_timed, *v) for k, v in changes.items()}
+    variants = {k: functools.partial(_timed, cloud, *v) for k, v in changes.items()}
     took = interleave(variants, cloud.rounds)["time"]
     yield compare("time to admit a replica", "ms", took, GROUPS, most=0.5)
