@@ -11,7 +11,8 @@ import pytest
 
 from flowtap.lab import schema
 from flowtap.lab.options import Options
-from tests.harness import traffic
+from tests.api.cloud import report
+from tests.harness import scenarios, traffic
 from tests.harness.frames import udp
 from tests.harness.guest import check
 from tests.harness.tenant import Tenant
@@ -57,6 +58,20 @@ def old_cloud(release, make_lab, monkeypatch):
     for policy in tenant.client.policies():
         tenant.client.delete_policy(policy)
     tenant.close()
+
+
+def upgrade_servers(lab):
+    schema.migrate(lab.service("mariadb"), "networking-flowtap")
+    for name in SERVERS:
+        lab.service(name).stop()
+    for name in SERVERS:
+        lab.service(name).start()
+
+
+def upgrade_agents(lab):
+    for node in (1, 2):
+        lab.service("agent", node).stop()
+        lab.service("agent", node).start()
 
 
 def test_a_cloud_of_the_last_release_upgrades_whole(
@@ -120,11 +135,7 @@ def test_a_cloud_of_the_last_release_upgrades_whole(
     # The servers, while the agents stay as they are.
     monkeypatch.undo()
     with traffic.stream(peer, web, rate=20) as sent:
-        schema.migrate(lab.service("mariadb"), "networking-flowtap")
-        for name in SERVERS:
-            lab.service(name).stop()
-        for name in SERVERS:
-            lab.service(name).start()
+        upgrade_servers(lab)
         eventually(lambda: assert_active(3))
     assert traffic.missing(sent, web) == 0
     assert lab.sql("SHOW TABLES LIKE 'flowtap_judged_ports'")
@@ -147,8 +158,49 @@ def test_a_cloud_of_the_last_release_upgrades_whole(
     assert_active(7)
     old("ftc", "destroy", "--name", "q")
 
-    for node in (1, 2):
-        lab.service("agent", node).stop()
-        lab.service("agent", node).start()
+    upgrade_agents(lab)
     eventually(lambda: assert_active(5))
     assert_enforced()
+
+
+@pytest.mark.slow
+def test_stored_rules_move_into_the_switch(old_cloud, monkeypatch):
+    lab, client = old_cloud.lab, old_cloud.tenant.client
+    web, peer, late, wall = (
+        old_cloud.web,
+        old_cloud.peer,
+        old_cloud.late,
+        old_cloud.wall,
+    )
+    scenarios.introduce(web, [peer, late])
+    wall.hand_back()
+    monitor = client.create_monitor(name="walls", mode="inline")
+    member = client.create_member(monitor, port_id=wall.port_id)
+    path = f"/flowtap-monitors/{monitor.id}/members/{member.id}"
+
+    def loaded(**expected):
+        """As the member's daemon, but the member passes everything."""
+        api = old_cloud.tenant.admin
+        given = api.get(f"{path}/assignments").json()["assignments"]
+        assert api.put(f"{path}/report", json=report(loaded=given)).ok
+        found = list(client.flowtaps(src_port_id=web.port_id, status="ACTIVE"))
+        assert [{k: each[k] for k in expected} for each in found] == [expected]
+        assert [each["rules"] for each in given] == [[found[0].rules]]
+        return found[0]
+
+    client.create_policy(
+        text=f'service("web", "{web.port_id}") service("peer", "{peer.port_id}")\n'
+        'execute[flowtap:protect("web", "walls")]\n'
+        'may_connect("peer", "web", "udp", 5000)'
+    )
+    before = eventually(loaded)
+    monkeypatch.undo()
+    upgrade_servers(lab)
+    assert eventually(lambda: loaded(id=before.id, offload=True)).rules == before.rules
+    wall.on_tagged = None
+    check(peer, udp(peer, web, 5000), misses=[web])  # An old agent redirects all.
+
+    upgrade_agents(lab)
+    eventually(lambda: check(peer, udp(peer, web, 5000), [web], [wall]))
+    wall.hand_back()
+    check(late, udp(late, web, 5000), misses=[web, wall])
