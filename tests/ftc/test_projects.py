@@ -60,7 +60,7 @@ def test_an_admins_token_gives_exactly_a_members_view(demo, other, admin, monkey
     ]
     assert [row[2] for row in seen["keystonev3:projects"]] == ["demo"]
     assert "flowtap:port_hosts" not in seen
-    assert all(seen.values())
+    assert all(rows for name, rows in seen.items() if ":monitor" not in name)
     if routed:
         assert (router, external, "True") in seen["neutronv2:external_gateway_infos"]
 

@@ -170,7 +170,9 @@ def test_a_port_is_sliced_and_gathered_with_no_frame_lost(
 def test_a_policy_changes_and_deletes_a_sliced_contract(
     admin, demo, vms, ids, tmp_path
 ):
-    reordered = tmp_path / POLICY.name
+    # As in another checkout, so that it counts as the same file.
+    reordered = tmp_path / POLICY.parent.name / POLICY.name
+    reordered.parent.mkdir()
     reordered.write_text(
         POLICY.read_text().replace('"forward")', '"forward", "order=5")')
     )
