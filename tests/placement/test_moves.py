@@ -170,23 +170,21 @@ def test_a_port_is_sliced_and_gathered_with_no_frame_lost(
 def test_a_policy_changes_and_deletes_a_sliced_contract(
     admin, demo, vms, ids, tmp_path
 ):
-    # As in another checkout, so that it counts as the same file.
-    reordered = tmp_path / POLICY.parent.name / POLICY.name
-    reordered.parent.mkdir()
+    reordered, named = tmp_path / POLICY.name, ("--name", "shared-ids")
     reordered.write_text(
         POLICY.read_text().replace('"forward")', '"forward", "order=5")')
     )
     report(ids, vms.web, {vms.near: 1500, vms.far: 0})
     admin.ftc("apply", POLICY, *AS_ADMIN)
     with never_uncovered(ids, vms):
-        assert "0 created, 1 updated" in demo.ftc("apply", "--wait", reordered)
+        assert "0 created, 1 updated" in demo.ftc("apply", "--wait", reordered, *named)
     (contract,) = demo.client.flowtaps(owner="shared-ids")
     assert (contract.order, contract.exclude) == (5, [])
 
     report(ids, vms.web, {vms.near: 1500, vms.far: 0})
-    admin.ftc("apply", reordered, *AS_ADMIN)
+    admin.ftc("apply", reordered, *named, *AS_ADMIN)
     assert len(list(demo.client.flowtaps(owner="shared-ids"))) == 2
-    demo.ftc("destroy", POLICY)
+    demo.ftc("destroy", *named)
     assert not list(demo.client.flowtaps(owner="shared-ids"))
 
 
