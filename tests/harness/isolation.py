@@ -70,24 +70,11 @@ class Policy:
 
 @contextlib.contextmanager
 def connection(client, server, port, address=None):
-    """Both ends of one TCP connection."""
-    address = address or server.ip
-    family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    with (
-        server.vm.socket(family, socket.SOCK_STREAM) as listener,
-        client.vm.socket(family, socket.SOCK_STREAM) as outgoing,
-    ):
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        listener.bind(("", port))
-        listener.listen()
-        for each in (listener, outgoing):
-            each.settimeout(20 * SLOWNESS)
-        outgoing.connect((address, port))
-        with listener.accept()[0] as incoming:
-            yield outgoing, incoming
-            # Or a blocked end would go on sending into later tests.
-            for each in (outgoing, incoming):
-                each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1" + bytes(7))
+    """Ends with a reset, or a blocked end would go on sending into later tests."""
+    with traffic.connected(client, server, port, address) as ends:
+        yield ends
+        for each in ends:
+            each.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, b"\1" + bytes(7))
 
 
 def carries(sender, receiver, seconds=5):

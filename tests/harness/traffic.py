@@ -15,11 +15,11 @@ def pings(sender, address, size=56, seconds=5):
     return holds(lambda: sender.vm.run(argv).returncode == 0, seconds * SLOWNESS - 1)
 
 
-def transfer(client, server, address=None, size=50_000, port=OPEN_TCP):
-    """Echo bytes over TCP. Return the client's address as the server saw it."""
+@contextlib.contextmanager
+def connected(client, server, port, address=None):
+    """Both ends of one TCP connection."""
     address = address or server.ip
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
-    data = frames.token(size)
     with (
         server.vm.socket(family, socket.SOCK_STREAM) as listener,
         client.vm.socket(family, socket.SOCK_STREAM) as outgoing,
@@ -30,13 +30,19 @@ def transfer(client, server, address=None, size=50_000, port=OPEN_TCP):
         for each in (listener, outgoing):
             each.settimeout(20 * SLOWNESS)
         outgoing.connect((address, port))
-        incoming, peer = listener.accept()
-        with incoming:
+        with listener.accept()[0] as incoming:
             incoming.settimeout(20 * SLOWNESS)
-            for sender, receiver in ((outgoing, incoming), (incoming, outgoing)):
-                sender.sendall(data)
-                assert receiver.makefile("rb").read(size) == data
-    return peer[0]
+            yield outgoing, incoming
+
+
+def transfer(client, server, address=None, size=50_000, port=OPEN_TCP):
+    """Echo bytes over TCP. Return the client's address as the server saw it."""
+    data = frames.token(size)
+    with connected(client, server, port, address) as (outgoing, incoming):
+        for sender, receiver in ((outgoing, incoming), (incoming, outgoing)):
+            sender.sendall(data)
+            assert receiver.makefile("rb").read(size) == data
+        return incoming.getpeername()[0]
 
 
 @contextlib.contextmanager
