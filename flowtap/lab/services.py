@@ -147,8 +147,12 @@ def _ovn_database(name: str) -> Kind:
 
 
 def _agent(service: Service) -> Argv:
-    is_ovn = _node(service).backend == "ovn"
-    return _neutron("flowtap-agent" if is_ovn else "neutron-openvswitch-agent")(service)
+    program, *arguments = _neutron("flowtap-agent")(service)
+    if _node(service).backend == "ovn":
+        return [program, *arguments]
+    # Named by its path, since importing it would set oslo.service up in this process.
+    launcher = Path(__file__).with_name("switch_agent.py")
+    return [sys.executable, "-P", launcher, *arguments]
 
 
 def _agent_is_ready(service: Service) -> bool:
