@@ -75,7 +75,22 @@ def new_lab(options):
 
 
 @pytest.fixture(scope="session")
-def lab():
+def take_down(request, tmp_path_factory):
+    """Ends a lab. After a failure, its logs stay among pytest's temporary files."""
+
+    def end(lab):
+        try:
+            if request.session.testsfailed:
+                kept = tmp_path_factory.getbasetemp() / f"logs-{lab.name}"
+                shutil.copytree(lab.files.root / "log", kept)
+        finally:
+            lab.down()
+
+    return end
+
+
+@pytest.fixture(scope="session")
+def lab(take_down):
     """The running lab that FLOWTAP_LAB names, or else one for this test run."""
     from flowtap.lab.lab import Lab
     from flowtap.lab.options import Options
@@ -92,11 +107,11 @@ def lab():
         return
     own = new_lab(Options(features=frozenset({"dhcp", "l3"})))
     yield own
-    own.down()
+    take_down(own)
 
 
 @pytest.fixture(scope="module")
-def make_lab():
+def make_lab(take_down):
     """Brings up a lab with the given options, until the end of the module."""
     labs = []
 
@@ -106,4 +121,4 @@ def make_lab():
 
     yield make
     for made in labs:
-        made.down()
+        take_down(made)
