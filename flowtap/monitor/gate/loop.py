@@ -83,7 +83,7 @@ class Gate:
                 self._tick()
                 left, next_tick = _TICK, time.monotonic() + _TICK
             if inspection:
-                inspection.feed()
+                left = min(left, inspection.feed())
             lanes.step(left)
         self._write()
 

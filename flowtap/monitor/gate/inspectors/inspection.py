@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import select
 import time
 from collections import deque
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowtap.monitor.gate.errors import GateError
+from flowtap.monitor.gate.inspectors.rests import Rests
 from flowtap.monitor.gate.inspectors.zeek import Done, Drop, Opaque, Zeek, ZeekEnded
 from flowtap.monitor.gate.records import OWN_LOGS
 from flowtap.monitor.gate.wire.backlog import Action, Batch, Hold
@@ -24,8 +26,6 @@ LOG = logging.getLogger(__name__)
 START_SECONDS = 120
 #: Batches that Zeek may owe an answer for. A probe or a quiet project waits for these.
 WINDOW = 2
-#: A batch that takes Zeek longer than this is no everyday traffic.
-COSTLY_SECONDS = 0.2
 _MAX_PENDING = 1024
 _RESTART_SECONDS = 1
 
@@ -57,8 +57,7 @@ class Inspection:
         # How much longer it may be silent. Only the gate's ticks count, since Zeek is
         # not to blame if the whole machine stood still.
         self._patience = 0.0
-        # Lanes whose last batch was costly, and when they may have the next.
-        self._resting: dict[Lane, float] = {}
+        self._rests = Rests()
 
     def start(self, goes_on: Callable[[], bool]) -> Done | None:
         """Wait for Zeek's first answer, which says what it holds."""
@@ -89,21 +88,25 @@ class Inspection:
             batch.actions.append(action)
             self._ask(self._zeek, batch)
 
-    def feed(self) -> None:
+    def feed(self) -> float:
+        """Returns the seconds after which a rest ends, and it must be called again."""
         while self._zeek and self._lanes.behind and len(self._pending) < WINDOW:
-            due = [lane for lane in self._lanes.behind if self._is_due(lane)]
-            if not due:
-                return
-            lane = min(due, key=lambda each: each.used)
+            waits = {lane: self._wait_of(lane) for lane in self._lanes.behind}
+            lane = min(waits, key=lambda each: (waits[each], each.used))
+            if waits[lane]:
+                return waits[lane]
             assert lane.backlog is not None
             self._ask(self._zeek, lane.backlog.take(), lane)
             self._lanes.reconsider(lane)
+        return math.inf
 
-    def _is_due(self, lane: Lane) -> bool:
-        if lane not in self._resting:
-            return True
-        is_with_zeek = any(pending.lane is lane for pending in self._pending)
-        return not is_with_zeek and time.monotonic() >= self._resting[lane]
+    def _wait_of(self, lane: Lane) -> float:
+        if lane.number not in self._rests:
+            return 0.0
+        with_zeek = [pending.lane for pending in self._pending if pending.lane]
+        if lane in with_zeek:
+            return math.inf
+        return self._rests.left(lane.number, time.monotonic(), is_idle=not with_zeek)
 
     def _hear(self) -> None:
         assert self._zeek
@@ -130,16 +133,13 @@ class Inspection:
             action(now)
 
     def _charge(self, lane: Lane, seconds: float) -> None:
-        """Zeek cannot be interrupted, so after a costly batch others get the time."""
         lane.used += seconds
-        self._resting.pop(lane, None)
-        if seconds > COSTLY_SECONDS:
-            now = time.monotonic()
-            is_alone = all(
-                other is lane or now - other.last_served > seconds + 1
-                for other in self._lanes.by_project.values()
-            )
-            self._resting[lane] = now if is_alone else now + seconds
+        now = time.monotonic()
+        is_alone = all(
+            other is lane or now - other.last_served > seconds + 1
+            for other in self._lanes.by_project.values()
+        )
+        self._rests.note(lane.number, seconds, now, is_alone)
 
     def tick(self, seconds: float) -> None:
         for lane in self._lanes.by_project.values():
