@@ -18,7 +18,8 @@ from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
 from scapy.layers.l2 import GRE
 from scapy.layers.vxlan import VXLAN
 
-from tests.harness.waiting import eventually
+from tests.harness.daemon import assignment
+from tests.harness.waiting import eventually, holds
 from tests.monitor import traffic
 from tests.monitor.traffic import BOTH, CLIENT, SERVER, TAGS, head, tcp
 
@@ -34,6 +35,16 @@ redef Software::interesting_version_changes += { "agent" };
 event http_request(c: connection, m: string, uri: string, u: string, v: string)
     { NOTICE([$note=Seen, $conn=c, $msg=uri, $identifier=cat(c$id$orig_h)]); }
 """
+COUNTS = """
+@load protocols/http/detect-sql-injection
+@load-sigs ./own.sig
+redef HTTP::sqli_requests_threshold = 3;
+redef Signatures::actions += { ["union"] = Signatures::SIG_COUNT_PER_RESP };
+redef Signatures::count_thresholds = { 3 };
+event Input::end_of_data(name: string, source: string)
+    { if ( file_size(source) > 50 ) mkdir(@DIR + "/has-holders"); }
+"""
+SIGNATURE = 'signature union {\n ip-proto == tcp\n payload /.*union/\n event "Union"\n}'
 RULE = 'alert http any any -> any any (msg:"Seen"; http.method; content:"GET"; sid:1;)'
 projects = pytest.mark.parametrize("project", TAGS)
 
@@ -219,6 +230,37 @@ class TestZeek:
         assert [r["uri"] for r in daemon.records(None, "http")] == ["/unassigned"]
         for log in ("conn", "files", "software", "x509", "dhcp", "known_hosts"):
             assert {r.get("vlan") for r in daemon.records(None, log)} <= {77}, log
+
+
+@pytest.mark.zeek
+def test_zeek_counts_for_each_project_across_its_ports(bench, tmp_path):
+    (tmp_path / "own.sig").write_text(SIGNATURE)
+    (tmp_path / "own.zeek").write_text(COUNTS)
+    second = assignment(7, "red") | {"port_id": "second-port-of-red"}
+    scripts = [tmp_path / "own.zeek"]
+    daemon = bench.start("zeek", "passive", [*BOTH, second], zeek_scripts=scripts)
+    assert holds((tmp_path / "has-holders").exists)
+    tries = [("red", 5), ("blue", 6), ("blue", 6), ("red", 7), ("red", 5)]
+    for number, (project, tag) in enumerate(tries):
+        path = "/?id=1'+union+select+2"
+        bench.wire.send(traffic.http(project, path, tag=tag, sport=40000 + number))
+    eventually(lambda: _assert_in("40004", daemon.records("red", "http")))
+    daemon.stop()
+    notes = {
+        project: sorted(r["note"] for r in daemon.records(project, "notice"))
+        for project in ("red", "blue", None)
+    }
+    assert notes == {
+        "red": [
+            *("HTTP::SQL_Injection_Attacker", "HTTP::SQL_Injection_Victim"),
+            "Signatures::Count_Signature",
+        ],
+        "blue": [],
+        None: [],
+    }
+    assert {r["community_id"] for r in daemon.records("red", "notice")} <= {
+        community_id(40000 + number, 80) for number in (0, 3, 4)
+    }
 
 
 class TestSuricata:

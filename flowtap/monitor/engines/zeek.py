@@ -29,6 +29,7 @@ class Zeek(Engine):
         last = [
             "open.zeek",
             "apart.zeek",
+            "counts.zeek",
             *(["tunnels.zeek"] if self.site.tagged else []),
         ]
         return [
@@ -39,9 +40,13 @@ class Zeek(Engine):
 
     def assign(self, answer: Answer) -> None:
         super().assign(answer)
-        holders = {a["vlan_id"]: a["port_id"] for a in self.assignments if a["vlan_id"]}
-        rows = "".join(f"{tag}\t{port_id}\n" for tag, port_id in holders.items())
-        files.replace(self.directory / HOLDERS, f"#fields\tvlan\tport_id\n{rows}")
+        rows = [
+            f"{each['vlan_id']}\t{each['port_id']}\t{each['project_id']}\n"
+            for each in self.assignments
+            if each["vlan_id"]
+        ]
+        header = "#fields\tvlan\tport_id\tproject_id\n"
+        files.replace(self.directory / HOLDERS, "".join([header, *rows]))
 
     def clue(self, log: str, record: Record) -> Clue | None:
         macs, start = record.pop("_macs", ()), record.pop("_start", None)

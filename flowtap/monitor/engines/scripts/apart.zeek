@@ -323,13 +323,13 @@ hook Notice::policy(n: Notice::Info) &priority=999
 # The daemon lists who holds each tag, so that a new holder inherits nothing.
 
 type Tag: record { vlan: int; };
-type Holder: record { port_id: string; };
+type Holder: record { port_id: string; project_id: string; };
 
 const holders_file = "holders.tsv";
-global holders: table[int] of string;
+global holders: table[int] of Holder;
 
 event holder_changed(description: Input::TableDescription, change: Input::Event,
-    tag: Tag, port_id: string)
+    tag: Tag, holder: Holder)
 	{
 	if ( change != Input::EVENT_NEW )
 		delete tables[tag$vlan];
@@ -342,5 +342,5 @@ event zeek_init()
 	if ( file_size(holders_file) >= 0 )
 		Input::add_table(Input::TableDescription($source=holders_file,
 		    $name=holders_file, $idx=Tag, $val=Holder, $destination=holders,
-		    $want_record=F, $mode=Input::REREAD, $ev=holder_changed));
+		    $mode=Input::REREAD, $ev=holder_changed));
 	}
