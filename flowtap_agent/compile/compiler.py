@@ -69,6 +69,7 @@ class _Needs(NamedTuple):
     arms: tuple[SwitchPort, ...]
     shielded: SwitchPort | None
     listener: broadcast.Listener | None
+    own_pass: bool
     pools: set[members.Pool]
     probes: set[Probe]
     judging: dict[int, Judging]
@@ -89,6 +90,7 @@ class _Part:
             member_probes.inline_arms(view),
             port if view.shielded else None,
             broadcast.listener(view),
+            broadcast.needs_own_pass(view),
             {choice.pool for choice in choices if choice.pool},
             {
                 probe
@@ -116,6 +118,7 @@ class _Shared:
         self.arms = {key: p.needs.arms for key, p in parts.items() if p.needs.arms}
         self.shielded: set[SwitchPort] = set()
         self.networks: dict[int, list[broadcast.Listener]] = {}
+        self.own_passes = any(part.needs.own_pass for part in parts.values())
         self.pools: set[members.Pool] = set()
         self.probes: set[Probe] = set()
         self.judging: dict[int, Judging] = {}
@@ -206,6 +209,8 @@ class Compiler:
             add("switching", _switching, settings, bridge)
         for vlan, listeners in shared.networks.items():
             add(vlan, broadcast.fan_out, vlan, listeners)
+        if shared.own_passes:
+            add(0, broadcast.own_passes)  # The front bridge has no local VLANs.
         if profiles := {each.profile for each in shared.judging.values()}:
             add("isolation", isolation.flows, settings)
             program.sections.update((each, each.flows) for each in profiles)
@@ -324,6 +329,8 @@ def _source(
     if view is not None and view.port is not None:
         flows.append(hooks.flows(view, view.port))
         flows.append(chain.flows(view, view.port))
+        if broadcast.needs_own_pass(view):
+            flows.append([broadcast.own_pass(view, view.port)])
         if view.listens:
             flows.append(switching.port_flows(view, view.port))
     # Where versions want the same slot, the latest has it.

@@ -52,7 +52,9 @@ _ROLES: dict[int, _Role] = {
         [p.IN_PORT, p.FLAGS, p.TCI, p.ETH_SRC],
         [*_WIRES, Table.TUNNEL, Table.RETURNED, Table.STEP, Table.METER],
     ),
-    ovs.BASE_INGRESS_TABLE: _role([p.NEUTRON_PORT, p.FLAGS], [Table.STEP]),
+    ovs.BASE_INGRESS_TABLE: _role(
+        [p.NEUTRON_PORT, p.FLAGS, p.ETH_DST], [Table.STEP, Table.BATCH]
+    ),
     **{
         table: _role(_TO_PORT, [table, Table.ORIGIN, Table.STEP])
         for table in (
@@ -101,7 +103,7 @@ _ROLES: dict[int, _Role] = {
     Table.POOL: _role([*p.POOL, p.BUCKET]),
     Table.MEMBER: _role([*_CONTRACT, p.MEMBER], [Table.STEP]),
     Table.ANSWER: _role([p.ETH_DST]),
-    Table.BATCH: _role([p.NETWORK, p.BATCH], [Table.ENTER]),
+    Table.BATCH: _role([p.NETWORK, p.BATCH], [Table.ENTER, Table.STEP]),
     Table.TRACK: _role([p.FLAGS, *_HEADERS], [Table.TRACKED, Table.JUDGE]),
     Table.TRACKED: _role(["ct_state", *_HEADERS], [Table.TRACK, Table.JUDGE]),
     Table.JUDGE: _role(_STAGE, [Table.OWN, Table.LOCATE, Table.TRIAGE]),

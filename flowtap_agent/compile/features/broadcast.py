@@ -2,21 +2,24 @@
 
 The switch spends at most 4,096 resubmits and 64 kB of datapath actions on one pass of
 a frame, and past that drops it for everybody. So where the ports of a network need
-more, they are served in batches, each in a pass of its own.
+more, they are served in batches, each in a pass of its own. OVN does its own fan-out,
+so there each port with a long chain takes a pass for itself.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from neutron_lib.plugins.ml2 import ovs_constants as ovs
+
 from flowtap.model.contract import Direction
 from flowtap.model.monitor import MemberSelection
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities
-from flowtap_agent.compile.features import spread, switching
-from flowtap_agent.compile.flows import Action, NewPass, SwitchFlow
+from flowtap_agent.compile.features import hooks, spread, switching
+from flowtap_agent.compile.flows import Action, NewPass, Resubmit, SwitchFlow
 from flowtap_agent.compile.isolation import port as isolation
 from flowtap_agent.compile.layout import flow
-from flowtap_agent.compile.pipeline import Table
+from flowtap_agent.compile.pipeline import Table, Then
 from flowtap_agent.compile.source_view import SourceView
 from flowtap_agent.compile.stages import Stage
 from flowtap_agent.compile.topology import SwitchPort
@@ -24,6 +27,8 @@ from flowtap_agent.compile.topology import SwitchPort
 # These leave room for the sender's own chain. No chain alone needs more.
 RESUBMITS = 2800
 COPIES = 450
+# OVN serves about a hundred ports in a pass, and leaves each of them this many.
+RESUBMITS_UNDER_OVN = 11
 
 
 class Listener(NamedTuple):
@@ -38,7 +43,28 @@ def listener(view: SourceView) -> Listener | None:
     if view.port is None or not view.listens:
         return None
     stages = view.chain.towards(Direction.INGRESS)
-    return Listener(view.port, 3 + sum(map(_resubmits, stages)), len(stages))
+    return Listener(view.port, _chain_resubmits(view), len(stages))
+
+
+def needs_own_pass(view: SourceView) -> bool:
+    is_in_front = view.port is not None and view.settings.in_front
+    return is_in_front and _chain_resubmits(view) > RESUBMITS_UNDER_OVN
+
+
+def own_pass(view: SourceView, port: SwitchPort) -> SwitchFlow:
+    """Stands for the port's hook, whose chain then goes on in `own_passes`."""
+    *loads, _ = hooks.enter(view.chain, port.ofport, Direction.INGRESS, Then.FIREWALL)
+    terms = [*hooks.before_firewall(port), p.GROUP_DST.equals(1)]
+    table = ovs.BASE_INGRESS_TABLE
+    return flow(table, priorities.FIREWALL + 1, terms, [*loads, NewPass()])
+
+
+def own_passes() -> frozenset[SwitchFlow]:
+    return frozenset([flow(Table.BATCH, priorities.ONLY, [], [Resubmit(Table.STEP)])])
+
+
+def _chain_resubmits(view: SourceView) -> int:
+    return 3 + sum(map(_resubmits, view.chain.towards(Direction.INGRESS)))
 
 
 def _resubmits(stage: Stage) -> int:

@@ -40,6 +40,10 @@ def enter(chain: Chain, ofport: int, direction: Direction, then: Then) -> list[A
     ]
 
 
+def before_firewall(port: SwitchPort) -> list[Term]:
+    return [p.NEUTRON_PORT.equals(port.ofport), p.FIREWALL_DONE.equals(0)]
+
+
 def resume_flows() -> Iterator[SwitchFlow]:
     # Registers are part of the state that ct() recirculates with. Left as they
     # are, they would cost a set of datapath flows for each contract.
@@ -76,7 +80,7 @@ def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
         yield flow(
             ovs.BASE_INGRESS_TABLE,
             priorities.FIREWALL,
-            [p.NEUTRON_PORT.equals(port.ofport), p.FIREWALL_DONE.equals(0)],
+            before_firewall(port),
             enter(chain, port.ofport, Direction.INGRESS, Then.FIREWALL),
         )
     if view.listens:
