@@ -52,3 +52,5 @@ BOOK_ADDRESSES = 200_000
 
 #: uWSGI allows a request 4 KiB by default, and keeps two copies of its query.
 IDS_IN_A_QUERY = 25
+#: The ids that share so many first characters are compared together by ``ftc serve``.
+BUCKET_CHARACTERS = 2

@@ -19,9 +19,13 @@ def owned(client: Client, scope: Scope, owners: Collection[str] | None) -> list[
     """
     if owners is not None and not owners:
         return []
-    filters: dict[str, Any] = {"fields": [n for n in ATTRIBUTES if n != "member_id"]}
-    if owners is not None:
-        filters["owner"] = list(owners)
+    found = listed(client, scope, **({} if owners is None else {"owner": list(owners)}))
+    return slices.fold(s for s in found if owners is None or s.contract.owner in owners)
+
+
+def listed(client: Client, scope: Scope, **filters: Any) -> list[Stored]:
+    """The scope's contracts that have an owner, each slice by itself."""
+    filters["fields"] = [name for name in ATTRIBUTES if name != "member_id"]
     if scope.project_id is not None:
         filters["project_id"] = scope.project_id
     with failing_as("list the contracts"), client.extension_required():
@@ -30,14 +34,13 @@ def owned(client: Client, scope: Scope, owners: Collection[str] | None) -> list[
         )
         # ftc may delete whatever this returns, so it checks the filters again instead
         # of trusting the server.
-        return slices.fold(
+        return [
             stored_of(item)
             for item in items
             if item["owner"]
-            and (owners is None or item["owner"] in owners)
             and scope.holds(item["project_id"])
             and (scope.admin or not item["provider"])
-        )
+        ]
 
 
 def as_stored(flowtap: FlowTap) -> Stored:

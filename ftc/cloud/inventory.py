@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from openstack.connection import Connection
 
 from ftc.cloud import listing, monitors, neutron, nova, session
+from ftc.cloud.listing import Item
 from ftc.errors import CloudError, FtcError
 from ftc.facts import neutron as neutron_tables
 from ftc.language import schema
@@ -24,13 +25,17 @@ def fetch(
     scope: Scope,
     *,
     for_plan: bool = False,
+    ports: list[Item] | None = None,
 ) -> dict[str, list[Row]]:
     """The scope decides what the rows hold, even if the token is an admin's.
 
-    ``for_plan`` adds the ports and the monitors.
+    ``for_plan`` adds the ports and the monitors. ``ports`` are the scope's, if the
+    caller has them already.
     """
     token = session.token_scope(connection)
     network = neutron.Neutron(connection, scope, token)
+    if ports is not None:
+        network.ports = ports
     compute = nova.Nova(connection, scope, token, network)
     flowtap = monitors.Monitors(connection, scope)
     if for_plan:

@@ -1,7 +1,7 @@
 """Neutron's resources as one project sees them."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from openstack.connection import Connection
@@ -18,6 +18,24 @@ _PORT_FIELDS = (
 )
 
 
+def ports(connection: Connection, scope: Scope, **query: Any) -> list[Item]:
+    return _own(connection, scope, "ports", fields=_PORT_FIELDS, **query)
+
+
+def _list(connection: Connection, collection: str, **query: Any) -> Iterator[Item]:
+    proxy, key = connection.network, collection.replace("-", "_")
+    return listing.pages(proxy, f"/{collection}", key, limit=listing.PAGE, **query)
+
+
+def _own(
+    connection: Connection, scope: Scope, collection: str, **query: Any
+) -> list[Item]:
+    if scope.project_id is not None:
+        query["project_id"] = scope.project_id
+    items = _list(connection, collection, **query)
+    return [item for item in items if scope.holds(item["project_id"])]
+
+
 class Neutron:
     """Fetches each collection at most once, and only when it is asked for."""
 
@@ -26,16 +44,8 @@ class Neutron:
         self._scope = scope
         # Whether Neutron answers for someone who sees more than the project does.
         self._sees_more = token.admin or token.project_id != scope.project_id
-
-    def _list(self, collection: str, **query: Any) -> Iterator[Item]:
-        proxy, key = self._connection.network, collection.replace("-", "_")
-        return listing.pages(proxy, f"/{collection}", key, limit=listing.PAGE, **query)
-
-    def _own(self, collection: str, **query: Any) -> list[Item]:
-        if self._scope.project_id is not None:
-            query["project_id"] = self._scope.project_id
-        items = self._list(collection, **query)
-        return [item for item in items if self._scope.holds(item["project_id"])]
+        self._list = partial(_list, connection)
+        self._own = partial(_own, connection, scope)
 
     def _having(self, collection: str, field: str, ids: Iterable[str]) -> list[Item]:
         wanted = sorted(ids)
@@ -49,7 +59,7 @@ class Neutron:
 
     @cached_property
     def ports(self) -> list[Item]:
-        return self._own("ports", fields=_PORT_FIELDS)
+        return ports(self._connection, self._scope)
 
     @cached_property
     def networks(self) -> list[Item]:

@@ -34,6 +34,10 @@ class Verdict:
     absent: tuple[str, ...] = ()
     # By owner, the addresses that its contracts' rules refer to.
     books: Mapping[str, Sets] = field(default_factory=dict)
+    # The service of each port that is in one, by the last policy that has services.
+    members: Mapping[str, str] = field(default_factory=dict)
+    # How many addresses its services can gain without passing a limit.
+    spare_addresses: int = 0
 
     def without_books(self, owners: Collection[str]) -> "Verdict":
         """These owners' rules then list their addresses themselves."""
@@ -103,6 +107,8 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
     advice: list[Diagnostic] = []
     absent: set[str] = set()
     wanted: dict[str, Sets] = {}
+    members: dict[str, str] = {}
+    spare = 0
     for policy in dict.fromkeys(table.policy for table in program.guards):
         compiler, owner = Compiler(model, policy), owners[policy]
         made, book = compiler.contracts(owner), compiler.book
@@ -113,6 +119,8 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         _require_room(model, len(contracts))
         uncovered.update(compiler.uncovered)
         absent |= compiler.absent
+        members = {p: s for s, ports in compiler.services.ports.items() for p in ports}
+        spare = compiler.spare_addresses
         advice += (w for w in compiler.warnings if w not in program.warnings)
     others = {t for t in program.widths if t.is_action and t.name not in ACTIONS}
     return Verdict(
@@ -131,6 +139,8 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         stranded=tuple(sorted(set(stranded.of(model)))),
         absent=tuple(sorted(absent)),
         books=wanted,
+        members=members,
+        spare_addresses=spare,
     )
 
 

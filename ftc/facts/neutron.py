@@ -1,7 +1,8 @@
 """The datasource tables that are made of Neutron's resources, however fetched."""
 
+import types
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 from ftc.facts.snapshot import as_value
 from ftc.language import schema
@@ -112,6 +113,12 @@ MONITOR_TABLES: dict[str, Callable[[list[Item]], Rows]] = {
         for capability in m["capabilities"] or [None]
     ),
 }
+
+
+def of_port(port: Item | None) -> dict[str, list[Row]]:
+    """One port's rows, as a project's member sees them."""
+    alone = cast(Neutron, types.SimpleNamespace(ports=[port] if port else []))
+    return {t: converted(t, TABLES[t](alone), admin=False) for t in schema.PORT_TABLES}
 
 
 def converted(table: str, rows: Rows, admin: bool) -> list[Row]:

@@ -73,6 +73,11 @@ MONITOR_SETTINGS = "flowtap:monitor_settings"
 MONITOR_CAPABILITIES = "flowtap:monitor_capabilities"
 MEMBER_LOAD = "flowtap:member_load"
 
+# Their first column is a port's id, and all that they say comes with that port.
+PORT_TABLES = frozenset(
+    {PORTS, FIXED_IPS, PORT_TAGS, "neutronv2:security_group_port_bindings"}
+)
+DHCP_OWNER = "network:dhcp"
 # They tell a monitor's id from a port's, so a plan reads them if the policy does not.
 MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS, MONITOR_CAPABILITIES})
 # What flowtap:protect reads to find addresses and its monitor.

@@ -2,40 +2,50 @@
 
 import contextlib
 import logging
+import time
 from collections.abc import Collection, Iterable
 
 from openstack import exceptions
 
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTapPolicy
-from ftc.cloud import books, contracts, inventory
+from ftc import sandbox
+from ftc.cloud import inventory
 from ftc.cloud.apply import apply
 from ftc.cloud.session import failing_as
-from ftc.compile.contract import Stored
+from ftc.compile.books import peers
+from ftc.compile.contract import Stored, Uncovered
+from ftc.compile.verdict import Verdict
 from ftc.errors import CloudError, FtcError
 from ftc.language import schema
 from ftc.language.diagnostics import PolicyError
 from ftc.language.values import Row
 from ftc.scope import Scope
-from ftc.serve import status
+from ftc.serve import settled, status
+from ftc.serve.mirror import Mirror, News
+from ftc.serve.settled import Settled
 from ftc.serve.status import Standing
 from ftc.stored.evaluator import Evaluator, Text
 from ftc.stored.policies import Mode
+from ftc.stored.roster import Roster
 
 LOG = logging.getLogger(__name__)
 
 _LISTED = ["id", "project_id", "revision_number", *Standing._fields]
-_PORT_STATUS = schema.TABLES[schema.PORTS].index("status")
 
 
 class Project:
     """Remembers only what can be worked out again, so any worker can take over."""
 
-    def __init__(self, client: Client, project_id: str, keep: float) -> None:
+    def __init__(self, client: Client, project_id: str, resync_interval: float) -> None:
         self._client = client
         # A member's view and rights, although the token is an admin's.
         self._scope = Scope(project_id)
-        self._keep = keep
+        self._resync_interval = resync_interval
+        self._mirror = Mirror(client, project_id)
+        self._settled: dict[str, Settled] = {}
+        # When every policy is next evaluated, whatever has changed.
+        self._settled_until = 0.0
         self._texts: dict[str, Text] = {}
         self._evaluators: dict[str, Evaluator] = {}
         self._facts: dict[str, list[Row]] = {}
@@ -46,33 +56,46 @@ class Project:
     def has_policies(self) -> bool:
         return bool(self._texts)
 
+    def unsettle(self) -> None:
+        """From any thread. The next pass evaluates every policy."""
+        self._settled_until = 0.0
+
     def serve(self) -> bool:
         """False, or a `CloudError`, means that it should soon be tried again."""
+        # Taken first, so that a pass which fails leaves none that has missed its news.
+        before, self._settled = self._settled, {}
+        if is_resync := time.monotonic() >= self._settled_until:
+            # Later than the resync, which only one of several workers makes.
+            self._settled_until = time.monotonic() + 2 * self._resync_interval
         shown = self._read_policies()
         if not shown:
             return True
+        news = self._mirror.refresh(doubting=is_resync)
         self._evaluators = {
             id: evaluator
             for id, evaluator in self._evaluators.items()
             if id in shown
             and evaluator.is_current(self._texts[id], self._texts.values())
         }
-        # Before the facts, which then have all of these ports as they are bound.
-        with failing_as("list the new ports"):
-            unjudged = self._client.unjudged_ports(self._scope.project_id or "")
+        before = {id: before[id] for id in before.keys() & self._evaluators.keys()}
+        if is_resync or news.others:
+            before = {}
         self._applied = set()
         try:
-            # At once, rather than the ports again for each policy that adds a table.
+            # At once, rather than the subnets again for each policy that adds a table.
             with contextlib.suppress(FtcError):
-                if known := self._evaluators.values():
-                    self._fetch(table for e in known for table in e.compiled.tables)
-            done = [self._serve(shown[id]) for id in sorted(shown, key=self._urgency)]
+                if due := [e for id, e in self._evaluators.items() if id not in before]:
+                    self._fetch(table for each in due for table in each.compiled.tables)
+            done = [
+                self._serve(shown[id], before.get(id), news)
+                for id in sorted(shown, key=self._urgency)
+            ]
         finally:
             self._facts = {}
         enforcing = {p.id for p in self._texts.values() if p.mode != Mode.AUDIT}
-        if unjudged and enforcing <= self._applied:
+        if news.unjudged and enforcing <= self._applied:
             with failing_as("release the new ports"):
-                self._client.report_judged_ports(unjudged)
+                self._client.report_judged_ports(news.unjudged)
         return all(done)
 
     def _read_policies(self) -> dict[str, FlowTapPolicy]:
@@ -99,13 +122,12 @@ class Project:
         evaluator = self._evaluators.get(id)
         return bool(evaluator and evaluator.failing), evaluator is None
 
-    def _serve(self, shown: FlowTapPolicy) -> bool:
+    def _serve(self, shown: FlowTapPolicy, before: Settled | None, news: News) -> bool:
         policy = self._texts[shown.id]
-        existing: list[Stored] = []
         done = True
         try:
-            existing = contracts.owned(self._client, self._scope, [policy.id])
-            standing = self._enforce(policy, existing)
+            standing = (before and self._follow(before, news)) or self._enforce(policy)
+            self._applied.add(policy.id)
         except CloudError as error:
             LOG.warning("Policy %s: %s", policy.id, error)
             standing = status.of_failure(
@@ -113,7 +135,8 @@ class Project:
             )
             done = False
         except FtcError as error:
-            standing = status.of_failure(_cause(error), existing, self._running_ports())
+            kept = self._mirror.owned(policy.id)
+            standing = status.of_failure(_cause(error), kept, self._mirror.running)
         except Exception:
             LOG.exception("Policy %s met a fault in ftc", policy.id)
             standing = status.of_failure("ftc serve failed; its log has the cause.")
@@ -122,27 +145,65 @@ class Project:
             self._report(policy, standing)
         return done
 
-    def _enforce(self, policy: Text, existing: Collection[Stored]) -> Standing:
+    def _follow(self, before: Settled, news: News) -> Standing | None:
+        made = before.follow(self._client, self._scope, self._mirror, news)
+        if made is None:
+            return None
+        if made:
+            LOG.info("Policy %s: %d created for replicas", before.owner, len(made))
+        self._settled[before.owner] = before
+        current = [*self._mirror.owned(before.owner), *made]
+        return self._standing(before.owner, before.said, current, before.refused)
+
+    def _enforce(self, policy: Text) -> Standing:
         if policy.id not in self._evaluators:
             project = self._texts.values()
-            self._evaluators[policy.id] = Evaluator(policy, project, self._keep)
+            self._evaluators[policy.id] = Evaluator(
+                policy, project, self._resync_interval / 2
+            )
         evaluator = self._evaluators[policy.id]
         compiled = evaluator.compiled
         self._fetch(compiled.tables)
-        had = books.owned(self._client, self._scope, [policy.id])
+        existing = self._mirror.owned(policy.id)
+        had = list(filter(None, [self._mirror.book(policy.id, afresh=True)]))
         said, changes = evaluator.plan(self._facts, existing, self._scope, had)
         # No waiting: a contract's new status brings the next pass.
         outcome = apply(self._client, changes, timeout=0)
-        self._applied.add(policy.id)
         counts = [len(outcome.created), len(outcome.updated), len(outcome.deleted)]
         if any(counts):
             LOG.info(
                 "Policy %s: %d created, %d updated, %d deleted", policy.id, *counts
             )
+        current = [*changes.unchanged, *outcome.updated, *outcome.created]
+        if settled.is_final(changes, outcome, current):
+            wanted = [
+                *(stored.contract for stored in changes.unchanged),
+                *(update.new for update in changes.updates),
+                *changes.creations,
+            ]
+            most, refused = sandbox.TENANT_LIMITS.contracts, changes.refused
+            self._settled[policy.id] = Settled(
+                policy.id,
+                said,
+                Roster(compiled.likeness, self._facts, said, wanted, refused, most),
+                refused,
+                reads_tags=changes.tags is not None,
+                has_book=any(peers(each.rules) is not None for each in wanted),
+            )
+        return self._standing(policy.id, said, current, outcome.uncovered)
+
+    def _standing(
+        self,
+        id: str,
+        said: Verdict,
+        current: Collection[Stored],
+        refused: Iterable[Uncovered],
+    ) -> Standing:
+        compiled = self._evaluators[id].compiled
         return status.of_contracts(
-            [*changes.unchanged, *outcome.updated, *outcome.created],
-            outcome.uncovered,
-            self._running_ports(),
+            current,
+            refused,
+            self._mirror.running,
             [
                 *said.warnings,
                 *(f"not run: {action}" for action in said.not_executed),
@@ -154,12 +215,12 @@ class Project:
     def _fetch(self, tables: Iterable[str]) -> None:
         if missing := {*tables, schema.PORTS} - self._facts.keys():
             self._facts |= inventory.fetch(
-                self._client.connection, missing, self._scope, for_plan=not self._facts
+                self._client.connection,
+                missing,
+                self._scope,
+                for_plan=not self._facts,
+                ports=[port for _, port in sorted(self._mirror.ports.items())],
             )
-
-    def _running_ports(self) -> set[str]:
-        ports = self._facts.get(schema.PORTS, ())
-        return {str(port[0]) for port in ports if port[_PORT_STATUS] == "ACTIVE"}
 
     def _report(self, policy: Text, standing: Standing) -> None:
         # A policy that has changed or gone meanwhile has its own notification.

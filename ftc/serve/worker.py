@@ -26,7 +26,7 @@ class Worker:
     ) -> None:
         self._client = client
         self._peers = peers
-        self._keep = resync_interval / 2
+        self._resync_interval = resync_interval
         # Guards all that follows.
         self._wake = threading.Condition()
         self._schedule = schedule
@@ -83,6 +83,8 @@ class Worker:
             }
             for project in projects:
                 if everywhere or self._peers.is_mine(project):
+                    if project in self._projects:
+                        self._projects[project].unsettle()
                     self._schedule.resync(project, time.monotonic())
             self._wake.notify_all()
 
@@ -94,7 +96,9 @@ class Worker:
                     self._wake.wait(min(self._schedule.next_start() - now, 3600))
                     continue
                 if id not in self._projects:
-                    self._projects[id] = Project(self._client, id, self._keep)
+                    self._projects[id] = Project(
+                        self._client, id, self._resync_interval
+                    )
                 arguments = id, self._projects[id]
                 threading.Thread(target=self._pass, args=arguments, daemon=True).start()
 

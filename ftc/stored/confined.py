@@ -14,7 +14,8 @@ from ftc.compile.contract import Stored, Uncovered
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language.diagnostics import Diagnostic, PolicyError
-from ftc.stored import policies
+from ftc.stored import likeness, policies
+from ftc.stored.likeness import Likeness
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Compiled:
     tables: frozenset[str] = frozenset()
     empty: bool = False
     warnings: tuple[Diagnostic, ...] = ()
+    likeness: Likeness | None = None
 
 
 def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
@@ -40,6 +42,7 @@ def compile_(name: str, text: str, others: Mapping[str, str]) -> Compiled:
         tables=program.datasource_tables,
         empty=program.is_empty,
         warnings=tuple(program.warnings),
+        likeness=likeness.of(program),
     )
 
 

@@ -22,6 +22,7 @@ from tests.bench.rows import (
     gate,
     isolation,
     placements,
+    replicas,
     scale,
     web,
 )
@@ -30,7 +31,7 @@ LAB_ROWS = {
     row.__name__.rpartition(".")[2]: row
     for row in (
         *(placements, web, bystanders, filters, chains, isolation),
-        *(confinement, creation, agents, scale),
+        *(confinement, creation, agents, scale, replicas),
     )
 }
 # The gate's are first, so that no lab runs beside them.

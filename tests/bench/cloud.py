@@ -83,10 +83,10 @@ def engines():
 
 
 class Cloud(Tenant):
-    """The admin's project, as only an admin can bind ports."""
+    """By default the admin's project, as only an admin can bind ports."""
 
-    def __init__(self, lab, rounds, quick):
-        super().__init__(lab, "admin")
+    def __init__(self, lab, rounds, quick, user="admin"):
+        super().__init__(lab, user)
         self.rounds, self.quick = rounds, quick
 
     def net(self):

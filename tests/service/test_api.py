@@ -128,7 +128,7 @@ def test_only_the_service_reports_and_only_on_the_present_text(demo, admin, serv
 
 def test_a_failed_fetch_keeps_the_contracts(lab, demo):
     connection = lab.connect("service")
-    project = Project(Client(connection), demo.project_id, keep=0)
+    project = Project(Client(connection), demo.project_id, resync_interval=0)
     _, web = demo.tagged("ids", "web")
     policy = demo.store(rule() + ", neutronv2:networks(id=_)")
     assert project.serve()

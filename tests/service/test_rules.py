@@ -5,7 +5,7 @@ import pytest
 from flowtap.lab.layout import SCRIPTS
 from flowtap.model.rules import Capability
 from tests.api.cloud import Bus, Node
-from tests.harness.waiting import holds
+from tests.harness.waiting import eventually, holds
 from tests.service.tenant import POLICIES, body, url
 
 TEXT = """
@@ -123,3 +123,43 @@ def test_the_command(lab, demo, network, guard, tmp_path):
     assert "No changes" in ftc("plan", path, "--mode", "audit", "--facts", facts)
     out = ftc("apply", path)
     assert "+ enforce: " in out and "0 created, 2 updated, 0 deleted" in out
+
+
+def test_a_replica_is_served_like_its_twin_and_put_back_if_changed(lab, demo, network):
+    text = TEXT.replace('protect(name, "rules-guard")', "isolate(name)")
+    text = text.partition("may_request")[0].replace("mysql", "tcp")
+    api, db = demo.tagged("api", "db", network_id=network)
+    policy, ports = demo.store(text), [api, db]
+    demo.reaches(policy, "ACTIVE", ports)
+    # A resync evaluates the policy, and may take one of these.
+    for _ in range(3):
+        ports += demo.tagged("api", network_id=network)
+        demo.reaches(policy, "ACTIVE", ports)
+    log = lab.log_path("ftc").read_text()
+    assert f"Policy {policy['id']}: 1 created for replicas" in log
+
+    def state():
+        found = demo("GET", f"/flowtap-address-books?owner={policy['id']}")
+        (book,) = found["flowtap_address_books"]
+        contracts = {each["src_port_id"]: each for each in demo.owned(policy)}
+        return book, contracts
+
+    def is_whole():
+        book, contracts = state()
+        assert sorted(book["sets"]["api"]) == addresses
+        assert contracts.keys() == set(ports)
+        for name in ("rules", "origin", "admin_state_up"):
+            assert contracts[ports[-1]][name] == contracts[api][name]
+
+    shown = (demo("GET", f"/ports/{id}")["port"] for id in ports if id != db)
+    addresses = sorted(port["fixed_ips"][0]["ip_address"] for port in shown)
+    is_whole()
+    book, contracts = state()
+    emptied = {"flowtap_address_book": {"sets": {"api": []}}}
+    demo("PUT", f"/flowtap-address-books/{book['id']}", emptied)
+    eventually(is_whole, 20)
+    replica = f"/flowtaps/{contracts[ports[-1]]['id']}"
+    demo("PUT", replica, {"flowtap": {"admin_state_up": False}})
+    eventually(is_whole, 20)
+    demo("DELETE", replica)
+    eventually(is_whole, 20)

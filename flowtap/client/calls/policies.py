@@ -95,12 +95,19 @@ class PolicyCalls:
         """For ``ftc serve``: say that it lives, and learn whose inputs have changed."""
         return dict(self._service("PUT", json={})["marks"])
 
-    def unjudged_ports(self, project_id: str) -> dict[str, str]:
-        """For ``ftc serve``: the ports that may be held, each with its device."""
-        return dict(self._service("GET", params={"project_id": project_id})["unjudged"])
+    def policy_inputs(self, project_id: str) -> dict[str, Any]:
+        """For ``ftc serve``: what shows a project's changes, and its held ports."""
+        return dict(self._service("GET", params={"project_id": project_id}))
+
+    def policy_stamps(
+        self, project_id: str, buckets: Mapping[str, Iterable[str]]
+    ) -> dict[str, Any]:
+        """For ``ftc serve``: what makes up those sums of `policy_inputs`."""
+        asked = {kind: ",".join(names) for kind, names in buckets.items()}
+        return dict(self._service("GET", params={"project_id": project_id, **asked}))
 
     def report_judged_ports(self, ports: Mapping[str, str]) -> None:
-        """For ``ftc serve``: release what `unjudged_ports` gave."""
+        """For ``ftc serve``: release the ports that `policy_inputs` gave."""
         self._service("POST", json={"judged": dict(ports)})
 
     def _service(self, method: str, **request: Any) -> Any:

@@ -119,6 +119,12 @@ def hold(context: Any, host: str, revisions: Mapping[str, int]) -> bool:
     return latest.items() <= revisions.items()
 
 
+def revisions(session: Session, project_id: str) -> dict[str, int]:
+    """By owner."""
+    query = sa.select(Book.owner, Book.revision).where(Book.project_id == project_id)
+    return dict(session.execute(query).tuples().all())
+
+
 def _amend(session: Session, book: Any, given: Amendment) -> Amended:
     id = book.id
     old = sets.named(session, id, given)

@@ -2,6 +2,7 @@
 
 import datetime
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import sqlalchemy as sa
@@ -12,6 +13,7 @@ from oslo_utils import timeutils
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
 
+from flowtap.server.books.models import FlowTapBook as Book
 from flowtap.server.core.world import fingerprint
 from flowtap.server.db.models import FlowTap, FlowTapProgress
 from flowtap.server.db.news import News
@@ -40,16 +42,9 @@ _UNSERVED = {
     "they are, and no change is followed. Ask the cloud's operator to look at it.",
 }
 # What a policy can read, and each change of which raises a revision number.
-_REVISED = (
-    PortRow,
-    Network,
-    Subnet,
-    Router,
-    FloatingIP,
-    SecurityGroup,
-    FlowTap,
-    Policy,
-)
+_STAMPED = (PortRow, FlowTap)
+_OTHERS = (Network, Subnet, Router, FloatingIP, SecurityGroup, Policy)
+_BOOKS: Any = sa.select(Book.project_id, Book.revision).order_by(Book.id)
 
 
 @db_api.retry_db_errors
@@ -81,17 +76,36 @@ def notice_silence() -> News:
 def marks(session: Session) -> dict[str, str]:
     """For each project with a policy, a value that changes with what that can read."""
     projects: Any = sa.select(Policy.project_id)
-    parts: dict[str | None, list[object]] = defaultdict(list)
-    for model in _REVISED:
-        query = _revisions(model).where(model.project_id.in_(projects))
-        for project, *sums in session.execute(query):
-            parts[project].append(sums)
+    parts = _parts(session, projects, (*_STAMPED, *_OTHERS))
     for query in (
         _statuses(Policy, Report, Report.policy_id),
         _statuses(FlowTap, FlowTapProgress, FlowTapProgress.flowtap_id),
     ):
         for project, *counts in session.execute(query):
             parts[project].append(counts)
+    for project, *revision in session.execute(_BOOKS):
+        parts[project].append(revision)
+    return {
+        project: fingerprint(parts[project], parts[None])[:16]
+        for project in session.scalars(projects.distinct())
+    }
+
+
+def mark_of_the_rest(session: Session, project_id: str) -> str:
+    """Changes with what a policy can read, besides what has stamps."""
+    parts = _parts(session, [project_id], _OTHERS)
+    return fingerprint(parts[project_id], parts[None])[:16]
+
+
+def _parts(
+    session: Session, projects: Any, models: Iterable[Any]
+) -> dict[str | None, list[object]]:
+    """By project, and under None for the shared monitors."""
+    parts: dict[str | None, list[object]] = defaultdict(list)
+    for model in models:
+        query = _revisions(model).where(model.project_id.in_(projects))
+        for project, *sums in session.execute(query):
+            parts[project].append(sums)
     members = (
         sa.select(
             Monitor.project_id, sa.func.count(), sa.func.sum(Member.admin_state_up)
@@ -106,10 +120,7 @@ def marks(session: Session) -> dict[str, str]:
         query = query.add_columns(Monitor.shared).group_by(Monitor.shared)
         for project, *sums, is_shared in session.execute(query):
             parts[None if is_shared else project].append(sums)
-    return {
-        project: fingerprint(parts[project], parts[None])[:16]
-        for project in session.scalars(projects.distinct())
-    }
+    return parts
 
 
 def _revisions(model: Any) -> Any:

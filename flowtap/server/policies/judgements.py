@@ -28,8 +28,9 @@ _AT_ONCE = 1000
 _ENFORCING: Any = sa.select(Policy.project_id).filter_by(mode=Mode.ENFORCE.value)
 # A port counts as new again for each VM that it is given to.
 _UNJUDGED: Any = (
-    sa.select(PortRow.id, PortRow.device_id, Judged.device_id.label("judged_for"))
+    sa.select(PortRow.id, PortRow.device_id)
     .outerjoin(Judged, Judged.port_id == PortRow.id)
+    .where(Judged.device_id.is_distinct_from(sa.cast(PortRow.device_id, sa.BINARY)))
     .where(~PortRow.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX))
 )
 _IS_BOUND = sa.exists().where(PortBinding.port_id == PortRow.id, PortBinding.host != "")
@@ -37,7 +38,7 @@ _IS_BOUND = sa.exists().where(PortBinding.port_id == PortRow.id, PortBinding.hos
 
 def _unjudged(session: Session, *conditions: Any) -> dict[str, str]:
     rows = session.execute(_UNJUDGED.where(*conditions))
-    return {row.id: row.device_id for row in rows if row.judged_for != row.device_id}
+    return {row.id: row.device_id for row in rows}
 
 
 def guarded(session: Session) -> list[str]:

@@ -32,6 +32,9 @@ from ftc.engine.evaluation import Model
 from ftc.language.diagnostics import Diagnostic, Report, did_you_mean
 from ftc.language.program import GUARDS, ISOLATE, PROTECT
 
+# One more address can split a network of another service into so many.
+_PIECES_OF_AN_ADDRESS = 128
+
 
 class Protection(NamedTuple):
     """A row of ``execute[flowtap:protect]``."""
@@ -63,6 +66,9 @@ class Compiler:
         report.finish()
 
         self._sizes: Counter[str] = Counter()
+        held = sum(map(len, self.services.sets.values()))
+        #: How many more would pass no limit. It is known once all contracts are made.
+        self.spare_addresses = limits.BOOK_ADDRESSES - held
         self._about: dict[str, list[Link | Grant | Condition]] = defaultdict(list)
         rows: list[Link | Grant] = [*self.permissions.links, *self.permissions.grants]
         for row in rows:
@@ -248,6 +254,8 @@ class Compiler:
                     "a network counts in pieces around the other services in it; give "
                     "it less of those, or use flowtap:isolate",
                 )
+            spare = (limits.RULES_ADDRESSES - count) // _PIECES_OF_AN_ADDRESS
+            self.spare_addresses = min(self.spare_addresses, spare)
         return text
 
     def _count(self, monitor_id: str, size: int, entry: Entry) -> None:

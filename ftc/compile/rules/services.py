@@ -60,7 +60,7 @@ class Services:
         for subnet, address in self._facts[schema.NAME_SERVERS]:
             given[str(subnet)].append(_network(address))
         for port in self._facts[schema.PORTS]:
-            if port[_OWNER] == "network:dhcp":
+            if port[_OWNER] == schema.DHCP_OWNER:
                 for network, subnet in self._fixed.get(str(port[0]), ()):
                     agents[subnet].append(network)
         return agents | given

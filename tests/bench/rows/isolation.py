@@ -17,7 +17,7 @@ from tests.harness.waiting import holds
 
 BARE, GROUPS = "no policy", "remote groups"
 REPLICAS, DEPENDENCIES = 10, 3
-_PROBED, _SERVED = 5000, 8000
+PROBED, _SERVED = 5000, 8000
 _ABSENT = ipaddress.ip_address("172.16.0.1")
 
 
@@ -38,7 +38,7 @@ def _crowd(cloud, services, **more):
 
 
 def _serve(policy, vm, services, *more):
-    crowd = [rule("in", f"s{n}", "udp", _PROBED + n % 50) for n in range(services)]
+    crowd = [rule("in", f"s{n}", "udp", PROBED + n % 50) for n in range(services)]
     policy.isolate(vm, [*crowd, *more])
 
 
@@ -92,7 +92,7 @@ def _growth(cloud):
         def put(addresses):
             cloud.client.update_address_book(policies[vm].book, {"s0": addresses})
 
-        return _timed(cloud, replica, vm, lambda: put(replica.ips), lambda: put([]))
+        return timed(cloud, replica, vm, lambda: put(replica.ips), lambda: put([]))
 
     large, few = "10,000 addresses", "1,000 addresses"
     sizes = {large: server, few: small}
@@ -102,9 +102,9 @@ def _growth(cloud):
     yield compare("one more address", "ms", took, few, large, most=SAME)
 
 
-def _timed(cloud, client, server, allow, forbid):
+def timed(cloud, client, server, allow, forbid):
     """From the call that allows the client's datagrams until one arrives."""
-    address = server.ips[0], _PROBED
+    address = server.ips[0], PROBED
     for one, other in ((client, server), (server, client)):
         # Or a resolution that has failed would be waited out.
         entry = ["ip", "neigh", "replace", other.ips[0], "lladdr", other.mac]
@@ -208,8 +208,8 @@ def _against_groups(cloud):
     yield compare(f"flows for {len(ports)} ports", "", counts, GROUPS, most=1)
 
     # One more replica of s0, which may send datagrams to a replica of s1.
-    policy.isolate(ours[1], [*rules_of(1), rule("in", "s0", "udp", _PROBED)])
-    cloud.api.create_security_group_rule(**group_rule("in", 1, 0, "udp", _PROBED))
+    policy.isolate(ours[1], [*rules_of(1), rule("in", "s0", "udp", PROBED)])
+    cloud.api.create_security_group_rule(**group_rule("in", 1, 0, "udp", PROBED))
 
     def put(vm, *its_groups):
         cloud.api.update_port(vm.port_id, security_group_ids=[g.id for g in its_groups])
@@ -225,6 +225,6 @@ def _against_groups(cloud):
         "FlowTap": (*ours, lambda: amend(list(ours[0].ips)), lambda: amend([])),
         GROUPS: (*theirs, lambda: put(*own, groups[0]), lambda: put(*own)),
     }
-    variants = {k: functools.partial(_timed, cloud, *v) for k, v in changes.items()}
+    variants = {k: functools.partial(timed, cloud, *v) for k, v in changes.items()}
     took = interleave(variants, cloud.rounds)["time"]
     yield compare("time to admit a replica", "ms", took, GROUPS, most=0.5)
