@@ -260,9 +260,8 @@ def test_audit_mode_logs_and_passes_and_all_feeds_the_graph(demo, town, policy, 
     with connection(other, web, OTHER_TCP) as older:
         contract = policy.isolate(web, usual(), mode="audit")
         assert carries(*older[::-1]) and carries(*older)
-    # Small, since a new link uses up samples until the agent has a flow to count it.
-    traffic.transfer(friend, web, size=1000, port=SERVED_TCP)
-    traffic.transfer(web, other, other.ip6, size=1000, port=ASKED_TCP)
+    traffic.transfer(friend, web, port=SERVED_TCP)
+    traffic.transfer(web, other, other.ip6, port=ASKED_TCP)
     assert isolation.exchanges(web, other, OTHER_UDP, other.ip)
     web.send(segment(web, other, 40000, OTHER_TCP + 7))
 

@@ -33,6 +33,8 @@ from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.topology import Settings
 
 SAMPLE = clone(*p.REAL_COPY, Resubmit(Table.METER))
+#: Each has its own meters, so that no transfer uses up the samples of a handshake.
+SAMPLE_KINDS = r.MIDSTREAM.equals(0), r.MIDSTREAM.equals(1)
 # For all ports together, since the answers to probes come by the same connection.
 _SAMPLE_KBPS = 400
 
@@ -41,6 +43,7 @@ _TO_GROUP = p.GROUP_DST.equals(1)
 _WHOLE = ("ip_frag", *NOT_FRAGMENT)
 _LATER = ("ip_frag", *LATER_FRAGMENT)
 _WAYS = list(zip((_OUT, _IN), r.REMOTES, strict=True))
+_SYN = Bits("tcp_flags_nxm", 1, 1)
 _ARP = [p.ETH_TYPE.equals(fields.ARP)]
 _ASKER, _ASKED = Bits("arp_spa", 32), Bits("arp_tpa", 32)
 _TARGET = Bits("ipv6_nd_target", 128)
@@ -116,6 +119,7 @@ def _track(kernel: bool) -> Iterator[SwitchFlow]:
             yield then(rank.FRAGMENT, [*_ip(version), p.FRAGMENT.equals(1)], *once)
         segment = [*_ip(version, known.TCP), _WHOLE]
         yield then(rank.STATELESS, segment, _JUDGE)
+        yield then(rank.SYN, [*segment, _SYN.equals(0)], r.MIDSTREAM.load(1), _JUDGE)
         yield then(rank.SYN, [*segment, p.BARE_SYN], r.OPENS.load(1), _JUDGE)
         # Such a frame has no reply, and is judged for each port that it goes to.
         alone = r.OPENS.load(1), Move(p.IP_PROTO, r.PROTOCOL)
@@ -299,10 +303,11 @@ def _verdict() -> Iterator[SwitchFlow]:
         yield then(rank.UNCOMMITTED, terms, notice, Commit(r.ZONE), deliver)
 
     yield flow(Table.NOTICE, priorities.Notice.OTHER, [], [SAMPLE])
-    yield flow(
-        Table.METER,
-        priorities.Meter.SAMPLE,
-        [r.SAMPLED.equals(1)],
-        [Output(TO_CONTROLLER)],
-        max_kbps=_SAMPLE_KBPS,
-    )
+    for kind in SAMPLE_KINDS:
+        yield flow(
+            Table.METER,
+            priorities.Meter.SAMPLE,
+            [r.SAMPLED.equals(1), kind],
+            [Output(TO_CONTROLLER)],
+            max_kbps=_SAMPLE_KBPS,
+        )

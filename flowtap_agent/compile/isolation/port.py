@@ -113,10 +113,11 @@ def _samples(contract: Contract, ward: Ward) -> Iterator[SwitchFlow]:
     # It counts the offences that no sighting has a flow for.
     terms = [ours, *node.offending(ward.profile.audits)]
     yield flow(Table.NOTICE, priorities.Notice.OFFENCE, terms, [node.SAMPLE])
-    yield flow(
-        Table.METER,
-        priorities.Meter.CONTRACT,
-        [ours],
-        [r.SAMPLED.load(1), Resubmit(Table.METER)],
-        max_kbps=_SAMPLE_KBPS,
-    )
+    for kind in node.SAMPLE_KINDS:
+        yield flow(
+            Table.METER,
+            priorities.Meter.CONTRACT,
+            [ours, kind],
+            [r.SAMPLED.load(1), Resubmit(Table.METER)],
+            max_kbps=_SAMPLE_KBPS,
+        )

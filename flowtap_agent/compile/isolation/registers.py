@@ -44,7 +44,8 @@ QUIET = next(_FLAGS)  # If it is denied, it is only the network's chatter.
 FORGED = Bits("reg10", 1, 9)
 SPEAKS = Bits("reg10", 1, 10)  # The look-up is for READ, and not for ALLOWED.
 SAMPLED = Bits("reg10", 1, 11)
-MORE_JUDGEMENT = Bits("reg10", 3, 9)
+MIDSTREAM = Bits("reg10", 1, 12)  # It is a TCP segment with no SYN.
+MORE_JUDGEMENT = Bits("reg10", 4, 9)
 
 # Of any protocol but TCP, as the connection's first packet had them.
 SERVER_PORT = Bits("reg11", 16)
