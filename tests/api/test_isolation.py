@@ -1,14 +1,17 @@
 """Address books, and the contracts whose rules the switch enforces."""
 
+import json
 import uuid
 
 import pytest
 
 from flowtap import sync
+from flowtap.client.api import Client
 from flowtap.model import limits
 from tests.api.cloud import body, eventually, path
 from tests.api.test_races import race
 from tests.harness.isolation import document, rule
+from tests.harness.waiting import holds
 
 BOOKS = "/flowtap-address-books"
 SETS = {"home": ["10.0.0.1"], "db": ["10.0.0.2"], "other": ["10.0.0.3"]}
@@ -144,6 +147,44 @@ def test_a_monitor_follows_the_sets_of_its_peers_alone(demo, nodes, book):
     [second] = member.assignments()
     assert second["rules"][0]["services"]["db"] == ["10.0.0.8"]
     assert second["digest"] != first["digest"]
+
+
+def test_a_monitor_is_sent_each_set_once_and_no_channel_stores_one(
+    lab, demo, nodes, book
+):
+    monitor, ports = demo.monitor(mode="inline"), demo.ports(2)
+    member = monitor.add(nodes[0])
+    member.report()
+    nodes[0].bind(*ports)
+    book.put(db=["10.0.0.8"], other=["10.0.0.9"])
+    for port in ports:
+        book.isolate(port, offload=True, **monitor.aim)
+    assert holds(lambda: len(member.assignments()) == 2)
+    whole = member.assignments()
+    brief = json.dumps(demo("GET", f"{member.path}/assignments?books=true"))
+    assert (json.dumps(whole).count("10.0.0.8"), brief.count("10.0.0.8")) == (2, 1)
+    assert "10.0.0.9" not in brief
+    ids = member.path.split("/")[2::2]
+    assert Client(lab.connect("demo")).assignments(*ids)["assignments"] == whole
+    stored = lab.sql(
+        "SELECT rules FROM flowtap_channels WHERE src_port_id IN %s", [ports]
+    )
+    assert len(stored) == 2 and "10.0.0.8" not in str(stored)
+
+
+def test_rules_that_outlast_their_contract_keep_their_addresses(demo, nodes):
+    book, monitor, [port] = Book(demo, SETS), demo.monitor(mode="inline"), demo.ports(1)
+    member = monitor.add(nodes[0])
+    member.report()
+    nodes[0].bind(port)
+    contract = book.isolate(port, offload=True, **monitor.aim)
+    [before] = eventually(member.assignments)
+    member.report(loaded=[before])
+    nodes[0].confirm(port)
+    # Until the node confirms this, it sends the port's frames to the member.
+    demo("DELETE", path(contract))
+    demo("DELETE", book.path)
+    assert member.assignments() == [before]
 
 
 def test_two_updates_cannot_give_an_address_to_two_services(demo, book):

@@ -10,6 +10,7 @@ from flowtap.client.calls.collection import Collection, id_of
 from flowtap.client.calls.waiting import NotYet, wait
 from flowtap.client.resources import FlowTapMember, FlowTapMonitor
 from flowtap.model.monitor import Health
+from flowtap.model.rules.books import filled_assignments
 
 _Monitor = FlowTapMonitor | str
 _Member = FlowTapMember | str
@@ -120,4 +121,8 @@ class MonitorCalls:
         """``version`` and ``assignments``, which is None if ``version`` is current."""
         query = {} if version is None else {"version": version}
         members = self._members(monitor)
-        return dict(members.call("GET", member, "assignments", params=query))
+        params = {**query, "books": True}
+        answer = dict(members.call("GET", member, "assignments", params=params))
+        if by_book := answer.pop("books", None):
+            answer["assignments"] = filled_assignments(answer["assignments"], by_book)
+        return answer

@@ -15,6 +15,10 @@ from flowtap.model.rules.types import Network
 Sets = Mapping[str, tuple[str, ...]]
 
 
+#: The key by which an assignment's rules name their book, until they are filled.
+BOOK = "book"
+
+
 def spelt(network: Network) -> str:
     is_host = network.prefixlen == network.max_prefixlen
     return str(network.network_address if is_host else network)
@@ -44,6 +48,18 @@ def filled(document: Mapping[str, Any], apart: Sets) -> dict[str, Any]:
     """
     names = sorted(peers(document) | {document["service"]} & apart.keys())
     return {**document, "services": {name: list(apart.get(name, ())) for name in names}}
+
+
+def filled_from(documents: Iterable[Any], by_book: Mapping[str, Sets]) -> list[Any]:
+    """The same, for the rules of an assignment, which may have the key `BOOK`."""
+    found = [dict(document) for document in documents]
+    return [filled(d, by_book[d.pop(BOOK)]) if BOOK in d else d for d in found]
+
+
+def filled_assignments(
+    assignments: Iterable[Mapping[str, Any]], by_book: Mapping[str, Sets]
+) -> list[dict[str, Any]]:
+    return [{**a, "rules": filled_from(a["rules"], by_book)} for a in assignments]
 
 
 def set_apart(sets: Sets) -> Sets:

@@ -71,12 +71,19 @@ def since(session: Session, known: Mapping[str, int]) -> list[sync.Book]:
 
 def fill(session: Session, documents: Sequence[tuple[Any, str | None]]) -> list[Any]:
     """Some rules, each given with the id of its book, with their addresses."""
+    apart = needed(session, documents)
+    return [books.filled(each, apart[id]) if id else each for each, id in documents]
+
+
+def needed(
+    session: Session, documents: Iterable[tuple[Any, str | None]]
+) -> dict[str, books.Sets]:
+    """By book, the sets with which to fill those rules."""
     names: dict[str, set[str]] = defaultdict(set)
     for document, id in documents:
         if id:
             names[id] |= {*books.peers(document), document["service"]}
-    apart = {id: _apart(session, id, some) for id, some in names.items()}
-    return [books.filled(each, apart[id]) if id else each for each, id in documents]
+    return {id: _apart(session, id, some) for id, some in names.items()}
 
 
 def _apart(session: Session, id: str, names: Collection[str]) -> books.Sets:
@@ -86,7 +93,7 @@ def _apart(session: Session, id: str, names: Collection[str]) -> books.Sets:
     kept = _kept(id, session.scalar(sa.select(Book.revision).filter_by(id=id)))
     if not kept:
         kept.append(books.set_apart(read(session, id)))
-    return kept[0]
+    return {name: kept[0][name] for name in found}
 
 
 @functools.lru_cache(maxsize=8)

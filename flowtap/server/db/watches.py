@@ -10,6 +10,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model.contract import TERMS, Status, Terms
+from flowtap.model.rules import books
 from flowtap.server.books import sets
 from flowtap.server.contracts import objects
 from flowtap.server.core import offers, protection
@@ -273,7 +274,7 @@ class Watches:
 
     def _channel_rows(self, old: Watch, new: Watch) -> dict[int, dict[str, Any]]:
         before = {c.number: c.assignment.rules for c in old.channels if c.assignment}
-        texts: dict[str, Any] = {}
+        live = {c.rules.filled_digest: c.id for c in new.contracts if c.rules}
         rows = {}
         for channel in new.channels:
             assignment = channel.assignment
@@ -284,18 +285,28 @@ class Watches:
             }
             digests = assignment.rules if assignment else ()
             if digests != before.get(channel.number, ()):
-                if digests and not texts:
-                    texts = self._filled_rules(new)
-                values["rules"] = [texts[digest] for digest in digests]
+                values["rules"] = self._rules([live[digest] for digest in digests])
+            elif not live.keys() >= set(digests):
+                stored = self._channels[new.port_id][channel.number].rules
+                values["rules"] = self._frozen(stored)
         return rows
 
-    def _filled_rules(self, watch: Watch) -> dict[str, Any]:
-        """With their addresses, by the digests that assignments have."""
-        digests = {c.id: c.rules.filled_digest for c in watch.contracts if c.rules}
+    def _rules(self, contract_ids: list[str]) -> list[Any]:
+        """Each names its book, so that no channel has a copy of the addresses."""
         query = sa.select(FlowTap.id, FlowTap.rules, FlowTap.book_id)
-        rows = self._session.execute(query.where(FlowTap.id.in_(digests))).all()
-        filled = sets.fill(self._session, [(row.rules, row.book_id) for row in rows])
-        return {digests[row.id]: each for row, each in zip(rows, filled, strict=True)}
+        query = query.where(FlowTap.id.in_(contract_ids))
+        found = {
+            id: {**rules, books.BOOK: book_id} if book_id else rules
+            for id, rules, book_id in (
+                self._session.execute(query) if contract_ids else ()
+            )
+        }
+        return [found[id] for id in contract_ids]
+
+    def _frozen(self, documents: list[Any]) -> list[Any]:
+        """With their addresses, as they outlast their contract and maybe its book."""
+        named = ((each, each.get(books.BOOK)) for each in documents)
+        return books.filled_from(documents, sets.needed(self._session, named))
 
     def _mirror(
         self, model: Any, rows: Mapping[Any, Any], wanted: Mapping[Any, dict[str, Any]]

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy.orm import Session
 
+from flowtap.model.rules import books
+from flowtap.server.books import sets
 from flowtap.server.core.offers import now_loaded
 from flowtap.server.db.models import FlowTapChannel as Channel
 
@@ -45,20 +47,24 @@ def project_of(
     return assignment["project_id"] if assignment else None
 
 
-def since(session: Session, member_id: str, known: str | None) -> dict[str, Any]:
+def since(
+    session: Session, member_id: str, known: str | None, with_books: bool
+) -> dict[str, Any]:
     """The API's answer to a daemon that has the version ``known``."""
     version = _version(session, member_id)
     if version == known:
         return {"version": version, "assignments": None}
     query = sa.select(Channel.assignment, Channel.rules, Channel.digest)
     rows = session.execute(query.where(_of(member_id)).order_by(Channel.number))
-    return {
-        "version": version,
-        "assignments": [
-            {**row.assignment, "rules": row.rules or [], "digest": row.digest}
-            for row in rows
-        ],
-    }
+    found = [
+        {**row.assignment, "rules": row.rules or [], "digest": row.digest}
+        for row in rows
+    ]
+    documents = (rules for each in found for rules in each["rules"])
+    by_book = sets.needed(session, ((d, d.get(books.BOOK)) for d in documents))
+    if with_books:
+        return {"version": version, "assignments": found, "books": by_book}
+    return {"version": version, "assignments": books.filled_assignments(found, by_book)}
 
 
 def newly_loaded(

@@ -122,11 +122,18 @@ class MonitorCalls:
         return {"report": {"member_id": member["id"]}}
 
     def member_assignments(
-        self, context: Any, monitor_id: str, id: str, version: str | None
+        self,
+        context: Any,
+        monitor_id: str,
+        id: str,
+        version: str | None,
+        with_books: bool,
     ) -> View:
         rule = "get_flowtap_monitor_member_assignments"
         member = permitted(context, monitor_id, id, rule)
-        answer: View = convergence.read(assignments.since, member["id"], version)
+        answer: View = convergence.read(
+            assignments.since, member["id"], version, with_books
+        )
         return answer
 
 

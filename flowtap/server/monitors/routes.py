@@ -9,6 +9,7 @@ from typing import Any
 import pecan
 
 from flowtap.server import errors
+from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY
 from flowtap.server.monitors.definition import MEMBER, RESOURCE_NAME
 from flowtap.server.neutron_private import controllers, path_id, request_context
@@ -56,14 +57,20 @@ class _Assignments(controllers.NeutronPecanController):
         if pecan.request.method != "GET":
             pecan.abort(405)
         version = pecan.request.GET.get("version")
-        return self.plugin.member_assignments(*_caller(), version)
+        with_books = values.boolean("books")(pecan.request.GET.get("books", False))
+        return self.plugin.member_assignments(*_caller(), version, with_books)
 
 
 def resources(plugin: Any) -> list[Any]:
     return [
         controllers.PecanResourceExtension(
             f"{MEMBER}/{name}",
-            kind(name, None, plugin=plugin, resource_info={"version": FILTER_ONLY}),
+            kind(
+                name,
+                None,
+                plugin=plugin,
+                resource_info=dict.fromkeys(("version", "books"), FILTER_ONLY),
+            ),
             plugin,
         )
         for name, kind in (
