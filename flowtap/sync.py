@@ -19,12 +19,13 @@ It casts to all hosts:
 
 Agents call, on ``SERVER_TOPIC``:
 
-``check_in(node, digest, idle, books) -> dict[str, int] | None``
+``check_in(node, digest, idle, books, brief) -> dict[str, int] | None``
     Every few seconds. Records the `Node` as alive. Returns the generation of
     each source that involves it, or None if their `digest` is the one given.
     Since 1.2, a node with no source is ``idle``, and calls each `IDLE_SECONDS`.
     Since 1.3, ``books`` has the revisions in force there, and the answer is not None
-    if one is out of date.
+    if one is out of date. With ``brief``, nothing is compared unless the node is new
+    or back.
 ``books(known) -> list[Book]``
     Since 1.3. What has changed in these address books since the given revisions.
 ``guarded() -> list[str]``

@@ -25,10 +25,13 @@ class Endpoint:
         digest: str | None,
         idle: bool = False,
         books: dict[str, int] | None = None,
+        brief: bool = False,
     ) -> dict[str, int] | None:
         caller = sync.decode(sync.Node, node)
         if nodes.check_in(n_context.get_admin_context(), caller, idle):
             convergence.follow_hosts([caller.host])
+        elif brief:
+            return None
         current: dict[str, int] = convergence.read(sources.generations, [caller.host])
         is_current = books is None or books_db.hold(
             n_context.get_admin_context(), caller.host, books

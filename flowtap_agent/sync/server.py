@@ -16,6 +16,8 @@ LOG = logging.getLogger(__name__)
 
 _BATCH = 100
 _RETRY_SECONDS = 1
+# To compare its sources, the server reads them all. So a node with many asks seldom.
+_COMPARISON_SECONDS_A_SOURCE = 0.2
 
 
 class Applier(Protocol):
@@ -59,7 +61,7 @@ class ServerLink:
         self._keep_guarded = keep_guarded
         self._sightings = sightings
         self._was_idle = False
-        self._guarded_due = 0.0
+        self._guarded_due = self._comparison_due = 0.0
         self._woken = threading.Event()
         self._stale: set[str] = set()
         self._stale_books: set[str] = set()
@@ -118,13 +120,22 @@ class ServerLink:
         self._was_idle = self._transport.hears_casts and self._state.is_idle()
         self._state.drop_unused_books()
         books = self._enforcer.books()
+        is_brief = (
+            self._transport.hears_casts
+            and books == self._reported_books
+            and time.monotonic() < self._comparison_due
+        )
         theirs = self._call(
             "check_in",
             node=self._node,
             digest=sync.digest(ours),
             idle=self._was_idle,
             books=books if books or books != self._reported_books else None,
+            brief=is_brief,
         )
+        if not is_brief:
+            pause = min(len(ours) * _COMPARISON_SECONDS_A_SOURCE, sync.IDLE_SECONDS)
+            self._comparison_due = time.monotonic() + pause
         self._reported_books = books
         if theirs is not None:
             self._read_books(self._state.books)
@@ -189,6 +200,7 @@ class ServerLink:
                     )
                 # A report that timed out may yet arrive, after a later one.
                 self._reported, next_check_in, failing = {}, 0.0, True
+                self._comparison_due = 0.0
                 time.sleep(_RETRY_SECONDS)
             else:
                 if failing:

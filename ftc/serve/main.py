@@ -30,7 +30,9 @@ LOG = logging.getLogger(__name__)
 
 _ROLES = {"admin", "service"}
 _TICK_SECONDS = 1
-_POLL_SECONDS = 3
+# A poll costs the database more in a large cloud, so the next waits so many times as
+# long. Neutron takes 20 seconds of silence for our death.
+_POLL_SECONDS, _POLL_REST, _LONGEST_POLL_SECONDS = 3, 30, 12
 _RETRY_SECONDS = 5
 _STOP_SECONDS = 5
 
@@ -131,13 +133,15 @@ def _listen(listener: notifications.Listener, missed: threading.Event) -> None:
 
 def _poll(worker: Worker, stop: threading.Event) -> None:
     while not stop.is_set():
+        began = time.monotonic()
         try:
             worker.poll()
         except FtcError as error:
             LOG.warning("Poll failed: %s", error)
         except Exception:
             LOG.exception("Poll failed")
-        stop.wait(_POLL_SECONDS)
+        rest = (time.monotonic() - began) * _POLL_REST
+        stop.wait(min(max(rest, _POLL_SECONDS), _LONGEST_POLL_SECONDS))
 
 
 def _watch_peers(peers: Peers, missed: threading.Event, stop: threading.Event) -> None:

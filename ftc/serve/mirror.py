@@ -16,8 +16,6 @@ from ftc.compile.contract import Stored
 from ftc.placement import slices
 from ftc.scope import Scope
 
-_DOUBTED_PORTS = 250
-
 #: By id, as `flowtap.server.policies.stamps` gives them.
 _Rows = Mapping[str, list[Any]]
 
@@ -85,7 +83,7 @@ class Mirror:
         old = {kind: self._stamps[kind].within(stale[kind]) for kind in stale}
         revised = {kind: _revised(old[kind], new[kind]) for kind in stale}
         if doubting:
-            revised["ports"].update(itertools.islice(self.ports, _DOUBTED_PORTS))
+            revised["ports"].update(itertools.islice(self.ports, IDS_IN_A_QUERY))
         with failing_as("read the ports"):
             ports = self._fetch("ports", revised["ports"], self._list_ports)
         found = self._fetch("contracts", revised["contracts"], self._list_contracts)

@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import time
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 
 from openstack import exceptions
 
@@ -14,7 +14,7 @@ from ftc.cloud import inventory
 from ftc.cloud.apply import apply
 from ftc.cloud.session import failing_as
 from ftc.compile.books import peers
-from ftc.compile.contract import Stored, Uncovered
+from ftc.compile.contract import Uncovered
 from ftc.compile.verdict import Verdict
 from ftc.errors import CloudError, FtcError
 from ftc.language import schema
@@ -24,7 +24,7 @@ from ftc.scope import Scope
 from ftc.serve import settled, status
 from ftc.serve.mirror import Mirror, News
 from ftc.serve.settled import Settled
-from ftc.serve.status import Standing
+from ftc.serve.status import Census, Standing
 from ftc.stored.evaluator import Evaluator, Text
 from ftc.stored.policies import Mode
 from ftc.stored.roster import Roster
@@ -152,8 +152,7 @@ class Project:
         if made:
             LOG.info("Policy %s: %d created for replicas", before.owner, len(made))
         self._settled[before.owner] = before
-        current = [*self._mirror.owned(before.owner), *made]
-        return self._standing(before.owner, before.said, current, before.refused)
+        return self._standing(before.owner, before.said, before.census, before.refused)
 
     def _enforce(self, policy: Text) -> Standing:
         if policy.id not in self._evaluators:
@@ -175,6 +174,7 @@ class Project:
                 "Policy %s: %d created, %d updated, %d deleted", policy.id, *counts
             )
         current = [*changes.unchanged, *outcome.updated, *outcome.created]
+        census = Census(current, self._mirror.running)
         if settled.is_final(changes, outcome, current):
             wanted = [
                 *(stored.contract for stored in changes.unchanged),
@@ -186,24 +186,24 @@ class Project:
                 policy.id,
                 said,
                 Roster(compiled.likeness, self._facts, said, wanted, refused, most),
+                census,
                 refused,
                 reads_tags=changes.tags is not None,
                 has_book=any(peers(each.rules) is not None for each in wanted),
             )
-        return self._standing(policy.id, said, current, outcome.uncovered)
+        return self._standing(policy.id, said, census, outcome.uncovered)
 
     def _standing(
         self,
         id: str,
         said: Verdict,
-        current: Collection[Stored],
+        census: Census,
         refused: Iterable[Uncovered],
     ) -> Standing:
         compiled = self._evaluators[id].compiled
         return status.of_contracts(
-            current,
+            census,
             refused,
-            self._mirror.running,
             [
                 *said.warnings,
                 *(f"not run: {action}" for action in said.not_executed),

@@ -12,6 +12,7 @@ from ftc.compile.verdict import Verdict
 from ftc.facts import neutron
 from ftc.scope import Scope
 from ftc.serve.mirror import Mirror, News
+from ftc.serve.status import Census
 from ftc.stored.roster import Roster
 
 
@@ -19,6 +20,7 @@ class Settled(NamedTuple):
     owner: str
     said: Verdict
     roster: Roster
+    census: Census
     refused: Collection[Uncovered]
     reads_tags: bool
     has_book: bool
@@ -50,6 +52,9 @@ class Settled(NamedTuple):
         if not self._write_book(mirror):
             return None
         outcome = apply(client, changes, timeout=0)
+        self.census.renew(
+            touched, [*changes.unchanged, *outcome.created], mirror.running
+        )
         return outcome.created if len(outcome.created) == len(missing) else None
 
     def _write_book(self, mirror: Mirror) -> bool:

@@ -20,18 +20,50 @@ class Standing(NamedTuple):
     uncovered: list[dict[str, Any]]
 
 
+class Census:
+    """A policy's contracts, counted so that a change costs no look at the others."""
+
+    def __init__(self, current: Iterable[Stored], running: Collection[str]) -> None:
+        self.states: Counter[str] = Counter()
+        #: By source, those that miss traffic.
+        self.failing: dict[str, list[Stored]] = {}
+        self.by_source: dict[str, list[Stored]] = {}
+        self.renew((), current, running)
+
+    def renew(
+        self,
+        sources: Iterable[str],
+        current: Iterable[Stored],
+        running: Collection[str],
+    ) -> None:
+        """``current`` is all that these sources now have."""
+        for source in sources:
+            self.states -= Counter(s.status for s in self.by_source.pop(source, ()))
+            self.failing.pop(source, None)
+        for each in current:
+            source = each.contract.src_port_id
+            self.states[each.status] += 1
+            self.by_source.setdefault(source, []).append(each)
+            if _misses_traffic(each, running):
+                self.failing.setdefault(source, []).append(each)
+
+
 def of_contracts(
-    current: Collection[Stored],
+    census: Census,
     refused: Iterable[Uncovered],
-    running_ports: Collection[str],
     notes: Iterable[str] = (),
     absent: Collection[str] = (),
 ) -> Standing:
+    states = census.states
+    failing = [each for some in census.failing.values() for each in some]
     # What apply says of a contract that exists is judged here, like all the others.
-    uncovered = set(refused) - {each.as_uncovered() for each in current}
-    uncovered.update(_missing_traffic(current, running_ports))
-    states = Counter(each.status for each in current)
-    summary = plural(len(current), "contract")
+    uncovered = {
+        each
+        for each in refused
+        if each not in map(Stored.as_uncovered, census.by_source.get(each.port_id, ()))
+    }
+    uncovered.update(each.as_uncovered() for each in failing)
+    summary = plural(states.total(), "contract")
     if states:
         summary += ": " + ", ".join(f"{n:,} {s}" for s, n in sorted(states.items()))
     if uncovered:
@@ -54,7 +86,7 @@ def of_contracts(
     # Rules hold only as a whole, so this is worse than a port that is not watched.
     if causes := Counter(
         each.status_detail
-        for each in current
+        for each in failing
         if each.contract.rules and each.status == contract.Status.ERROR
     ):
         status = Status.ERROR
@@ -72,23 +104,17 @@ def of_failure(
     cause: str, kept: Iterable[Stored] = (), running_ports: Collection[str] = ()
 ) -> Standing:
     lines = [cause, "The policy's contracts stay as they are."]
-    return _standing(Status.ERROR, lines, _missing_traffic(kept, running_ports))
+    failing = (each for each in kept if _misses_traffic(each, running_ports))
+    return _standing(Status.ERROR, lines, map(Stored.as_uncovered, failing))
 
 
-def _missing_traffic(
-    contracts: Iterable[Stored], running_ports: Collection[str]
-) -> list[Uncovered]:
+def _misses_traffic(one: Stored, running_ports: Collection[str]) -> bool:
     """A contract that is DOWN misses nothing while its source is down too."""
-    return [
-        each.as_uncovered()
-        for each in contracts
-        if each.status == contract.Status.ERROR
-        or (
-            each.idle
-            and each.status != contract.Status.BUILD
-            and each.contract.src_port_id in running_ports
-        )
-    ]
+    return one.status == contract.Status.ERROR or (
+        one.idle
+        and one.status != contract.Status.BUILD
+        and one.contract.src_port_id in running_ports
+    )
 
 
 def _standing(

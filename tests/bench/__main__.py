@@ -20,6 +20,7 @@ from tests.bench.rows import (
     creation,
     filters,
     gate,
+    idle,
     isolation,
     placements,
     replicas,
@@ -31,7 +32,7 @@ LAB_ROWS = {
     row.__name__.rpartition(".")[2]: row
     for row in (
         *(placements, web, bystanders, filters, chains, isolation),
-        *(confinement, creation, agents, scale, replicas),
+        *(confinement, creation, agents, scale, replicas, idle),
     )
 }
 # The gate's are first, so that no lab runs beside them.

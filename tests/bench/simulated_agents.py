@@ -1,7 +1,8 @@
 """Many agents in one process: the real link to the server, and no switch.
 
-Arguments are Neutron's configuration file and the hosts. On standard input, ``start``
-starts the links; each line is answered with the hosts that got a cast since the last.
+Arguments are Neutron's configuration file, the seconds between check-ins, and the
+hosts. On standard input, ``start`` starts the links; each line is answered with the
+hosts that got a cast since the last.
 """
 
 import ipaddress
@@ -21,8 +22,7 @@ from flowtap_agent.sync.server import ServerLink
 from flowtap_agent.sync.state import State
 from flowtap_agent.sync.transport import Rpc
 
-# All of them and the server share one machine, which would do nothing but check-ins.
-CHECK_IN_SECONDS, PATIENCE_SECONDS = 300, 60
+PATIENCE_SECONDS = 60
 ADDRESSES = ipaddress.ip_network("198.18.128.0/17")
 
 heard = set()
@@ -33,12 +33,12 @@ class Agent:
 
     target = oslo_messaging.Target(version=sync.VERSION)
 
-    def __init__(self, node):
+    def __init__(self, node, interval):
         self._host, self._state, self.ledger = node.host, State(Arrivals()), Ledger()
         self.link = ServerLink(
             node,
             Rpc(PATIENCE_SECONDS),
-            CHECK_IN_SECONDS,
+            interval,
             self._state,
             self,
             self.keep_guarded,
@@ -51,6 +51,9 @@ class Agent:
 
     def keep_guarded(self, project_ids):
         """There is no switch to keep them in."""
+
+    def books(self):
+        return {}
 
     def reports(self):
         def well(things):
@@ -67,13 +70,13 @@ class Agent:
         }
 
 
-def main(config_file, *hosts):
+def main(config_file, interval, *hosts):
     cfg.CONF(["--config-file", config_file])
     oslo_messaging.set_transport_defaults("neutron")
     rpc.init(cfg.CONF)
     agents = []
     for host, address in zip(hosts, ADDRESSES.hosts(), strict=False):
-        agents.append(Agent(sync.Node(host, str(address))))
+        agents.append(Agent(sync.Node(host, str(address)), float(interval)))
         target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, server=host)
         rpc.get_server(target, [agents[-1]]).start()
     for line in sys.stdin:

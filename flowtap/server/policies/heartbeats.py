@@ -79,7 +79,9 @@ def marks(session: Session) -> dict[str, str]:
     parts = _parts(session, projects, (*_STAMPED, *_OTHERS))
     for query in (
         _statuses(Policy, Report, Report.policy_id),
-        _statuses(FlowTap, FlowTapProgress, FlowTapProgress.flowtap_id),
+        _statuses(FlowTap, FlowTapProgress, FlowTapProgress.flowtap_id).where(
+            FlowTap.project_id.in_(projects)
+        ),
     ):
         for project, *counts in session.execute(query):
             parts[project].append(counts)

@@ -20,7 +20,7 @@ def measure(cloud):
     """Each node has one watched port."""
     sql, count = cloud.lab.sql, 100 if cloud.quick else 500
     hosts = [f"{PREFIX}{number}" for number in range(count)]
-    _register(cloud, hosts)
+    register(cloud, hosts)
     network = cloud.network(ipv6=False)
     sources = cloud.bound_ports(network, hosts)
     monitors = cloud.bound_ports(network, hosts[::GROUP])
@@ -42,7 +42,7 @@ def measure(cloud):
             [hours, hosts[:size]],
         )
 
-    with _simulating(cloud, hosts) as ask:
+    with simulating(cloud, hosts) as ask:
         ask("start")
         assert holds(lambda: all_are("ACTIVE", count), seconds=600, pause=0.5)
         # The start's last messages may still be on their way.
@@ -59,7 +59,7 @@ def measure(cloud):
         last_seen(1, count)
         last_seen(-1, size)
         assert holds(lambda: all_are("DOWN", size), pause=0.5)
-        with _simulating(cloud, hosts[:size]) as ask:
+        with simulating(cloud, hosts[:size]) as ask:
             began = time.monotonic()
             ask("start")
             assert holds(lambda: all_are("ACTIVE", size), seconds=600, pause=0.1)
@@ -79,7 +79,7 @@ def _heard_within(seconds, ask):
     return ask("heard")
 
 
-def _register(cloud, hosts):
+def register(cloud, hosts):
     """As Open vSwitch agents, so that ML2 binds ports to them."""
     settings = {"extensions": ["flowtap"], "tunnel_types": ["vxlan"]}
     for table in ("agents", "flowtap_nodes"):
@@ -96,9 +96,11 @@ def _register(cloud, hosts):
 
 
 @contextlib.contextmanager
-def _simulating(cloud, hosts):
+def simulating(cloud, hosts, check_in_seconds=300):
+    """By default seldom, or this one machine would do nothing but check-ins."""
     config = cloud.lab.files.config("neutron")
-    argv = [sys.executable, "-m", "tests.bench.simulated_agents", config, *hosts]
+    argv = [sys.executable, "-m", "tests.bench.simulated_agents", config]
+    argv += [str(check_in_seconds), *hosts]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with (
         # The libraries warn without end of so many callers in one process.

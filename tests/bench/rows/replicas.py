@@ -46,7 +46,7 @@ class _Project:
             network_id=network.id, cidr=str(cidr), ip_version=4, is_dhcp_enabled=False
         )
         model = own.port(network)
-        self._server, self._replica = own.vms(server=(network, 1), replica=(network, 2))
+        self._server, self._replica = own.vms(server=(network, 1), replica=(network, 3))
         self._tag(self._server, "s1")
         free = {str(address) for address in cidr.hosts()}
         free -= {

@@ -79,15 +79,17 @@ def test_whose_notification_it_is(event, payload, projects):
 )
 def test_status_follows_the_contracts(state, running, expected):
     contract = Stored("c", Contract("o", "web", "ids"), state)
+    census = status.Census([Stored("old", contract.contract, "ERROR")], ())
+    census.renew(["web"], [contract], {"web"} if running else ())
     refused = [contract.as_uncovered()] if contract.idle else []
-    standing = status.of_contracts([contract], refused, {"web"} if running else ())
+    standing = status.of_contracts(census, refused)
     assert standing.status == expected
     assert bool(standing.uncovered) == (expected == "DEGRADED")
 
 
 def test_a_status_always_fits_the_api():
     refused = [Uncovered(f"p{i}", "x" * 2000) for i in range(1001)]
-    standing = status.of_contracts([], refused, (), ["y" * 5000])
+    standing = status.of_contracts(status.Census([], ()), refused, ["y" * 5000])
     assert standing.status_detail.startswith("1,001 ports uncovered")
     assert len(standing.status_detail) == stored.DETAIL_CHARACTERS
     assert len(standing.uncovered) == stored.UNCOVERED_PORTS
