@@ -8,8 +8,7 @@ from scapy.layers.inet import IP, TCP
 from scapy.layers.l2 import Ether
 
 from tests.harness import frames, scenarios, traffic
-from tests.harness.guest import check
-from tests.harness.waiting import SLOWNESS, holds, quiet
+from tests.harness.waiting import SLOWNESS, quiet
 
 pytestmark = pytest.mark.cross_section
 
@@ -129,21 +128,3 @@ def test_a_honeypot_answers_in_the_servers_place(demo, town, make_monitor, monit
     # An earlier connection's last segments may have come before the contract.
     segments = filter(None, (Ether(frame).getlayer(TCP) for frame in server.received))
     assert own not in {segment.sport for segment in segments}
-
-
-@pytest.mark.slow
-def test_a_broadcast_reaches_a_crowd_with_long_chains(tenant):
-    """Together their chains cost more than the switch spends on one pass."""
-    quota = f"/quotas/{tenant.project_id}"
-    assert tenant.admin.put(quota, json={"quota": {"flowtap": -1}}).ok
-    tenant.undo.callback(tenant.admin.delete, quota)
-    network, quarters = tenant.network(ipv6=False), tenant.network(ipv6=False)
-    monitors = tenant.vms(**{f"m{n}": (quarters, 2) for n in range(12)})
-    sender, *crowd = tenant.vms(**{f"vm{n}": (network, 1) for n in range(101)})
-    for monitor in monitors:
-        flow = "udp" if monitor is monitors[0] else "tcp"
-        terms = {"flow": flow, "direction": "ingress", "delivery": "vlan"}
-        tenant.taps([(vm, monitor, terms) for vm in crowd])
-    frame = scenarios.broadcast(sender)
-    check(sender, frame, crowd)
-    assert holds(lambda: len(monitors[0].copies(frame)) == len(crowd))

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.slow
 PORTS = 500
 
 
+@pytest.mark.ovs
 def test_every_port_gets_a_broadcast_once(lab):
     with contextlib.closing(Cloud(lab, rounds=1, quick=True)) as cloud:
         cloud.adopt = super(Cloud, cloud).adopt
@@ -38,3 +39,20 @@ def test_every_port_gets_a_broadcast_once(lab):
             assert {each["ingress"]["packets"] for each in stats} == {1}
 
         eventually(all_have_counted)
+
+
+def test_a_broadcast_reaches_a_crowd_with_long_chains(tenant):
+    """Together their chains cost more than the switch spends on one pass."""
+    quota = f"/quotas/{tenant.project_id}"
+    assert tenant.admin.put(quota, json={"quota": {"flowtap": -1}}).ok
+    tenant.undo.callback(tenant.admin.delete, quota)
+    network, quarters = tenant.network(ipv6=False), tenant.network(ipv6=False)
+    monitors = tenant.vms(**{f"m{n}": (quarters, 2) for n in range(12)})
+    sender, *crowd = tenant.vms(**{f"vm{n}": (network, 1) for n in range(101)})
+    for monitor in monitors:
+        flow = "udp" if monitor is monitors[0] else "tcp"
+        terms = {"flow": flow, "direction": "ingress", "delivery": "vlan"}
+        tenant.taps([(vm, monitor, terms) for vm in crowd])
+    frame = scenarios.broadcast(sender)
+    check(sender, frame, crowd)
+    assert holds(lambda: len(monitors[0].copies(frame)) == len(crowd))

@@ -238,7 +238,9 @@ def test_the_gates_alerts_reach_their_project_alone(cloud, serve):
     with pytest.raises(OSError):
         browse([tenant], 40030)
     port_id = tenant.guests[0].port_id
-    alert = holds(lambda: list(tenant.client.alerts(port_id=port_id)), pause=0.5)[0]
+    # The port may also have been left unprotected by an earlier test.
+    wanted = {"port_id": port_id, "rule": "connection"}
+    alert = holds(lambda: list(tenant.client.alerts(**wanted)), pause=0.5)[0]
     assert (alert.verdict, alert.dst_ip, alert.dst_port) == ("blocked", SERVER_IP, 80)
     logged = daemon.records(tenant.project_id, "flowtap_alerts")
     assert alert.community_id == logged[0]["community_id"]
