@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
-from flowtap.model.rules import OBSERVED_CHARACTERS, Protocol, Quirk
+from flowtap.model.rules import GRPC, OBSERVED_CHARACTERS, Protocol, Quirk
 from ftc.compile.rules import requests as notation
 from ftc.compile.rules.requests import Request
 from ftc.suggest import names, spelling
@@ -47,11 +47,14 @@ def patterns(requests: Iterable[Request]) -> dict[Request, Request | None]:
     choices: dict[Request, Iterable[Request]] = {}
     alike: dict[object, list[Request]] = defaultdict(list)
     for request in requests:
-        if request.protocol is Protocol.HTTP:
+        if request.protocol is Protocol.HTTP and request.verb == GRPC:
+            choices[request] = [request]  # Its methods are few, and none is data.
+        elif request.protocol is Protocol.HTTP:
             alike[request.verb, request.target.count("/")].append(request)
         else:
             general = names.general(request)
-            exact = [general] * ("*" not in request.target)
+            is_keyless = (request.protocol, request.target) == (Protocol.REDIS, "*")
+            exact = [general] * ("*" not in request.target or is_keyless)
             choices[request] = [*exact, names.blurred(general)]
     for group in alike.values():
         for request, path in _paths({r: _segments(r) for r in group}).items():

@@ -1,8 +1,8 @@
-"""Find the pattern of a table, queue or exchange whose name a program made up."""
+"""Find the pattern of a table, queue, exchange or key whose name a program made up."""
 
 import re
 
-from flowtap.model.rules import Protocol
+from flowtap.model.rules import SPECIAL_ACTIONS, Protocol
 from ftc.compile.rules.requests import Request
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -49,6 +49,9 @@ _IN_QUEUES = re.compile(
     ),
     re.I,
 )
+# A key's first word says what it holds, and the rest is data. Django's cache puts its
+# version there.
+_KEY_PREFIX = re.compile(r"(?:[A-Za-z_][A-Za-z_.-]*\d?|:\d+):(?=.)")
 # What a rule would take for a pattern or a mistake, or a string cannot hold.
 _ODD = re.compile(r"[^\w.@:/=+~!&-]")
 _LONGEST = 200
@@ -57,8 +60,10 @@ _LONGEST = 200
 def general(request: Request) -> Request:
     """The request with ``*`` for what will differ after a restart, or tomorrow."""
     target = request.target
-    if request.verb == "set":
+    if request.verb == SPECIAL_ACTIONS.get(request.protocol):
         return request
+    if request.protocol is Protocol.REDIS and (prefix := _KEY_PREFIX.match(target)):
+        return request._replace(target=f"{prefix[0]}*")
     if request.protocol is Protocol.MYSQL:
         parts = [_starred(_IN_TABLES, part) for part in target.rsplit(".", 1)]
         return request._replace(target=".".join(parts))

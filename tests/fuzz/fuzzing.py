@@ -1,6 +1,7 @@
 """Run an atheris target for a bounded time, from seeds, in a scratch corpus."""
 
 import argparse
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -22,7 +23,7 @@ def run(target, seeds, words):
         corpus, dictionary = Path(scratch, "corpus"), Path(scratch, "words")
         corpus.mkdir()
         for number, seed in enumerate(seeds):
-            (corpus / str(number)).write_text(seed)
+            (corpus / str(number)).write_bytes(os.fsencode(seed))
         escaped = ("".join(f"\\x{byte:02x}" for byte in w.encode()) for w in words)
         dictionary.write_text("".join(f'"{word}"\n' for word in escaped))
         flags = [

@@ -41,6 +41,17 @@ def web(direction, allowed=ALLOWED, also=(), **more):
     )
 
 
+def reading(direction, protocol, port, allowed, **more):
+    scope = {"direction": direction, "protocol": protocol}
+    return connections(
+        direction,
+        port,
+        speaks=[{**scope, "port": port}],
+        requests=[{**scope, "action": a, "target": t} for a, t in allowed],
+        **more,
+    )
+
+
 def billing():
     """The client may bill a user, once, while it serves that user's rental."""
     rules = web("out")

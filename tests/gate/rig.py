@@ -1,6 +1,7 @@
 """Two tenants with the same addresses, a switch and a member, in namespaces."""
 
 import concurrent.futures
+import contextlib
 import ctypes
 import itertools
 import json
@@ -16,6 +17,7 @@ import psutil
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
 from tests.gate import relay
 from tests.gate.servers import Sink, Web
+from tests.harness import backends
 from tests.harness.waiting import holds
 
 CLIENT, SERVER, CRAFTED = "10.0.0.1", "10.0.0.2", "10.0.0.9"
@@ -101,6 +103,15 @@ class Tenant:
             client.close()
             raise
         return client
+
+    @contextlib.contextmanager
+    def tunnel(self, port, home):
+        """A socket's path that leads to the server, for a client with own threads."""
+        path = home / "tunnel"
+        argv = ["socat", f"UNIX-LISTEN:{path},fork", f"TCP:{SERVER}:{port},nodelay"]
+        with backends.running([*self.client.enter, *argv], home / "socat.log"):
+            assert holds(path.exists)
+            yield path
 
     def close(self):
         for part in (self.web, self.sink, self.other, self.client, self.server):

@@ -41,14 +41,8 @@ def database(red, tmp_path):
 
 def test_a_forbidden_statement_changes_no_row(gate, red, database):
     def rules(direction):
-        scope = {"direction": direction, "protocol": "mysql"}
-        verbs = ("insert", "select")
-        return policy.connections(
-            direction,
-            3306,
-            speaks=[{**scope, "port": 3306}],
-            requests=[{**scope, "action": verb, "target": "dvds"} for verb in verbs],
-        )
+        allowed = [("insert", "dvds"), ("select", "dvds")]
+        return policy.reading(direction, "mysql", 3306, allowed)
 
     gate.assign({10: rules("out"), 11: rules("in")})
     gate.network.impair(lose=0, delay=0.2, repeat=0.1)

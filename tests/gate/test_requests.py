@@ -20,6 +20,7 @@ from tests.gate.servers import (
     request,
     response,
 )
+from tests.harness import http2
 from tests.harness.waiting import holds
 
 BOTH = {10: policy.web("out"), 11: policy.web("in")}
@@ -123,7 +124,7 @@ AMBIGUOUS = {
     "chunk size": post(CHUNKED, body=b"0x1\r\na\r\n0\r\n\r\n"),
     "longer than it says": post(CHUNKED, body=b"1\r\nabc\r\n0\r\n\r\n"),
     "CONNECT": request("CONNECT", "db:3306"),
-    "HTTP/2": b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+    "HTTP/2": http2.PREFACE + http2.SETTINGS + http2.headers(1, b"\x82"),
     "not an HTTP/1 request": b"GET /ok\r\n",
     "TLS": b"\x16\x03\x01\x00\xa5\x01\x00\x00\xa1\x03\x03",
     "bomb": request("POST", "/ok", BOMB, "Content-Encoding: gzip"),

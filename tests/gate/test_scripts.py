@@ -12,6 +12,7 @@ import pytest
 from tests.gate import policy
 from tests.gate.rig import OTHER, PATIENCE, SERVER, SINK, running
 from tests.gate.servers import ask, chunked, is_refused, request
+from tests.harness import http2
 from tests.harness.waiting import holds, quiet
 
 pytestmark = pytest.mark.zeek
@@ -188,3 +189,12 @@ def test_a_broken_script_ends_the_gate_before_it_opens(own_gate, tmp_path):
     assert gate.process.wait(PATIENCE) == 1
     assert "broken.zeek" in gate.errors
     assert gate.status() is None
+
+
+def test_http_2_is_no_way_round_a_script(gate, red):
+    gate.assign({10: policy.web("out")})
+    with red.connect(SINK) as client:
+        assert is_refused(client, http2.PREFACE + http2.SETTINGS)
+        port = client.getsockname()[1]
+    gate.alert("Zeek scripts", rule="protocol")
+    assert not red.sink.received[port]

@@ -1,4 +1,4 @@
-"""A real MariaDB, RabbitMQ and nginx, each for the length of a block.
+"""Real databases, brokers and web servers, each for the length of a block.
 
 They run in the network namespace of the calling thread, with their files in `home`.
 """
@@ -99,6 +99,11 @@ def rabbitmq(home, address, port):
         serving(argv, home / "log", port, env=env) as process,
     ):
         yield process
+
+
+def redis(home, address, port):
+    argv = ["redis-server", "--bind", address, "--port", str(port), "--dir", home]
+    return serving([*argv, "--save", "", "--protected-mode", "no"], home / "log", port)
 
 
 def nginx(home, http, port):

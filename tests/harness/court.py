@@ -8,7 +8,7 @@ from flowtap.model.rules import Direction
 from flowtap.monitor.gate.judge import FiveTuple, Judge, PortRules
 
 OWN, PEER = "10.0.0.1", "10.0.0.2"
-PORTS = {"http": 80, "mysql": 3306, "amqp": 5672}
+PORTS = {"http": 80, "mysql": 3306, "amqp": 5672, "redis": 6379}
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 
@@ -26,7 +26,7 @@ RENT = request("http", "POST", "/rent", "in", kind="rent")
 
 
 def document(requests=(), integrity=(), **more):
-    """Rules under which the three protocols may be spoken both ways."""
+    """Rules under which all protocols may be spoken both ways."""
     scopes = [(way, *item) for way in ("in", "out") for item in PORTS.items()]
     return {
         "version": 1,

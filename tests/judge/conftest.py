@@ -1,4 +1,4 @@
-"""A real MariaDB and RabbitMQ on loopback, and a relay that obeys the judge."""
+"""Real servers on loopback, and a relay that obeys the judge."""
 
 import contextlib
 import selectors
@@ -26,6 +26,14 @@ def rabbitmq(tmp_path_factory):
     """Its port."""
     port = backends.free_port()
     with backends.rabbitmq(tmp_path_factory.mktemp("rabbitmq"), LOOPBACK, port):
+        yield port
+
+
+@pytest.fixture(scope="module")
+def redis_server(tmp_path_factory):
+    """Its port."""
+    port = backends.free_port()
+    with backends.redis(tmp_path_factory.mktemp("redis"), LOOPBACK, port):
         yield port
 
 

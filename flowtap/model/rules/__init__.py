@@ -59,13 +59,16 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     membership, and ICMP errors about an allowed connection. ``protocol`` is
     ``tcp``, ``udp``, ``sctp``, ``icmp`` (of either IP version) or absent for any.
 ``speaks``
-    TCP ports that carry ``http``, ``mysql`` or ``amqp``. On them every request needs
-    a request rule, and any other protocol is denied. This allows no connection.
+    TCP ports that carry ``http``, ``mysql``, ``amqp`` or ``redis``. On them every
+    request needs a request rule, and any other protocol is denied. This allows no
+    connection.
 ``requests``
     ``action`` is ``*`` or one of the protocol's, and ``target`` is a pattern:
 
     - ``http``: a method, and a decoded path. A segment ``*`` or ``{name}`` matches
-      any one segment; a last segment ``**`` matches the rest, or nothing.
+      any one segment; a last segment ``**`` matches the rest, or nothing. The action
+      ``grpc`` allows only the POSTs that are gRPC calls. ``websocket`` allows an
+      upgrade, which no other action does.
     - ``mysql``: one of ``SQL_VERBS``, and ``table`` or ``database.table``, in which
       ``*`` matches any text. A bare table is in any database but the server's own.
       A statement needs a rule for each verb on each table. The target of ``call``
@@ -75,6 +78,10 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
       matches any text. Publishing to the default exchange has the queue as its
       target. ``bind`` needs a rule for both ends. ``deliver`` allows nothing: with
       direction ``in``, it gives a kind to the messages that come from a queue.
+    - ``redis``: a command in lower case, and a key or channel, in which ``*`` matches
+      any text. The target of a command without keys is ``*``. That of ``script`` is a
+      script's SHA-1 or a function's name; a rule whose action is ``*`` allows it only
+      if its target is ``*``.
 
     ``accepts``, on an ``http`` rule, lists values of ``Quirk``. A request that has
     such a form matches only a rule that accepts each form that it has. With
@@ -94,20 +101,25 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     A value is ``source:name``:
 
     - ``http``: ``json:a.0.b``, ``form:name``, ``query:name``, ``header:name``, or
-      ``path:name`` for a ``{name}`` of the target.
+      ``path:name`` for a ``{name}`` of the target. With the action ``grpc``, also
+      ``grpc:2.1`` for a field of the message by its numbers.
     - ``mysql``: ``sql:column`` for the value that all rows read, changed or inserted
       are confined to, or ``set:column`` for one that is written to any of them.
     - ``amqp``: ``json:a.0.b``, ``header:name``, or ``amqp:`` and one of
       ``AMQP_FIELDS``.
+    - ``redis``: ``key:all``, or ``key:2`` for the second part between colons.
 """
 
 from flowtap.model.rules.document import parse, to_json
 from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
+    GRPC,
     OBSERVED_CHARACTERS,
+    SPECIAL_ACTIONS,
     SQL_VERBS,
     VERSION,
+    WEBSOCKET,
     Capability,
     ConnectionRule,
     Direction,
@@ -132,9 +144,12 @@ from flowtap.model.rules.types import (
 __all__ = [
     "AMQP_FIELDS",
     "AMQP_OPERATIONS",
+    "GRPC",
     "OBSERVED_CHARACTERS",
+    "SPECIAL_ACTIONS",
     "SQL_VERBS",
     "VERSION",
+    "WEBSOCKET",
     "Capability",
     "ConnectionRule",
     "Direction",

@@ -58,6 +58,8 @@ def rewrite(protocol: Protocol, action: str, target: str) -> Rewritten | None:
         return _path(target)
     if protocol is Protocol.AMQP:
         return _queue(target)
+    if protocol is Protocol.REDIS:
+        return _key(target)
     return _variable(target) if action == "set" else _table(target)
 
 
@@ -192,6 +194,18 @@ def _queue(text: str) -> Rewritten | None:
         return None
     remark = "it names exchanges and queues, not routing keys" if "#" in text else ""
     return Rewritten(target or "*", remark=remark)
+
+
+def _key(text: str) -> Rewritten | None:
+    """Braces are common in real keys, where they choose a cluster's node."""
+    target = re.sub(r"^\^|^~|\$$", "", text)
+    target = re.sub(
+        rf"{_EXPRESSION}|\[[^\]]*\]|\?+|<[^>]*>|\$\{{\w+\}}|%s\b", "*", target
+    )
+    target = re.sub(
+        r"(?:^|(?<=:))(?:\.\*|\{(?:\w*id|name|key)?\})(?![^:])", "*", target
+    )
+    return None if target == text else Rewritten(target or "*")
 
 
 def _starred(text: str, wildcards: str) -> str:

@@ -9,12 +9,15 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from flowtap.model import limits
+from flowtap.model.rules import redis
 from flowtap.model.rules.books import spelt
 from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
+    GRPC,
     SQL_VERBS,
     VERSION,
+    WEBSOCKET,
     ConnectionRule,
     Direction,
     IntegrityRule,
@@ -45,9 +48,22 @@ SOURCES = {
         ValueSource.QUERY,
         ValueSource.HEADER,
         ValueSource.PATH,
+        ValueSource.GRPC,
     ),
     Protocol.MYSQL: (ValueSource.SQL, ValueSource.SET),
     Protocol.AMQP: (ValueSource.JSON, ValueSource.HEADER, ValueSource.AMQP),
+    Protocol.REDIS: (ValueSource.KEY,),
+}
+#: The names that these sources have, as a pattern and in words.
+NAMES = {
+    ValueSource.GRPC: (
+        r"[1-9][0-9]{0,8}(\.[1-9][0-9]{0,8})*",
+        "a field's number, as in grpc:1 or grpc:2.1",
+    ),
+    ValueSource.KEY: (
+        r"all|[1-9][0-9]?",
+        "key:all, or the number of a part between colons, as in key:2",
+    ),
 }
 # What a path's pattern may hold only if its rule accepts that form.
 _SPELT = {"%2F": Quirk.ENCODED_SLASH, "//": Quirk.EMPTY_SEGMENT}
@@ -249,6 +265,8 @@ def _selector(value: Any, where: str) -> Selector:
     source = ValueSource(prefix)
     if source is ValueSource.AMQP and name not in AMQP_FIELDS:
         _fail(where, f"is {_shown(value)}; amqp has {', '.join(AMQP_FIELDS)}")
+    if source in NAMES and not re.fullmatch(NAMES[source][0], name):
+        _fail(where, f"is {_shown(value)}; use {NAMES[source][1]}")
     return Selector(source, name)
 
 
@@ -317,16 +335,19 @@ def _kinds(rules: Rules) -> Kinds:
 def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
     action = _shown(rule.action)
     if rule.protocol is Protocol.HTTP:
-        if not re.fullmatch(r"\*|[A-Z][A-Z_-]*", rule.action):
+        if not re.fullmatch(rf"\*|[A-Z][A-Z_-]*|{GRPC}|{WEBSOCKET}", rule.action):
             _fail(f"{where}.action", f"is {action}; use * or a method in capitals")
         _check_path(rule.target, rule.accepts, f"{where}.target")
+    elif rule.accepts:
+        _fail(f"{where}.accepts", "is only for http")
+    elif rule.protocol is Protocol.REDIS:
+        _check_command(rule.action, rule.target, where)
     else:
-        if rule.accepts:
-            _fail(f"{where}.accepts", "is only for http")
         known = SQL_VERBS if rule.protocol is Protocol.MYSQL else AMQP_OPERATIONS
         if rule.action not in ("*", *known):
             _fail(f"{where}.action", f"is {action}; use * or {', '.join(known)}")
-    if rule.action == "set" and not re.fullmatch(r"[a-z0-9_*]+", rule.target):
+    is_variable = (rule.protocol, rule.action) == (Protocol.MYSQL, "set")
+    if is_variable and not re.fullmatch(r"[a-z0-9_*]+", rule.target):
         _fail(f"{where}.target", "must be a session variable's name, in lower case")
     if rule.protocol is Protocol.MYSQL and not re.fullmatch(
         r"([^.]+\.)?[^.]+", rule.target
@@ -338,6 +359,18 @@ def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
         if rule.direction is Direction.IN:
             _fail(f"{where}.serving", "is only for outgoing requests")
         _served(rule.serving, kinds, f"{where}.serving")
+
+
+def _check_command(name: str, target: str, where: str) -> None:
+    shown = _shown(name)
+    if not re.fullmatch(r"\*|[a-z][a-z0-9_.-]*(\|[a-z][a-z0-9_.-]*)?", name):
+        _fail(f"{where}.action", f"is {shown}; use * or a command in lower case")
+    if name in redis.ALIASES or name == "deliver":
+        _fail(f"{where}.action", f"is {shown}; use {redis.ALIASES.get(name, '*')}")
+    if name in redis.CONTAINERS - {redis.SCRIPT, *redis.FREE}:
+        _fail(f"{where}.action", f"is {shown}; add a subcommand, as in config|get")
+    if target != redis.ANY and name not in ("*", redis.SCRIPT, *redis.KEYS):
+        _fail(f"{where}.target", f"must be *, since {shown} has no known keys")
 
 
 def _check_path(pattern: str, accepts: frozenset[Quirk], where: str) -> None:
@@ -387,6 +420,8 @@ def _check_selector(selector: Selector, named: list[RequestRule], where: str) ->
         if selector.source not in SOURCES[rule.protocol]:
             sources = ", ".join(SOURCES[rule.protocol])
             _fail(where, f"is {shown}, but {rule.protocol} has only {sources}")
+        if selector.source is ValueSource.GRPC and rule.action != GRPC:
+            _fail(where, f"is {shown}, but {_shown(rule.action)} is not grpc")
         segment = f"{{{selector.name}}}"
         if selector.source is ValueSource.PATH and segment not in rule.target.split(
             "/"

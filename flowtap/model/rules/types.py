@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from flowtap.model.rules import redis
+
 VERSION = 1
 OBSERVED_CHARACTERS = 512
 
@@ -21,6 +23,9 @@ AMQP_FIELDS = (
     *("body", "routing_key", "correlation_id", "reply_to", "message_id", "type"),
     *("user_id", "app_id"),
 )
+#: Actions of ``http`` rules beside the methods. The first is a POST, and the second a
+#: GET that the server answers with an upgrade.
+GRPC, WEBSOCKET = "grpc", "websocket"
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -30,12 +35,15 @@ class RulesError(ValueError):
 
 
 class Capability(enum.StrEnum):
-    """A kind of rule. Every gate has all; a member of an older release may not."""
+    """A kind of rule. A member of an older release may lack some."""
 
     CONNECTION = "connection"
     HTTP = "http"
     MYSQL = "mysql"
     AMQP = "amqp"
+    REDIS = "redis"
+    GRPC = "grpc"
+    WEBSOCKET = "websocket"
     SERVING = "serving"
     INTEGRITY = "integrity"
     FINISH = "finish"
@@ -69,6 +77,15 @@ class Protocol(enum.StrEnum):
     HTTP = "http"
     MYSQL = "mysql"
     AMQP = "amqp"
+    REDIS = "redis"
+
+
+#: What the action ``*`` allows only if the rule's target is ``*`` too, as no path is.
+SPECIAL_ACTIONS = {
+    Protocol.HTTP: WEBSOCKET,
+    Protocol.MYSQL: "set",
+    Protocol.REDIS: redis.SCRIPT,
+}
 
 
 class Quirk(enum.StrEnum):
@@ -92,6 +109,8 @@ class ValueSource(enum.StrEnum):
     SQL = "sql"
     SET = "set"
     AMQP = "amqp"
+    GRPC = "grpc"
+    KEY = "key"
 
 
 @dataclass(frozen=True)
@@ -165,8 +184,11 @@ def needs(rules: Rules) -> frozenset[Capability]:
         needed.add(Capability.INTEGRITY)
     if rules.unseen is Unseen.FINISH:
         needed.add(Capability.FINISH)
-    if any(rule.accepts or rule.action == "set" for rule in rules.requests):
-        needed.add(Capability.OPT_IN)
+    for rule in rules.requests:
+        if rule.accepts or (rule.protocol, rule.action) == (Protocol.MYSQL, "set"):
+            needed.add(Capability.OPT_IN)
+        if rule.protocol is Protocol.HTTP and rule.action in (GRPC, WEBSOCKET):
+            needed.add(Capability(rule.action))
     return frozenset(needed)
 
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,7 @@ _LANE = "gate"
 
 class Gate(Engine):
     name = "gate"
-    capabilities = tuple(Capability)
+    capabilities: Sequence[str] = tuple(Capability)
     # The gate needs the last of these to start Zeek without the others.
     privileges = (*Engine.privileges, "bpf", "perfmon", "setpcap")
     # The gate does not count the frames that it drops for their tag.
@@ -99,6 +99,12 @@ class GatedZeek(Gate, Zeek):
     """The gate starts Zeek and watches it, and both log to one directory."""
 
     name = Zeek.name
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        if self.options.zeek_scripts:
+            # Zeek reads no HTTP/2, so the gate refuses it where scripts must see all.
+            self.capabilities = [c for c in Capability if c is not Capability.GRPC]
 
     def prepare(self) -> list[str]:
         for home in self.log_directories()[1:]:

@@ -5,7 +5,14 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from flowtap.model.rules import Protocol, Selector, Transport, ValueSource, dialects
+from flowtap.model.rules import (
+    GRPC,
+    Protocol,
+    Selector,
+    Transport,
+    ValueSource,
+    dialects,
+)
 from flowtap.model.rules.document import SOURCES
 from ftc.compile.rules import tables
 from ftc.compile.rules.entries import Entries, Entry
@@ -133,6 +140,8 @@ class Permissions:
                 path = meanings[0]._replace(protocol=Protocol.HTTP)
                 is_path = re.match(r"\^/|https?://", path.target)
                 hint = advice(path) if is_path else "start the path with /"
+            elif Protocol.REDIS in spoken:
+                hint = f"for Redis, write {brief(f'redis {entry.row[-1]}')}"
             elif spoken & {Transport.TCP, None}:
                 hint += '; requests on a "tcp" connection are not read'
         self._entries.error(entry, "request", message, hint)
@@ -187,6 +196,9 @@ class Permissions:
         if selector.source not in sources:
             message = f"{brief(str(request))} has no {selector.source} values"
             hint = f"{request.protocol} has {', '.join(sources)}"
+        elif selector.source is ValueSource.GRPC and request.verb != GRPC:
+            message = f"{brief(str(request))} is not a gRPC call"
+            hint = 'write it as "grpc PACKAGE.SERVICE/METHOD"'
         elif selector.source is ValueSource.PATH and segment not in request.target:
             message = f"{brief(str(request))} has no segment {segment}"
             hint = "name the segment in the path, as in /users/{id}"

@@ -5,7 +5,15 @@ import re
 from typing import NamedTuple
 
 from flowtap.model import limits, rules
-from flowtap.model.rules import Protocol, Quirk, dialects, patterns
+from flowtap.model.rules import (
+    GRPC,
+    WEBSOCKET,
+    Protocol,
+    Quirk,
+    dialects,
+    patterns,
+    redis,
+)
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import did_you_mean
 from ftc.language.values import Value, show
@@ -21,10 +29,13 @@ _ACTIONS = {
     # A policy says "consume" for the messages that come of it, too.
     Protocol.AMQP: tuple(o for o in rules.AMQP_OPERATIONS if o != "deliver"),
 }
+# Verbs of HTTP that are no methods, each with the method that it is a case of.
+_CASES = {GRPC: "post", WEBSOCKET: "get"}
 # What other tools write for every method or verb.
 _ANY_VERB = ("any", "all")
 _WITH = re.compile(r"(.*\S)\s+with\s+([\w\s,-]+)", re.I)
 _EXAMPLES = 'write one such as "POST /users", "INSERT users" or "publish events"'
+_SCRIPT_COMMANDS = ("debug", "exists", "flush", "kill")
 _matcher = functools.lru_cache(4096)(patterns.matcher)
 
 
@@ -43,7 +54,17 @@ class Request(NamedTuple):
     def __str__(self) -> str:
         verb = self.verb if self.protocol is Protocol.AMQP else self.verb.upper()
         accepted = f" with {', '.join(self.quirks)}" if self.quirks else ""
+        if self.protocol is Protocol.REDIS:
+            is_keyless = self.verb not in ("*", redis.SCRIPT, *redis.KEYS)
+            return f"redis {verb}" if is_keyless else f"redis {verb} {self.target}"
+        if self._is_case:
+            target = self.target[1:] if self.verb == GRPC else self.target
+            return f"{self.verb} {target}{accepted}"
         return f"{verb} {self.target}{accepted}"
+
+    @property
+    def _is_case(self) -> bool:
+        return self.protocol is Protocol.HTTP and self.verb in _CASES
 
     @property
     def plain(self) -> "Request":
@@ -53,7 +74,8 @@ class Request(NamedTuple):
     @property
     def action(self) -> str:
         """As a contract's rules spell it."""
-        return self.verb.upper() if self.protocol is Protocol.HTTP else self.verb
+        is_method = self.protocol is Protocol.HTTP and not self._is_case
+        return self.verb.upper() if is_method else self.verb
 
     @property
     def receives(self) -> bool:
@@ -78,10 +100,13 @@ class Request(NamedTuple):
 
     def overlaps(self, other: "Request") -> bool:
         """Whether some request matches both."""
-        verbs = {self.verb, other.verb} - {"*"}
-        if self.protocol is not other.protocol or len(verbs) > 1:
-            return False
-        if "set" in verbs and not (self._may_set and other._may_set):
+        # An offer of WebSocket passes as a GET.
+        one, two = (
+            r._replace(verb=_CASES[r.verb]) if r._is_case else r for r in (self, other)
+        )
+        if one.protocol is not two.protocol or not (
+            one._has(two.verb) or two._has(one.verb)
+        ):
             return False
         mine, theirs, _ = self._beside(other)
         if other._open_ended:
@@ -92,15 +117,14 @@ class Request(NamedTuple):
         """Whether all but the target fits."""
         return (
             self.protocol is other.protocol
-            and self.verb in ("*", other.verb)
-            and (other.verb != "set" or self._may_set)
+            and (self._has(other.verb) or (self.verb, other.verb) == ("post", GRPC))
             and set(other.quirks) <= set(self.quirks)
         )
 
-    @property
-    def _may_set(self) -> bool:
-        is_sql = self.protocol is Protocol.MYSQL
-        return not is_sql or self.verb == "set" or self.target == "*"
+    def _has(self, verb: str) -> bool:
+        is_special = verb == rules.SPECIAL_ACTIONS.get(self.protocol)
+        is_any = self.verb == "*" and (self.target == "*" or not is_special)
+        return self.verb == verb or is_any
 
     @property
     def _open_ended(self) -> bool:
@@ -136,6 +160,12 @@ def read(value: Value) -> tuple[Request, ...]:
 @functools.lru_cache(4096)
 def _read(text: str) -> tuple[Request, ...]:
     word, target = text.strip().split(None, 1)
+    if word.lower() in _CASES or word.lower() == Protocol.REDIS:
+        request = _named(word.lower(), target)
+        if problem := _problem(request):
+            hint = _command_advice(request) or advice(request) or problem
+            raise RuleError(f"{brief(text)} is not a request", hint)
+        return (request,)
     named = word.lower() in list(Protocol) and " " in target
     if named:
         protocols = [Protocol(word.lower())]
@@ -161,6 +191,38 @@ def _read(text: str) -> tuple[Request, ...]:
     if not found:
         raise RuleError(f"{brief(text)} is not a request", problems[0])
     return tuple(found)
+
+
+def _named(word: str, rest: str) -> Request:
+    """A request that always begins with its kind."""
+    if word == GRPC:
+        return _request(Protocol.HTTP, word, "/" + rest.removeprefix("/"))
+    if word == WEBSOCKET:
+        if not re.match(r"\^?/|\w+://", rest):
+            raise RuleError(f"{WEBSOCKET} needs a path", "start the path with /")
+        return _request(Protocol.HTTP, word, rest)
+    name, *others = rest.split(None, 1)
+    name, target = name.lower(), "".join(others)
+    # As at Redis's own prompt: CONFIG GET, or XGROUP CREATE jobs.
+    is_script = name == redis.SCRIPT and target.lower() not in _SCRIPT_COMMANDS
+    if name in redis.CONTAINERS and target[:1].isalpha() and not is_script:
+        subcommand, *others = target.split(None, 1)
+        name, target = f"{name}|{subcommand.lower()}", "".join(others)
+    if not target and name in ("*", redis.SCRIPT, *redis.KEYS):
+        hint = f'write "redis {name.upper()} KEY", where * in the key is any text'
+        raise RuleError(f"{brief(f'redis {rest}')} names no key", hint)
+    return Request(Protocol.REDIS, redis.ALIASES.get(name, name), target or redis.ANY)
+
+
+def _command_advice(request: Request) -> str:
+    verb = request.verb
+    if (
+        request.protocol is not Protocol.REDIS
+        or verb.partition("|")[0] in redis.CONTAINERS
+    ):
+        return ""
+    known = [redis.SCRIPT, *redis.KEYS, *sorted(redis.KEYLESS | redis.FREE)]
+    return "" if verb in ("*", *known) else did_you_mean(verb, known, "")
 
 
 def _meant_as_path(verb: str, target: str) -> bool:
@@ -198,6 +260,8 @@ def advice(request: Request) -> str:
         return f"{brief(unknown[0])} is not a form that a rule can accept; {hint}"
     elif hint := _method_advice(verb, target):
         return hint
+    if hint := _command_advice(request) or _call_advice(request):
+        return hint
     meant = dialects.rewrite(protocol, verb, target)
     if meant is None:
         return ""
@@ -208,6 +272,12 @@ def advice(request: Request) -> str:
     return f"write {show(str(better))}" + f"; {meant.remark}" * bool(meant.remark)
 
 
+def _call_advice(request: Request) -> str:
+    if request.verb != GRPC or request.target.count("/") > 1 or request._open_ended:
+        return ""
+    return 'write "grpc PACKAGE.SERVICE/METHOD", with * for any method'
+
+
 def _method_advice(verb: str, path: str) -> str:
     if verb in _ANY_VERB:
         return f"for any method, write {brief(f'* {path}')}"
@@ -215,7 +285,7 @@ def _method_advice(verb: str, path: str) -> str:
         return 'CONNECT is always blocked; allow a tunnel\'s port as "tcp"'
     if re.search(r"[,|/+]", verb):
         return "give each method its own rule, or write * for any"
-    if verb in ("*", *_ACTIONS[Protocol.HTTP]):
+    if verb in ("*", *_CASES, *_ACTIONS[Protocol.HTTP]):
         return ""
     return did_you_mean(verb, HTTP_METHODS, "")
 
@@ -223,6 +293,9 @@ def _method_advice(verb: str, path: str) -> str:
 def _knowing(word: str, target: str, protocols: list[Protocol]) -> list[Protocol]:
     if knowing := [p for p in protocols if word.lower() in ("*", *_ACTIONS[p])]:
         return knowing
+    if word.lower() in redis.KEYS and protocols != [Protocol.HTTP]:
+        hint = f"for Redis, write {brief(f'redis {word} {target}')}"
+        raise RuleError(f"{brief(word)} is not a verb of mysql or amqp", hint)
     if protocols == [Protocol.HTTP]:
         hint = f'for an unusual method, write "http {word[:40]} /..."'
         hint = _method_advice(word.lower(), target) or hint

@@ -20,6 +20,7 @@ from flowtap.model.rules import (
     Unseen,
     ValueSource,
 )
+from flowtap.model.rules.document import NAMES
 from ftc.compile import tap
 from ftc.compile.rules import requests
 from ftc.compile.rules.requests import RuleError, brief
@@ -107,7 +108,9 @@ def _protocol(value: Value) -> Protocol | Transport | None:
         ANY: None,
     }
     word = str(value).strip().lower()
-    if word in ("https", "tls", "grpc", "http2", "amqps"):
+    if word in ("grpc", "http2", "h2c", "websocket", "ws"):
+        raise RuleError(f"{word} is read as a part of HTTP", 'write "http"')
+    if word in ("https", "tls", "amqps", "rediss", "wss"):
         raise RuleError(f"the monitor cannot read {word}", 'allow it as "tcp"')
     if word not in known:
         hint = did_you_mean(word, known, f"use {', '.join(known)}")
@@ -136,6 +139,8 @@ def _selector(value: Value) -> Selector:
     if source is ValueSource.AMQP and name not in AMQP_FIELDS:
         hint = did_you_mean(name, AMQP_FIELDS, f"use {', '.join(AMQP_FIELDS)}")
         raise RuleError(f"an AMQP message has no {brief(name)}", hint)
+    if source in NAMES and not re.fullmatch(NAMES[source][0], name):
+        raise RuleError(f"{brief(value)} names no value", f"use {NAMES[source][1]}")
     return Selector(source, name)
 
 

@@ -296,10 +296,10 @@ def test_rules_that_a_monitor_cannot_enforce_are_the_policys_error():
     said = audit.of(store.decide())
     made = plan.make(said, [], store.cloud(), Scope("shop"))
     current = [Stored(str(n), c, "ACTIVE") for n, c in enumerate(made.create)]
-    assert status.of_contracts(current, [], []).status == "ACTIVE"
+    assert status.of_contracts(status.Census(current, []), []).status == "ACTIVE"
     current[0] = dataclasses.replace(
         current[0], status="ERROR", status_detail="no member can enforce mysql"
     )
-    standing = status.of_contracts(current, [], [])
+    standing = status.of_contracts(status.Census(current, []), [])
     assert standing.status == "ERROR" and len(standing.uncovered) == 1
     assert "1 port cannot be enforced: no member can" in standing.status_detail

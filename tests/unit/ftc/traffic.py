@@ -5,12 +5,15 @@ import uuid
 from typing import NamedTuple
 from urllib.parse import quote
 
+import hpack
 from pika.spec import Basic, Exchange, Queue
 
 from flowtap.monitor.gate.judge.verdicts import ALLOW
+from tests.harness import http2
 from tests.harness.court import PORTS, Mysql
 from tests.unit.ftc import store
 from tests.unit.judge.test_amqp import Amqp, method, publish
+from tests.unit.judge.test_redis import command
 
 WORDS = ["users", "orders", "api", "v1", "new", "blue-mug", "a.css", "x:get", "$all"]
 ODD = [
@@ -119,6 +122,37 @@ def amqp(chance, client):
     return Talk(client, "queue", PORTS["amqp"], recorder.turns)
 
 
+def grpc(chance, client):
+    line = f"POST /shop.{chance.choice(WORDS[:3])}/{quote(name(chance))}"
+    block = hpack.Encoder().encode(http2.head(line, *http2.CALL))
+    said = http2.headers(1, block, False) + http2.data(1, http2.grpc_message(b""))
+    turns = [(True, http2.PREFACE + http2.SETTINGS + said)]
+    return Talk(client, chance.choice(WEB), PORTS["http"], turns)
+
+
+def websocket(chance, client):
+    offer, switch = (m.replace(b"e: x", b"e: websocket") for m in (OFFER, SWITCH))
+    offer = offer.replace(b"/live", f"/live/{quote(name(chance))}".encode())
+    return Talk(client, chance.choice(WEB), 80, [(True, offer), (False, switch)])
+
+
+def redis(chance, client):
+    key = chance.choice(["", "cart:", ":1:"]) + name(chance)
+    words = chance.choice(
+        [
+            ("GET", key),
+            ("MSET", key, "1", name(chance), "2"),
+            ("XGROUP", "CREATE", key, "g", "$"),
+            ("EVAL", f"return {chance.randrange(3)}", "1", key),
+            ("FCALL", "tally", "0"),
+            ("PSUBSCRIBE", key),
+            ("CONFIG", "GET", "dir"),
+            ("JSON.GET", key),
+        ]
+    )
+    return Talk(client, "queue", PORTS["redis"], [(True, command(*words))])
+
+
 def unread(chance, client):
     place = chance.choice(
         [
@@ -132,7 +166,8 @@ def unread(chance, client):
 
 def talks(seed):
     chance = random.Random(seed)
-    kinds = chance.choices([http, sql, amqp, unread], [12, 5, 5, 1], k=60)
+    weights = {http: 12, sql: 5, amqp: 5, grpc: 2, websocket: 2, redis: 5, unread: 1}
+    kinds = chance.choices(list(weights), list(weights.values()), k=80)
     strangers = [f"203.0.113.{n}" for n in range(20)]
     return [
         kind(

@@ -138,7 +138,7 @@ FAULTS = {
     "chunk size": post(CHUNKED, body=b"0x1\r\na\r\n0\r\n\r\n"),
     "longer than it says": post(CHUNKED, body=b"1\r\nabc\r\n0\r\n\r\n"),
     "CONNECT": request("CONNECT", "db:3306"),
-    "HTTP/2": b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
+    "HTTP/2": post() + b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n",
     "not an HTTP/1 request": b"GET /ok\r\n",
     "TLS": b"\x16\x03\x01\x00\xa5\x01\x00\x00\xa1\x03\x03",
     "bomb": request("POST", "/", gzip.compress(bytes(8 << 20)), GZIPPED),

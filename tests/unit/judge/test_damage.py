@@ -3,11 +3,15 @@
 import random
 import struct
 
+import hpack
 import pytest
 from pika.spec import Basic, Channel, Queue
 
+from tests.harness import http2
 from tests.harness.court import RENT, Court, Mysql, document, integrity, packet, request
 from tests.unit.judge.test_amqp import content, method, publish
+from tests.unit.judge.test_redis import command
+from tests.unit.judge.test_websocket import FRAMES, SWITCHING
 
 RULES = document(
     [
@@ -16,10 +20,16 @@ RULES = document(
         request("amqp", "*", "q"),
         request("amqp", "publish", "e", kind="message"),
         request("mysql", "*", "*", kind="row"),
-        request("http", "*", "/{a}/**", kind="call"),
+        request("http", "*", "/a/{a}/**", kind="call"),
+        request("http", "grpc", "/shop.Billing/*", kind="method"),
+        request("http", "websocket", "/live"),
+        request("redis", "*", "*"),
+        request("redis", "mset", "cart:*", kind="key"),
     ],
     [
         integrity("message", "json:user"),
+        integrity("method", "grpc:1"),
+        integrity("key", "key:2"),
         integrity("row", "sql:name"),
         *(integrity("call", value) for value in ("json:user", "query:user", "path:a")),
     ],
@@ -48,7 +58,7 @@ AMQP = [
 ]
 BODY = b'{"user": "a", "b": [1.50, {"c": "\\ud800"}]}'
 HEAD = (
-    b"POST /a/%41?user=a&b=%20 HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade\r\n"
+    b"POST /a/a/%41?user=a&b=%20 HTTP/1.1\r\nUpgrade: h2c\r\nConnection: upgrade\r\n"
     b"Content-Type: application/json; charset=utf-8\r\n"
 )
 HTTP = [
@@ -59,6 +69,37 @@ HTTP = [
     (True, BODY + b"\r\n0\r\n\r\n"),
     (False, b"HTTP/1.1 200 OK\r\nContent-Length: 1\r\n\r\na"),
 ]
+
+_encode = hpack.Encoder().encode
+_POST = http2.head("POST /a/a?user=a", *http2.JSON)
+_CALL = http2.head("POST /shop.Billing/Bill", *http2.CALL)
+HTTP2 = [
+    (True, http2.PREFACE + http2.SETTINGS),
+    (True, http2.headers(1, _encode(_POST), False, pad_length=2, depends_on=0)),
+    (True, http2.data(1, BODY) + http2.headers(3, _encode(_CALL), False, False)),
+    (False, http2.SETTINGS + http2.headers(1, b"\x88", False) + http2.data(1, b"a")),
+    (True, http2.continuation(3, b"")),
+    (True, http2.data(3, http2.grpc_message(http2.field(1, "a")), False)),
+    (True, http2.reset(3)),
+]
+WEBSOCKET = [
+    (True, b"GET /live HTTP/1.1\r\nConnection: upgrade\r\nUpgrade: websocket\r\n\r\n"),
+    (False, SWITCHING),
+    (True, FRAMES[:300]),
+]
+REDIS = [
+    (True, command("MSET cart:a 1") + command("EVAL", "return 1", "1", "k")),
+    (True, command("XREAD COUNT 1 STREAMS a 0") + command("SUBSCRIBE a b")),
+    (True, command("UNSUBSCRIBE a") + command("CONFIG GET dir") + b"PING\r\n"),
+]
+SAMPLES = {
+    "mysql": ("mysql", MYSQL),
+    "amqp": ("amqp", AMQP),
+    "http": ("http", HTTP),
+    "http2": ("http", HTTP2),
+    "websocket": ("http", WEBSOCKET),
+    "redis": ("redis", REDIS),
+}
 
 
 def damaged(rng, turns):
@@ -76,20 +117,23 @@ def play(court, protocol, turns):
     else:
         connection = court.connect("out", protocol)
     verdicts = [connection.stream(*turn, court.now) for turn in turns]
+    connection.hang_up(True, court.now)
     for one in (connection, *served):
         one.close(court.now)
     court.now += 100
     return verdicts[-1].allowed
 
 
+def held(court):
+    court.judge.tick(court.now)
+    return court.judge._projects["project"].budget.held
+
+
 @pytest.mark.parametrize("mode", ["enforce", "audit"])
-@pytest.mark.parametrize(
-    ("protocol", "turns"), [("mysql", MYSQL), ("amqp", AMQP), ("http", HTTP)]
-)
+@pytest.mark.parametrize(("protocol", "turns"), SAMPLES.values(), ids=SAMPLES)
 def test_damage(protocol, turns, mode):
     court, rng = Court(RULES | {"mode": mode}), random.Random(0)
     assert play(court, protocol, turns)
     outcomes = {play(court, protocol, damaged(rng, turns)) for _ in range(200)}
     assert outcomes == {True, mode == "audit"}
-    court.judge.tick(court.now)
-    assert court.judge._projects["project"].budget.held == 0
+    assert held(court) == 0

@@ -175,7 +175,7 @@ def test_an_offer_to_upgrade_is_not_an_upgrade(offer, size):
     assert (
         why(court.http(declined, "GET /admin")) == "request: no rule allows GET /admin"
     )
-    switching = b"HTTP/1.1 101 Switching Protocols\r\n"
+    switching = b"HTTP/1.1 101 Switching Protocols\r\nUpgrade: x\r\n\r\n"
     assert "upgrade" in why(court.drip(taken, switching, size, from_client=False))
 
 

@@ -73,7 +73,7 @@ def test_it_is_given_when_it_is_the_next_answer(turns):
         [OVERRIDDEN[:-11], OK, OVERRIDDEN[-11:]],
         [GOOD, b"HTTP/1.1 101 Switching Protocols\r\n\r\n"],
         [b"\x16\x03\x01\x00\xa5\x01"],
-        [b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"],
+        [GOOD, OK, b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"],
     ],
 )
 def test_otherwise_there_is_only_a_reset(turns):

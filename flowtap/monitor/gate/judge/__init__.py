@@ -8,7 +8,7 @@ Pure: no I/O, no threads, and the time (seconds since the epoch) is passed in::
         connection, verdict = judge.connect(port_id, flow, now)
     if connection.is_stale:                # its port is among those that changed
         verdict = connection.refresh(now)
-    if connection.speaks:                  # HTTP, MySQL and AMQP alike
+    if connection.speaks:                  # for every protocol alike
         verdict = connection.stream(from_client, data, now)
         verdict = connection.hang_up(from_client, now)        # one end's FIN
     verdict = connection.refuse("a gap in the stream", now)   # the caller's findings
@@ -18,9 +18,9 @@ Pure: no I/O, no threads, and the time (seconds since the epoch) is passed in::
 
 Each call is made before the bytes or the FIN are passed on. If the verdict is not
 ``allowed``, none of them is: the client is sent its ``reply``, if there is one, and
-both ends are reset. A denial sticks to its connection. A verdict's ``alerts`` are
-logged whether it allows or not: audit mode is decided here, and the caller need not
-know of it. A denial may have no alert.
+both ends are reset, unless a ``farewell`` puts that off. A denial sticks to its
+connection. A verdict's ``alerts`` are logged whether it allows or not: audit mode is
+decided here, and the caller need not know of it. A denial may have no alert.
 
 A call with up to 256 KiB takes under a second. It is for the caller to share its
 time between projects; their memory is shared here.

@@ -58,6 +58,10 @@ class Connection:
         return self._hearing is not None and bool(self._hearing.serving.by_receipt)
 
     @property
+    def is_http2(self) -> bool:
+        return self._hearing is not None and self._hearing.reader.is_http2()
+
+    @property
     def buffered(self) -> int:
         """About the bytes that its reader holds. They count against its port."""
         return 0 if self._hearing is None else self._hearing.reader.size()
@@ -78,7 +82,8 @@ class Connection:
             return ALLOW if verdict is None else self._stick(verdict)
         verdict = verdict or ALLOW
         alerts, hearing.alerts = hearing.alerts + verdict.alerts, ()
-        return self._stick(Verdict(verdict.allowed, alerts, verdict.reply))
+        reply, farewell = verdict.reply, verdict.farewell
+        return self._stick(Verdict(verdict.allowed, alerts, reply, farewell))
 
     def hang_up(self, from_client: bool, now: float) -> Verdict:
         """One end has sent its last byte. The other may never close."""
@@ -239,5 +244,7 @@ class Connection:
 def _under_way(hearing: Hearing, guard: Guard, view: View) -> Finding | None:
     if hearing.may_misread and guard.enforces:
         return standing.MISREAD
-    request = hearing.reader.under_way()
-    return None if request is None else standing.objection(guard, view, request)
+    for request in hearing.reader.under_way():
+        if finding := standing.objection(guard, view, request):
+            return finding
+    return None

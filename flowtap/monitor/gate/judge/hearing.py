@@ -54,7 +54,8 @@ class Hearing:
                 if denial is not None:
                     return denial
             elif isinstance(event, Settlement):
-                self.serving.finish(event.receipt, 0.0, event.may_return)
+                seconds = ABANDONED_SECONDS if event.is_abandoned else 0.0
+                self.serving.finish(event.receipt, seconds, event.may_return)
             else:
                 self._deliver(event)
         return None
@@ -63,8 +64,9 @@ class Hearing:
         """A denial of the client's bytes, with the reply that it may be given."""
         if not verdict.alerts:
             return verdict
-        reply = self.reader.refusal(request, verdicts.notice(verdict.alerts[-1]))
-        return Verdict(False, verdict.alerts, reply)
+        text, reader = verdicts.notice(verdict.alerts[-1]), self.reader
+        reply = reader.refusal(request, text)
+        return Verdict(False, verdict.alerts, reply, reader.farewell(text))
 
     def hang_up(self, from_client: bool) -> None:
         """Raises ``Unreadable``."""
@@ -82,9 +84,9 @@ class Hearing:
             self._enter(incoming)
 
     def close(self) -> None:
-        request = self.reader.under_way()
-        if request is not None and request.receipt is not None:
-            self._observe(request)
+        for request in self.reader.under_way():
+            if request.receipt is not None:
+                self._observe(request)
         self.serving.finish_all(ABANDONED_SECONDS, self._protocol is Protocol.AMQP)
         self.reader.close()
 

@@ -3,6 +3,8 @@
 from typing import Final
 
 from flowtap.model.rules import (
+    GRPC,
+    SPECIAL_ACTIONS,
     Direction,
     Protocol,
     Quirk,
@@ -28,11 +30,13 @@ class Entry(Covering):
         self.accepts = rule.accepts
         self.graced = rule.protocol is Protocol.AMQP
         self._action = rule.action
+        self._special = (
+            None if rule.target == "*" else SPECIAL_ACTIONS.get(rule.protocol)
+        )
 
     def is_for(self, action: str) -> bool:
-        # A rule for every verb on some tables says nothing of variables.
         return self._action == action or (
-            self._action == "*" and (action != "set" or self.target == "*")
+            self._action == "*" and action != self._special
         )
 
     def lacks(self, operation: Operation) -> Quirk | None:
@@ -75,7 +79,7 @@ class View:
         """Whatever quirks they accept."""
         action, requests = operation.action, self._requests
         index = requests.delivered if action == "deliver" else requests.allowed
-        return self._find(index, action, operation.target, operation)
+        return self._find(index, action, operation.plain, operation.target, operation)
 
     def bound(self, operation: Operation) -> dict[str, str]:
         """The kinds that some server could take it for, each with a pattern.
@@ -89,11 +93,15 @@ class View:
         action: str | None = operation.action
         if operation.quirks and Quirk.METHOD_OVERRIDE in operation.quirks:
             action = None
+        # Many servers of gRPC take its calls in other forms too.
+        also = GRPC if action == "POST" else operation.plain
         target = index.loosened(operation.target)
-        for entry in self._find(index, action, target, operation):
+        for entry in self._find(index, action, also, target, operation):
             patterns_by_kind.setdefault(entry.kind or "", entry.target)
         for reading in operation.readings():
-            for entry in self._find(index, action, index.loosened(reading), operation):
+            for entry in self._find(
+                index, action, also, index.loosened(reading), operation
+            ):
                 patterns_by_kind.setdefault(entry.kind or "", "")
         return patterns_by_kind
 
@@ -101,6 +109,7 @@ class View:
         self,
         index: patterns.Index[Entry],
         action: str | None,
+        also: str | None,
         target: str,
         operation: Operation,
     ) -> list[Entry]:
@@ -110,7 +119,11 @@ class View:
         return [
             entry
             for entry in found
-            if (action is None or entry.is_for(action))
+            if (
+                action is None
+                or entry.is_for(action)
+                or (also is not None and entry.is_for(also))
+            )
             and entry.covers(self._peers, self._port)
         ]
 

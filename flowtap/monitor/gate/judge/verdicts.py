@@ -11,6 +11,7 @@ from flowtap.model.alert import printable
 from flowtap.model.rules import Direction
 from flowtap.model.rules.connections import SCTP, TCP, UDP, FiveTuple
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
+from flowtap.monitor.gate.protocols.reader import Farewell
 
 _WITH_PORTS: Final = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
 SEVERITIES: Final = {
@@ -63,12 +64,18 @@ class Verdict:
     """No dataclass, since mypyc would leave that to the interpreter."""
 
     def __init__(
-        self, allowed: bool, alerts: tuple[Alert, ...] = (), reply: bytes = b""
+        self,
+        allowed: bool,
+        alerts: tuple[Alert, ...] = (),
+        reply: bytes = b"",
+        farewell: Farewell | None = None,
     ) -> None:
         self.allowed = allowed
         self.alerts = alerts
         # On a denial: what to send the client before both ends are reset.
         self.reply = reply
+        # Or how the connection may go on for a little while before that.
+        self.farewell = farewell
 
 
 ALLOW: Final = Verdict(True)

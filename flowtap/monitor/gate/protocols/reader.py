@@ -18,19 +18,34 @@ class Delivery:
 class Settlement:
     """The request or delivery with this receipt is answered or acknowledged."""
 
-    def __init__(self, receipt: object, may_return: bool) -> None:
+    def __init__(
+        self, receipt: object, may_return: bool, is_abandoned: bool = False
+    ) -> None:
         self.receipt = receipt
         # A broker may deliver the message again.
         self.may_return = may_return
+        # Its client has given it up, and the server may still be at it.
+        self.is_abandoned = is_abandoned
 
 
 Event = Request | Delivery | Settlement
 
 
+class Farewell:
+    """What is left of a connection after a denial. Only the server is heard."""
+
+    def feed(self, data: bytes) -> bytes:
+        """Take the server's next bytes, or none, and give those for the client."""
+        raise NotImplementedError
+
+    def is_over(self) -> bool:
+        raise NotImplementedError
+
+
 class Reader:
     """Follows both directions of one connection.
 
-    After it has raised ``Unreadable``, only ``refusal`` and ``close`` are called.
+    After it has raised ``Unreadable``, it is given no more bytes.
     """
 
     def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
@@ -49,9 +64,12 @@ class Reader:
     def hang_up(self, from_client: bool) -> None:
         """Raise ``Unreadable`` if this FIN could complete what was not judged."""
 
-    def under_way(self) -> Request | None:
+    def under_way(self) -> list[Request]:
         """What goes on without being asked for again, for new rules to judge."""
-        return None
+        return []
+
+    def is_http2(self) -> bool:
+        return False
 
     def refusal(self, request: Request | None, text: str) -> bytes:
         """Tell the client why its last bytes were denied, if that is safe now.
@@ -59,6 +77,10 @@ class Reader:
         Without ``request``, it was ``feed`` that raised.
         """
         return b""
+
+    def farewell(self, text: str) -> Farewell | None:
+        """Like `refusal`, where other requests share the connection."""
+        return None
 
     def close(self) -> None:
         """Let go of what it shares with other readers."""

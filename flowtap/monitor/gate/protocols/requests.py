@@ -44,6 +44,8 @@ class Operation:
         self.part = part
         self.action = action
         self.target = target
+        # The wider action that it is a case of, whose rules allow it too.
+        self.plain: str | None = None
         # Only a rule that accepts all of them can allow it.
         self.quirks: tuple[Quirk, ...] = ()
 

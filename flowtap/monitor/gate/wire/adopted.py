@@ -10,6 +10,8 @@ from typing import Final
 from flowtap.model.rules import Protocol
 from flowtap.monitor.gate import judge
 from flowtap.monitor.gate.errors import Stray, Unanalysable
+from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.monitor.gate.protocols.reader import Farewell
 from flowtap.monitor.gate.wire import craft, questions, segments
 from flowtap.monitor.gate.wire.backlog import Hold
 from flowtap.monitor.gate.wire.connection import DENIED, Connection
@@ -24,12 +26,18 @@ from flowtap.monitor.gate.wire.transcript import Transcript
 READING_SECONDS: Final = 0.2
 #: A reset waits no longer than this for the bytes before it to arrive.
 FLUSH_SECONDS: Final = 1.0
+#: The answers to other requests of a denied connection have so long to arrive.
+FAREWELL_SECONDS: Final = 10.0
 # Zeek forgets a connection that is silent for 5 minutes, and then cannot follow it.
 _REMINDER_SECONDS: Final = 120
 _DRAINED_READS: Final = 64
 # Under iptables_hybrid, the switch lets the gate speak for a VM only on a connection on
 # which that VM has sent within 30 s.
 _QUIET_SECONDS: Final = 20
+_HIDDEN: Final = (
+    "HTTP/2, which the Zeek scripts of this monitor cannot read; use HTTP/1.1, or a "
+    "monitor without such scripts"
+)
 
 
 class Adopted(Connection):
@@ -82,10 +90,16 @@ class Adopted(Connection):
             verdict = judged.hang_up(leg.from_client, now)
         if not leg.from_client:
             self._answered_at = now
+        elif leg.waits and verdict.allowed and judged.is_http2:
+            site.log(verdict)
+            verdict = judged.refuse(_HIDDEN, now)
         if self._transcript is not None:
             site.show(self._transcript.carry(leg.from_client, data), now)
         if not site.log(verdict):
-            self.end(now, None, verdict.reply)
+            if verdict.farewell is None or leg.waits:
+                self.end(now, None, verdict.reply)
+            else:
+                self._see_off(verdict.farewell, now)
             return
         if leg.waits:
             self._hold_bytes(leg, data, now)
@@ -255,6 +269,39 @@ class Adopted(Connection):
             self.site.worker.stack.tell_too_big(number, quote[4:8], mtu)
 
     # Endings
+
+    def _see_off(self, farewell: Farewell, now: float) -> None:
+        stream, deadline = self._stream, now + FAREWELL_SECONDS
+        assert stream is not None
+
+        def carry(data: bytes, now: float) -> None:
+            data = farewell.feed(data)
+            if farewell.is_over():
+                self.end(now, None, data)
+            elif data:
+                if self._transcript is not None:
+                    self.site.show(self._transcript.carry(False, data), now)
+                stream.answers.send(data)
+
+        def pump(leg: Leg, now: float) -> bool:
+            try:
+                if data := leg.receive():
+                    carry(data, now)
+            except (OSError, Unreadable):
+                leg.unwatch()
+            return False
+
+        def expire(now: float) -> bool:
+            if self._is_ending or self._stream is None:
+                return True
+            if now > deadline or not stream.answers.is_watched:
+                self.end(now)
+            return False
+
+        stream.stop_reading()
+        stream.answers.watch(pump)
+        self.site.worker.chores.append(expire)
+        carry(b"", now)
 
     def _take_reset(self, stream: Stream, from_client: bool, now: float) -> None:
         for _ in range(_DRAINED_READS):

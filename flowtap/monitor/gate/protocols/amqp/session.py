@@ -43,11 +43,11 @@ class AmqpSession(Reader):
     def size(self) -> int:
         return self._size + len(self._of_client.data) + len(self._of_broker.data)
 
-    def under_way(self) -> Request:
+    def under_way(self) -> list[Request]:
         queues = dict.fromkeys(
             [queue for one in self._channels.values() for queue in one.subscriptions()]
         )
-        return Request([Operation("consume", one) for one in queues], tentative=True)
+        return [Request([Operation("consume", one) for one in queues], tentative=True)]
 
     def feed(self, from_client: bool, data: bytes) -> Iterator[Event]:
         if from_client and self._greeting is not None:

@@ -19,7 +19,7 @@ MAX_RATIO: Final = 100
 
 _REQUEST: Final = re.compile(REQUEST_START).match
 _OPENING: Final = 64
-_WINDOWS: Final = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
+WINDOWS: Final = {b"gzip": 31, b"x-gzip": 31, b"deflate": 15}
 _INFLATER_SIZE: Final = 48 << 10
 # Compressed bytes that are inflated at a time.
 _STEP: Final = 1024
@@ -34,9 +34,9 @@ class Body:
         self._search = OverrideSearch() if is_post and self.is_form else None
         self._inflater: Any = None
         self._is_opaque = False
-        if headers.coding in _WINDOWS:
+        if headers.coding in WINDOWS:
             # Even if no rule looks at the body, inspectors will inflate it.
-            self._inflater = zlib.decompressobj(_WINDOWS[headers.coding])
+            self._inflater = zlib.decompressobj(WINDOWS[headers.coding])
         elif headers.coding and headers.coding != b"identity":
             self._is_opaque = True
             if self._search:

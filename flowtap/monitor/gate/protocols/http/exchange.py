@@ -1,8 +1,9 @@
-"""Give an HTTP connection's requests, before a server can act on them."""
+"""Give an HTTP/1 connection's requests, before a server can act on them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Final
 
+from flowtap.model.rules import WEBSOCKET
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import (
     UNREAD,
@@ -13,11 +14,10 @@ from flowtap.monitor.gate.protocols.findings import (
 from flowtap.monitor.gate.protocols.http import refusals
 from flowtap.monitor.gate.protocols.http.framing import Framer, Listener
 from flowtap.monitor.gate.protocols.http.headers import Headers
-from flowtap.monitor.gate.protocols.http.request import HttpRequest
+from flowtap.monitor.gate.protocols.http.request import HttpRequest, unreadable
 from flowtap.monitor.gate.protocols.http.responses import Responses
-from flowtap.monitor.gate.protocols.proxy import Opening
 from flowtap.monitor.gate.protocols.reader import Event, Reader, Settlement
-from flowtap.monitor.gate.protocols.requests import Request
+from flowtap.monitor.gate.protocols.requests import Operation, Request
 
 MAX_PIPELINED: Final = 100
 
@@ -42,6 +42,8 @@ class _Requests(Listener):
         self.request: Request | None = None
         self.operation: HttpRequest | None = None
         self._has_news = False
+        # The last request, if it offers WebSocket.
+        self.offer: Operation | None = None
 
     def begin(self, method: bytes, target: bytes) -> None:
         responses = self._responses
@@ -67,19 +69,19 @@ class _Requests(Listener):
             operation = HttpRequest(method, target, headers, size, self._meter)
             self.operation, request = operation, Request([operation])
         except Unreadable as problem:
-            line = b"%b %b" % (method[:32], target[:200].partition(b"?")[0])
-            # A copy, since the traceback of this one holds the client's bytes.
-            kept = type(problem)(str(problem))
-            request = Request((), problem=kept, text=line.decode("latin-1"))
+            request = unreadable(method, target, problem)
         request.receipt = number
+        if headers.offer:
+            is_socket = (
+                self.operation is not None and self.operation.action == WEBSOCKET
+            )
+            self.offer = self.operation if is_socket else None
+            self._responses.is_offered = is_socket or headers.offer == b"h2c"
         self.request, self._has_news = request, True
 
     def body(self, data: bytes) -> None:
-        operation = self.operation
-        if operation is not None and operation.body is not None:
-            self._has_news = self._has_news or not operation.body.is_settled()
-            operation.body.add(data)
-            operation.add_quirks(operation.body.quirks)
+        if self.operation is not None and self.operation.add(data):
+            self._has_news = True
 
     def end(self) -> None:
         if self.operation is not None and self.operation.body is not None:
@@ -104,16 +106,30 @@ class Exchange(Reader):
         self._framer = Framer()
         self._responses = Responses()
         self._requests = _Requests(self._responses, meter)
-        self._opening = Opening()
+        self._has_heard = False
+        #: Set by `feed` to the sender's bytes that are of another protocol.
+        self.rest: bytes | None = None
+
+    def has_heard(self) -> bool:
+        return self._has_heard
+
+    def is_in_request(self) -> bool:
+        return self._requests.is_open
+
+    def switch(self) -> tuple[int, Operation | None]:
+        """The receipt of the request that was upgraded, and its offer of WebSocket."""
+        if self._framer.is_in_head():
+            raise malformed("bytes behind an unanswered offer to upgrade")
+        self._framer.is_last = True
+        return self._responses.answered, self._requests.offer
 
     def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
+        self._has_heard = self._has_heard or bool(data)
         if not from_client:
             return self._answers(data)
-        if not self._opening.is_past:
-            data = self._opening.feed(data)
         requests = self._requests
         try:
-            self._framer.feed(data, requests)
+            self.rest = self._framer.feed(data, requests)
         except Unreadable as problem:
             return _failing_after(requests.events, problem)
         requests.tell()
@@ -122,14 +138,14 @@ class Exchange(Reader):
 
     def _answers(self, data: bytes) -> Iterable[Event]:
         before = self._responses.answered
-        self._responses.feed(data)
+        self.rest = self._responses.feed(data)
         if self._is_client:
             return ()
         return [Settlement(n, False) for n in range(before, self._responses.answered)]
 
     def size(self) -> int:
         operation = self._requests.operation
-        size = self._opening.size() + self._framer.size()
+        size = self._framer.size()
         return size if operation is None else size + operation.size()
 
     def hang_up(self, from_client: bool) -> None:
@@ -148,8 +164,9 @@ class Exchange(Reader):
                 raise Abandoned(text)
             raise Unreadable(text)
 
-    def under_way(self) -> Request | None:
-        return self._requests.request
+    def under_way(self) -> list[Request]:
+        request = self._requests.request
+        return [] if request is None else [request]
 
     def refusal(self, request: Request | None, text: str) -> bytes:
         responses = self._responses

@@ -84,6 +84,8 @@ class Framer:
         self._partial: bytearray | None = None
         self._head_size = self._remaining = 0
         self._is_http_1_0 = self._is_chunked = False
+        # Another protocol follows the present request.
+        self.is_last = False
 
     def size(self) -> int:
         size = self._head_size + 48 * len(self._parsed.fields)
@@ -94,10 +96,13 @@ class Framer:
             self._state == _LINE and self._partial is not None
         )
 
-    def feed(self, data: bytes, listener: Listener) -> None:
+    def feed(self, data: bytes, listener: Listener) -> bytes | None:
+        """Returns what follows the last request, once that has ended."""
         at = 0
         while at < len(data):
             if self._state == _LINE:
+                if self.is_last:
+                    break
                 at = self._request(data, at, listener)
             elif self._state == _DATA:
                 at = self._data(data, at, listener)
@@ -107,6 +112,7 @@ class Framer:
                 at = end
             else:
                 at = self._chunk_line(data, at, listener)
+        return data[at:] if self.is_last and self._state == _LINE else None
 
     def _request(self, data: bytes, at: int, listener: Listener) -> int:
         line = _REQUEST_LINE(data, at) if self._partial is None else None
@@ -136,7 +142,7 @@ class Framer:
     def _headers(self, piece: bytes, size: int, listener: Listener) -> None:
         self._head_size += size
         if self._head_size > MAX_HEAD:
-            raise _too_long()
+            raise too_long()
         parsed = self._parsed
         has_paused = self._parse(piece)
         if not parsed.has_head:
@@ -192,7 +198,7 @@ class Framer:
         """The line that this piece completes, if it does."""
         partial, is_last = self._partial, piece.endswith(b"\n")
         if len(piece) + (0 if partial is None else len(partial)) > MAX_HEAD:
-            raise _too_long()
+            raise too_long()
         if partial is None:
             if is_last:
                 return piece
@@ -223,7 +229,7 @@ class Framer:
             listener.end()
 
 
-def _too_long() -> Unreadable:
+def too_long() -> Unreadable:
     return Unreadable(
         f"HTTP headers over {MAX_HEAD >> 10} KiB; send that data in a body, or {UNREAD}"
     )
@@ -236,7 +242,7 @@ def _not_a_request(line: bytes) -> Unreadable:
             f"end TLS before the port, or {UNREAD}"
         )
     if line.startswith(b"PRI * "):
-        return Unreadable(f"a first line that is HTTP/2; use HTTP/1.1, or {UNREAD}")
+        return malformed("HTTP/2 on a connection that the server has not upgraded")
     if _CONTROL(line):
         return malformed("bytes that are not HTTP")
     if not line.endswith(b"\r\n"):

@@ -75,6 +75,8 @@ class Headers:
         self.coding = self.content_type = self.media = b""
         # It offers an upgrade after which a server could act on any bytes at once.
         self.may_switch = False
+        # The one protocol that it offers, in lower case.
+        self.offer = b""
         self.quirks: tuple[Quirk, ...] = ()
         seen = 0
         for at in range(0, len(fields), 2):
@@ -109,6 +111,7 @@ class Headers:
         elif role == _CODING:
             self.coding = value.lower()
         elif role == _UPGRADE:
+            self.offer = value.lower()
             self.may_switch = not _GREETS_FIRST(value)
         else:
             quirk = Quirk.METHOD_OVERRIDE if role == _METHOD else Quirk.URL_OVERRIDE

@@ -1,6 +1,7 @@
 """Say why HTTP is refused: in an alert, and to the client."""
 
 from typing import Final
+from urllib.parse import quote
 
 from flowtap.monitor.gate.protocols.findings import Unreadable, malformed
 
@@ -41,5 +42,25 @@ def unparsed(error: Exception, sender: str) -> Unreadable:
 
 def forbidden(text: str, is_head: bool) -> bytes:
     """A 403 with this text. The answer to a HEAD has no body."""
-    body = text.encode()[:_MAX_TEXT].decode(errors="ignore").encode() + b"\n"
+    body = _body(text)
     return _FORBIDDEN % len(body) + (b"" if is_head else body)
+
+
+def for_http2(
+    text: str, is_call: bool, is_head: bool
+) -> tuple[list[tuple[bytes, bytes]], bytes]:
+    """The same as headers and a body. A gRPC call gets PERMISSION_DENIED."""
+    if not is_call:
+        fields = [(b":status", b"403"), (b"content-type", b"text/plain; charset=utf-8")]
+        fields += [
+            (b"x-content-type-options", b"nosniff"),
+            (b"cache-control", b"no-store"),
+        ]
+        return fields, b"" if is_head else _body(text)
+    message = quote(" ".join(text.split()), safe=" /:=+.,-'\"")[:_MAX_TEXT].strip()
+    fields = [(b":status", b"200"), (b"content-type", b"application/grpc")]
+    return [*fields, (b"grpc-status", b"7"), (b"grpc-message", message.encode())], b""
+
+
+def _body(text: str) -> bytes:
+    return text.encode()[:_MAX_TEXT].decode(errors="ignore").encode() + b"\n"

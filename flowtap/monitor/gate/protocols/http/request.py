@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Final
 
-from flowtap.model.rules import Quirk, Selector, ValueSource, paths
+from flowtap.model.rules import WEBSOCKET, Quirk, Selector, ValueSource, paths
 from flowtap.monitor.gate.protocols import documents
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import Json, Parameters
@@ -16,7 +16,7 @@ from flowtap.monitor.gate.protocols.http.headers import (
     Headers,
     usual,
 )
-from flowtap.monitor.gate.protocols.requests import Missing, Operation, Value
+from flowtap.monitor.gate.protocols.requests import Missing, Operation, Request, Value
 
 MAX_TARGET: Final = 16384
 MAX_CONTENT_TYPE: Final = 256
@@ -49,6 +49,13 @@ def _path(raw: bytes) -> paths.Path:
         raise malformed(f"{error}, which servers read differently") from None
 
 
+def unreadable(method: bytes, target: bytes, problem: Unreadable) -> Request:
+    line = b"%b %b" % (method[:32], target[:200].partition(b"?")[0])
+    # A copy, since the traceback of this one holds the client's bytes.
+    kept = type(problem)(str(problem))
+    return Request((), problem=kept, text=line.decode("latin-1"))
+
+
 class HttpRequest(Operation):
     def __init__(
         self, method: bytes, target: bytes, headers: Headers, size: int, meter: Meter
@@ -75,11 +82,23 @@ class HttpRequest(Operation):
         if headers.has_body:
             self.body = Body(headers, self.action == "POST", meter)
         self.add_quirks(headers.quirks)
+        if headers.may_switch and headers.offer == b"websocket" and method == b"GET":
+            self.action, self.plain = WEBSOCKET, self.action
         if query:
             if ord("#") in query:
                 raise malformed("the query has '#', which servers read differently")
             if paths.overrides_method(query):
                 self.add_quirks((Quirk.METHOD_OVERRIDE,))
+
+    def add(self, data: bytes) -> bool:
+        """Take more of its body. Returns whether it must be judged again."""
+        body = self.body
+        if body is None:
+            return False
+        is_news = not body.is_settled()
+        body.add(data)
+        self.add_quirks(body.quirks)
+        return is_news
 
     def add_quirks(self, quirks: tuple[Quirk, ...]) -> None:
         for quirk in quirks:
@@ -123,6 +142,8 @@ class HttpRequest(Operation):
             if raw is None:
                 raise Missing(f"it has no {selector}")
             return Value(raw.decode(errors="surrogateescape"))
+        if source is ValueSource.GRPC:
+            raise Missing("it is not a gRPC call")
         media = self._headers.media
         may_be_json = media in _MAYBE_JSON or media.endswith(b"+json")
         # Rails, PHP and others merge the query and the body into one set.

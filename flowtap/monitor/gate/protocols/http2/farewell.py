@@ -1,0 +1,55 @@
+"""End a connection after a denial, at the least cost to its other requests.
+
+The denied stream cannot be cut out, since the ends count the bytes and share a table of
+headers. So the client is told to go away, as by a server that restarts. It still gets
+the answers that are under way, and repeats on a new connection what was not passed on.
+"""
+
+import hpack
+
+from flowtap.monitor.gate.protocols.http import refusals
+from flowtap.monitor.gate.protocols.http2 import frames as f
+from flowtap.monitor.gate.protocols.http2.frames import Frames, frame
+from flowtap.monitor.gate.protocols.http2.stream import Stream
+from flowtap.monitor.gate.protocols.reader import Farewell
+
+
+def notice(stream: Stream, number: int, last_passed: int, text: str) -> bytes:
+    """The frames that deny a stream, and that say which others the server has."""
+    go_away = frame(f.GOAWAY, 0, 0, last_passed.to_bytes(4, "big") + bytes(4))
+    fields, body = refusals.for_http2(text, stream.is_call, stream.is_head)
+    if stream.is_finished:
+        return go_away
+    if stream.has_answer_begun and not stream.is_call:
+        return frame(f.RESET, 0, number, f.CANCEL.to_bytes(4, "big")) + go_away
+    if stream.has_answer_begun:
+        fields = [field for field in fields if field[0].startswith(b"grpc-")]
+    # Never indexed, so that the client's table stays as the server knows it.
+    block = hpack.Encoder().encode([(*field, True) for field in fields])
+    flags = f.END_HEADERS | (0 if body else f.END_STREAM)
+    data = frame(f.DATA, f.END_STREAM, number, body) if body else b""
+    return frame(f.HEADERS, flags, number, block) + data + go_away
+
+
+class GoingAway(Farewell):
+    def __init__(self, frames: Frames, told: bytes, awaited: set[int]) -> None:
+        """``frames`` are the server's, and ``awaited`` the streams it can finish."""
+        self._frames, self._told, self._awaited = frames, told, awaited
+
+    def feed(self, data: bytes) -> bytes:
+        frames, at, place = self._frames, 0, -1
+        while True:
+            if place < 0 and self._told and frames.count and frames.is_between_frames():
+                place = at
+            if at == len(data):
+                break
+            at = frames.cut(data, at)
+            if frames.has_piece and frames.is_last and frames.ends_stream():
+                self._awaited.discard(frames.stream)
+        if place < 0:
+            return data
+        told, self._told = self._told, b""
+        return data[:place] + told + data[place:]
+
+    def is_over(self) -> bool:
+        return not (self._told or self._awaited) and self._frames.is_between_frames()

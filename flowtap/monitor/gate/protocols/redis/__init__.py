@@ -1,0 +1,1 @@
+"""Read the commands that a client sends to Redis."""

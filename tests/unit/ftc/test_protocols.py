@@ -1,0 +1,70 @@
+"""How a policy writes the requests of gRPC, WebSocket and Redis."""
+
+import json
+
+import pytest
+
+from flowtap.model import rules
+from ftc.compile.rules import requests, words
+from ftc.compile.rules.requests import RuleError
+from tests.unit.ftc.test_opt_ins import compiled
+
+CACHE = 'may_connect("api", "db", "redis", 6379)'
+
+
+@pytest.mark.parametrize(
+    ("text", "action", "target", "shown"),
+    [
+        ("grpc shop.Pricing/Quote", "grpc", "/shop.Pricing/Quote", None),
+        ("GRPC /shop.Pricing/*", "grpc", "/shop.Pricing/*", "grpc shop.Pricing/*"),
+        ("websocket /live/{room}", "websocket", "/live/{room}", None),
+        ("redis GET cart:*", "get", "cart:*", None),
+        ("redis * {cart}:*", "*", "{cart}:*", None),
+        ("redis info", "info", "*", "redis INFO"),
+        ("redis CONFIG GET", "config|get", "*", "redis CONFIG|GET"),
+        ("redis EVALSHA a", "eval", "a", "redis EVAL a"),
+        ("redis SCRIPT ab12", "script", "ab12", None),
+    ],
+)
+def test_a_request_is_read_and_shown(text, action, target, shown):
+    (request,) = requests.read(text)
+    assert (request.action, request.target) == (action, target)
+    assert str(request) == (shown or text)
+    assert requests.read(str(request)) == (request,)
+
+
+@pytest.mark.parametrize(
+    ("text", "hint"),
+    [
+        ("redis GET", "GET KEY"),
+        ("redis HGETAL cart:1", "hgetall"),
+        ("redis CONFIG", "subcommand"),
+        ("redis KEYS cart:*", "must be *"),
+        ("HGETALL cart:1", '"redis HGETALL cart:1"'),
+        ("websocket live", "start the path with /"),
+        ("redis GET cart:{id}", '"redis GET cart:*"'),
+        ("grpc shop.Pricing.Quote", "SERVICE/METHOD"),
+    ],
+)
+def test_a_mistake_gets_advice(text, hint):
+    try:
+        said = requests.advice(requests.read(text)[0])
+    except RuleError as error:
+        said = error.hint
+    assert hint in said
+
+
+def test_both_ends_get_the_rules_and_older_members_do_not():
+    new = compiled(
+        CACHE,
+        'may_request("web", "api", "grpc shop.Users/Get")',
+        'may_request("web", "api", "websocket /live")',
+        'may_request("api", "db", "redis GET user:*")',
+        'must_match("api", "redis GET user:*", "key:2",',
+        '"grpc shop.Users/Get", "grpc:1")',
+    )
+    changes = "\n".join(words.changes(compiled()["api"], new["api"]))
+    assert '+ may accept "grpc shop.Users/Get" from web' in changes
+    assert '+ may send "redis GET user:*" to db' in changes
+    needs = rules.needs(rules.parse(json.loads(new["api"]), with_book=True))
+    assert {"grpc", "websocket", "redis"} <= needs
