@@ -78,7 +78,8 @@ def main(config_file, interval, *hosts):
     for host, address in zip(hosts, ADDRESSES.hosts(), strict=False):
         agents.append(Agent(sync.Node(host, str(address)), float(interval)))
         target = oslo_messaging.Target(topic=sync.AGENT_TOPIC, server=host)
-        rpc.get_server(target, [agents[-1]]).start()
+        # With the usual 64 for each, the threads would only fight over the interpreter.
+        rpc.get_server(target, [agents[-1]]).start(override_pool_size=1)
     for line in sys.stdin:
         if line.strip() == "start":
             for agent in agents:

@@ -57,4 +57,5 @@ class Station:
             spilled=self._wiring.spilled(self.engine.lanes) + detoured,
             engine=(pulse.packets, pulse.drops) if pulse else None,
             run=self.supervisor.starts,
+            handed_on=self._wiring.returned(self.engine.exits),
         )

@@ -50,6 +50,8 @@ class Engine(abc.ABC):
     counts_every_frame = True
     #: The most frames that it reads between two counts, when it is overloaded.
     buffer_frames: int | None = None
+    #: The lanes by which all frames leave it, if its own counts can be late.
+    exits: Sequence[str] = ()
     #: The logs that it opens anew after `reopen`. It rotates the others itself.
     reopens: Sequence[str] = ()
     lanes = Lanes()

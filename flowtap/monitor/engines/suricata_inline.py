@@ -37,6 +37,7 @@ class HoldingSuricata(Suricata):
     def __init__(self, site: Site) -> None:
         super().__init__(site)
         self._resets = Resets()
+        self.exits = [lane for lane in self.lanes.names if lane in ("out", "tout")]
 
     def prepare(self) -> list[str]:
         lane, wiring = suricata_config.RESETS, self.site.wiring

@@ -34,6 +34,8 @@ class Totals(NamedTuple):
     #: is not working. A new run counts from zero.
     engine: tuple[int, int] | None
     run: int
+    #: Frames that have left the engine, if they all pass through it.
+    handed_on: int = 0
 
 
 class LoadMeter:
@@ -86,7 +88,12 @@ class LoadMeter:
         elif not uncounted:
             self._last_counted = new
         elif self._buffer_frames and new.at - self._last_counted.at > _COUNT_SECONDS:
-            # The engine has not finished one buffer since its last count, so all
-            # further frames were dropped.
+            # The engine counts only once it has caught up. What neither fits in its
+            # buffer nor has left it was dropped.
+            uncounted -= new.handed_on - self._last_counted.handed_on
+            if uncounted <= self._buffer_frames:
+                return self._dropping
+            if left := new.handed_on - old.handed_on:
+                return 1 - left / max(new.offered.packets - old.offered.packets, left)
             self._dropping = max(self._dropping, 1 - self._buffer_frames / uncounted)
         return self._dropping

@@ -133,6 +133,10 @@ class Wiring:
         """How many frames have gone down a program's main lane."""
         return self._ours[lanes.names[0]].count("tx_packets")
 
+    def returned(self, lanes: Iterable[str]) -> int:
+        """How many frames a program has sent up these lanes."""
+        return sum(self._ours[lane].count("rx_packets") for lane in lanes)
+
     def missed(self) -> int:
         """Frames that the interface had no room for, which `offered` never saw."""
         return sum(map(self._interface.count, ("rx_missed_errors", "rx_fifo_errors")))

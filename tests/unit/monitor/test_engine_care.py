@@ -69,6 +69,16 @@ def test_an_engine_too_busy_to_count_is_known_to_drop():
     assert drops == [0, 800, 900]
 
 
+def test_what_such_an_engine_hands_on_is_not_dropped():
+    def totals(second):
+        offered = Counts(1000 * second, 0, {})
+        return Totals(second, offered, 0, 0, (0, 0), 1, handed_on=250 * second)
+
+    meter = LoadMeter(totals(0), buffer_frames=2000)
+    drops = [meter.rates(totals(n), ())["drops_per_second"] for n in (2, 4, 9)]
+    assert drops == [0, 750, 750]
+
+
 def fragment(tag, id, guest_tag=b""):
     ip = struct.pack("!BxHHHBBH8s", 0x45, 28, id, 0x2000, 64, 17, 0, bytes(range(8)))
     checksum = 0xFFFF - sum(struct.unpack("!10H", ip)) % 0xFFFF
