@@ -2,7 +2,7 @@
 
 import re
 
-from flowtap.model.rules import SPECIAL_ACTIONS, Protocol
+from flowtap.model.rules import SPECIAL_ACTIONS, SQL, Protocol
 from ftc.compile.rules.requests import Request
 
 UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -64,7 +64,7 @@ def general(request: Request) -> Request:
         return request
     if request.protocol is Protocol.REDIS and (prefix := _KEY_PREFIX.match(target)):
         return request._replace(target=f"{prefix[0]}*")
-    if request.protocol is Protocol.MYSQL:
+    if request.protocol in SQL:
         parts = [_starred(_IN_TABLES, part) for part in target.rsplit(".", 1)]
         return request._replace(target=".".join(parts))
     if re.fullmatch(UUID, target, re.I):
@@ -83,12 +83,12 @@ def is_random(text: str) -> bool:
 def blurred(request: Request) -> Request:
     """The request with ``*`` for all that a rule might be unable to spell."""
     target = request.target
-    if request.protocol is Protocol.MYSQL:
+    if request.protocol in SQL:
         database, dot, table = target.rpartition(".")
         target = f"{database.replace('.', '*')}{dot * bool(database)}{table or '*'}"
     target = _ODD.sub("*", target)
     if len(target) > _LONGEST:
-        parts = target.split(".") if request.protocol is Protocol.MYSQL else [target]
+        parts = target.split(".") if request.protocol in SQL else [target]
         target = ".".join(f"{part[: _LONGEST // 2]}*" for part in parts)
     return request._replace(target=_joined(target) or "*")
 

@@ -1,5 +1,7 @@
 """Write rules as Datalog, in such a way that observed text stays text."""
 
+from collections.abc import Collection
+
 from flowtap.model import limits
 from ftc.compile.rules import requests, tables
 from ftc.compile.rules.permissions import Condition, Grant, Link
@@ -20,21 +22,22 @@ def can_quote(text: str) -> bool:
     )
 
 
-def request(wanted: Request, *, ambiguous: bool = False) -> str | None:
-    """Text that reads back as this request; if ``ambiguous``, as no other."""
+def request(wanted: Request, spoken: Collection[object] = ()) -> str | None:
+    """Text that reads back as this request, and as none of another spoken protocol."""
     for text in (str(wanted), f"{wanted.protocol} {wanted}"):
         try:
             meanings = requests.read(text)
         except AdviceError:
             continue
-        if can_quote(text) and wanted in meanings and not (ambiguous and meanings[1:]):
+        rivals = [each for each in meanings if each.protocol in spoken]
+        if can_quote(text) and wanted in meanings and rivals in ([], [wanted]):
             return text
     return None
 
 
-def rule(row: Link | Grant | Condition, *, ambiguous: bool = False) -> str:
+def rule(row: Link | Grant | Condition, spoken: Collection[object] = ()) -> str:
     def text(wanted: Request) -> str:
-        return request(wanted, ambiguous=ambiguous) or str(wanted)
+        return request(wanted, spoken) or str(wanted)
 
     if isinstance(row, Link):
         port = tables.show_ports(row.ports)

@@ -2,6 +2,7 @@
 
 import itertools
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import TypeVar
 
@@ -44,11 +45,9 @@ class Suggestion:
             if link[:3] in lacking:
                 unread = link._replace(protocol=Transport.TCP)
                 draft.links[link] = draft.links.pop(unread, Evidence())
-        speakers = [
-            {link.client for link in draft.links if link.protocol is protocol}
-            for protocol in (Protocol.MYSQL, Protocol.AMQP)
-        ]
-        self._bilingual = speakers[0] & speakers[1]
+        self._spoken: defaultdict[str, set[object]] = defaultdict(set)
+        for link in draft.links:
+            self._spoken[link.client].add(link.protocol)
 
     def text(self, monitor: str) -> str:
         sections = [
@@ -58,10 +57,7 @@ class Suggestion:
             list(self._protection(monitor)),
             list(self._rules(self.draft.links)),
             list(self._rules(self.draft.grants)),
-            [
-                spelling.rule(c, ambiguous=c.service in self._bilingual)
-                for c in self._conditions
-            ],
+            [spelling.rule(c, self._spoken[c.service]) for c in self._conditions],
             self._shelved(),
             *(
                 _listed(f"These connections {gap.value}", found)
@@ -145,7 +141,7 @@ class Suggestion:
 
     def _rules(self, rules: Mapping[_R, Evidence]) -> Iterator[str]:
         for row in sorted(rules, key=lambda row: (row[:2], spelling.rule(row))):
-            text = spelling.rule(row, ambiguous=row.client in self._bilingual)
+            text = spelling.rule(row, self._spoken[row.client])
             yield f"{text:<{_COMMENT_COLUMN}}  # {_remark(row, rules[row])}"
 
 

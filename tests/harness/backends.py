@@ -5,9 +5,12 @@ They run in the network namespace of the calling thread, with their files in `ho
 
 import contextlib
 import os
+import shutil
 import signal
 import socket
 import subprocess
+import tempfile
+from pathlib import Path
 
 from tests.harness.waiting import holds
 
@@ -99,6 +102,37 @@ def rabbitmq(home, address, port):
         serving(argv, home / "log", port, env=env) as process,
     ):
         yield process
+
+
+@contextlib.contextmanager
+def postgres(address, port, *settings):
+    """postgres has no password. It cannot run as root, so has its own folder."""
+    programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+    with tempfile.TemporaryDirectory() as name:
+        home, options = Path(name), {"user": "nobody", "cwd": name}
+        shutil.chown(home, "nobody")
+        install = [
+            programs / "initdb",
+            "-N",
+            "-U",
+            "postgres",
+            "-E",
+            "UTF8",
+            "--no-locale",
+        ]
+        subprocess.run([*install, "data"], check=True, capture_output=True, **options)
+        (home / "data/pg_hba.conf").write_text("host all all all trust\n")
+        argv = [programs / "postgres", "-D", "data", "-F", "-k", "", "-h", address]
+        argv += ["-p", str(port), *(f"--{setting}" for setting in settings)]
+
+        def is_ready():
+            return "ready to accept" in (home / "log").read_text()
+
+        with serving(argv, home / "log", port, is_ready, **options) as process:
+            yield process
+            # Killed, it would leave its shared memory behind.
+            process.send_signal(signal.SIGQUIT)
+            process.wait()
 
 
 def redis(home, address, port):

@@ -30,6 +30,14 @@ def rabbitmq(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
+def postgres():
+    """Its port."""
+    port = backends.free_port()
+    with backends.postgres(LOOPBACK, port):
+        yield port
+
+
+@pytest.fixture(scope="module")
 def redis_server(tmp_path_factory):
     """Its port."""
     port = backends.free_port()

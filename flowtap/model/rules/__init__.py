@@ -59,9 +59,8 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     membership, and ICMP errors about an allowed connection. ``protocol`` is
     ``tcp``, ``udp``, ``sctp``, ``icmp`` (of either IP version) or absent for any.
 ``speaks``
-    TCP ports that carry ``http``, ``mysql``, ``amqp`` or ``redis``. On them every
-    request needs a request rule, and any other protocol is denied. This allows no
-    connection.
+    TCP ports that carry a ``Protocol``, such as ``http``. On them every request needs
+    a request rule, and any other protocol is denied. This allows no connection.
 ``requests``
     ``action`` is ``*`` or one of the protocol's, and ``target`` is a pattern:
 
@@ -74,6 +73,7 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
       A statement needs a rule for each verb on each table. The target of ``call``
       is a stored procedure or function. That of ``set`` is a session variable; a
       rule whose action is ``*`` allows ``set`` only if its target is ``*``.
+    - ``postgres``: the same, with a schema in place of the database.
     - ``amqp``: one of ``AMQP_OPERATIONS``, and an exchange or queue, in which ``*``
       matches any text. Publishing to the default exchange has the queue as its
       target. ``bind`` needs a rule for both ends. ``deliver`` allows nothing: with
@@ -105,6 +105,7 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
       ``grpc:2.1`` for a field of the message by its numbers.
     - ``mysql``: ``sql:column`` for the value that all rows read, changed or inserted
       are confined to, or ``set:column`` for one that is written to any of them.
+    - ``postgres``: the same.
     - ``amqp``: ``json:a.0.b``, ``header:name``, or ``amqp:`` and one of
       ``AMQP_FIELDS``.
     - ``redis``: ``key:all``, or ``key:2`` for the second part between colons.
@@ -117,6 +118,7 @@ from flowtap.model.rules.types import (
     GRPC,
     OBSERVED_CHARACTERS,
     SPECIAL_ACTIONS,
+    SQL,
     SQL_VERBS,
     VERSION,
     WEBSOCKET,
@@ -147,6 +149,7 @@ __all__ = [
     "GRPC",
     "OBSERVED_CHARACTERS",
     "SPECIAL_ACTIONS",
+    "SQL",
     "SQL_VERBS",
     "VERSION",
     "WEBSOCKET",

@@ -15,6 +15,7 @@ from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
     GRPC,
+    SQL,
     SQL_VERBS,
     VERSION,
     WEBSOCKET,
@@ -41,7 +42,7 @@ E = TypeVar("E", bound=enum.StrEnum)
 # Takes a value and the words for where it is.
 Reader = Callable[[Any, str], T]
 
-SOURCES = {
+SOURCES: dict[Protocol, tuple[ValueSource, ...]] = {
     Protocol.HTTP: (
         ValueSource.JSON,
         ValueSource.FORM,
@@ -50,7 +51,7 @@ SOURCES = {
         ValueSource.PATH,
         ValueSource.GRPC,
     ),
-    Protocol.MYSQL: (ValueSource.SQL, ValueSource.SET),
+    **dict.fromkeys(SQL, (ValueSource.SQL, ValueSource.SET)),
     Protocol.AMQP: (ValueSource.JSON, ValueSource.HEADER, ValueSource.AMQP),
     Protocol.REDIS: (ValueSource.KEY,),
 }
@@ -343,14 +344,17 @@ def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
     elif rule.protocol is Protocol.REDIS:
         _check_command(rule.action, rule.target, where)
     else:
-        known = SQL_VERBS if rule.protocol is Protocol.MYSQL else AMQP_OPERATIONS
+        known = SQL_VERBS if rule.protocol in SQL else AMQP_OPERATIONS
         if rule.action not in ("*", *known):
             _fail(f"{where}.action", f"is {action}; use * or {', '.join(known)}")
-    is_variable = (rule.protocol, rule.action) == (Protocol.MYSQL, "set")
-    if is_variable and not re.fullmatch(r"[a-z0-9_*]+", rule.target):
+    variable = r"[a-z0-9_*]+" if rule.protocol is Protocol.MYSQL else r"[a-z0-9_*.]+"
+    is_variable = rule.protocol in SQL and rule.action == "set"
+    if is_variable and not re.fullmatch(variable, rule.target):
         _fail(f"{where}.target", "must be a session variable's name, in lower case")
-    if rule.protocol is Protocol.MYSQL and not re.fullmatch(
-        r"([^.]+\.)?[^.]+", rule.target
+    if (
+        rule.protocol in SQL
+        and not is_variable
+        and not re.fullmatch(r"([^.]+\.)?[^.]+", rule.target)
     ):
         _fail(f"{where}.target", "must be TABLE or DATABASE.TABLE")
     if rule.action == "deliver" and (rule.direction is Direction.OUT or not rule.kind):

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Final, Generic, TypeVar
 
-from flowtap.model.rules.types import Protocol
+from flowtap.model.rules.types import SQL, Protocol
 
 T = TypeVar("T")
 
@@ -37,7 +37,12 @@ class Index(Generic[T]):
 def index(protocol: Protocol) -> Index[T]:
     if protocol is Protocol.HTTP:
         return _Paths()
-    return _Tables() if protocol is Protocol.MYSQL else _Names()
+    return _Tables(protocol) if protocol in SQL else _Names()
+
+
+def names() -> Index[T]:
+    """Of patterns in which only ``*`` is special."""
+    return _Names()
 
 
 def matcher(
@@ -170,8 +175,9 @@ class _Names(_Remembering[T]):
 
 
 class _Tables(_Remembering[T]):
-    def __init__(self) -> None:
+    def __init__(self, protocol: Protocol) -> None:
         super().__init__()
+        self._protocol = protocol
         self._tables: _Names[tuple[_Glob | None, T]] = _Names()
 
     def add(self, pattern: str, item: T) -> None:
@@ -188,9 +194,10 @@ class _Tables(_Remembering[T]):
         return [
             item
             for glob, item in named
-            if (glob.matches(database) if glob else not _is_system(database))
+            if (glob.matches(database) if glob else not self._is_system(database))
         ]
 
-
-def _is_system(database: str) -> bool:
-    return database.casefold() in SYSTEM_DATABASES
+    def _is_system(self, database: str) -> bool:
+        if self._protocol is Protocol.MYSQL:
+            return database.casefold() in SYSTEM_DATABASES
+        return database.startswith("pg_") or database == "information_schema"

@@ -40,6 +40,7 @@ class Capability(enum.StrEnum):
     CONNECTION = "connection"
     HTTP = "http"
     MYSQL = "mysql"
+    POSTGRES = "postgres"
     AMQP = "amqp"
     REDIS = "redis"
     GRPC = "grpc"
@@ -76,14 +77,16 @@ class Transport(enum.StrEnum):
 class Protocol(enum.StrEnum):
     HTTP = "http"
     MYSQL = "mysql"
+    POSTGRES = "postgres"
     AMQP = "amqp"
     REDIS = "redis"
 
 
+SQL = (Protocol.MYSQL, Protocol.POSTGRES)
 #: What the action ``*`` allows only if the rule's target is ``*`` too, as no path is.
 SPECIAL_ACTIONS = {
     Protocol.HTTP: WEBSOCKET,
-    Protocol.MYSQL: "set",
+    **dict.fromkeys(SQL, "set"),
     Protocol.REDIS: redis.SCRIPT,
 }
 

@@ -122,8 +122,10 @@ class Permissions:
             return
         self._doubtful |= {client, server}
         if fitting:
-            message = f"{brief(server)} speaks both mysql and amqp, and this fits both"
-            hint = f'put the protocol first, as in "amqp {fitting[-1]}"'
+            message = (
+                f"{brief(server)} speaks both {_both(fitting)}, and this fits both"
+            )
+            hint = _naming(fitting[-1])
         elif self._entries.may_have(MAY_CONNECT, client=client, server=server):
             return
         else:
@@ -173,8 +175,8 @@ class Permissions:
         text = str(meanings[0])
         ends = ["client"] if column == "request" else ["client", "server"]
         if found:
-            message = f"{brief(service)} has both a mysql and an amqp {brief(text)}"
-            hint = f'put the protocol first, as in "amqp {found[-1]}"'
+            message = f"{brief(service)} has {brief(text)} in both {_both(found)}"
+            hint = _naming(found[-1])
         elif column == "serving" and not any(map(_can_be_served, meanings)):
             message = f"{brief(text)} is not something that a service serves"
             hint = 'give an HTTP request that it receives, or "consume QUEUE"'
@@ -290,3 +292,11 @@ def _share_a_port(one: range | None, other: range | None) -> bool:
 
 def _first(entries: Iterable[Entry]) -> Entry:
     return next(iter(entries))
+
+
+def _both(meanings: list[Request]) -> str:
+    return f"{meanings[0].protocol} and {meanings[-1].protocol}"
+
+
+def _naming(request: Request) -> str:
+    return f'put the protocol first, as in "{request.protocol} {request}"'

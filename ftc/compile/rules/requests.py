@@ -7,6 +7,7 @@ from typing import NamedTuple
 from flowtap.model import limits, rules
 from flowtap.model.rules import (
     GRPC,
+    SQL,
     WEBSOCKET,
     Protocol,
     Quirk,
@@ -25,7 +26,7 @@ _RARE_METHODS = (
 )
 _ACTIONS = {
     Protocol.HTTP: tuple(method.lower() for method in HTTP_METHODS + _RARE_METHODS),
-    Protocol.MYSQL: rules.SQL_VERBS,
+    **dict.fromkeys(SQL, rules.SQL_VERBS),
     # A policy says "consume" for the messages that come of it, too.
     Protocol.AMQP: tuple(o for o in rules.AMQP_OPERATIONS if o != "deliver"),
 }
@@ -135,7 +136,7 @@ class Request(NamedTuple):
         if self.protocol is Protocol.HTTP:
             segments = self.target.removesuffix("/**").split("/")
             return ["*" if s.startswith("{") else s for s in segments]
-        if self.protocol is Protocol.MYSQL:
+        if self.protocol in SQL and self.verb != "set":
             return ["*", *self.target.split(".")][-2:]
         return [self.target]
 
@@ -146,7 +147,7 @@ class Request(NamedTuple):
 
 
 def read(value: Value) -> tuple[Request, ...]:
-    """What the text can mean: ``DELETE x`` is either MySQL's or AMQP's."""
+    """What the text can mean: ``DELETE x`` is either SQL's or AMQP's."""
     if not isinstance(value, str) or len(value.split()) < 2:
         raise RuleError(f"{brief(value)} is not a verb and a target", _EXAMPLES)
     if len(value) > limits.RULES_CHARACTERS or not value.isprintable():
@@ -173,12 +174,12 @@ def _read(text: str) -> tuple[Request, ...]:
     elif re.match(r"\^?/|https?://", target) and _meant_as_path(word, target):
         protocols = [Protocol.HTTP]
     else:
-        protocols = [Protocol.MYSQL, Protocol.AMQP]
+        protocols = [*SQL, Protocol.AMQP]
     verb = word.lower()
     # HTTP has more methods than we know, but a misspelt one is the likelier.
     if not (named and protocols == [Protocol.HTTP]):
         protocols = _knowing(word, target, protocols)
-    if Protocol.MYSQL in protocols and re.match(r"(?i)(from|into|table) ", target):
+    if protocols[0] in SQL and re.match(r"(?i)(from|into|table) ", target):
         table = target.split(None, 1)[1]
         raise RuleError(f"{brief(text)} is not a request", f'write "{word} {table}"')
     found, problems = [], []
@@ -232,7 +233,7 @@ def _meant_as_path(verb: str, target: str) -> bool:
 
 
 def _request(protocol: Protocol, verb: str, target: str) -> Request:
-    if protocol is Protocol.MYSQL and verb == "set":
+    if protocol in SQL and verb == "set":
         return Request(protocol, verb, target.lower())
     path, words = _accepted(target)
     if protocol is Protocol.HTTP and words and set(words) <= set(Quirk):
@@ -295,7 +296,7 @@ def _knowing(word: str, target: str, protocols: list[Protocol]) -> list[Protocol
         return knowing
     if word.lower() in redis.KEYS and protocols != [Protocol.HTTP]:
         hint = f"for Redis, write {brief(f'redis {word} {target}')}"
-        raise RuleError(f"{brief(word)} is not a verb of mysql or amqp", hint)
+        raise RuleError(f"{brief(word)} is not a verb of SQL or AMQP", hint)
     if protocols == [Protocol.HTTP]:
         hint = f'for an unusual method, write "http {word[:40]} /..."'
         hint = _method_advice(word.lower(), target) or hint

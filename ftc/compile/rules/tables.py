@@ -110,6 +110,8 @@ def _protocol(value: Value) -> Protocol | Transport | None:
     word = str(value).strip().lower()
     if word in ("grpc", "http2", "h2c", "websocket", "ws"):
         raise RuleError(f"{word} is read as a part of HTTP", 'write "http"')
+    if word in ("postgresql", "pgsql", "pg"):
+        raise RuleError(f"unknown protocol {brief(word)}", 'write "postgres"')
     if word in ("https", "tls", "amqps", "rediss", "wss"):
         raise RuleError(f"the monitor cannot read {word}", 'allow it as "tcp"')
     if word not in known:

@@ -149,7 +149,7 @@ def test_patterns_cover_and_overlap_as_their_paths_do():
         ('may_request("web", "api", "/users")', "not a verb and a target"),
         ('may_request("api", "db", "SELCT users")', "did you mean 'select'"),
         ('may_request("api", "db", "INSERT INTO users")', 'write "INSERT users"'),
-        ('may_request("web", "db", "SELECT users")', "no mysql connection"),
+        ('may_request("web", "db", "SELECT users")', "no mysql or postgres connection"),
         (f'only_while("api", "SELECT user", {GET})', "did you mean 'SELECT users'"),
         (f'only_while("api", {SELECT}, "GET /other")', 'lets "api" receive'),
         (f'only_while("db", {SELECT}, {SELECT})', 'lets "db" send'),

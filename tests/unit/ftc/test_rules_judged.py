@@ -22,7 +22,7 @@ OBSERVE = (POLICIES / "observe.dl").read_text() + "".join(
     f'part("{name}") listens("{name}", "http", 80)\n' for name in store.PARTS[:6]
 )
 OBSERVE += 'part("queue") listens("queue", "amqp", 5672)'
-OBSERVE += ' listens("queue", "redis", 6379)'
+OBSERVE += ' listens("queue", "redis", 6379) listens("database", "postgres", 5432)'
 
 
 class Blocked(Exception):

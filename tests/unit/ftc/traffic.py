@@ -11,6 +11,7 @@ from pika.spec import Basic, Exchange, Queue
 from flowtap.monitor.gate.judge.verdicts import ALLOW
 from tests.harness import http2
 from tests.harness.court import PORTS, Mysql
+from tests.harness.postgres import Postgres
 from tests.unit.ftc import store
 from tests.unit.judge.test_amqp import Amqp, method, publish
 from tests.unit.judge.test_redis import command
@@ -64,6 +65,9 @@ class Recorder:
         self.turns.append((from_client, data))
         return ALLOW
 
+    def drip(self, connection, data, size, from_client=True):
+        return self.stream(from_client, data, self.now)
+
 
 def name(chance):
     made_up = [
@@ -104,6 +108,20 @@ def sql(chance, client):
     )
     Mysql(recorder := Recorder()).query(statement)
     return Talk(client, "database", PORTS["mysql"], recorder.turns)
+
+
+def postgres(chance, client):
+    one, other = ('"' + name(chance)[:20].replace('"', '""') + '"' for _ in range(2))
+    statement = chance.choice(
+        [
+            f"SELECT * FROM {one}, pg_type",
+            f"INSERT INTO {other}.{one} VALUES (nextval('a'))",
+            f"SET search_path = a, b; DELETE FROM {one}",
+            "SET app.user_id = 1",
+        ]
+    )
+    Postgres(recorder := Recorder()).query(statement)
+    return Talk(client, "database", PORTS["postgres"], recorder.turns)
 
 
 def amqp(chance, client):
@@ -166,7 +184,8 @@ def unread(chance, client):
 
 def talks(seed):
     chance = random.Random(seed)
-    weights = {http: 12, sql: 5, amqp: 5, grpc: 2, websocket: 2, redis: 5, unread: 1}
+    weights = {http: 12, sql: 5, amqp: 5, grpc: 2, websocket: 2, redis: 5}
+    weights |= {postgres: 4, unread: 1}
     kinds = chance.choices(list(weights), list(weights.values()), k=80)
     strangers = [f"203.0.113.{n}" for n in range(20)]
     return [

@@ -8,6 +8,7 @@ import pytest
 from pika.spec import Basic, Channel, Queue
 
 from tests.harness import http2
+from tests.harness import postgres as pg
 from tests.harness.court import RENT, Court, Mysql, document, integrity, packet, request
 from tests.unit.judge.test_amqp import content, method, publish
 from tests.unit.judge.test_redis import command
@@ -20,6 +21,7 @@ RULES = document(
         request("amqp", "*", "q"),
         request("amqp", "publish", "e", kind="message"),
         request("mysql", "*", "*", kind="row"),
+        request("postgres", "*", "*", kind="row"),
         request("http", "*", "/a/{a}/**", kind="call"),
         request("http", "grpc", "/shop.Billing/*", kind="method"),
         request("http", "websocket", "/live"),
@@ -92,7 +94,19 @@ REDIS = [
     (True, command("XREAD COUNT 1 STREAMS a 0") + command("SUBSCRIBE a b")),
     (True, command("UNSUBSCRIBE a") + command("CONFIG GET dir") + b"PING\r\n"),
 ]
+POSTGRES = [
+    (True, pg.startup(options="-c search_path=a")),
+    (False, pg.WELCOME + pg.READY),
+    (True, pg.message("Q", "SET search_path = 'a', b; SELECT E'\\'', $a$b$a$::int")),
+    (False, pg.DONE + pg.READY),
+    (True, pg.parse("UPDATE t SET a[1] = -1.5 WHERE name = $1 AND (b).x", "s", [0])),
+    (True, pg.message("D", b"S", "s") + pg.SYNC),
+    (False, pg.message("1") + pg.message("t", b"\0\1\0\0\0\x19") + pg.message("n")),
+    (True, pg.bind(b"a", name="s") + pg.EXECUTE + pg.SYNC + pg.message("C", b"S", "s")),
+    (False, pg.READY + pg.message("2") + pg.ERROR + pg.READY),
+]
 SAMPLES = {
+    "postgres": ("postgres", POSTGRES),
     "mysql": ("mysql", MYSQL),
     "amqp": ("amqp", AMQP),
     "http": ("http", HTTP),

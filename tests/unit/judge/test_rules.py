@@ -33,7 +33,13 @@ def test_the_documented_example_has_one_canonical_form():
 def test_needs():
     assert rules.needs(rules.parse({"version": 1, "service": "a"})) == {"connection"}
     needed = rules.needs(rules.parse(changed("unseen", "finish")))
-    assert needed == set(Capability) - {"amqp", "redis", "grpc", "websocket"}
+    assert needed == set(Capability) - {
+        "amqp",
+        "postgres",
+        "redis",
+        "grpc",
+        "websocket",
+    }
 
 
 @pytest.mark.parametrize(

@@ -52,6 +52,10 @@ class _Requests:
     def __init__(self, protocol: Protocol) -> None:
         self.allowed: patterns.Index[Entry] = patterns.index(protocol)
         self.delivered: patterns.Index[Entry] = patterns.index(protocol)
+        # PostgreSQL's, whose names may have dots that mean nothing.
+        self.variables: patterns.Index[Entry] | None = (
+            patterns.names() if protocol is Protocol.POSTGRES else None
+        )
         # Those of a kind with integrity rules, by their loosened targets.
         self.bound: patterns.Index[Entry] | None = None
 
@@ -79,6 +83,8 @@ class View:
         """Whatever quirks they accept."""
         action, requests = operation.action, self._requests
         index = requests.delivered if action == "deliver" else requests.allowed
+        if requests.variables is not None and action == "set":
+            index = requests.variables
         return self._find(index, action, operation.plain, operation.target, operation)
 
     def bound(self, operation: Operation) -> dict[str, str]:
@@ -151,6 +157,8 @@ class Scopes:
                 requests.delivered.add(rule.target, entry)
             elif rule.direction is direction:
                 requests.allowed.add(rule.target, entry)
+                if requests.variables is not None and entry.is_for("set"):
+                    requests.variables.add(rule.target, entry)
                 if is_bound and direction is Direction.OUT:
                     index = requests.bound or patterns.index(rule.protocol)
                     index.add(index.loosened(rule.target), entry)

@@ -37,6 +37,9 @@ class Fields:
         """Bytes after their length, which has ``size`` bytes."""
         return self.take(self.integer(size))
 
+    def find(self, wanted: bytes, within: int) -> int:
+        return self._data.find(wanted, self._at, self._at + within)
+
     def terminated(self) -> bytes:
         end = self._data.find(b"\0", self._at)
         if end < 0:

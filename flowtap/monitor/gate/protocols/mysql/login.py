@@ -7,7 +7,7 @@ from flowtap.monitor.gate.protocols.findings import Unreadable
 from flowtap.monitor.gate.protocols.mysql import charsets, packets
 from flowtap.monitor.gate.protocols.mysql.context import Context, database_name
 from flowtap.monitor.gate.protocols.mysql.packets import Message
-from flowtap.monitor.gate.protocols.sql import literals
+from flowtap.monitor.gate.protocols.sql.mysql import literals
 
 _NO_BACKSLASH_ESCAPES: Final = 0x0200
 _ANSI_QUOTES: Final = 0x8000

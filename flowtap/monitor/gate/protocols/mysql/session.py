@@ -17,11 +17,7 @@ from flowtap.monitor.gate.protocols.mysql.threads import Threads
 from flowtap.monitor.gate.protocols.proxy import Opening
 from flowtap.monitor.gate.protocols.reader import Event, Reader
 from flowtap.monitor.gate.protocols.requests import Operation, Request
-from flowtap.monitor.gate.protocols.sql.plans import Plans
-
-MAX_STATEMENT: Final = 2**20
-# Steps of judging for one call. A few bytes can run a large prepared statement.
-MAX_WORK: Final = 2**18
+from flowtap.monitor.gate.protocols.sql.plans import MAX_STATEMENT, MAX_WORK, Plans
 
 _QUIT: Final = 1
 _INIT_DB: Final = 2

@@ -3,7 +3,6 @@
 import re
 from typing import Final
 
-from flowtap.model.rules import Selector, ValueSource
 from flowtap.monitor.gate.protocols.findings import Unreadable
 from flowtap.monitor.gate.protocols.mysql import charsets
 from flowtap.monitor.gate.protocols.mysql.context import (
@@ -20,7 +19,6 @@ from flowtap.monitor.gate.protocols.requests import (
     Value,
     number,
 )
-from flowtap.monitor.gate.protocols.sql import literals, modes, vocabulary
 from flowtap.monitor.gate.protocols.sql.effects import (
     INFORMATION_SCHEMA,
     Access,
@@ -29,7 +27,9 @@ from flowtap.monitor.gate.protocols.sql.effects import (
     Slot,
     Term,
 )
-from flowtap.monitor.gate.protocols.sql.plans import Plans
+from flowtap.monitor.gate.protocols.sql.mysql import literals, modes, vocabulary
+from flowtap.monitor.gate.protocols.sql.plans import MARIADB, MYSQL, Plans
+from flowtap.monitor.gate.protocols.sql.uses import TableUse
 
 # PyMySQL writes a float with e0. With 15 digits, no two are the same double.
 _PLAIN_NUMBER: Final = re.compile(r"(\d+(?:\.\d+)?)|(?=.{3,17}$)(\d+(?:\.\d+)?)e0")
@@ -44,7 +44,8 @@ class Statement:
         self.contexts = contexts
         self.values: list[bytes] = []
         skeleton = literals.split(sql, contexts.dialect, self.values)
-        self.plan = plans.of(skeleton, contexts.dialect)
+        server = MYSQL if contexts.dialect & literals.MYSQL else MARIADB
+        self.plan = plans.of(skeleton, server)
         # The number of each parameter by its place among the values.
         self.parameters: dict[int, int] | None = None
         self._sensitivity = -1
@@ -180,7 +181,7 @@ class Run:
         return Context(database, codec, dialect)
 
 
-class _TableUse(Operation):
+class _TableUse(TableUse):
     def __init__(
         self,
         access: Access,
@@ -193,23 +194,15 @@ class _TableUse(Operation):
         # The server takes these names in any case.
         if len(database) == 18 and database.lower() == INFORMATION_SCHEMA:
             target = target.lower()
-        super().__init__(access.verb, target, access.part)
-        self._access = access
+        super().__init__(access, target)
         self._statement = statement
         self._bound = bound
         self._codec = codec
 
-    def value(self, selector: Selector, pattern: str) -> Value:
-        column, is_set = selector.name.lower(), selector.source is ValueSource.SET
-        columns = self._access.written if is_set else self._access.confined
-        values = {self._value(slot) for slot in columns.get(column, [])}
-        if len(values) == 1:
-            return values.pop()
-        if is_set:
-            raise Missing(f"it does not set {column} to a plain value")
-        raise Missing(f"it is not confined to rows with one value of {column}")
+    def column(self, name: str) -> str:
+        return name.lower()
 
-    def _value(self, slot: Slot) -> Value:
+    def slot_value(self, slot: Slot) -> Value:
         statement = self._statement
         written = statement.values[slot.place]
         found: bytes | Value | None

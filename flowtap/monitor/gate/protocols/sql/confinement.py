@@ -2,15 +2,19 @@
 
 from typing import Final
 
-from flowtap.monitor.gate.protocols.sql import vocabulary
 from flowtap.monitor.gate.protocols.sql.effects import NONE, Columns, Slot
+from flowtap.monitor.gate.protocols.sql.lexing import words
 from flowtap.monitor.gate.protocols.sql.tokens import CLOSE, OPEN, VALUE, Tokens
 
+# They end an INTERVAL.
+UNITS: Final = words("""
+    MICROSECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR DAY_HOUR DAY_MICROSECOND
+    DAY_MINUTE DAY_SECOND HOUR_MICROSECOND HOUR_MINUTE HOUR_SECOND MINUTE_MICROSECOND
+    MINUTE_SECOND SECOND_MICROSECOND YEAR_MONTH
+""")
 # What binds more loosely than AND, or in some sql_mode does.
-_LOOSE: Final = vocabulary.words("OR XOR || := , QUALIFY")
-_NOTABLE: Final = (
-    _LOOSE | vocabulary.UNITS | vocabulary.words("AND && BETWEEN CASE END INTERVAL ( )")
-)
+_LOOSE: Final = words("OR XOR || := , QUALIFY")
+_NOTABLE: Final = _LOOSE | UNITS | words("AND && BETWEEN CASE END INTERVAL ( )")
 
 # By the database and the table that qualify the column, either of which may be empty.
 Terms = dict[tuple[str, str], Columns]
@@ -73,7 +77,7 @@ def terms(tokens: Tokens, start: int, end: int, queries: dict[int, int]) -> Term
     for column, slot in found:
         parts = ["", "", *tokens.parts(column)]
         columns = result.setdefault((parts[-3], parts[-2]), {})
-        columns.setdefault(parts[-1].lower(), []).append(slot)
+        columns.setdefault(tokens.column(parts[-1]), []).append(slot)
     return result
 
 
@@ -103,7 +107,8 @@ def slot(tokens: Tokens, start: int, end: int, compared: bool) -> Slot | None:
 class Assignments:
     """What a statement writes to the columns of one row."""
 
-    def __init__(self) -> None:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens = tokens
         # In folded case, and empty for a column that has none.
         self.tables: set[str] = set()
         self._plain: Columns = {}
@@ -111,7 +116,7 @@ class Assignments:
         self._may_be_any = False
 
     def add(self, column: str, value: Slot | None) -> None:
-        name = column.lower()
+        name = self._tokens.column(column)
         # _rowid is the primary key, and servers match letters loosely outside ASCII.
         self._may_be_any |= name == "_rowid" or not column.isascii()
         if value is None:

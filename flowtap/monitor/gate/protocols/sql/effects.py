@@ -48,6 +48,12 @@ class Setting(enum.Enum):
     ENGINE = enum.auto()
     # The number of a connection whose statement is stopped.
     KILL = enum.auto()
+    # Any variable of PostgreSQL: by SET, by SET LOCAL, and by the function set_config.
+    SESSION = enum.auto()
+    LOCAL = enum.auto()
+    FUNCTION = enum.auto()
+    # The name of a prepared statement that is let go.
+    CLOSE = enum.auto()
 
 
 class Term:

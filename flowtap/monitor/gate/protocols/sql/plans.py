@@ -2,35 +2,41 @@
 
 from typing import Final
 
-from flowtap.monitor.gate.protocols.sql import literals, statements
 from flowtap.monitor.gate.protocols.sql.effects import Plan
+from flowtap.monitor.gate.protocols.sql.mysql import statements as of_mysql
+from flowtap.monitor.gate.protocols.sql.postgres import statements as of_postgres
 
 CACHE_BYTES: Final = 8 * 2**20
+MAX_STATEMENT: Final = 2**20
+# Steps of judging for one call. A few bytes can run a large prepared statement.
+MAX_WORK: Final = 2**18
+
+MARIADB: Final = 0
+MYSQL: Final = 1
+POSTGRES: Final = 2
 
 
 class Plans:
     def __init__(self) -> None:
-        # By whether the server is MySQL. When the recent ones fill half of the room,
-        # they replace the older ones.
-        self._recent: list[dict[bytes, Plan]] = [{}, {}]
-        self._older: list[dict[bytes, Plan]] = [{}, {}]
+        # By server. When the recent ones fill half of the room, they replace the
+        # older ones.
+        self._recent: list[dict[bytes, Plan]] = [{}, {}, {}]
+        self._older: list[dict[bytes, Plan]] = [{}, {}, {}]
         self._size = 0
 
-    def of(self, skeleton: bytes, dialect: int) -> Plan:
-        server = 1 if dialect & literals.MYSQL else 0
+    def of(self, skeleton: bytes, server: int) -> Plan:
         plan = self._recent[server].get(skeleton)
         if plan is not None:
             return plan
         plan = self._older[server].get(skeleton)
-        if plan is None:
-            plan = statements.plan(skeleton, server == 1)
+        if plan is None and server == POSTGRES:
+            plan = of_postgres.plan(skeleton)
+        elif plan is None:
+            plan = of_mysql.plan(skeleton, server == MYSQL)
         if plan.size < CACHE_BYTES // 16:
             self._size += plan.size
             if self._size > CACHE_BYTES // 2:
-                self._older, self._recent, self._size = (
-                    self._recent,
-                    [{}, {}],
-                    plan.size,
-                )
+                self._older, self._recent = self._recent, [{}, {}, {}]
+                self._size = plan.size
             self._recent[server][skeleton] = plan
         return plan

@@ -1,15 +1,13 @@
 """The tokens of a skeleton, and a position among them."""
 
 import itertools
-import re
 from typing import Final, NoReturn
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql import literals, vocabulary
-from flowtap.monitor.gate.protocols.sql.literals import LETTER
+from flowtap.monitor.gate.protocols.sql.lexing import MARK
 
 # The key of a value, and that of a statement's end.
-VALUE: Final = literals.MARK.decode()
+VALUE: Final = MARK.decode()
 END: Final = ";"
 
 # What a token does to an expression.
@@ -24,71 +22,14 @@ CLAUSE: Final = 5
 # A name, or in some places a clause.
 SOFT: Final = 6
 
-_SIGNS: Final = [
-    "<=>",
-    "<>",
-    "<=",
-    ">=",
-    "!=",
-    "<<",
-    ">>",
-    "&&",
-    "||",
-    ":=",
-    "->>",
-    "->",
-    "-",
-    "+",
-    "*",
-    "/",
-    "%",
-    "=",
-    "<",
-    ">",
-    "!",
-    "~",
-    "^",
-    "&",
-    "|",
-]
-_ROLES: Final = {
-    **dict.fromkeys((*vocabulary.OF_EXPRESSIONS, *_SIGNS, VALUE), PLAIN),
-    **dict.fromkeys((*vocabulary.OF_ARGUMENTS, ","), ARGUMENT),
-    **dict.fromkeys((*vocabulary.OF_CLAUSES, END), CLAUSE),
-    **dict.fromkeys(("RETURNING", "WINDOW", "OFFSET"), SOFT),
-    "(": OPEN,
-    ")": CLOSE,
-}
-# A name may start with digits, but the server reads 1e1from as a number and FROM.
-_PART: Final = (
-    rf"(?:(?!\d)|(?=\d++(?![eE]){LETTER}|\d++[eE](?!\d){LETTER})){LETTER}++"
-    r'|(?:`[^`]*+`)++|(?:"[^"]*+")++'
-)
-# What is no token matches outside the group.
-_TOKEN: Final = re.compile(
-    (
-        rf"[ \t\n\r\f\v]*+(?:([(),;{VALUE}]"
-        rf"|(?:{_PART})(?:(?!(?<=[`\"])\.\d)\.(?:{_PART}|\*)){{0,3}}"
-        rf"|{'|'.join(map(re.escape, _SIGNS))}"
-        rf"|(?:@@\w++(?:\.\w++){{0,2}}|@[\w$.]++|(?<!{LETTER}|[`\"])\.\d++)"
-        rf"(?!{LETTER}|\.))|.+)"
-    ).encode(),
-    re.S,
-)
-_PARTS: Final = re.compile(r'(?:`[^`]*`)+|(?:"[^"]*")+|[^.]+')
-# MySQL may take $a$ for a quote. In Latin-1, which a server falls back to when it does
-# not know the client's collation, the last byte of some letters is a space.
-_DOUBTFUL: Final = re.compile(
-    rb"(?<![\w$\x80-\xff])\$[\w\x80-\xff]*+\$|\xa0[$0-9A-Za-z]"
-)
-_QUOTED: Final = re.compile(rb'`[^`]*+`|"[^"]*+"')
 _LOOKAHEAD: Final = 8
 
 
 class Tokens:
-    def __init__(self, skeleton: bytes) -> None:
-        skeleton = skeleton.rstrip(b" \t\n\r\f\v;")
-        found = _TOKEN.findall(skeleton)
+    """A server's own class cuts them, and gives them their roles."""
+
+    def __init__(self, found: list[bytes]) -> None:
+        """An empty last one stands for a rest that is no token."""
         if found and not found[-1]:
             near = b" ".join(found[-4:-1]).decode(errors="replace")[-40:]
             raise Unreadable(
@@ -100,25 +41,26 @@ class Tokens:
         try:
             self.texts = joined.decode().split("\0")
         except UnicodeDecodeError:
-            raise Unreadable("a name in the SQL is not UTF-8; use utf8mb4") from None
+            raise Unreadable("a name in the SQL is not UTF-8; use UTF-8") from None
         # In capitals, and with its quotes and dots, so no name passes for a keyword.
         self.keys = joined.upper().decode().split("\0")
-        self.roles = [_role(key) for key in self.keys]
+        self.roles: list[int] = []
         # Whether the client's character set decides where names end.
         self.needs_utf8 = False
-        if b"$" in joined or not joined.isascii():
-            self._check_unquoted(_QUOTED.sub(b" ", joined))
         self.at = 0
         self._places: list[int] = []
 
-    def _check_unquoted(self, text: bytes) -> None:
-        self.needs_utf8 = not text.isascii()
-        # The mysql client sends this to learn whether the server has such quotes.
-        is_probe = self.count == 2 and self.keys[:2] == ["SELECT", "$$"]
-        if _DOUBTFUL.search(text) and not is_probe:
-            raise Unreadable(
-                "servers could read a name in two ways; put it in backticks"
-            )
+    def parts(self, at: int) -> list[str]:
+        """Those of a name, as the server knows them."""
+        raise NotImplementedError
+
+    def column(self, name: str) -> str:
+        """The same for all spellings of one column."""
+        return name
+
+    def ends_operand(self, at: int) -> bool:
+        """Whether what follows this token is surely no operand."""
+        raise NotImplementedError
 
     def key(self, ahead: int = 0) -> str:
         return self.keys[self.at + ahead]
@@ -149,13 +91,6 @@ class Tokens:
     def is_name(self, at: int) -> bool:
         return self.roles[at] == NAME or self.roles[at] == SOFT
 
-    def ends_operand(self, at: int) -> bool:
-        """Whether what follows this token is surely no operand."""
-        key = self.keys[at]
-        if self.roles[at] == NAME:
-            return key != "ESCAPE"
-        return key in (VALUE, ")") or key in vocabulary.CONSTANTS or key.startswith("@")
-
     def name(self) -> list[str]:
         """Take a name, and give its parts."""
         if not self.is_name(self.at):
@@ -181,12 +116,6 @@ class Tokens:
             found.append(self.name()[-1])
         return found
 
-    def parts(self, at: int) -> list[str]:
-        text = self.texts[at]
-        if "`" not in text and '"' not in text:
-            return text.split(".")
-        return [_unquoted(part) for part in _PARTS.findall(text)]
-
     def place(self, at: int) -> int:
         """Which of the text's values a token is."""
         if not self._places:
@@ -200,20 +129,3 @@ class Tokens:
             f"the SQL is not understood at {ascii(near) if near else 'its end'}; "
             "reword it, or give its client a tcp rule"
         )
-
-
-def _role(key: str) -> int:
-    role = _ROLES.get(key)
-    if role is not None:
-        return role
-    if key[0] in "@.":
-        return PLAIN
-    # The server reads FROM.`t` as a keyword and a table.
-    if "." in key and (first := key.partition(".")[0]) in vocabulary.RESERVED:
-        raise Unreadable(f"the SQL has a dot after {first}; put the name in backticks")
-    return NAME
-
-
-def _unquoted(part: str) -> str:
-    quote = part[0]
-    return part[1:-1].replace(quote * 2, quote) if quote in '`"' else part

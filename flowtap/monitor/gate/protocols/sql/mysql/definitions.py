@@ -3,18 +3,19 @@
 from typing import Final
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql import functions, settings
 from flowtap.monitor.gate.protocols.sql.effects import Plan, Setting
+from flowtap.monitor.gate.protocols.sql.lexing import words
+from flowtap.monitor.gate.protocols.sql.mysql import functions, settings
+from flowtap.monitor.gate.protocols.sql.mysql.vocabulary import RESERVED
 from flowtap.monitor.gate.protocols.sql.queries import Queries
+from flowtap.monitor.gate.protocols.sql.statements import each, renamed
 from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
-from flowtap.monitor.gate.protocols.sql.vocabulary import RESERVED, words
 
 _TABLES: Final = words("TABLE TABLES")
 _DATABASE: Final = words("DATABASE SCHEMA")
 _DEFINED: Final = words("TABLE SEQUENCE")
 _DROPPED: Final = words("TABLE TABLES SEQUENCE VIEW")
 _OPTIONS: Final = words("TEMPORARY UNIQUE FULLTEXT SPATIAL ONLINE IGNORE")
-_AFTER_DROP: Final = words(f"CASCADE RESTRICT NOWAIT WAIT {VALUE}")
 _LOCKS: Final = words("READ LOCAL WRITE LOW_PRIORITY")
 # With these, a table's definition could reach other tables, files or servers.
 _REACHING: Final = words("SELECT TABLE UNION TABLESPACE LOAD_FILE")
@@ -79,15 +80,6 @@ def drop(queries: Queries) -> bool:
     return True
 
 
-def each(tokens: Tokens, plan: Plan, verb: str) -> None:
-    """A list of tables."""
-    plan.access(verb, tokens.name())
-    while tokens.take(","):
-        plan.access(verb, tokens.name())
-    while tokens.take_any(_AFTER_DROP):
-        pass
-
-
 def rename(tokens: Tokens, plan: Plan) -> bool:
     if not tokens.take_any(_TABLES):
         return False
@@ -95,7 +87,7 @@ def rename(tokens: Tokens, plan: Plan) -> bool:
     while True:
         old = tokens.name()
         tokens.expect("TO")
-        _renamed(plan, old, tokens.name())
+        renamed(plan, old, tokens.name())
         if not tokens.take(","):
             return True
 
@@ -112,14 +104,6 @@ def lock(tokens: Tokens, plan: Plan) -> bool:
             pass
         if not tokens.take(","):
             return True
-
-
-def _renamed(plan: Plan, old: list[str], new: list[str]) -> None:
-    """The rows move to where other rules hold, so they count as read and written."""
-    for verb in ("alter", "drop", "select"):
-        plan.access(verb, old)
-    for verb in ("create", "insert"):
-        plan.access(verb, new)
 
 
 def _index(queries: Queries) -> None:
@@ -161,7 +145,7 @@ def _body(queries: Queries, table: list[str], may_select: bool) -> None:
         elif key == "RENAME" and follows not in ("COLUMN", "INDEX", "KEY"):
             if follows in ("TO", "AS", "="):
                 tokens.at += 1
-            _renamed(plan, table, tokens.name())
+            renamed(plan, table, tokens.name())
         elif key == "ENGINE" and follows not in _AFTER_COLUMN:
             if before not in ("CHANGE", "COLUMN", "("):
                 tokens.take("=")

@@ -5,7 +5,7 @@ Any other function may be a stored one, or is like SLEEP, GET_LOCK and NEXTVAL: 
 
 from typing import Final
 
-from flowtap.monitor.gate.protocols.sql.vocabulary import words
+from flowtap.monitor.gate.protocols.sql.lexing import words
 
 OF_BOTH: Final = words("""
     ABS ACOS ADDDATE ADDTIME AES_DECRYPT AES_ENCRYPT ANY ASCII ASIN ATAN ATAN2 AVG BIN

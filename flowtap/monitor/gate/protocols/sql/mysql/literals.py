@@ -1,20 +1,17 @@
-"""Split SQL text into a skeleton and its values, as the server's lexer would."""
+"""Split SQL text into a skeleton and its values, as MySQL's lexer would."""
 
 import re
 from typing import Final
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.monitor.gate.protocols.sql.lexing import LETTER, MARK, compiled, repeated
 
-# What stands for a value in a skeleton. The text may not have it outside a string.
-MARK: Final = b"\x01"
 PARAMETER: Final = b"?"
 # The bits of a dialect. The first two are the parts of sql_mode that change quoting.
 NO_BACKSLASH_ESCAPES: Final = 1
 ANSI_QUOTES: Final = 2
 MYSQL: Final = 4
 
-# What an unquoted name is made of.
-LETTER: Final = r"[\w$\x80-\xff]"
 _ESCAPES: Final = {
     b"0": b"\0",
     b"b": b"\b",
@@ -32,26 +29,16 @@ _NUMBER: Final = (
 _DASHES: Final = r"-(?:[\x00-\x20\x7f]|\Z)"
 
 
-def _repeated(*options: str) -> str:
-    # Before Python 3.11.5, a possessive loop keeps the position at which its last
-    # option failed. This last option fails where it starts.
-    return f"(?:{'|'.join(options)}|(?!))*+"
-
-
-def _compile(pattern: str) -> re.Pattern[bytes]:
-    return re.compile(pattern.encode(), re.S)
-
-
 def _string(quote: str, dialect: int) -> str:
     if dialect & NO_BACKSLASH_ESCAPES:
-        return quote + _repeated(f"[^{quote}]++", quote * 2) + quote
-    return quote + _repeated(rf"[^{quote}\\]++", r"\\.", quote * 2) + quote
+        return quote + repeated(f"[^{quote}]++", quote * 2) + quote
+    return quote + repeated(rf"[^{quote}\\]++", r"\\.", quote * 2) + quote
 
 
 def _lexer(dialect: int) -> re.Pattern[bytes]:
     """Matches text that stays, and then a value, a comment, or a rest that is wrong."""
     names, strings = ('`"', "'") if dialect & ANSI_QUOTES else ("`", "'\"")
-    stays = _repeated(
+    stays = repeated(
         r"[^-'\"`#/?0-9\x00-\x08]++",
         *[rf"{quote}[^{quote}\x00-\x1f]*+{quote}" for quote in names],
         rf"(?<={LETTER}|[.@])\d++",
@@ -61,17 +48,17 @@ def _lexer(dialect: int) -> re.Pattern[bytes]:
     )
     values = [_NUMBER, *[_string(q, dialect) for q in strings], rf"\?(?!{LETTER})"]
     comment = rf"/\*.*?\*/|(?:#|(?=-{_DASHES})--)[^\n]*+"
-    return _compile(rf"({stays})(?:({'|'.join(values)})|({comment})|(.+)|\Z)")
+    return compiled(rf"({stays})(?:({'|'.join(values)})|({comment})|(.+)|\Z)")
 
 
 _LEXERS: Final = [_lexer(dialect) for dialect in range(MYSQL)]
-_ALSO_A_NAME: Final = _compile('"' + _repeated(r'[^"\\]++', r'\\[^"]', '""') + '"')
+_ALSO_A_NAME: Final = compiled('"' + repeated(r'[^"\\]++', r'\\[^"]', '""') + '"')
 # Read with ANSI_QUOTES, it comes to a stray backslash or an unclosed quote.
-_NO_SQL_WITH_NAMES: Final = _compile(
-    _repeated(r"[^-\\\"'`;#/]++", '"[^"]*+"', "-(?!-)", r"/(?!\*)")
+_NO_SQL_WITH_NAMES: Final = compiled(
+    repeated(r"[^-\\\"'`;#/]++", '"[^"]*+"', "-(?!-)", r"/(?!\*)")
     + r'(?:\\[^N]|"[^"]*+\Z)'
 )
-_PLAIN_HINT: Final = _compile(_repeated(r"[^'\"`]++", r"`[\w$]++`"))
+_PLAIN_HINT: Final = compiled(repeated(r"[^'\"`]++", r"`[\w$]++`"))
 
 
 def split(sql: bytes, dialect: int, values: list[bytes]) -> bytes:

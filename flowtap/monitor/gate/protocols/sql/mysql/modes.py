@@ -4,14 +4,14 @@ import re
 from typing import Final, NoReturn
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql import literals
 from flowtap.monitor.gate.protocols.sql.effects import Term
-from flowtap.monitor.gate.protocols.sql.literals import (
+from flowtap.monitor.gate.protocols.sql.lexing import words
+from flowtap.monitor.gate.protocols.sql.mysql import literals
+from flowtap.monitor.gate.protocols.sql.mysql.literals import (
     ANSI_QUOTES,
     NO_BACKSLASH_ESCAPES,
 )
 from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
-from flowtap.monitor.gate.protocols.sql.vocabulary import words
 
 # With these, a statement has the same tables and is confined to the same rows.
 HARMLESS: Final = words("""

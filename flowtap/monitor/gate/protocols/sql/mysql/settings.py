@@ -4,12 +4,12 @@ import re
 from typing import Final
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql import modes
 from flowtap.monitor.gate.protocols.sql.effects import Setting, Term
+from flowtap.monitor.gate.protocols.sql.lexing import words
+from flowtap.monitor.gate.protocols.sql.mysql import modes
+from flowtap.monitor.gate.protocols.sql.mysql.writes import EQUALS
 from flowtap.monitor.gate.protocols.sql.queries import Queries
 from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
-from flowtap.monitor.gate.protocols.sql.vocabulary import words
-from flowtap.monitor.gate.protocols.sql.writes import EQUALS
 
 # Session variables that change neither how SQL is read nor what it may touch.
 HARMLESS: Final = words("""

@@ -4,16 +4,19 @@ import re
 from typing import Final
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.sql import definitions, settings, writes
 from flowtap.monitor.gate.protocols.sql.effects import (
     INFORMATION_SCHEMA,
     Plan,
     Setting,
     Term,
 )
+from flowtap.monitor.gate.protocols.sql.lexing import words
+from flowtap.monitor.gate.protocols.sql.mysql import definitions, settings, writes
+from flowtap.monitor.gate.protocols.sql.mysql.queries import MysqlQueries
+from flowtap.monitor.gate.protocols.sql.mysql.tokens import MysqlTokens
 from flowtap.monitor.gate.protocols.sql.queries import Queries
+from flowtap.monitor.gate.protocols.sql.statements import each, unknown
 from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
-from flowtap.monitor.gate.protocols.sql.vocabulary import words
 
 # These patterns are over the tokens' keys, each followed by a space.
 _NAME: Final = r"(?:[\w$]+|`) "
@@ -52,10 +55,10 @@ _KILLED: Final = words("QUERY CONNECTION")
 
 
 def plan(skeleton: bytes, is_mysql: bool) -> Plan:
-    tokens, found = Tokens(skeleton), Plan()
+    tokens, found = MysqlTokens(skeleton), Plan()
     found.needs_utf8 = tokens.needs_utf8
     found.size += 4 * len(skeleton)
-    queries = Queries(tokens, found, is_mysql)
+    queries = MysqlQueries(tokens, found, is_mysql)
     while tokens.at < tokens.count:
         if tokens.at:
             found.part += 1
@@ -76,11 +79,7 @@ def _statement(queries: Queries) -> None:
     if tokens.key() in _ON_ROWS:
         _on_rows(queries)
     elif not (_is_chatter(tokens) or _other(queries)):
-        head = " ".join([k for k in tokens.keys[start : start + 2] if k.isidentifier()])
-        raise Unreadable(
-            f"no rule can allow a statement that starts {head[:60]!r}; "
-            "give a client that needs it a tcp rule"
-        )
+        raise unknown(tokens, start)
 
 
 def _on_rows(queries: Queries) -> None:
@@ -147,9 +146,9 @@ def _other(queries: Queries) -> bool:
         _explain(queries)
     elif key == "TRUNCATE":
         tokens.take("TABLE")
-        definitions.each(tokens, found, "drop")
+        each(tokens, found, "drop")
     elif key in _MAINTAINS and tokens.take("TABLE"):
-        definitions.each(tokens, found, "alter")
+        each(tokens, found, "alter")
     else:
         return _definition(queries, key)
     return True

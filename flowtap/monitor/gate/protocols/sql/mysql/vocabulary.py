@@ -2,10 +2,7 @@
 
 from typing import Final
 
-
-def words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
+from flowtap.monitor.gate.protocols.sql.lexing import words
 
 # MySQL and MariaDB both reserve the words of the next four sets.
 CONSTANTS: Final = words("""
@@ -41,14 +38,6 @@ RESERVED: Final = OF_EXPRESSIONS | OF_ARGUMENTS | OF_CLAUSES
 SELECT_OPTIONS: Final = words("""
     ALL DISTINCT DISTINCTROW HIGH_PRIORITY SQL_BIG_RESULT SQL_BUFFER_RESULT SQL_CACHE
     SQL_CALC_FOUND_ROWS SQL_NO_CACHE SQL_SMALL_RESULT STRAIGHT_JOIN
-""")
-
-SET_OPERATORS: Final = words("UNION EXCEPT INTERSECT")
-
-UNITS: Final = words("""
-    MICROSECOND SECOND MINUTE HOUR DAY WEEK MONTH QUARTER YEAR DAY_HOUR DAY_MICROSECOND
-    DAY_MINUTE DAY_SECOND HOUR_MICROSECOND HOUR_MINUTE HOUR_SECOND MINUTE_MICROSECOND
-    MINUTE_SECOND SECOND_MICROSECOND YEAR_MONTH
 """)
 
 # The engines that keep a table's rows to themselves.

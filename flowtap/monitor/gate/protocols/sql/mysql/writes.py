@@ -5,9 +5,9 @@ from typing import Final
 from flowtap.monitor.gate.protocols.sql import confinement
 from flowtap.monitor.gate.protocols.sql.confinement import Assignments, Terms
 from flowtap.monitor.gate.protocols.sql.effects import NONE, Columns
+from flowtap.monitor.gate.protocols.sql.lexing import words
 from flowtap.monitor.gate.protocols.sql.queries import Queries, Table
 from flowtap.monitor.gate.protocols.sql.tokens import Tokens
-from flowtap.monitor.gate.protocols.sql.vocabulary import SET_OPERATORS, words
 
 _OPTIONS: Final = words("LOW_PRIORITY HIGH_PRIORITY DELAYED IGNORE")
 _ROWS: Final = words("VALUES VALUE")
@@ -28,7 +28,7 @@ def insert(queries: Queries, replaces: bool) -> None:
     if tokens.take("SET"):
         row = _assignments(queries).written()
     elif tokens.take_any(_ROWS):
-        row = _rows(queries, columns)
+        row = queries.rows(columns)
     else:
         queries.query()
     if tokens.take("AS"):
@@ -43,7 +43,7 @@ def insert(queries: Queries, replaces: bool) -> None:
     if updates:
         _assignments(queries)
         plan.access("update", table)
-    if _returning(queries) and updates:
+    if queries.returning() and updates:
         plan.access("select", table)
 
 
@@ -56,7 +56,7 @@ def update(queries: Queries) -> None:
     assignments = _assignments(queries)
     terms = queries.where()
     queries.endings()
-    returns = _returning(queries)
+    returns = queries.returning()
     if len(tables) > 1 or not tables[0].parts:
         _through_join(queries, "update", assignments.tables, tables)
         return
@@ -82,7 +82,7 @@ def delete(queries: Queries) -> None:
     tables = queries.tables()
     terms = queries.where()
     queries.endings()
-    returns = _returning(queries)
+    returns = queries.returning()
     if named or len(tables) > 1 or not tables[0].parts:
         _through_join(queries, "delete", named, tables)
         return
@@ -98,30 +98,8 @@ def _confined(table: Table, terms: Terms) -> Columns:
     return confinement.of_table(terms, table.database(), table.alias, True)
 
 
-def _rows(queries: Queries, columns: list[str]) -> Columns:
-    """The plain values, if there is one row and it goes into named columns."""
-    tokens, row, count = queries.tokens, Assignments(), 0
-    tokens.take("ROW")
-    tokens.expect("(")
-    while not tokens.take(")"):
-        if count:
-            tokens.expect(",")
-        start = tokens.at
-        queries.expression()
-        if count < len(columns):
-            row.add(columns[count], confinement.slot(tokens, start, tokens.at, False))
-        count += 1
-    is_alone = not tokens.take(",")
-    if not is_alone:
-        queries.expressions()
-    queries.endings()
-    is_alone = is_alone and tokens.key() not in SET_OPERATORS
-    queries.rest_of_query()
-    return row.written() if is_alone and count == len(columns) else NONE
-
-
 def _assignments(queries: Queries) -> Assignments:
-    tokens, found = queries.tokens, Assignments()
+    tokens, found = queries.tokens, Assignments(queries.tokens)
     while True:
         parts = tokens.name()
         if not tokens.take_any(EQUALS):
@@ -132,13 +110,6 @@ def _assignments(queries: Queries) -> Assignments:
         found.add(parts[-1], confinement.slot(tokens, start, tokens.at, False))
         if not tokens.take(","):
             return found
-
-
-def _returning(queries: Queries) -> bool:
-    if not queries.tokens.take("RETURNING"):
-        return False
-    queries.results()
-    return True
 
 
 def _targets(tokens: Tokens) -> set[str]:

@@ -1,0 +1,1 @@
+"""Read PostgreSQL's protocol, simple and extended."""

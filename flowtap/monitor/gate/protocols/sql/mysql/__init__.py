@@ -1,0 +1,1 @@
+"""The SQL of MySQL and MariaDB, where it differs from PostgreSQL's."""

@@ -1,0 +1,1 @@
+"""PostgreSQL's SQL, where it differs from MySQL's."""
