@@ -16,6 +16,7 @@ HOT = """
     flowtap/model/rules/connections.py
     flowtap/model/rules/paths.py
     flowtap/model/rules/patterns.py
+    flowtap/monitor/gate/inspectors/chain.py
     flowtap/monitor/gate/judge
     flowtap/monitor/gate/protocols
     flowtap/monitor/gate/wire

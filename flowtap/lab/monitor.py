@@ -175,8 +175,10 @@ class Daemon:
         for section, values in self._sections.items():
             lines.append(f"[{section}]")
             for name, value in values.items():
+                # A tuple is for an option that is repeated.
                 text = ",".join(map(str, value)) if isinstance(value, list) else value
-                lines += [] if value is None else [f"{name} = {text}"]
+                texts = text if isinstance(text, tuple) else [text]
+                lines += [f"{name} = {each}" for each in texts if each is not None]
         self.config_file.write_text("\n".join(lines) + "\n")
 
     def start(self, wait: bool = True) -> None:

@@ -59,6 +59,11 @@ MEMBER_OPTIONS: list[cfg.Opt] = [
         "graph is drawn. 0 turns them off.",
     ),
     cfg.StrOpt(
+        "key_directory",
+        default="/etc/flowtap-monitor/keys",
+        help="Holds PROJECT_ID/NAME.pem for each key that a policy calls file:NAME.",
+    ),
+    cfg.StrOpt(
         "state_directory",
         default="/var/lib/flowtap-monitor",
         help="Holds the last assignments, and the engine's working directory.",
@@ -86,6 +91,12 @@ ENGINE_OPTIONS: list[cfg.Opt] = [
         max=64,
         help="How many gates share an inline member's ports. With Zeek, each has its "
         "own and can use two cores.",
+    ),
+    cfg.MultiStrOpt(
+        "inspector",
+        default=[],
+        help="An inspector that policies may name on an inline member: waf, patterns "
+        "FILE, or NAME=MODULE:CLASS with its arguments. It may be repeated.",
     ),
     cfg.ListOpt(
         "suricata_rules", default=[], help="Absolute paths of Suricata's rule files."

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import cast
 
+from flowtap.model.rules import MAX_INSPECTORS
 from ftc.language import safety, schema, strata
 from ftc.language.diagnostics import Report, plural
 from ftc.language.names import Names, builtin_named
@@ -20,11 +21,13 @@ NAME_CHARACTERS = 255
 _TAP_SHAPE = "execute[flowtap:tap(source, destination, flow, action[, attributes])]"
 _PROTECT_SHAPE = "execute[flowtap:protect(service, monitor[, attributes])]"
 _ISOLATE_SHAPE = "execute[flowtap:isolate(service[, attributes])]"
-# Each action's shape, and its arguments without the attributes.
+_INSPECT_SHAPE = "execute[flowtap:inspect(service, inspector, ...)]"
+# Each action's shape, and its fewest and most arguments.
 _ACTIONS = {
-    "flowtap:tap": (_TAP_SHAPE, 4),
-    "flowtap:protect": (_PROTECT_SHAPE, 2),
-    "flowtap:isolate": (_ISOLATE_SHAPE, 1),
+    "flowtap:tap": (_TAP_SHAPE, 4, 5),
+    "flowtap:protect": (_PROTECT_SHAPE, 2, 3),
+    "flowtap:isolate": (_ISOLATE_SHAPE, 1, 2),
+    "flowtap:inspect": (_INSPECT_SHAPE, 2, 1 + MAX_INSPECTORS),
 }
 
 
@@ -213,12 +216,13 @@ def _problem_with_head(
         return "head", "a head cannot be negated", hint
     if head.modal == "execute":
         if head.table in _ACTIONS:
-            (shape, least), given = _ACTIONS[head.table], len(head.arguments)
-            if given not in (least, least + 1):
-                takes = f"{least} or {least + 1} arguments, not {given}"
+            (shape, least, most), given = _ACTIONS[head.table], len(head.arguments)
+            if not least <= given <= most:
+                word = "or" if most == least + 1 else "to"
+                takes = f"{least} {word} {most} arguments, not {given}"
                 return "arity", f"{head.table} takes {takes}", f"write {shape}"
         elif head.table.startswith("flowtap:"):
-            hint = f"write {_TAP_SHAPE}, {_PROTECT_SHAPE} or {_ISOLATE_SHAPE}"
+            hint = "write " + " or ".join(shape for shape, _, _ in _ACTIONS.values())
             return "head", f"there is no action '{head.table}'", hint
         return None
     if head.modal and statement.body:

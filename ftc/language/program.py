@@ -14,9 +14,10 @@ from ftc.language.values import Row
 TAP = "execute[flowtap:tap]"
 PROTECT = "execute[flowtap:protect]"
 ISOLATE = "execute[flowtap:isolate]"
+INSPECT = "execute[flowtap:inspect]"
 #: The actions that enforce a service's rules.
 GUARDS = (PROTECT, ISOLATE)
-ACTIONS = (TAP, *GUARDS)
+ACTIONS = (TAP, *GUARDS, INSPECT)
 
 
 class Table(NamedTuple):

@@ -11,7 +11,7 @@ from ftc.compile.rules.services import Services
 from ftc.engine.evaluation import Model
 from ftc.errors import FtcError
 from ftc.language.diagnostics import Report
-from ftc.language.program import GUARDS, Atom, Program, Table
+from ftc.language.program import ACTIONS, GUARDS, Atom, Program, Table
 from ftc.language.source import Span
 
 # A service with more addresses than this stands for "everyone else".
@@ -67,7 +67,7 @@ class Current:
         """As written: all but the permissions, and what only they read."""
         program = self._program
         own = [t for t in (*program.facts, *program.rules) if t.policy == self.name]
-        roots = (tables.SERVICE, "error", "warning")
+        roots = (tables.SERVICE, tables.TLS_KEY, "error", "warning")
         kept = [table for table in own if table.is_action or table.name in roots]
         for table in kept:  # The loop appends to what it iterates over.
             bodies = (rule.body for rule in program.rules.get(table, ()))
@@ -100,7 +100,7 @@ def _choose(program: Program) -> str:
         raise FtcError(f"both {names} have services; give one at a time")
     for name, columns in tables.COLUMNS.items():
         table = Table(found[0].policy, name)
-        if name not in GUARDS and program.widths.get(table, len(columns)) != len(
+        if name not in ACTIONS and program.widths.get(table, len(columns)) != len(
             columns
         ):
             raise FtcError(f"'{name}' must have the columns {', '.join(columns)}")

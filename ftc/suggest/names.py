@@ -62,6 +62,8 @@ def general(request: Request) -> Request:
     target = request.target
     if request.verb == SPECIAL_ACTIONS.get(request.protocol):
         return request
+    if request.protocol is Protocol.TLS:
+        return request
     if request.protocol is Protocol.REDIS and (prefix := _KEY_PREFIX.match(target)):
         return request._replace(target=f"{prefix[0]}*")
     if request.protocol in SQL:

@@ -20,6 +20,7 @@ from flowtap.lab.options import FIREWALLS, Options
 from flowtap.model.filter.fields import RARP
 from flowtap_agent.compile.features import guard
 from tests.harness import isolation, traffic
+from tests.harness.certificates import NAME, Identity
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_TCP, Tenant
 from tests.harness.waiting import SLOWNESS, holds, quiet
@@ -37,9 +38,10 @@ SECONDS = 30 * SLOWNESS
 class Server(ThreadingHTTPServer):
     address_family = socket.AF_INET6
 
-    def __init__(self, vm):
+    def __init__(self, vm, identity):
         with vm.network():
             super().__init__(("::", OPEN_TCP), Echo)
+        self._tls = identity.server()
         self.methods = []
         threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
 
@@ -47,6 +49,12 @@ class Server(ThreadingHTTPServer):
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self.socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, BUFFER_BYTES)
         self.socket.bind(self.server_address)  # Without a look-up of the name.
+
+    def finish_request(self, connection, peer):
+        if connection.recv(1, socket.MSG_PEEK) == b"\x16":
+            connection = self._tls.wrap_socket(connection, server_side=True)
+        with connection:
+            super().finish_request(connection, peer)
 
     def handle_error(self, *_):
         """A denial resets the server too."""
@@ -131,7 +139,7 @@ def lab_with(lab, make_lab):
         *(pytest.param(one, marks=[SLOW, pytest.mark.ovs]) for one in FIREWALLS[1:]),
     ],
 )
-def _street(request, lab_with):
+def _street(request, lab_with, tmp_path_factory):
     """Secured VMs: two that share the node's tracking, and one on another node."""
     lab, node = lab_with(request.param)
     other, secured = node % lab.options.nodes + 1, {"secured": True}
@@ -148,12 +156,24 @@ def _street(request, lab_with):
             near=(net, node, secured),
             far=(net, other, secured),
         )
-        servers = {each: closing(Server(each.vm)) for each in (home, near, far)}
+        keys = tmp_path_factory.mktemp("keys")
+        (keys / tenant.project_id).mkdir()
+        identity = Identity(keys / tenant.project_id)
+        servers = {
+            each: closing(Server(each.vm, identity)) for each in (home, near, far)
+        }
         # Recording each frame would take longer than all the rest.
         for each in (member, *servers):
             each.close()
         shared = closing(Monitor(provider, shared=True))
-        daemon = monitor.start(lab, member.vm, shared.monitor_id, "none")
+        daemon = monitor.start(
+            lab,
+            member.vm,
+            shared.monitor_id,
+            "none",
+            key_directory=keys,
+            inspector=("waf",),
+        )
         undo.callback(daemon.remove)
         shared.members["daemon"] = daemon.member_id
         yield types.SimpleNamespace(
@@ -161,6 +181,7 @@ def _street(request, lab_with):
             shared=shared,
             daemon=daemon,
             servers=servers,
+            identity=identity,
             home=home,
             near=near,
             far=far,
@@ -230,6 +251,31 @@ def test_requests_and_bulk_pass_both_ways(street, ends):
             link.assert_carries()
             link.assert_is_read()
     assert {m for each in street.servers.values() for m in each.methods} == {"POST"}
+
+
+@pytest.mark.parametrize("ends", ["one", "both"])
+@pytest.mark.cross_section
+def test_tls_is_ended_though_each_leg_has_its_own_bytes(street, ends):
+    rules = only_pages("in", "out", port=OPEN_TCP)
+    rules["speaks"] = [port | {"keys": ["file:shop"]} for port in rules["speaks"]]
+    protect(street, *protected(street, ends), rules=rules)
+    with all_links(street) as made:
+        for link in made:
+            link.sock = street.identity.client().wrap_socket(
+                link.sock, False, server_hostname=NAME
+            )
+            link.assert_carries()
+            link.assert_is_read()
+
+
+def test_a_members_inspectors_are_offered_and_obeyed(street):
+    rules = only_pages("in", "out", port=OPEN_TCP)
+    protect(street, street.home, rules=rules | {"inspectors": ["waf"]})
+    with links(street, street.far, street.home) as (link, _):
+        assert link.ask("GET", "/1").read() == BULK
+        assert b"waf: rule" in link.ask("GET", "/0?file=../../etc/passwd").read()
+    wanted = {"port_id": street.home.port_id, "rule": "inspector"}
+    assert holds(lambda: list(street.tenant.client.alerts(**wanted)), pause=0.5)
 
 
 @pytest.mark.cross_section

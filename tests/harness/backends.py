@@ -50,7 +50,7 @@ def serving(argv, log, port, is_ready=None, **options):
         yield process
 
 
-def mariadb(home, address, port):
+def mariadb(home, address, port, *options):
     """root has no password, on loopback and at the socket ``home/socket``."""
     settings = [
         *("--no-defaults", "--user=root", f"--datadir={home}/data"),
@@ -64,7 +64,7 @@ def mariadb(home, address, port):
     argv = [
         *("mariadbd", *settings, f"--socket={home}/socket", f"--port={port}"),
         *(f"--bind-address={address}", "--max-allowed-packet=64M"),
-        "--character-set-server=utf8mb4",
+        *("--character-set-server=utf8mb4", *options),
     ]
     return serving(argv, home / "log", port, (home / "socket").exists)
 
@@ -105,8 +105,8 @@ def rabbitmq(home, address, port):
 
 
 @contextlib.contextmanager
-def postgres(address, port, *settings):
-    """postgres has no password. It cannot run as root, so has its own folder."""
+def postgres(address, port, identity=None, password=""):
+    """It cannot run as root, so it has a folder of its own."""
     programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
     with tempfile.TemporaryDirectory() as name:
         home, options = Path(name), {"user": "nobody", "cwd": name}
@@ -120,10 +120,18 @@ def postgres(address, port, *settings):
             "UTF8",
             "--no-locale",
         ]
-        subprocess.run([*install, "data"], check=True, capture_output=True, **options)
-        (home / "data/pg_hba.conf").write_text("host all all all trust\n")
+        (home / "password").write_text(password or "unused")
+        install += ["--pwfile=password", "data"]
+        subprocess.run(install, check=True, capture_output=True, **options)
+        method = "scram-sha-256" if password else "trust"
+        (home / "data/pg_hba.conf").write_text(f"host all all all {method}\n")
         argv = [programs / "postgres", "-D", "data", "-F", "-k", "", "-h", address]
-        argv += ["-p", str(port), *(f"--{setting}" for setting in settings)]
+        argv += ["-p", str(port)]
+        for name in ("server.crt", "server.key") if identity else ():
+            (home / "data" / name).touch(0o600)
+            (home / "data" / name).write_text(identity.pem)
+            shutil.chown(home / "data" / name, "nobody")
+            argv.append("--ssl=on")
 
         def is_ready():
             return "ready to accept" in (home / "log").read_text()

@@ -8,7 +8,14 @@ from flowtap.model.rules import Direction
 from flowtap.monitor.gate.judge import FiveTuple, Judge, PortRules
 
 OWN, PEER = "10.0.0.1", "10.0.0.2"
-PORTS = {"http": 80, "mysql": 3306, "postgres": 5432, "amqp": 5672, "redis": 6379}
+PORTS = {
+    "http": 80,
+    "mysql": 3306,
+    "postgres": 5432,
+    "amqp": 5672,
+    "redis": 6379,
+    "tls": 443,
+}
 OK = b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n"
 
 

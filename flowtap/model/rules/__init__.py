@@ -1,6 +1,6 @@
 """The rules of one protected port, as a contract stores them.
 
-An example, which uses every key::
+An example::
 
     {
       "version": 1,
@@ -37,7 +37,9 @@ An example, which uses every key::
 
 Only ``version`` and ``service`` are required. A key that is absent or null has its
 default; an unknown key is an error, so that no rule is ever ignored. Order means
-nothing. ``direction`` is ``in`` where the protected port is the server and ``out``
+nothing but in ``inspectors``.
+
+``direction`` is ``in`` where the protected port is the server and ``out``
 where it is the client. ``peer`` is the other end, a key of ``services``; ``port``
 is the server's, a number or ``[first, last]``. Without them, any matches.
 
@@ -60,7 +62,8 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     ``tcp``, ``udp``, ``sctp``, ``icmp`` (of either IP version) or absent for any.
 ``speaks``
     TCP ports that carry a ``Protocol``, such as ``http``. On them every request needs
-    a request rule, and any other protocol is denied. This allows no connection.
+    a request rule, and any other protocol is denied. This allows no connection. With
+    ``keys``, such as ``barbican:UUID`` or ``file:NAME``, enforcing rules end its TLS.
 ``requests``
     ``action`` is ``*`` or one of the protocol's, and ``target`` is a pattern:
 
@@ -82,6 +85,8 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
       any text. The target of a command without keys is ``*``. That of ``script`` is a
       script's SHA-1 or a function's name; a rule whose action is ``*`` allows it only
       if its target is ``*``.
+    - ``tls``: ``connect``, and the server's name in lower case, in which ``*`` matches
+      any text.
 
     ``accepts``, on an ``http`` rule, lists values of ``Quirk``. A request that has
     such a form matches only a rule that accepts each form that it has. With
@@ -109,13 +114,21 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     - ``amqp``: ``json:a.0.b``, ``header:name``, or ``amqp:`` and one of
       ``AMQP_FIELDS``.
     - ``redis``: ``key:all``, or ``key:2`` for the second part between colons.
+``inspectors``
+    The names of those that read each connection in ``speaks``, in their order. If one
+    fails, its connections are blocked, unless ``fails_open`` is true.
 """
 
 from flowtap.model.rules.document import parse, to_json
 from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
+    CONNECT,
     GRPC,
+    INSPECTOR_NAME,
+    KEY_NAME,
+    MAX_INSPECTORS,
+    MAX_KEYS,
     OBSERVED_CHARACTERS,
     SPECIAL_ACTIONS,
     SQL,
@@ -140,13 +153,19 @@ from flowtap.model.rules.types import (
     Transport,
     Unseen,
     ValueSource,
+    inspecting,
     needs,
 )
 
 __all__ = [
     "AMQP_FIELDS",
     "AMQP_OPERATIONS",
+    "CONNECT",
     "GRPC",
+    "INSPECTOR_NAME",
+    "KEY_NAME",
+    "MAX_INSPECTORS",
+    "MAX_KEYS",
     "OBSERVED_CHARACTERS",
     "SPECIAL_ACTIONS",
     "SQL",
@@ -171,6 +190,7 @@ __all__ = [
     "Transport",
     "Unseen",
     "ValueSource",
+    "inspecting",
     "needs",
     "parse",
     "to_json",

@@ -154,6 +154,7 @@ class Connections:
         for rule in rules.connections:
             self._by_peer.setdefault((rule.direction, rule.peer), []).append(rule)
         self._speaks = [(s.direction, Covering(s), s.protocol) for s in rules.speaks]
+        self._keyed = [(s, Covering(s)) for s in rules.speaks if s.keys]
 
     def services(self, address: str) -> dict[str, None]:
         """Those that have the address, the narrowest first."""
@@ -196,6 +197,15 @@ class Connections:
                 found.append(protocol)
         found.sort()
         return found
+
+    def keys(self, flow: FiveTuple) -> tuple[str, ...]:
+        """Those that the connection's server may have."""
+        peers = self.services(flow.peer_ip)
+        found: list[str] = []
+        for one, scope in self._keyed:
+            if one.direction is flow.direction and scope.covers(peers, flow.dst_port):
+                found += list(one.keys)
+        return tuple(found)
 
     def _lists(
         self, way: Direction, protocol: int, peers: dict[str, None], port: int

@@ -58,6 +58,9 @@ def rewrite(protocol: Protocol, action: str, target: str) -> Rewritten | None:
         return _path(target)
     if protocol is Protocol.AMQP:
         return _queue(target)
+    if protocol is Protocol.TLS:
+        host = re.sub(r"^\w+://|[:/].*|\.$", "", target)
+        return None if host == target else Rewritten(host)
     if protocol is Protocol.REDIS:
         return _key(target)
     return _variable(target) if action == "set" else _table(target)

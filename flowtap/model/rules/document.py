@@ -14,7 +14,12 @@ from flowtap.model.rules.books import spelt
 from flowtap.model.rules.types import (
     AMQP_FIELDS,
     AMQP_OPERATIONS,
+    CONNECT,
     GRPC,
+    INSPECTOR_NAME,
+    KEY_NAME,
+    MAX_INSPECTORS,
+    MAX_KEYS,
     SQL,
     SQL_VERBS,
     VERSION,
@@ -54,6 +59,7 @@ SOURCES: dict[Protocol, tuple[ValueSource, ...]] = {
     **dict.fromkeys(SQL, (ValueSource.SQL, ValueSource.SET)),
     Protocol.AMQP: (ValueSource.JSON, ValueSource.HEADER, ValueSource.AMQP),
     Protocol.REDIS: (ValueSource.KEY,),
+    Protocol.TLS: (),
 }
 #: The names that these sources have, as a pattern and in words.
 NAMES = {
@@ -82,6 +88,7 @@ def parse(document: object, *, with_book: bool = False) -> Rules:
         _fail("rules.version", f"is {_shown(version)}; this release reads {VERSION}")
     scope = {"direction": _choice(Direction), "peer": read_name, "port": _ports}
     protocol = _choice(Protocol)
+    keys = _list(_spelt(KEY_NAME, "barbican:UUID or file:NAME"), MAX_KEYS)
     request: dict[str, Reader[Any]] = {
         **dict.fromkeys(("action", "target", "kind", "serving"), read_name),
         "accepts": _quirks,
@@ -97,7 +104,7 @@ def parse(document: object, *, with_book: bool = False) -> Rules:
         connections=_list(
             _record(ConnectionRule, **scope, protocol=_choice(Transport))
         ),
-        speaks=_list(_record(Speaks, **scope, protocol=protocol)),
+        speaks=_list(_record(Speaks, **scope, protocol=protocol, keys=keys)),
         requests=_list(_record(RequestRule, **scope, **request, protocol=protocol)),
         integrity=_list(
             _record(
@@ -109,6 +116,10 @@ def parse(document: object, *, with_book: bool = False) -> Rules:
             ),
             limits.RULES_INTEGRITY,
         ),
+        inspectors=_list(
+            _spelt(INSPECTOR_NAME, "a name in lower case"), MAX_INSPECTORS
+        ),
+        fails_open=_boolean,
     )({key: value for key, value in document.items() if key != "version"}, "rules")
     if not (with_book and document.get("services") is None):
         _check_peers(rules)
@@ -124,7 +135,8 @@ def parse(document: object, *, with_book: bool = False) -> Rules:
 
 def to_json(rules: Rules) -> dict[str, Any]:
     """The canonical JSON form: sorted, without defaults or repeated rules."""
-    return {"version": VERSION, **_plain(rules)}
+    chain = {"inspectors": list(dict.fromkeys(rules.inspectors))}
+    return {"version": VERSION, **_plain(rules), **(chain if rules.inspectors else {})}
 
 
 def _plain(value: Any) -> Any:
@@ -202,6 +214,22 @@ def _choice(cls: type[E]) -> Reader[E]:
         return cls(value)
 
     return read_choice
+
+
+def _spelt(pattern: str, words: str) -> Reader[str]:
+    def read_spelt(value: Any, where: str) -> str:
+        if not (isinstance(value, str) and re.fullmatch(pattern, value)):
+            # It may be a key itself, so it is not shown.
+            _fail(where, f"must be {words}")
+        return str(value)
+
+    return read_spelt
+
+
+def _boolean(value: Any, where: str) -> bool:
+    if type(value) is not bool:
+        _fail(where, f"is {_shown(value)}; use true or false")
+    return value
 
 
 def _quirks(value: Any, where: str) -> frozenset[Quirk]:
@@ -341,6 +369,11 @@ def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
         _check_path(rule.target, rule.accepts, f"{where}.target")
     elif rule.accepts:
         _fail(f"{where}.accepts", "is only for http")
+    elif rule.protocol is Protocol.TLS:
+        if rule.action != CONNECT:
+            _fail(f"{where}.action", f"is {action}; use {CONNECT}")
+        if not re.fullmatch(r"[a-z0-9_*-]+(\.[a-z0-9_*-]+)*", rule.target):
+            _fail(f"{where}.target", "must be a host's name, in lower case and ASCII")
     elif rule.protocol is Protocol.REDIS:
         _check_command(rule.action, rule.target, where)
     else:

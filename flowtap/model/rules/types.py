@@ -26,6 +26,15 @@ AMQP_FIELDS = (
 #: Actions of ``http`` rules beside the methods. The first is a POST, and the second a
 #: GET that the server answers with an upgrade.
 GRPC, WEBSOCKET = "grpc", "websocket"
+#: The one action of ``tls`` rules.
+CONNECT = "connect"
+INSPECTOR_NAME = r"[a-z][a-z0-9_-]{0,31}"
+MAX_INSPECTORS = 8
+KEY_NAME = (
+    r"barbican:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|file:[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
+)
+MAX_KEYS = 16
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
@@ -43,8 +52,11 @@ class Capability(enum.StrEnum):
     POSTGRES = "postgres"
     AMQP = "amqp"
     REDIS = "redis"
+    TLS = "tls"
     GRPC = "grpc"
     WEBSOCKET = "websocket"
+    # It can end TLS.
+    KEYS = "keys"
     SERVING = "serving"
     INTEGRITY = "integrity"
     FINISH = "finish"
@@ -80,6 +92,8 @@ class Protocol(enum.StrEnum):
     POSTGRES = "postgres"
     AMQP = "amqp"
     REDIS = "redis"
+    # Of which only the server's name is read.
+    TLS = "tls"
 
 
 SQL = (Protocol.MYSQL, Protocol.POSTGRES)
@@ -144,6 +158,7 @@ class ConnectionRule(Scope):
 @dataclass(frozen=True, kw_only=True)
 class Speaks(Scope):
     protocol: Protocol
+    keys: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -176,10 +191,19 @@ class Rules:
     speaks: tuple[Speaks, ...] = ()
     requests: tuple[RequestRule, ...] = ()
     integrity: tuple[IntegrityRule, ...] = ()
+    inspectors: tuple[str, ...] = ()
+    fails_open: bool = False
 
 
-def needs(rules: Rules) -> frozenset[Capability]:
-    needed = {Capability.CONNECTION}
+def inspecting(name: str) -> str:
+    """The capability of a member that has this inspector."""
+    return f"inspect:{name}"
+
+
+def needs(rules: Rules) -> frozenset[str]:
+    needed: set[str] = {Capability.CONNECTION, *map(inspecting, rules.inspectors)}
+    if any(port.keys for port in rules.speaks):
+        needed.add(Capability.KEYS)
     needed.update(Capability(port.protocol.value) for port in rules.speaks)
     if any(rule.serving for rule in rules.requests):
         needed.add(Capability.SERVING)

@@ -10,9 +10,11 @@ from pathlib import Path
 from oslo_config import cfg
 
 from flowtap.client.api import Client
+from flowtap.monitor.config import AUTH_GROUP, ENDPOINT_OPTIONS
 from flowtap.monitor.daemon import setup
 from flowtap.monitor.daemon.calls import Calls
 from flowtap.monitor.daemon.chores import Chore, Complaints
+from flowtap.monitor.daemon.keyring import Keyring
 from flowtap.monitor.daemon.links import Links
 from flowtap.monitor.daemon.membership import Membership, Monitor
 from flowtap.monitor.daemon.outbox import Outbox
@@ -37,7 +39,11 @@ class Daemon:
         undo: contextlib.ExitStack,
     ) -> None:
         state = Path(conf.member.state_directory).absolute()
-        site = Site(conf.engine, state, monitor.inline, monitor.tagged, wiring)
+        endpoint = {each.dest: conf[AUTH_GROUP][each.dest] for each in ENDPOINT_OPTIONS}
+        directory = Path(conf.member.key_directory)
+        self._keyring = Keyring(client.connection.session, endpoint, directory)
+        keys = self._keyring.descriptor
+        site = Site(conf.engine, state, monitor.inline, monitor.tagged, wiring, keys)
         outbox, links = Outbox(state / "alerts.json"), Links()
         self._conf = conf
         self._site = site
@@ -67,6 +73,7 @@ class Daemon:
     def run(self, stop: threading.Event) -> None:
         self._assign()
         sorting = Chore("sort the logs", self._sort, _TICK_SECONDS)
+        fetching = Chore("fetch keys", self._fetch_keys, _TICK_SECONDS)
         self._calls.start()
         duties: list[tuple[Complaints, Callable[[], object]]] = [
             (Complaints("give the engine its assignments"), self._assign),
@@ -87,12 +94,16 @@ class Daemon:
                 if self._fatal:
                     raise self._fatal
         finally:
+            fetching.stop(0)
             for station in reversed(self._stations):
                 station.supervisor.stop(self._conf.engine.stop_timeout)
             sorting.stop(self._conf.engine.stop_timeout)
             Complaints("sort the last records").attempt(self._finish_logs)
             self._calls.stop(_PARTING_SECONDS)
             self._reporter.remove_status()
+
+    def _fetch_keys(self) -> None:
+        self._keyring.refresh(self._membership.answer["assignments"])
 
     def _sort(self) -> bool:
         """Whether more is ready to be sorted."""

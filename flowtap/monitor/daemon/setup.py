@@ -76,7 +76,7 @@ def _confine(
     options = conf.engine
     cgroup = Cgroup(name, options.cpu_limit, options.memory_limit_mb * MEGABYTE)
     undo.callback(cgroup.remove)
-    secrets = [*conf.config_file]
+    secrets = [*conf.config_file, conf.member.key_directory]
     for directory in conf.config_dirs:
         secrets += Path(directory).glob("*.conf")
     logs = [Path(conf.logs.directory, name) for name in ("projects", "operator")]

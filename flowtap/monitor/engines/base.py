@@ -27,6 +27,8 @@ class Site(NamedTuple):
     inline: bool
     tagged: bool
     wiring: Wiring
+    #: The descriptor of the file with the keys for TLS.
+    keys: int
 
     @property
     def mtu(self) -> int:
@@ -46,6 +48,8 @@ class Engine(abc.ABC):
     #: The Linux capabilities that it keeps when it is isolated.
     privileges: Sequence[str] = ("net_raw", "net_admin", "ipc_lock")
     environment: dict[str, str] = {}
+    #: The descriptors that it inherits.
+    inherits: Sequence[int] = ()
     #: If so, it has hung when its count stands still while frames arrive.
     counts_every_frame = True
     #: The most frames that it reads between two counts, when it is overloaded.

@@ -2,15 +2,18 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flowtap.model.rules import Capability
+from flowtap.model.rules import Capability, inspecting
 from flowtap.monitor.engines import connections
 from flowtap.monitor.engines.base import Answer, Engine, Record, Site
 from flowtap.monitor.engines.zeek import HOLDERS, SCRIPTS, Zeek
+from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.gate import crew
+from flowtap.monitor.gate.errors import GateError
+from flowtap.monitor.gate.inspectors.base import spec
 from flowtap.monitor.host import files
 from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
@@ -22,13 +25,21 @@ _LANE = "gate"
 
 class Gate(Engine):
     name = "gate"
-    capabilities: Sequence[str] = tuple(Capability)
     # The gate needs the last of these to start Zeek without the others.
     privileges = (*Engine.privileges, "bpf", "perfmon", "setpcap")
     # The gate does not count the frames that it drops for their tag.
     counts_every_frame = False
     reopens = (ALERTS, REQUESTS)
     lanes = Lanes([("", _LANE)], probes=_LANE, returns=True, takes_offloads=True)
+
+    def __init__(self, site: Site) -> None:
+        super().__init__(site)
+        self.inherits = [site.keys]
+        try:
+            names = [spec(text).name for text in self.options.inspector]
+        except GateError as error:
+            raise MonitorError(f"[engine] inspector: {error}") from None
+        self.capabilities = [*Capability, *map(inspecting, names)]
 
     def log_directories(self) -> list[Path]:
         now = crew.directories(self.directory, self.options.zeek_workers)
@@ -46,6 +57,8 @@ class Gate(Engine):
             # The gate's own bound on memory must be reached before the cgroup's, which
             # would kill it.
             *([f"--max-buffer-mib={memory // 4}"] if memory else []),
+            f"--keys=/proc/self/fd/{self.site.keys}",
+            *(f"--inspector={text}" for text in self.options.inspector),
             *self._zeek_arguments(),
         ]
 
@@ -104,7 +117,7 @@ class GatedZeek(Gate, Zeek):
         super().__init__(site)
         if self.options.zeek_scripts:
             # Zeek reads no HTTP/2, so the gate refuses it where scripts must see all.
-            self.capabilities = [c for c in Capability if c is not Capability.GRPC]
+            self.capabilities = [c for c in self.capabilities if c != Capability.GRPC]
 
     def prepare(self) -> list[str]:
         for home in self.log_directories()[1:]:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from flowtap.monitor.gate import crew
 from flowtap.monitor.gate.errors import GateError
+from flowtap.monitor.gate.inspectors import base
 from flowtap.monitor.gate.inspectors.inspection import Command
 from flowtap.monitor.gate.loop import Gate
 from flowtap.monitor.gate.wire.quota import Quota
@@ -54,11 +55,19 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="FILE",
         help="a Zeek script that may drop connections; may be repeated",
     )
+    add(
+        "--inspector",
+        action="append",
+        default=[],
+        metavar="SPEC",
+        help="an inspector that rules may name, such as waf; may be repeated",
+    )
+    add("--keys", type=Path, metavar="FILE", help="the keys with which to end TLS")
     for flag, default, text in (
         ("--workers", 1, "processes that share the ports"),
         ("--max-connections", 200_000, "connections of all projects together"),
         ("--max-buffer-mib", 512, "MiB kept for those connections"),
-        ("--stall-seconds", 10, "how long Zeek may be silent"),
+        ("--stall-seconds", 10, "how long Zeek or an inspector may be silent"),
     ):
         help_text = f"{text} (default: {default})"
         add(flag, type=_positive, default=default, metavar="N", help=help_text)
@@ -122,6 +131,9 @@ def _work(args: argparse.Namespace, zeek: Command | None, seat: crew.Seat) -> No
             assignments=args.directory / "assignments.json",
             seat=seat,
             quota=quota,
+            keys=args.keys,
+            inspectors=[base.spec(text) for text in args.inspector],
+            stall_seconds=args.stall_seconds,
             undo=undo,
         )
         for number in (signal.SIGTERM, signal.SIGINT):

@@ -3,11 +3,15 @@
 import contextlib
 import logging
 import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from flowtap.monitor.gate.assignments import AssignmentsFile
 from flowtap.monitor.gate.crew import Seat
+from flowtap.monitor.gate.inspectors.base import Spec
 from flowtap.monitor.gate.inspectors.inspection import Command, Inspection
+from flowtap.monitor.gate.inspectors.staff import Staff
+from flowtap.monitor.gate.keys import Keys
 from flowtap.monitor.gate.probes import Probes
 from flowtap.monitor.gate.records import ALERTS, REQUESTS, Records
 from flowtap.monitor.gate.wire.backlog import Hold
@@ -35,6 +39,9 @@ class Gate:
         assignments: Path,
         seat: Seat,
         quota: Quota,
+        keys: Path | None,
+        inspectors: Sequence[Spec],
+        stall_seconds: float,
         undo: contextlib.ExitStack,
     ) -> None:
         self._directory = seat.directory
@@ -48,8 +55,10 @@ class Gate:
         flows = 2 * quota.max_connections
         cache = Cache(self._entrance.device, outlet.device, stack, seat.number, flows)
         undo.callback(cache.close)
-        self._worker = Worker(cache, stack, outlet)
         self._lanes = Lanes(stack.side, cache)
+        staff = Staff(inspectors, self._lanes, stall_seconds)
+        undo.callback(staff.close)
+        self._worker = Worker(cache, stack, outlet, Keys(keys), staff)
         self._ports = Ports(self._worker, self._lanes, quota)
         self._probes = Probes(stack.side, outlet, seat)
         self._inspection: Inspection | None = None
@@ -101,6 +110,8 @@ class Gate:
         self._entrance.check()
         self._worker.outlet.check()
         self._worker.cache.renew_lease()
+        self._worker.keys.refresh()
+        self._worker.staff.tick(_TICK)
         assignments = self._file.changed()
         if assignments is not None:
             self._ports.load(assignments, now)

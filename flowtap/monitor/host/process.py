@@ -35,6 +35,7 @@ class Run:
         directory: Path,
         environment: Mapping[str, str],
         lock: Path,
+        inherits: Sequence[int],
         wrapped: bool,
     ) -> None:
         self._wrapped = wrapped
@@ -49,7 +50,7 @@ class Run:
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
-                pass_fds=[held.fileno()],
+                pass_fds=[held.fileno(), *inherits],
                 start_new_session=True,
                 # An engine that outlives us must finish its logs, not die of a message.
                 restore_signals=False,

@@ -23,6 +23,7 @@ class Program(Protocol):
     directory: Path
     privileges: Sequence[str]
     environment: dict[str, str]
+    inherits: Sequence[int]
     counts_every_frame: bool
 
     def prepare(self) -> list[str]: ...

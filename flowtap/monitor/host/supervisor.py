@@ -68,6 +68,7 @@ class Supervisor:
             self._engine.directory,
             self._engine.environment | environment,
             self._lock,
+            self._engine.inherits,
             wrapped=self._confinement.network is not None,
         )
         self._start_at = time.monotonic()

@@ -37,7 +37,7 @@ def columns(value: Any) -> dict[str, Any]:
     return {
         "rules": value,
         "rules_digest": hashlib.sha256(text.encode()).hexdigest(),
-        "rules_needs": sorted(need.value for need in needs),
+        "rules_needs": sorted(str(need) for need in needs),
         "rules_bytes": len(text),
     }
 

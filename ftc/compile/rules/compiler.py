@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple, NoReturn
 
 from flowtap.model import limits, rules
-from flowtap.model.contract import TERMS, Action, Delivery
+from flowtap.model.contract import TERMS, Action, Delivery, FailureMode
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.model.rules import (
     ConnectionRule,
@@ -30,7 +30,7 @@ from ftc.compile.rules.requests import Request, brief
 from ftc.compile.rules.services import Services
 from ftc.engine.evaluation import Model
 from ftc.language.diagnostics import Diagnostic, Report, did_you_mean
-from ftc.language.program import GUARDS, ISOLATE, PROTECT
+from ftc.language.program import GUARDS, INSPECT, ISOLATE, PROTECT
 
 # One more address can split a network of another service into so many.
 _PIECES_OF_AN_ADDRESS = 128
@@ -59,6 +59,9 @@ class Compiler:
         self.isolated: dict[str, Entry] = {}
         for entry in entries.of(ISOLATE):
             self._isolate(entry)
+        self._chains: dict[str, Entry] = {}
+        for entry in entries.of(INSPECT):
+            self._inspect(entry)
         report.finish()
         self._guarded = {s: p.entry for s, p in self.protected.items()} | self.isolated
         self._check_members()
@@ -176,12 +179,17 @@ class Compiler:
                     scope["port"] = row.ports
                     connections.append(ConnectionRule(**scope, protocol=row.transport))
                     if reads and isinstance(row.protocol, Protocol):
-                        speaks.append(Speaks(**scope, protocol=row.protocol))
+                        keys = self._keys(row)
+                        speaks.append(Speaks(**scope, protocol=row.protocol, keys=keys))
                 else:
                     requests += self._requests(row, scope, kinds)
         attributes = self.protected[service].attributes if reads else {}
+        chain = self._chains.get(service) if reads else None
         return Rules(
             service=service,
+            inspectors=tuple(map(str, chain.row[1:])) if chain else (),
+            fails_open=bool(chain)
+            and attributes.get("failure_mode") == FailureMode.OPEN,
             unseen=Unseen(attributes.get("unseen", Rules.unseen)),
             linger=attributes.get("linger", Rules.linger),
             connections=tuple(connections),
@@ -198,6 +206,10 @@ class Compiler:
                 if c.value
             ),
         )
+
+    def _keys(self, link: Link) -> tuple[str, ...]:
+        keys = self.permissions.keys.get(link.server, ())
+        return () if link.protocol is Protocol.TLS else tuple(keys)
 
     def _requests(
         self, grant: Grant, scope: dict[str, Any], kinds: dict[Direction, set[Request]]
@@ -284,7 +296,8 @@ class Compiler:
                 f"no member of the monitor {brief(monitor.name or monitor.id)} can "
                 f"enforce the rules of {brief(whole.service)}, which need these "
                 f"capabilities: {', '.join(lacking)}",
-                "run a flowtap-monitor of this release in a member",
+                "run a flowtap-monitor of this release in a member"
+                + ", with that [engine] inspector" * ("inspect:" in "".join(lacking)),
             )
 
     def _protect(self, entry: Entry) -> None:
@@ -313,6 +326,31 @@ class Compiler:
                 f"{self._entries.place(old)}",
                 "give a service one set of attributes",
             )
+
+    def _inspect(self, entry: Entry) -> None:
+        service = entry.values["service"]
+        old = self._chains.setdefault(service, entry)
+        if old is not entry:
+            message = (
+                f"{brief(service)} has other inspectors at {self._entries.place(old)}"
+            )
+            hint = "name all of them in one row, in their order"
+        elif service not in self.protected:
+            if service not in self.services.ports:
+                return
+            message = (
+                f"{brief(service)} is not protected, and inspectors need a monitor"
+            )
+            hint = "protect it, with flowtap:protect"
+        elif not any(
+            isinstance(link.protocol, Protocol) and service in link[:2]
+            for link in self.permissions.links
+        ):
+            message = f"no connection of {brief(service)} is read, so none is inspected"
+            hint = 'give a may_connect a protocol such as "http"'
+        else:
+            return
+        self._entries.error(entry, "service", message, hint)
 
     def _monitor(self, entry: Entry) -> Monitor | None:
         wanted, known = entry.values["monitor"], self._monitors

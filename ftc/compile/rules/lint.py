@@ -8,10 +8,10 @@ from ftc.compile.rules import tables
 from ftc.compile.rules.entries import CODE, Entries
 from ftc.compile.rules.permissions import Permissions
 from ftc.language.diagnostics import Report, did_you_mean
-from ftc.language.program import GUARDS, Atom, Program, Table
+from ftc.language.program import ACTIONS, GUARDS, INSPECT, Atom, Program, Table
 from ftc.language.source import Span
 
-_NAMES = [name for name in tables.COLUMNS if name not in GUARDS]
+_NAMES = [name for name in tables.COLUMNS if name not in ACTIONS]
 _PROTECT = 'execute[flowtap:protect(name, "MONITOR")] :- service(name, _)'
 
 
@@ -48,12 +48,18 @@ def check(program: Program, report: Report, deadline: float) -> None:
             misshapen.add(table.policy)
         elif not columns and complete and table not in read:
             _unread(table, span, report)
+    for table in program.defined(INSPECT):
+        if complete and table.policy not in protecting:
+            facts = program.facts.get(table)
+            span = facts[0][1] if facts else program.rules[table][0].head.span
+            message = "nothing is inspected, since no service is protected"
+            report.error(span, CODE, message, f"add {_PROTECT} to this policy")
     for policy in sorted(protecting - misshapen) if complete else ():
         entries = _Timed(program, policy, report)
         entries.deadline = deadline
         with contextlib.suppress(_OutOfTime):
             entries.check_heads()
-            for name in (tables.SERVICE, *GUARDS):
+            for name in (tables.SERVICE, *GUARDS, INSPECT):
                 list(entries.of(name))
             Permissions(entries)
 

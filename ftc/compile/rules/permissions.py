@@ -69,6 +69,12 @@ class Permissions:
         self.occasions: dict[tuple[str, Request], dict[Request, Entry]] = {}
         self._matched: dict[tuple[str, Request], dict[Request, Entry]] = {}
 
+        #: By the service that has them.
+        self.keys: dict[str, list[str]] = {}
+        for entry in entries.of(tables.TLS_KEY):
+            self.keys.setdefault(entry.values["service"], []).append(
+                entry.values["key"]
+            )
         for entry in entries.of(MAY_CONNECT):
             self._add_link(entry)
         for entry in entries.of(MAY_REQUEST):
@@ -85,6 +91,11 @@ class Permissions:
 
     def _add_link(self, entry: Entry) -> None:
         link = Link(*entry.values.values())
+        if str(entry.row[2]).strip().lower() in tables.ENCRYPTED and not (
+            link.server in self.keys
+            or self._entries.may_have(tables.TLS_KEY, service=link.server)
+        ):
+            link = link._replace(protocol=Protocol.TLS)
         if link.ports and link.protocol in (None, Transport.ICMP):
             message = f"the protocol {brief(link.protocol or tables.ANY)} has no ports"
             self._entries.error(entry, "port", message, 'write "*"')
@@ -142,6 +153,8 @@ class Permissions:
                 path = meanings[0]._replace(protocol=Protocol.HTTP)
                 is_path = re.match(r"\^/|https?://", path.target)
                 hint = advice(path) if is_path else "start the path with /"
+            elif Protocol.TLS in spoken:
+                hint = f'to read its TLS, add tls_key({brief(server)}, "barbican:UUID")'
             elif Protocol.REDIS in spoken:
                 hint = f"for Redis, write {brief(f'redis {entry.row[-1]}')}"
             elif spoken & {Transport.TCP, None}:
@@ -197,7 +210,7 @@ class Permissions:
         sources, segment = SOURCES[request.protocol], f"{{{selector.name}}}"
         if selector.source not in sources:
             message = f"{brief(str(request))} has no {selector.source} values"
-            hint = f"{request.protocol} has {', '.join(sources)}"
+            hint = f"{request.protocol} has {', '.join(sources) or 'none'}"
         elif selector.source is ValueSource.GRPC and request.verb != GRPC:
             message = f"{brief(str(request))} is not a gRPC call"
             hint = 'write it as "grpc PACKAGE.SERVICE/METHOD"'

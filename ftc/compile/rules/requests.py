@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from flowtap.model import limits, rules
 from flowtap.model.rules import (
+    CONNECT,
     GRPC,
     SQL,
     WEBSOCKET,
@@ -55,6 +56,8 @@ class Request(NamedTuple):
     def __str__(self) -> str:
         verb = self.verb if self.protocol is Protocol.AMQP else self.verb.upper()
         accepted = f" with {', '.join(self.quirks)}" if self.quirks else ""
+        if self.protocol is Protocol.TLS:
+            return f"tls {self.target}"
         if self.protocol is Protocol.REDIS:
             is_keyless = self.verb not in ("*", redis.SCRIPT, *redis.KEYS)
             return f"redis {verb}" if is_keyless else f"redis {verb} {self.target}"
@@ -161,7 +164,7 @@ def read(value: Value) -> tuple[Request, ...]:
 @functools.lru_cache(4096)
 def _read(text: str) -> tuple[Request, ...]:
     word, target = text.strip().split(None, 1)
-    if word.lower() in _CASES or word.lower() == Protocol.REDIS:
+    if word.lower() in _CASES or word.lower() in (Protocol.REDIS, Protocol.TLS):
         request = _named(word.lower(), target)
         if problem := _problem(request):
             hint = _command_advice(request) or advice(request) or problem
@@ -196,6 +199,8 @@ def _read(text: str) -> tuple[Request, ...]:
 
 def _named(word: str, rest: str) -> Request:
     """A request that always begins with its kind."""
+    if word == Protocol.TLS:
+        return Request(Protocol.TLS, CONNECT, rest.lower())
     if word == GRPC:
         return _request(Protocol.HTTP, word, "/" + rest.removeprefix("/"))
     if word == WEBSOCKET:

@@ -13,6 +13,9 @@ from flowtap.model import limits
 from flowtap.model.contract import FailureMode
 from flowtap.model.rules import (
     AMQP_FIELDS,
+    INSPECTOR_NAME,
+    KEY_NAME,
+    MAX_INSPECTORS,
     Network,
     Protocol,
     Selector,
@@ -25,7 +28,7 @@ from ftc.compile import tap
 from ftc.compile.rules import requests
 from ftc.compile.rules.requests import RuleError, brief
 from ftc.language.diagnostics import did_you_mean
-from ftc.language.program import ISOLATE, PROTECT
+from ftc.language.program import INSPECT, ISOLATE, PROTECT
 from ftc.language.values import Value
 
 SERVICE = "service"
@@ -33,11 +36,16 @@ MAY_CONNECT = "may_connect"
 MAY_REQUEST = "may_request"
 ONLY_WHILE = "only_while"
 MUST_MATCH = "must_match"
+TLS_KEY = "tls_key"
+
+_INSPECTORS = [f"inspector {n + 1}" for n in range(MAX_INSPECTORS)]
 
 COLUMNS = {
     SERVICE: ("name", "member"),
     PROTECT: ("service", "monitor", "attributes"),
     ISOLATE: ("service", "terms"),
+    INSPECT: ("service", *_INSPECTORS),
+    TLS_KEY: ("service", "key"),
     MAY_CONNECT: ("client", "server", "protocol", "port"),
     MAY_REQUEST: ("client", "server", "request"),
     ONLY_WHILE: ("service", "request", "serving"),
@@ -47,6 +55,8 @@ COLUMNS = {
 REFERENCES = ("service", "client", "server")
 
 ANY = "*"
+#: Each is read as its protocol if its server has a key, and otherwise as ``tls``.
+ENCRYPTED = {"https": Protocol.HTTP, "amqps": Protocol.AMQP, "rediss": Protocol.REDIS}
 
 _PORTS = range(1, 65536)
 _ATTRIBUTES: dict[str, Callable[[str, str], object]] = {
@@ -105,6 +115,7 @@ def _member(value: Value) -> str | Network:
 def _protocol(value: Value) -> Protocol | Transport | None:
     known: dict[str, Protocol | Transport | None] = {
         **{str(each): each for each in (*Protocol, *Transport)},
+        **ENCRYPTED,
         ANY: None,
     }
     word = str(value).strip().lower()
@@ -112,8 +123,8 @@ def _protocol(value: Value) -> Protocol | Transport | None:
         raise RuleError(f"{word} is read as a part of HTTP", 'write "http"')
     if word in ("postgresql", "pgsql", "pg"):
         raise RuleError(f"unknown protocol {brief(word)}", 'write "postgres"')
-    if word in ("https", "tls", "amqps", "rediss", "wss"):
-        raise RuleError(f"the monitor cannot read {word}", 'allow it as "tcp"')
+    if word == "wss":
+        raise RuleError(f"{word} is read as a part of HTTPS", 'write "https"')
     if word not in known:
         hint = did_you_mean(word, known, f"use {', '.join(known)}")
         raise RuleError(f"{brief(value)} is not a protocol", hint)
@@ -146,6 +157,22 @@ def _selector(value: Value) -> Selector:
     return Selector(source, name)
 
 
+def _inspector(value: Value) -> str:
+    if not re.fullmatch(INSPECTOR_NAME, str(value)):
+        hint = 'give each its own argument, in lower case, as in "waf", "patterns"'
+        raise RuleError(f"{brief(value)} is not the name of an inspector", hint)
+    return str(value)
+
+
+def _key(value: Value) -> str:
+    """Barbican's client prints a secret's whole URL."""
+    name = re.sub(r"^https?://\S+/secrets/", "barbican:", str(value).strip())
+    if not re.fullmatch(KEY_NAME, name):
+        hint = 'write the URL of a secret, "barbican:UUID" or "file:NAME"'
+        raise RuleError("this is not the name of a key", hint)
+    return name
+
+
 def _attributes(action: str, known: Collection[str], value: Value) -> dict[str, Any]:
     options: dict[str, Any] = {}
     for name, text in tap.pairs(str(value)):
@@ -162,6 +189,8 @@ _READERS: dict[str, Callable[[Value], object]] = {
     "member": _member,
     "attributes": partial(_attributes, "flowtap:protect", _ATTRIBUTES),
     "terms": partial(_attributes, "flowtap:isolate", ["order"]),
+    **dict.fromkeys(_INSPECTORS, _inspector),
+    "key": _key,
     "protocol": _protocol,
     "port": _ports,
     "request": requests.read,

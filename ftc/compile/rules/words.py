@@ -65,6 +65,13 @@ def _rules(parsed: Rules) -> Iterator[str]:
         yield "lets connections finish whose start was not seen"
     if parsed.linger:
         yield f"serves a request until {parsed.linger} s after its answer"
+    if parsed.inspectors:
+        failing = "passes" if parsed.fails_open else "is blocked"
+        chain = ", ".join(parsed.inspectors)
+        yield f"is inspected by {chain}; if one fails, its traffic {failing}"
+    for spoken_port in parsed.speaks:
+        for key in spoken_port.keys:
+            yield f"has its TLS {_peer(spoken_port)} read with the key {key}"
     for resolver in parsed.resolvers:
         yield f"may look names up at {spelt(resolver)}"
     spoken = {(s.direction, s.peer, s.port): s.protocol for s in parsed.speaks}

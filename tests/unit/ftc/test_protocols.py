@@ -7,6 +7,7 @@ import pytest
 from flowtap.model import rules
 from ftc.compile.rules import requests, words
 from ftc.compile.rules.requests import RuleError
+from ftc.language.diagnostics import PolicyError
 from tests.unit.ftc.test_opt_ins import compiled
 
 CACHE = 'may_connect("api", "db", "redis", 6379)'
@@ -68,3 +69,59 @@ def test_both_ends_get_the_rules_and_older_members_do_not():
     assert '+ may send "redis GET user:*" to db' in changes
     needs = rules.needs(rules.parse(json.loads(new["api"]), with_book=True))
     assert {"grpc", "websocket", "redis"} <= needs
+
+
+SECRET = "6f0e2a1c-58b4-4d7e-9c1a-3b2f7d9e0a45"
+HTTPS = 'may_connect("api", "db", "https", 443)'
+
+
+def test_https_is_read_with_a_key_and_by_its_name_without():
+    key = f'tls_key("db", "https://barbican.example/v1/secrets/{SECRET}")'
+    read = compiled(HTTPS, key, 'may_request("api", "db", "GET /rows")')
+    named = compiled(HTTPS, 'may_request("api", "db", "tls *.Example.com")')
+    for port in ("api", "db"):
+        spoken = [json.loads(each[port])["speaks"] for each in (read, named)]
+        with_key, without = (
+            next(s for s in some if s["port"] == 443) for some in spoken
+        )
+        assert (with_key["protocol"], with_key["keys"]) == (
+            "http",
+            [f"barbican:{SECRET}"],
+        )
+        assert (without["protocol"], "keys" in without) == ("tls", False)
+    assert '+ may send "tls *.example.com" to db' in words.changes(
+        read["api"], named["api"]
+    )
+
+
+def test_inspectors_keep_their_order():
+    new = compiled('execute[flowtap:inspect("api", "waf", "patterns")]')
+    document = json.loads(new["api"])
+    assert (document["inspectors"], "fails_open" in document) == (
+        ["waf", "patterns"],
+        False,
+    )
+    assert "inspect:waf" in rules.needs(rules.parse(document, with_book=True))
+    assert new["web"] == compiled()["web"]
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        ([HTTPS, 'may_request("api", "db", "GET /rows")'], "add tls_key"),
+        (['tls_key("db", "file:../other/web")'], "not the name of a key"),
+        (
+            [HTTPS, 'may_request("api", "db", "tls https://a.example/")'],
+            "tls a.example",
+        ),
+        (['execute[flowtap:inspect("api")]'], "2 to 9 arguments"),
+        (['execute[flowtap:inspect("api", "waf, patterns")]'], "its own argument"),
+        (
+            [f'execute[flowtap:inspect("api", "{name}")]' for name in ("a", "b")],
+            "in one row",
+        ),
+    ],
+)
+def test_a_mistake_about_keys_or_inspectors_is_an_error(lines, cause):
+    with pytest.raises(PolicyError, match=cause):
+        compiled(*lines)

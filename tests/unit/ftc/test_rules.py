@@ -139,7 +139,7 @@ def test_patterns_cover_and_overlap_as_their_paths_do():
         ('may_connect(n, "dbb", "tcp", 22) :- part(n)', "did you mean 'db'"),
         ('may_connect("*", "db", "tcp", 22)', "0.0.0.0/0"),
         ('may_connect("web", "db", "mysq", 1)', "did you mean 'mysql'"),
-        ('may_connect("web", "db", "https", 443)', 'allow it as "tcp"'),
+        ('may_connect("web", "db", "wss", 443)', 'write "https"'),
         ('may_connect("web", "db", "tcp", 70000)', "not a port"),
         ('may_connect("web", "db", "icmp", 8)', "has no ports"),
         ('may_connect("web", "api", "amqp", "70-90")', "speaks http at policy:4"),

@@ -12,6 +12,7 @@ from tests.harness import postgres as pg
 from tests.harness.court import RENT, Court, Mysql, document, integrity, packet, request
 from tests.unit.judge.test_amqp import content, method, publish
 from tests.unit.judge.test_redis import command
+from tests.unit.judge.test_tls_names import RETRY
 from tests.unit.judge.test_websocket import FRAMES, SWITCHING
 
 RULES = document(
@@ -26,6 +27,7 @@ RULES = document(
         request("http", "grpc", "/shop.Billing/*", kind="method"),
         request("http", "websocket", "/live"),
         request("redis", "*", "*"),
+        request("tls", "connect", "*.example"),
         request("redis", "mset", "cart:*", kind="key"),
     ],
     [
@@ -105,7 +107,15 @@ POSTGRES = [
     (True, pg.bind(b"a", name="s") + pg.EXECUTE + pg.SYNC + pg.message("C", b"S", "s")),
     (False, pg.READY + pg.message("2") + pg.ERROR + pg.READY),
 ]
+HELLO = b"".join(
+    (
+        b"\x16\3\1\0\x51\1\0\0\x4d\3\3" + bytes(33) + b"\0\2\x13\1\1\0\0\x22",
+        b"\0\0\0\x0e\0\x0c\0\0\x09a.example",
+        b"\0\x10\0\5\0\3\2h2" + b"\0\x2b\0\3\2\3\4",
+    )
+)
 SAMPLES = {
+    "tls": ("tls", [(True, HELLO), (False, RETRY), (True, HELLO)]),
     "postgres": ("postgres", POSTGRES),
     "mysql": ("mysql", MYSQL),
     "amqp": ("amqp", AMQP),

@@ -37,11 +37,33 @@ def long_data(index, data):
     [
         ({"more": 1 << 5}, "compressed"),
         ({"more": 1 << 26}, "compressed"),
-        ({"more": 1 << 11}, "TLS"),
     ],
 )
 def test_logins_that_hide_statements(court, options, cause):
     assert cause in Mysql(court, **options).login
+
+
+@pytest.mark.parametrize("size", [1, 1 << 30])
+def test_tls_needs_a_key_and_the_same_login(size):
+    both = Mysql.CAPABILITIES | 1 << 11
+    greeting = b"\x0a8.0\0" + bytes(13) + struct.pack("<HBHH", both & 0xFFFF, 45, 2, 0)
+    asking = struct.pack("<IIB23x", both, 0, 45)
+
+    def upgraded(*keys):
+        rules = document()
+        rules["speaks"] = [port | {"keys": keys} for port in rules["speaks"]]
+        court = Court(rules)
+        connection = court.connect("out", "mysql")
+        court.drip(connection, packet(greeting + bytes(24)), size, False)
+        court.drip(connection, packet(asking, 1)[:-1], size)
+        return connection, connection.stream(True, b"\0\x16\x03", court.now)
+
+    assert "tls_key" in why(upgraded()[1])
+    for collation, cause in ((45, "None"), (28, "differs")):
+        connection, verdict = upgraded("file:a")
+        assert (verdict.keys, verdict.encrypted) == (("file:a",), 2)
+        login = struct.pack("<IIB23x", both, 0, collation) + b"me\0\0"
+        assert cause in str(why(connection.stream(True, packet(login, 2), 0)))
 
 
 def test_a_client_may_not_speak_first(court):

@@ -33,12 +33,9 @@ def test_the_documented_example_has_one_canonical_form():
 def test_needs():
     assert rules.needs(rules.parse({"version": 1, "service": "a"})) == {"connection"}
     needed = rules.needs(rules.parse(changed("unseen", "finish")))
-    assert needed == set(Capability) - {
-        "amqp",
-        "postgres",
-        "redis",
-        "grpc",
-        "websocket",
+    assert needed == {"connection", "http", "mysql", "serving", "integrity"} | {
+        Capability.FINISH,
+        Capability.OPT_IN,
     }
 
 

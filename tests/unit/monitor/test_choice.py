@@ -30,7 +30,7 @@ def chosen(tmp_path, monkeypatch):
         for name, value in options.items():
             conf.set_override(name, value, "engine")
         site = Site(
-            conf.engine, tmp_path, inline, True, types.SimpleNamespace(mtu=1500)
+            conf.engine, tmp_path, inline, True, types.SimpleNamespace(mtu=1500), 0
         )
         return [type(each).__name__ for each in choice.engines(site, choice.name(site))]
 

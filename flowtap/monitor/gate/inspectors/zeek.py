@@ -61,7 +61,7 @@ class ZeekEnded(GateError):
 class Zeek:
     def __init__(self, program: str, scripts: Sequence[str], directory: Path) -> None:
         self.answers, theirs = os.pipe()
-        argv = [*_unprivileged(), program, "-C", "-r", "-", str(SCRIPTS / "gate.zeek")]
+        argv = [*unprivileged(), program, "-C", "-r", "-", str(SCRIPTS / "gate.zeek")]
         argv += scripts or ["FlowTap::reads_copy=T", "FlowTap::bypass=T"]
         env = {"ZEEK_DNS_FAKE": "1", **os.environ, "FLOWTAP_ANSWERS": str(theirs)}
         reading, self.frames = os.pipe()
@@ -144,8 +144,8 @@ class Zeek:
                 self.flush()
 
 
-def _unprivileged() -> list[str]:
-    """Zeek parses hostile traffic, and needs none of the gate's capabilities."""
+def unprivileged() -> list[str]:
+    """It parses hostile traffic, and needs none of the gate's capabilities."""
     argv = ["setpriv", "--no-new-privs", "--inh-caps=-all"]
     if os.geteuid() == 0:
         argv.append("--bounding-set=-bpf,-perfmon,-net_admin,-net_raw,-setpcap")

@@ -22,6 +22,10 @@ both ends are reset, unless a ``farewell`` puts that off. A denial sticks to its
 connection. A verdict's ``alerts`` are logged whether it allows or not: audit mode is
 decided here, and the caller need not know of it. A denial may have no alert.
 
+A verdict with ``keys`` tells the caller to end TLS, and to give the plain text from
+then on. What is allowed must also pass the connection's ``inspectors``, whose
+objections go to ``inspected``.
+
 A call with up to 256 KiB takes under a second. It is for the caller to share its
 time between projects; their memory is shared here.
 

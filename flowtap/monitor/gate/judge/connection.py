@@ -12,6 +12,7 @@ from flowtap.monitor.gate.judge.scopes import View
 from flowtap.monitor.gate.judge.verdicts import ALLOW, DENY, Verdict
 from flowtap.monitor.gate.protocols.findings import (
     Abandoned,
+    Encrypted,
     Finding,
     OverLimit,
     Unreadable,
@@ -39,8 +40,11 @@ class Connection:
         # What its bytes are read as. None: the caller need give it nothing but
         # ``close``. It can change to None, and to nothing else.
         self.speaks: Protocol | None = None
+        # Those that the caller must show its bytes to, once they are allowed here.
+        self.inspectors: tuple[str, ...] = ()
         self._port = port
         self._hearing: Hearing | None = None
+        self._is_in_tls = False
         self._seen_start = seen_start or flow.protocol != TCP
         self._is_denied = self._is_closed = False
         self._reviewed_by = port.guards
@@ -76,6 +80,8 @@ class Connection:
             verdict = hearing.hear(from_client, data)
             if verdict is None:
                 self._hold()
+        except Encrypted as start:
+            return self._meet_tls(hearing, start)
         except Unreadable as problem:
             verdict = self._give_up(problem.finding, from_client)
         if not hearing.alerts:
@@ -84,6 +90,36 @@ class Connection:
         alerts, hearing.alerts = hearing.alerts + verdict.alerts, ()
         reply, farewell = verdict.reply, verdict.farewell
         return self._stick(Verdict(verdict.allowed, alerts, reply, farewell))
+
+    def _meet_tls(self, hearing: Hearing, start: Encrypted) -> Verdict:
+        if self._is_in_tls or not hearing.keys():
+            return self._give_up(start.finding, False)
+        self._is_in_tls = True
+        verdict = Verdict(True)
+        verdict.keys, verdict.encrypted = hearing.keys(enforcing=True), start.size
+        if not verdict.keys:
+            # An audit must do no harm, and TLS that is ended cannot fail open.
+            self._is_known_as_older = True
+            self._stop_reading()
+            self._hold()
+        return verdict
+
+    def inspected(
+        self, name: str, reason: str, has_failed: bool, replies: bool, now: float
+    ) -> Verdict:
+        """One of ``inspectors`` objects to the last bytes, or has failed."""
+        port, hearing = self._port, self._hearing
+        port.advance(now)
+        text = f"{name} has failed: {reason}" if has_failed else f"{name}: {reason}"
+        finding = Finding(Violation.INSPECTOR, f"the inspector {text}")
+        guards = [guard for guard in port.guards if name in guard.rules.inspectors]
+        strict = [g for g in guards if not (has_failed and g.rules.fails_open)]
+        request = hearing.latest if hearing is not None and replies else None
+        findings = [(guard, finding) for guard in strict or guards]
+        verdict = port.verdict(findings, self.flow, str(request or ""), bool(strict))
+        if hearing is not None and request is not None and not verdict.allowed:
+            verdict = hearing.refusal(verdict, request)
+        return self._stick(verdict)
 
     def hang_up(self, from_client: bool, now: float) -> Verdict:
         """One end has sent its last byte. The other may never close."""
@@ -138,6 +174,10 @@ class Connection:
             enforced = [view for guard, view in declared if guard.enforces]
             self.speaks = (enforced[0] if enforced else declared[0][1]).speaks[0]
             self._hearing = Hearing(port, flow, self.speaks)
+            for guard, _ in declared:
+                new = [n for n in guard.rules.inspectors if n not in self.inspectors]
+                self.inspectors += tuple(new)
+            self._hearing.is_inspected = bool(self.inspectors)
         if self._hearing is not None:
             self._hearing.views = [p for p in declared if p[1].speaks == [self.speaks]]
             if not self._hearing.views:
@@ -184,7 +224,11 @@ class Connection:
         if view is None or not self._seen_start:
             return None
         if self._hearing is not None and view.speaks == [self.speaks]:
-            return None if is_new else _under_way(self._hearing, guard, view)
+            if is_new:
+                return None
+            lacks = not set(guard.rules.inspectors).issubset(self.inspectors)
+            if not (lacks and guard.resets_unseen):
+                return _under_way(self._hearing, guard, view)
         if is_new:
             return Finding(Violation.PROTOCOL, "rules disagree on what the port speaks")
         if guard.resets_unseen:

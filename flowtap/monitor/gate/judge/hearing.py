@@ -12,7 +12,7 @@ from flowtap.monitor.gate.judge.scopes import View
 from flowtap.monitor.gate.judge.serving import Incoming, Serving
 from flowtap.monitor.gate.judge.tally import Ends
 from flowtap.monitor.gate.judge.verdicts import Alert, Verdict
-from flowtap.monitor.gate.protocols.findings import Finding, Unreadable
+from flowtap.monitor.gate.protocols.findings import Finding, Unreadable, encrypted
 from flowtap.monitor.gate.protocols.reader import Delivery, Settlement
 from flowtap.monitor.gate.protocols.requests import Request
 
@@ -23,6 +23,7 @@ ABANDONED_SECONDS: Final = 10.0
 # So many alerts of one call are given, in audit mode.
 _ALERTS: Final = 16
 _BYTES: Final = 2048
+_TLS: Final = b"\x16"
 
 
 class Hearing:
@@ -42,14 +43,31 @@ class Hearing:
         self.may_misread = False
         # Those of the present call, until they are taken.
         self.alerts: tuple[Alert, ...] = ()
+        # Whether a client that speaks first has yet to.
+        self._is_silent = (
+            protocol is not Protocol.MYSQL and protocol is not Protocol.TLS
+        )
+        # The request that an inspector's objection is about.
+        self.is_inspected = False
+        self.latest: Request | None = None
+
+    def keys(self, enforcing: bool = False) -> tuple[str, ...]:
+        guards = [g for g, _ in self.views if g.enforces or not enforcing]
+        return tuple([key for g in guards for key in g.scopes.keys(self._flow)])
 
     def size(self) -> int:
         return _BYTES + self.serving.size + self.reader.size()
 
     def hear(self, from_client: bool, data: bytes) -> Verdict | None:
         """Gives the denial, if there is one. Raises ``Unreadable``."""
+        if self._is_silent and from_client:
+            self._is_silent = False
+            if data[:1] == _TLS and self.keys():
+                raise encrypted(len(data))
         for event in self.reader.feed(from_client, data):
             if isinstance(event, Request):
+                if self.is_inspected:
+                    self.latest = event
                 denial = self._request(event)
                 if denial is not None:
                     return denial
@@ -66,7 +84,7 @@ class Hearing:
             return verdict
         text, reader = verdicts.notice(verdict.alerts[-1]), self.reader
         reply = reader.refusal(request, text)
-        return Verdict(False, verdict.alerts, reply, reader.farewell(text))
+        return Verdict(False, verdict.alerts, reply, reader.farewell(request, text))
 
     def hang_up(self, from_client: bool) -> None:
         """Raises ``Unreadable``."""

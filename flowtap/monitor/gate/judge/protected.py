@@ -70,6 +70,7 @@ class Protected:
         findings: list[tuple[Guard, Finding]],
         flow: FiveTuple | None,
         request: str = "",
+        may_block: bool = True,
     ) -> Verdict:
         """One alert: that of rules which enforce, if there is such."""
         if not findings:
@@ -84,13 +85,13 @@ class Protected:
             finding,
             ts=self.meter.now,
             port_id=self.id,
-            blocked=guard.enforces,
+            blocked=guard.enforces and may_block,
             flow=flow,
             service=guard.rules.service,
             peer=guard.scopes.peer(flow.peer_ip) if flow else None,
             request=request,
         )
-        return Verdict(not guard.enforces, (alert,))
+        return Verdict(not (guard.enforces and may_block), (alert,))
 
     def observations(self) -> list[Observation]:
         guard = self.guards[0] if self.guards else None

@@ -9,6 +9,7 @@ from flowtap.monitor.gate.protocols.mysql.threads import Threads
 from flowtap.monitor.gate.protocols.postgres.session import PostgresSession
 from flowtap.monitor.gate.protocols.reader import Reader
 from flowtap.monitor.gate.protocols.redis.session import RedisSession
+from flowtap.monitor.gate.protocols.tls.session import TlsSession
 from flowtap.monitor.gate.protocols.web import Web
 
 
@@ -18,6 +19,8 @@ def reader_of(protocol: Protocol, port: Protected, flow: FiveTuple) -> Reader:
         return Web(port.meter, is_client)
     if protocol is Protocol.REDIS:
         return RedisSession()
+    if protocol is Protocol.TLS:
+        return TlsSession()
     if protocol is Protocol.POSTGRES:
         return PostgresSession(port.project.plans)
     if protocol is Protocol.MYSQL:

@@ -171,6 +171,9 @@ class Scopes:
     def connects(self, flow: FiveTuple) -> bool:
         return self._connections.allows(flow)
 
+    def keys(self, flow: FiveTuple) -> tuple[str, ...]:
+        return self._connections.keys(flow)
+
     def view(self, flow: FiveTuple) -> View | None:
         """None if no protocol is declared for the flow."""
         if flow.protocol != TCP:

@@ -21,6 +21,7 @@ SEVERITIES: Final = {
     Violation.PROTOCOL: "medium",
     Violation.UNSEEN: "low",
     Violation.LIMIT: "medium",
+    Violation.INSPECTOR: "high",
 }
 
 
@@ -76,6 +77,10 @@ class Verdict:
         self.reply = reply
         # Or how the connection may go on for a little while before that.
         self.farewell = farewell
+        # The names of keys, if the caller is to end TLS. It begins with so many of the
+        # last bytes.
+        self.keys: tuple[str, ...] = ()
+        self.encrypted = 0
 
 
 ALLOW: Final = Verdict(True)

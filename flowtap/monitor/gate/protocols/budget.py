@@ -5,6 +5,7 @@ always get the same verdict. Nothing is refused for its rate: the caller shares 
 time between projects, which it can do only if every call is short.
 """
 
+from collections.abc import Callable
 from typing import Final
 
 from flowtap.monitor.gate.protocols.findings import OverLimit
@@ -48,6 +49,9 @@ class Meter:
         self.budget = budget
         self.now = 0.0
         self._seconds = 0.0
+        #: An inspector's, who is given each HTTP request's method, target, headers and
+        #: body.
+        self.onlooker: Callable[..., None] | None = None
 
     def begin_call(self, now: float) -> None:
         self.now = now

@@ -17,6 +17,7 @@ class Violation(enum.StrEnum):
     # A connection whose start was missed.
     UNSEEN = "unseen"
     LIMIT = "limit"
+    INSPECTOR = "inspector"
 
 
 class Finding(NamedTuple):
@@ -37,6 +38,21 @@ class Unreadable(Exception):
 
 class OverLimit(Unreadable):
     """Traffic that is too large, or too much at once."""
+
+
+class Encrypted(Unreadable):
+    """TLS begins. The reader can go on with its plain text."""
+
+    #: So many of the last bytes belong to TLS.
+    size = 0
+
+
+def encrypted(size: int) -> Encrypted:
+    problem = Encrypted(
+        f"TLS; give the server's service a tls_key, turn TLS off, or {UNREAD}"
+    )
+    problem.size = size
+    return problem
 
 
 class Abandoned(Unreadable):

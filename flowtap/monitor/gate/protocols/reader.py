@@ -45,7 +45,8 @@ class Farewell:
 class Reader:
     """Follows both directions of one connection.
 
-    After it has raised ``Unreadable``, it is given no more bytes.
+    After it has raised ``Unreadable``, it is given no more bytes, unless that was
+    ``Encrypted``.
     """
 
     def feed(self, from_client: bool, data: bytes) -> Iterable[Event]:
@@ -78,7 +79,7 @@ class Reader:
         """
         return b""
 
-    def farewell(self, text: str) -> Farewell | None:
+    def farewell(self, request: Request | None, text: str) -> Farewell | None:
         """Like `refusal`, where other requests share the connection."""
         return None
 

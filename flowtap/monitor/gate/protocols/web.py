@@ -87,8 +87,8 @@ class Web(Reader):
     def refusal(self, request: Request | None, text: str) -> bytes:
         return (self._next or self._first).refusal(request, text)
 
-    def farewell(self, text: str) -> Farewell | None:
-        return None if self._next is None else self._next.farewell(text)
+    def farewell(self, request: Request | None, text: str) -> Farewell | None:
+        return None if self._next is None else self._next.farewell(request, text)
 
     def close(self) -> None:
         self._first.close()

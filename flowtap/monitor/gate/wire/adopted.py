@@ -10,14 +10,13 @@ from typing import Final
 from flowtap.model.rules import Protocol
 from flowtap.monitor.gate import judge
 from flowtap.monitor.gate.errors import Stray, Unanalysable
-from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.reader import Farewell
 from flowtap.monitor.gate.wire import craft, questions, segments
 from flowtap.monitor.gate.wire.backlog import Hold
-from flowtap.monitor.gate.wire.connection import DENIED, Connection
+from flowtap.monitor.gate.wire.connection import DENIED
 from flowtap.monitor.gate.wire.handshake import Offer
 from flowtap.monitor.gate.wire.link import sendable
 from flowtap.monitor.gate.wire.packet import ACK, FIN, RST, SYN, Packet
+from flowtap.monitor.gate.wire.relay import Owner, Relay
 from flowtap.monitor.gate.wire.site import Site
 from flowtap.monitor.gate.wire.stream import Leg, Stream
 from flowtap.monitor.gate.wire.transcript import Transcript
@@ -26,21 +25,15 @@ from flowtap.monitor.gate.wire.transcript import Transcript
 READING_SECONDS: Final = 0.2
 #: A reset waits no longer than this for the bytes before it to arrive.
 FLUSH_SECONDS: Final = 1.0
-#: The answers to other requests of a denied connection have so long to arrive.
-FAREWELL_SECONDS: Final = 10.0
 # Zeek forgets a connection that is silent for 5 minutes, and then cannot follow it.
 _REMINDER_SECONDS: Final = 120
 _DRAINED_READS: Final = 64
 # Under iptables_hybrid, the switch lets the gate speak for a VM only on a connection on
 # which that VM has sent within 30 s.
 _QUIET_SECONDS: Final = 20
-_HIDDEN: Final = (
-    "HTTP/2, which the Zeek scripts of this monitor cannot read; use HTTP/1.1, or a "
-    "monitor without such scripts"
-)
 
 
-class Adopted(Connection):
+class Adopted(Owner):
     """After a finding in audit mode, `is_read` is false and it is like any other."""
 
     def __init__(
@@ -51,6 +44,7 @@ class Adopted(Connection):
         self._client = Offer(first)
         self._server: Offer | None = None
         self._stream: Stream | None = None
+        self._relay: Relay | None = None
         self._transcript: Transcript | None = None
         self._has_place = True
         self._is_ending = False
@@ -62,64 +56,28 @@ class Adopted(Connection):
     def is_over(self) -> bool:
         return self._stream is None and (self.closed or self.denied)
 
-    # Bytes
+    # What its relay needs
 
-    def _pump(self, leg: Leg, now: float) -> bool:
-        """Judge and send what has arrived. Return whether there was anything."""
-        try:
-            if self.judged.is_stale:
-                self.review(now)
-            data = leg.receive() if leg.is_watched else None
-            if data is not None:
-                self._judge(leg, data, now)
-        except OSError:
-            # The stand-in has given up on an end that no longer answers.
-            self.end(now)
-        except Exception:
-            self.site.worker.report_fault(self.site.name)
-            self.refuse("a fault in the monitor", now)
-        else:
-            return data is not None
-        return False
-
-    def _judge(self, leg: Leg, data: bytes, now: float) -> None:
-        judged, site = self.judged, self.site
-        if data:
-            verdict = judged.stream(leg.from_client, data, now)
-        else:
-            verdict = judged.hang_up(leg.from_client, now)
-        if not leg.from_client:
+    def tell(self, from_client: bool, data: bytes, now: float) -> None:
+        """Show Zeek what has been read."""
+        if not from_client:
             self._answered_at = now
-        elif leg.waits and verdict.allowed and judged.is_http2:
-            site.log(verdict)
-            verdict = judged.refuse(_HIDDEN, now)
         if self._transcript is not None:
-            site.show(self._transcript.carry(leg.from_client, data), now)
-        if not site.log(verdict):
-            if verdict.farewell is None or leg.waits:
-                self.end(now, None, verdict.reply)
-            else:
-                self._see_off(verdict.farewell, now)
-            return
-        if leg.waits:
-            self._hold_bytes(leg, data, now)
-        else:
-            leg.send(data)
-        if judged.speaks is None:
+            self.site.show(self._transcript.carry(from_client, data), now)
+
+    def is_going(self) -> bool:
+        return self._stream is not None and not self._is_ending
+
+    def has_sent(self, leg: Leg, is_end: bool, size: int, now: float) -> None:
+        """``size`` is what the connection now holds."""
+        if self.judged.speaks is None and leg.covered is None:
             self._hand_back(now)
-        elif not data:
+        elif is_end:
             self._note_fin(leg, now)
-        elif judged.buffered != self.size:
-            self._resize(judged.buffered)
-            if self.size and site.is_overdrawn:
-                site.relieve(now)
-
-    def _hold_bytes(self, leg: Leg, data: bytes, now: float) -> None:
-        def release(now: float) -> None:
-            if not self.vetoed:
-                leg.send(data)
-
-        self.site.in_turn(release, now)
+        elif size != self.size and not self.closed:
+            self._resize(size)
+            if self.size and self.site.is_overdrawn:
+                self.site.relieve(now)
 
     def _resize(self, size: int) -> None:
         self.site.charge(size=size - self.size)
@@ -221,7 +179,9 @@ class Adopted(Connection):
         for leg in (stream.requests, stream.answers):
             is_request = is_http and leg.from_client
             leg.waits = site.has_scripts and (is_request or hold is not Hold.REQUESTS)
-            leg.watch(self._pump)
+        if self._relay is not None:
+            self._relay.close()
+        self._relay = Relay(self, stream)
 
     def _take_streamless(self, packet: Packet, frames: list[bytes], now: float) -> None:
         """Before the answer and after the end, the ends may clear up, and no more."""
@@ -246,7 +206,8 @@ class Adopted(Connection):
         self, stream: Stream, packet: Packet, from_client: bool, now: float
     ) -> None:
         site = self.site
-        fate = segments.fate_of(packet, stream.entry(), stream.reach)
+        skew = stream.leg(from_client).skew if stream.is_covered else None
+        fate = segments.fate_of(packet, stream.entry(), stream.reach, skew)
         if fate is segments.Fate.RESET:
             self._take_reset(stream, from_client, now)
         elif fate is segments.Fate.DOUBTFUL_RESET:
@@ -270,42 +231,10 @@ class Adopted(Connection):
 
     # Endings
 
-    def _see_off(self, farewell: Farewell, now: float) -> None:
-        stream, deadline = self._stream, now + FAREWELL_SECONDS
-        assert stream is not None
-
-        def carry(data: bytes, now: float) -> None:
-            data = farewell.feed(data)
-            if farewell.is_over():
-                self.end(now, None, data)
-            elif data:
-                if self._transcript is not None:
-                    self.site.show(self._transcript.carry(False, data), now)
-                stream.answers.send(data)
-
-        def pump(leg: Leg, now: float) -> bool:
-            try:
-                if data := leg.receive():
-                    carry(data, now)
-            except (OSError, Unreadable):
-                leg.unwatch()
-            return False
-
-        def expire(now: float) -> bool:
-            if self._is_ending or self._stream is None:
-                return True
-            if now > deadline or not stream.answers.is_watched:
-                self.end(now)
-            return False
-
-        stream.stop_reading()
-        stream.answers.watch(pump)
-        self.site.worker.chores.append(expire)
-        carry(b"", now)
-
     def _take_reset(self, stream: Stream, from_client: bool, now: float) -> None:
         for _ in range(_DRAINED_READS):
-            if not self._pump(stream.leg(from_client), now):
+            relay = self._relay
+            if relay is None or not relay.pump(stream.leg(from_client), now):
                 break
         if not self._is_ending:
             self._wind_up(stream, (from_client,), b"", now)
@@ -314,7 +243,8 @@ class Adopted(Connection):
         self, verdict: judge.Verdict, now: float, packet: Packet | None = None
     ) -> bool:
         goes_on = super()._heed(verdict, now, packet)
-        if goes_on and self.is_read and self.judged.speaks is None:
+        is_covered = self._stream is not None and self._stream.is_covered
+        if goes_on and self.is_read and self.judged.speaks is None and not is_covered:
             self._hand_back(now)
         return goes_on
 
@@ -323,6 +253,8 @@ class Adopted(Connection):
         if self._is_ending:
             return
         self.is_read = False
+        if self._relay is not None:
+            self._relay.close()
         if self._stream is not None:
             self._stream.stop_reading()
         self.site.in_turn(lambda _: self._close_stream(), now)
@@ -393,6 +325,9 @@ class Adopted(Connection):
         if self._stream is not None:
             stream, self._stream = self._stream, None
             self._learn(stream.close())
+        if self._relay is not None:
+            relay, self._relay = self._relay, None
+            relay.close()
         if self._has_place:
             self._has_place = False
             self.site.charge(streams=-1)

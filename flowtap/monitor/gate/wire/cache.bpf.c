@@ -37,6 +37,12 @@ enum { SHOW_NOTHING, SHOW_ALL, SHOW_SAMPLES };
 enum { SAMPLE_MILLISECONDS = 400 };
 // About what the kernel keeps for a segment besides its payload.
 enum { SEGMENT_BYTES = 768 };
+// A handshake or a part of a TLS record is acknowledged, though none of it has gone on.
+enum { TUNNEL_SLACK = 18 << 10 };
+// So its sender may be more than a window ahead of the receiver. A firewall that sees
+// both legs drops a repeated segment which lies further back than any window it saw.
+// A tunnel therefore shows twice this window in its handshake, and later keeps to it.
+enum { TUNNEL_WINDOW = 0x7fff };
 
 struct settings {
 	__u64 lease; // Nothing passes after this time, so nothing outlives the gate.
@@ -78,13 +84,17 @@ struct end {
 	__u32 next, ack; // Past the last that it has sent, and what it has acknowledged.
 	__u32 sent, told; // The same, of what has gone on in its name.
 	__u16 window, widest; // In its own scale.
-	__u32 heard;
+	__u16 heard;
+	__u16 shown; // How often a tunnel has shown the widest window in its name.
 	// The cost of its unacknowledged segments: those that came before `mark` was
 	// taken, and the others.
 	__u32 mark, older, newer;
 	// The cost of those that came while a share was full, and where they end.
 	__u32 awaited, awaited_end;
-	__u32 sampled;
+	union {
+		__u32 sampled; // Of a flow that passes.
+		__u32 taken; // What the socket that speaks in its name has received.
+	};
 	struct envelope envelope;
 };
 
@@ -96,6 +106,12 @@ struct flow {
 	__u32 unused;
 	__u64 seen;
 	struct end ends[2]; // The VM, and its peer.
+};
+
+// Where the gate ends TLS, each leg has bytes of its own. For each end, this is how many
+// more the gate has read from the other than it has written to this one.
+struct skews {
+	__u32 of[2];
 };
 
 struct tcp {
@@ -134,6 +150,7 @@ SHARED_ARRAY(tags, struct tag, TAGS);
 SHARED_ARRAY(lanes, struct share, TAGS);
 HASH(flows, struct key, struct flow);
 HASH(streams, __u32, struct key);
+HASH(tunnels, __u32, struct skews);
 
 INLINE void *at(void *array, __u32 index)
 {
@@ -369,19 +386,26 @@ INLINE int read_stream(struct __sk_buff *skb, struct settings *gate, struct tag 
 	struct tcp *tcp = &frame->tcp;
 	__u32 seq = bpf_ntohl(tcp->seq), ack = bpf_ntohl(tcp->ack);
 	__u32 next = seq + frame->payload + (tcp->flags & FIN);
+	// What each has acknowledged, in the numbers of the other.
+	__u32 arrived = receiver->ack, its_ack = ack;
+	struct skews *skews = at(&tunnels, flow->stream);
 
+	if (skews) {
+		arrived += frame->inbound ? skews->of[0] : skews->of[1];
+		its_ack += frame->inbound ? skews->of[1] : skews->of[0];
+	}
 	if (!project || (tcp->flags & (SYN | RST | URG | ACK)) != ACK ||
-	    next - receiver->ack + flow->reach > 2 * flow->reach ||
+	    next - arrived + flow->reach > 2 * flow->reach ||
 	    AFTER(ack, receiver->sent))
 		return to_python(skb, gate, 2 * tag->lane);
 
 	__u32 cost = 0;
-	if (frame->payload && AFTER(next, receiver->ack))
+	if (frame->payload && AFTER(next, arrived))
 		cost = frame->payload + SEGMENT_BYTES;
 	// Past the limit there is room only for what the receiver can acknowledge at once.
 	// That room always comes free again, so streams with holes cannot block each other.
 	bool is_full = cost && !(fits(&tag->share, cost) && fits(project, cost));
-	if (is_full && (AFTER(seq, sender->awaited ? sender->awaited_end : receiver->ack) ||
+	if (is_full && (AFTER(seq, sender->awaited ? sender->awaited_end : arrived) ||
 			tag->share.held > tag->share.ceiling || project->held > project->ceiling)) {
 		tag->crowded++;
 		return TC_ACT_SHOT;
@@ -390,7 +414,10 @@ INLINE int read_stream(struct __sk_buff *skb, struct settings *gate, struct tag 
 	__u16 window = bpf_ntohs(tcp->window);
 	if (window > sender->widest)
 		window = sender->widest;
+	if (skews && window > TUNNEL_WINDOW)
+		window = TUNNEL_WINDOW;
 	__s64 change = cost;
+	bool widens = window > sender->window;
 	flow->seen = bpf_ktime_get_ns();
 	bpf_spin_lock(&flow->lock);
 	sender->heard = true;
@@ -406,7 +433,7 @@ INLINE int read_stream(struct __sk_buff *skb, struct settings *gate, struct tag 
 	if (!AFTER(sender->ack, ack)) {
 		sender->ack = ack;
 		sender->window = window;
-		change -= release(receiver, ack);
+		change -= release(receiver, its_ack);
 	}
 	bpf_spin_unlock(&flow->lock);
 	if (change) {
@@ -415,15 +442,27 @@ INLINE int read_stream(struct __sk_buff *skb, struct settings *gate, struct tag 
 	}
 
 	// The other end gets a bare ACK too, unless it is for the gate's own reply.
-	if (next == seq && !AFTER(ack, receiver->next)) {
-		__be32 known = AFTER(seq, sender->sent) ? bpf_htonl(sender->sent) : tcp->seq;
+	bool goes_on = !AFTER(ack, receiver->next);
+	if (skews) {
+		its_ack += TUNNEL_SLACK;
+		its_ack = AFTER(its_ack, sender->taken) ? sender->taken : its_ack;
+		// Its options would have the numbers of the wrong leg.
+		goes_on = frame->length == sizeof(*tcp) && (widens || AFTER(its_ack, sender->told));
+	}
+	if (next == seq && goes_on) {
+		__be32 known = skews || AFTER(seq, sender->sent) ? bpf_htonl(sender->sent) : tcp->seq;
 
-		sender->told = ack;
+		sender->told = its_ack;
 		set_window(skb, frame->transport, tcp, window);
 		SET(skb, frame->transport, seq, tcp->seq, known);
+		SET(skb, frame->transport, ack, tcp->ack, bpf_htonl(its_ack));
 		bpf_clone_redirect(skb, gate->wire, 0);
+		SET(skb, frame->transport, ack, bpf_htonl(its_ack), tcp->ack);
 		SET(skb, frame->transport, seq, known, tcp->seq);
+		tcp->window = bpf_htons(window);
 	}
+	if (skews)
+		set_window(skb, frame->transport, tcp, window);
 	return to_socket(skb, gate, frame, flow->stream | frame->inbound);
 }
 
@@ -546,8 +585,14 @@ int from_stack(struct __sk_buff *skb)
 	__u32 length = bpf_ntohs(ip.tot_len) - sizeof(ip), ack = bpf_ntohl(tcp.ack);
 	__u32 next = bpf_ntohl(tcp.seq) + length - (tcp.words >> 4) * 4 + (tcp.flags & FIN);
 
-	if (AFTER(ack, sender->ack)) {
-		ack = sender->ack;
+	struct skews *skews = at(&tunnels, flow->stream);
+	__u32 most = sender->ack;
+
+	if (skews)
+		most += (inbound ? skews->of[1] : skews->of[0]) + TUNNEL_SLACK;
+	sender->taken = ack;
+	if (AFTER(ack, most)) {
+		ack = most;
 		// It would look like a duplicate, and so like a loss.
 		if (tcp.flags == ACK && length == sizeof(tcp) && next == sender->sent &&
 		    ack == sender->told)
@@ -556,12 +601,17 @@ int from_stack(struct __sk_buff *skb)
 	if (AFTER(next, sender->sent))
 		sender->sent = next;
 	sender->told = ack;
+	__u16 window = sender->window;
+	if (skews && sender->shown < 2) {
+		sender->shown++;
+		window = 2 * TUNNEL_WINDOW;
+	}
 
 	__be16 from = inbound ? key->peer_port : key->own_port;
 	__be16 to = inbound ? key->own_port : key->peer_port;
 	SET(skb, transport, ports, tcp.ports, from | to << 16);
 	SET(skb, transport, ack, tcp.ack, bpf_htonl(ack));
-	set_window(skb, transport, &tcp, sender->window);
+	set_window(skb, transport, &tcp, window);
 	return to_wire(skb, gate, &ip, key, &sender->envelope, inbound);
 }
 

@@ -8,7 +8,7 @@ from typing import Final
 
 from flowtap import bpf
 from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
-from flowtap.monitor.gate.wire.packet import IPV4, Key, Packet
+from flowtap.monitor.gate.wire.packet import IPV4, WRAP, Key, Packet
 from flowtap.monitor.gate.wire.stack import PORT, Stack
 
 TAGS: Final = 4096
@@ -27,10 +27,11 @@ _SHARE: Final = struct.Struct("=qqq")
 _LIMITS: Final = struct.Struct("=qq")
 _COUNTS: Final = struct.Struct("=QQQ")
 _WORD: Final = struct.Struct("=I")
+_SKEWS: Final = struct.Struct("=II")
 _KEY: Final = struct.Struct("!16s16sHHHHB?2x")
 _FLOW: Final = struct.Struct("=4xIIII4xQ")
-_END: Final = struct.Struct("=IIIIHH4xI20x24s")
-_PROGRESS: Final = struct.Struct("=III8xIIIII32x")
+_END: Final = struct.Struct("=IIIIHH4xI16xI24s")
+_PROGRESS: Final = struct.Struct("=III8xH2xIIII32x")
 _ENVELOPE: Final = struct.Struct("=12s2s4sB?4s")
 _LANE_AT: Final = _SHARE.size + _COUNTS.size
 _TAG_BYTES: Final = _LANE_AT + 2 * _WORD.size
@@ -55,7 +56,7 @@ def end_of(syn: Packet, other: Packet, scale: int, widest: int) -> bytes:
     seq, ack = syn.next_seq, other.next_seq
     widest = min(widest >> scale, 0xFFFF)
     window = min(syn.window >> scale, widest)
-    return _END.pack(seq, ack, seq, ack, window, widest, seq, envelope)
+    return _END.pack(seq, ack, seq, ack, window, widest, seq, ack, envelope)
 
 
 class End:
@@ -165,12 +166,13 @@ class Cache:
         # A compiled module's __file__ is not reliable.
         source = resources.files("flowtap.monitor.gate.wire") / "cache.bpf.o"
         with resources.as_file(source) as path:
-            self._object = bpf.Object(path, flows=flows, streams=flows)
+            self._object = bpf.Object(path, flows=flows, streams=flows, tunnels=flows)
         self._settings = self._object.map("settings").memory()
         self._tags = self._object.map("tags").memory()
         self._lanes = self._object.map("lanes").memory()
         self._flows = self._object.map("flows")
         self._streams = self._object.map("streams")
+        self._tunnels = self._object.map("tunnels")
         self._settings[: _SETTINGS.size] = _SETTINGS.pack(
             *(0, way_back, stack.device, stack.side_device, stack.network, worker == 0),
             *(PORT.to_bytes(2), PROBE_TYPE.to_bytes(2)),
@@ -202,6 +204,12 @@ class Cache:
         self._streams.put(_WORD.pack(stream), key)
         head = _FLOW.pack(stream, 0, SHOW_NOTHING, reach, time.monotonic_ns())
         self._flows.put(key, head + vm + peer)
+
+    def set_skews(self, stream: int, to_vm: int, to_peer: int) -> None:
+        self._tunnels.put(_WORD.pack(stream), _SKEWS.pack(to_vm % WRAP, to_peer % WRAP))
+
+    def drop_skews(self, stream: int) -> None:
+        self._tunnels.discard(_WORD.pack(stream))
 
     def entry(self, key: bytes) -> Entry:
         value = self._flows.get(key)

@@ -62,13 +62,16 @@ class Ports:
         self._packets_by_port = Counter(
             {each.port_id: counted[each.port_id] for each in assignments.values()}
         )
+        self._worker.staff.load(assignments.values())
         self._rejudge(now)
 
     def _add(self, assignment: Assignment) -> TaggedPort:
         number, lane = assignment.vlan_id, self._lanes.by_project[assignment.project_id]
         tag = self._worker.cache.tag(number, lane.number)
         alert = functools.partial(self.alerts.add, number, assignment.port_id)
-        port = TaggedPort(Site(assignment.name, tag, lane, self._worker, alert))
+        port = TaggedPort(
+            Site(assignment.name, assignment.project_id, tag, lane, self._worker, alert)
+        )
         self.by_tag[number] = port
         lane.takers[number] = port.take, port.take_copy
         return port

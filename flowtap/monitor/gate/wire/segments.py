@@ -40,16 +40,20 @@ def check_syn(packet: Packet, from_client: bool, syn: Packet) -> None:
         raise Stray("an answer to another SYN")
 
 
-def fate_of(packet: Packet, entry: Entry, reach: int) -> Fate:
-    """The conditions for STREAM are those of ``read_stream`` in ``cache.bpf.c``."""
+def fate_of(packet: Packet, entry: Entry, reach: int, skew: int | None) -> Fate:
+    """The conditions for STREAM are those of ``read_stream`` in ``cache.bpf.c``.
+
+    ``skew`` is that of the sender's leg, if the gate ends its TLS.
+    """
     sender, receiver = entry.sender(packet.inbound), entry.sender(not packet.inbound)
+    arrived = receiver.ack + (skew or 0)
     if packet.flags & RST:
-        ahead = distance(packet.seq, receiver.ack)
+        ahead = distance(packet.seq, arrived)
         if not 0 <= ahead <= reach:
             return Fate.OLD
-        is_exact = distance(packet.seq, sender.next) <= 0
+        is_exact = skew is not None or distance(packet.seq, sender.next) <= 0
         return Fate.RESET if is_exact else Fate.DOUBTFUL_RESET
-    ahead = distance(packet.next_seq, receiver.ack)
+    ahead = distance(packet.next_seq, arrived)
     if ahead > reach:
         return Fate.FAR_AHEAD
     if ahead < -_LATEST:

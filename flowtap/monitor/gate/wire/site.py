@@ -7,6 +7,8 @@ from typing import Final
 
 from flowtap.model.rules import Direction
 from flowtap.monitor.gate import judge
+from flowtap.monitor.gate.inspectors.staff import Staff
+from flowtap.monitor.gate.keys import Keys
 from flowtap.monitor.gate.wire.backlog import Action, Hold
 from flowtap.monitor.gate.wire.cache import Cache, Tag
 from flowtap.monitor.gate.wire.lanes import Lane
@@ -38,8 +40,11 @@ def flow_of(packet: Packet) -> judge.FiveTuple:
 class Worker:
     """What all ports of one process share."""
 
-    def __init__(self, cache: Cache, stack: Stack, outlet: Outlet) -> None:
+    def __init__(
+        self, cache: Cache, stack: Stack, outlet: Outlet, keys: Keys, staff: Staff
+    ) -> None:
         self.cache, self.stack, self.outlet = cache, stack, outlet
+        self.keys, self.staff = keys, staff
         self.judge = judge.Judge()
         #: None without an inspector.
         self.hold: Hold | None = None
@@ -65,13 +70,14 @@ class Site:
     def __init__(
         self,
         name: str,
+        project_id: str,
         tag: Tag,
         lane: Lane,
         worker: Worker,
         alert: Callable[[judge.Alert], None],
     ) -> None:
         self.name, self.tag, self.lane, self.worker = name, tag, lane, worker
-        self.alert = alert
+        self.project_id, self.alert = project_id, alert
         self.quota = Quota()
         self.has_rules = False
         self.enforcing = False

@@ -8,6 +8,7 @@ from flowtap.monitor.gate.wire import cache
 from flowtap.monitor.gate.wire.handshake import Offer
 from flowtap.monitor.gate.wire.packet import WRAP
 from flowtap.monitor.gate.wire.site import Site
+from flowtap.monitor.gate.wire.tunnel import Tunnel
 
 # The bounds of the window that an end is told, between which the port's share decides.
 _NARROWEST: Final = 32 << 10
@@ -36,6 +37,15 @@ class Leg:
         self._recv, self._send = source.recv, sink.send
         self._first, self._written = seq, 0
         self._unsent: list[bytes] = []
+        #: Its sender's FIN has been read.
+        self.is_at_end = False
+        #: Where the gate ends TLS. It is then given and gives plain text.
+        self.covered: Covered | None = None
+        #: `receive` has more to give, though the socket has not.
+        self.has_more = False
+        #: How many more bytes it has read than it has written.
+        self.skew = 0
+        self._has_given_end = self._has_passed_end = False
 
     @property
     def next_seq(self) -> int:
@@ -44,7 +54,8 @@ class Leg:
 
     def watch(self, pump: Callable[["Leg", float], bool]) -> None:
         def ready(now: float) -> None:
-            pump(self, now)
+            while pump(self, now) and self.has_more:
+                pass
 
         self.is_watched = True
         self._site.lane.watch(self._source.fileno(), ready)
@@ -59,13 +70,47 @@ class Leg:
         try:
             data = self._recv(_READ_BYTES)
         except BlockingIOError:
-            return None
+            return self.decrypt(b"") if self.has_more else None
         if not data:
+            self.is_at_end = True
             self.unwatch()
-        return data
+        return data if self.covered is None else self.decrypt(data)
+
+    def decrypt(self, raw: bytes) -> bytes | None:
+        """TLS may say that it ends before the FIN does. Raises ``Unreadable``."""
+        covered = self.covered
+        assert covered is not None
+        self.skew += len(raw)
+        plain = covered.tunnel.decrypt(self.from_client, raw) if raw else b""
+        covered.flush(not plain)
+        ends = self.is_at_end or covered.tunnel.has_said_end(self.from_client)
+        self.has_more = ends and bool(plain)
+        if plain:
+            return plain
+        if ends and not self._has_given_end:
+            self._has_given_end = True
+            return b""
+        if self.is_at_end and self._has_passed_end:
+            self.put(b"")
+        return None
 
     def send(self, data: bytes) -> None:
-        """No bytes stand for the FIN."""
+        """No bytes stand for the end."""
+        covered = self.covered
+        if covered is None:
+            self.put(data)
+            return
+        has_said_end = covered.tunnel.has_said_end(self.from_client)
+        if data or has_said_end:
+            covered.tunnel.encrypt(self.from_client, data)
+            covered.flush(True)
+        if not data:
+            self._has_passed_end = True
+            if self.is_at_end or not has_said_end:
+                self.put(b"")
+
+    def put(self, data: bytes) -> None:
+        """As it goes on the wire. No bytes stand for the FIN."""
         if self.has_ended:
             return
         self._written += len(data)
@@ -100,12 +145,34 @@ class Leg:
     def close(self) -> None:
         self.unwatch()
         self._source.close()
+        self.covered = None
+
+
+class Covered:
+    """A stream's tunnel, and what the flow cache must know of it."""
+
+    def __init__(self, stream: "Stream", tunnel: Tunnel, flows: cache.Cache) -> None:
+        self.tunnel = tunnel
+        self._stream, self._cache = stream, flows
+        self._told: tuple[int, int] | None = None
+
+    def flush(self, is_settled: bool) -> None:
+        """``is_settled``: no plain text is on its way from one leg to the other."""
+        stream = self._stream
+        for leg in (stream.requests, stream.answers):
+            if data := self.tunnel.outgoing(not leg.from_client):
+                leg.skew -= len(data)
+                leg.put(data)
+        skews = stream.leg(stream.to_vm).skew, stream.leg(not stream.to_vm).skew
+        if is_settled and skews != self._told:
+            self._told = skews
+            self._cache.set_skews(stream.id, skews[0], skews[1])
 
 
 class Stream:
     def __init__(self, site: Site, key: bytes, client: Offer, server: Offer) -> None:
         self._site, self._key = site, key
-        to_vm = client.syn.inbound
+        self.to_vm = to_vm = client.syn.inbound
         vm, peer = (server, client) if to_vm else (client, server)
         window = min(max(site.tag.share.size // 8, _NARROWEST), _WIDEST)
         #: How far a segment may lie from what its receiver has acknowledged.
@@ -129,6 +196,15 @@ class Stream:
     def leg(self, from_client: bool) -> Leg:
         return self.requests if from_client else self.answers
 
+    def cover(self, tunnel: Tunnel) -> None:
+        covered = Covered(self, tunnel, self._site.worker.cache)
+        self.requests.covered = self.answers.covered = covered
+        covered.flush(True)
+
+    @property
+    def is_covered(self) -> bool:
+        return self.requests.covered is not None
+
     def entry(self) -> cache.Entry:
         return self._site.worker.cache.entry(self._key)
 
@@ -140,6 +216,8 @@ class Stream:
         """The sockets vanish. Each real end still has what the other has not got."""
         site = self._site
         last = site.worker.cache.remove(self._key, self.id)
+        if self.is_covered:
+            site.worker.cache.drop_skews(self.id)
         self.requests.close()
         self.answers.close()
         site.tag.share.leave(last.held)

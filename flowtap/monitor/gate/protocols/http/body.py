@@ -47,6 +47,8 @@ class Body:
         self._opening: bytes | None = b""
         self.quirks: tuple[Quirk, ...] = ()
         self.is_whole = False
+        #: An onlooker's, which gets all of the decoded bytes.
+        self.copy: bytearray | None = None
         # The bytes so far, and then all that a server would act on.
         self._growing: bytearray | None = bytearray()
         self._content: bytes | None = None
@@ -119,6 +121,8 @@ class Body:
             self._content = None
 
     def _take(self, data: bytes) -> None:
+        if self.copy is not None:
+            self.copy += data
         if self._search is not None and self._search.finds(data):
             self.quirks, self._search = (*self.quirks, Quirk.METHOD_OVERRIDE), None
         if self._is_sealed and NOT_BLANK(data):

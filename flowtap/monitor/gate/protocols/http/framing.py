@@ -239,7 +239,7 @@ def _not_a_request(line: bytes) -> Unreadable:
     if line.startswith(b"\x16"):
         return Unreadable(
             "TLS where the rules expect plain HTTP; "
-            f"end TLS before the port, or {UNREAD}"
+            f"give its service a tls_key, or {UNREAD}"
         )
     if line.startswith(b"PRI * "):
         return malformed("HTTP/2 on a connection that the server has not upgraded")

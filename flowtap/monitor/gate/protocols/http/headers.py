@@ -67,7 +67,7 @@ def _role(name: bytes) -> int:
 class Headers:
     def __init__(self, fields: list[bytes], is_http_1_0: bool) -> None:
         """``fields`` has names and values in turn, which llhttp has accepted."""
-        self._fields = fields
+        self.fields = fields
         self._by_name: dict[bytes, list[bytes]] | None = None
         self.length = 0
         self.is_chunked = False
@@ -118,15 +118,15 @@ class Headers:
             self.quirks = (*self.quirks, quirk)
 
     def count(self) -> int:
-        return len(self._fields) // 2
+        return len(self.fields) // 2
 
     def get(self, name: bytes) -> bytes | None:
         """``name`` is in its ``usual`` form."""
         if self._by_name is None:
             self._by_name = {}
-            for at in range(0, len(self._fields), 2):
-                values = self._by_name.setdefault(usual(self._fields[at]), [])
-                values.append(self._fields[at + 1])
+            for at in range(0, len(self.fields), 2):
+                values = self._by_name.setdefault(usual(self.fields[at]), [])
+                values.append(self.fields[at + 1])
         found = self._by_name.get(name)
         if found is None:
             return None

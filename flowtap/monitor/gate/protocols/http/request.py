@@ -81,6 +81,8 @@ class HttpRequest(Operation):
         self.body: Body | None = None
         if headers.has_body:
             self.body = Body(headers, self.action == "POST", meter)
+        if meter.onlooker is not None:
+            meter.onlooker(method, target, headers, self.body)
         self.add_quirks(headers.quirks)
         if headers.may_switch and headers.offer == b"websocket" and method == b"GET":
             self.action, self.plain = WEBSOCKET, self.action

@@ -45,6 +45,8 @@ class Http2Session(Reader):
         self._held = 0
         # How many times the client has been heard, and the last stream before that.
         self._pieces = self._last_passed = 0
+        # The one stream in its last bytes, or -1 for several.
+        self._heard = 0
 
     def is_http2(self) -> bool:
         return True
@@ -61,6 +63,7 @@ class Http2Session(Reader):
 
     def _requests(self, data: bytes) -> Iterator[Event]:
         self._pieces, self._last_passed = self._pieces + 1, self._last
+        self._heard = 0
         frames, at = self._of_client, self._greet(data) if self._preface_left else 0
         while at < len(data):
             at = frames.cut(data, at)
@@ -95,7 +98,8 @@ class Http2Session(Reader):
         news, stream.news = stream.news, None
         if news is not None:
             yield news
-        self._current = None
+        self._current, number = None, stream.receipt - self._base
+        self._heard = number if self._heard in (0, number) else -1
         if stream.is_finished and not stream.is_open:
             self._forget(stream)
         else:
@@ -210,8 +214,11 @@ class Http2Session(Reader):
         if from_client and any(each.is_awaited() for each in self._streams.values()):
             raise _given_up()
 
-    def farewell(self, text: str) -> Farewell | None:
+    def farewell(self, request: Request | None, text: str) -> Farewell | None:
         denied = self._current
+        # An inspector objects to all of the last bytes, so they must be one stream's.
+        if denied is None and request is not None and self._heard > 0:
+            denied = self._streams.get(self._heard)
         if denied is None:
             return None
         awaited = {

@@ -3,7 +3,7 @@
 from typing import Final
 
 from flowtap.monitor.gate.protocols.fields import Fields
-from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.monitor.gate.protocols.findings import Unreadable, encrypted, malformed
 from flowtap.monitor.gate.protocols.mysql import charsets, packets
 from flowtap.monitor.gate.protocols.mysql.context import Context, database_name
 from flowtap.monitor.gate.protocols.mysql.packets import Message
@@ -12,6 +12,8 @@ from flowtap.monitor.gate.protocols.sql.mysql import literals
 _NO_BACKSLASH_ESCAPES: Final = 0x0200
 _ANSI_QUOTES: Final = 0x8000
 _NEEDED: Final = packets.PROTOCOL_41 | packets.SECURE_CONNECTION
+#: The bytes with which a client asks for TLS. Its hello follows at once.
+TLS_REQUEST: Final = 36
 NOT_MYSQL: Final = (
     "the client speaks out of turn, or does not speak MySQL; "
     "another protocol needs a tcp rule"
@@ -26,6 +28,7 @@ class Login:
         # The server's number for the connection.
         self.thread = -1
         self._offered = 0
+        self._terms = b""
         self._has_answered = False
         self._may_speak = False
 
@@ -53,9 +56,20 @@ class Login:
         if not self._may_speak or message.sequence == 0:
             raise Unreadable(NOT_MYSQL)
         self._may_speak = False
-        if not self._has_answered:
-            self._response(Fields(message.start, "little"))
-            self._has_answered = True
+        if self._has_answered:
+            return
+        start = message.start
+        # Servers take some of these from the request for TLS, and some from the login.
+        terms = start[:4] + start[8:9] + start[28:32]
+        if not self._terms and int.from_bytes(start[:4], "little") & packets.SSL:
+            if message.length != TLS_REQUEST - 4:
+                raise Unreadable(NOT_MYSQL)
+            self._terms, self._may_speak = terms, True
+            raise encrypted(0)
+        if self._terms and terms != self._terms:
+            raise malformed("a login that differs from its request for TLS")
+        self._response(Fields(start, "little"))
+        self._has_answered = True
 
     def change_user(self, fields: Fields) -> None:
         fields.terminated()
@@ -93,11 +107,6 @@ class Login:
 
     def _response(self, fields: Fields) -> None:
         asked = fields.integer(4)
-        if asked & packets.SSL:
-            raise Unreadable(
-                "the client starts TLS, which hides its statements; "
-                "turn it off in the driver, or use a tcp rule"
-            )
         if asked & (packets.COMPRESS | packets.ZSTD):
             raise Unreadable(
                 "the client asks for the compressed protocol; turn it off in the driver"

@@ -4,11 +4,16 @@ from collections.abc import Iterable, Iterator
 from typing import Final
 
 from flowtap.monitor.gate.protocols.fields import Fields
-from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
+from flowtap.monitor.gate.protocols.findings import (
+    Encrypted,
+    OverLimit,
+    Unreadable,
+    encrypted,
+)
 from flowtap.monitor.gate.protocols.mysql import answers, packets
 from flowtap.monitor.gate.protocols.mysql.answers import Answers, Awaited
 from flowtap.monitor.gate.protocols.mysql.context import Context, database_name
-from flowtap.monitor.gate.protocols.mysql.login import NOT_MYSQL, Login
+from flowtap.monitor.gate.protocols.mysql.login import NOT_MYSQL, TLS_REQUEST, Login
 from flowtap.monitor.gate.protocols.mysql.packets import Message, Packets
 from flowtap.monitor.gate.protocols.mysql.parameters import UNKNOWN, Bound, Parameters
 from flowtap.monitor.gate.protocols.mysql.state import Prepared, State
@@ -55,6 +60,7 @@ class MysqlSession(Reader):
         self._answers = Answers(self._login)
         self._state = State(self._login.context)
         self._work = 0
+        self._first_bytes = TLS_REQUEST
 
     def size(self) -> int:
         return self._state.size + self._packets.size() + 16 * self._answers.count
@@ -74,11 +80,22 @@ class MysqlSession(Reader):
         if not self._opening.is_past:
             data = self._opening.feed(data)
         self._work = 0
+        if self._first_bytes:
+            return self._first(data)
         messages = self._packets.feed(data)
         if len(messages) != 1 or not login.is_done:
             return self._several(messages)
         request = self._command(messages[0])
         return [] if request is None else [request]
+
+    def _first(self, data: bytes) -> Iterator[Event]:
+        first, rest = data[: self._first_bytes], data[self._first_bytes :]
+        self._first_bytes -= len(first)
+        try:
+            yield from self._several(self._packets.feed(first))
+        except Encrypted:
+            raise encrypted(len(rest)) from None
+        yield from self._several(self._packets.feed(rest))
 
     def _several(self, messages: list[Message]) -> Iterator[Event]:
         for message in messages:

@@ -8,6 +8,7 @@ from flowtap.monitor.gate.protocols.findings import (
     UNREAD,
     OverLimit,
     Unreadable,
+    encrypted,
     malformed,
 )
 from flowtap.monitor.gate.protocols.postgres import answers as a
@@ -56,12 +57,14 @@ class PostgresSession(Reader):
         if from_client:
             return self._requests(data)
         if self._has_offered and data:
-            if data[0] != ord("N"):
+            self._has_offered, answer, data = False, data[:1], data[1:]
+            if answer == b"S":
+                raise encrypted(len(data))
+            if answer != b"N":
                 raise Unreadable(
-                    "the server encrypts the connection; give the client "
-                    f"sslmode=disable, or {UNREAD}"
+                    "the server encrypts with GSSAPI; give the client "
+                    f"gssencmode=disable, or {UNREAD}"
                 )
-            self._has_offered, data = False, data[1:]
         messages, at = self._of_server, 0
         while at < len(data):
             at = messages.cut(data, at)

@@ -114,6 +114,6 @@ def _not_a_command(line: bytes) -> Unreadable:
     if line[0] == 0x16:
         return Unreadable(
             "TLS where the rules expect plain Redis; "
-            f"end TLS before the port, or {UNREAD}"
+            f"give its service a tls_key, or {UNREAD}"
         )
     return malformed("what is not a Redis command in the form that libraries send")

@@ -1,0 +1,134 @@
+"""Show one connection's payloads to its inspectors, each in its turn."""
+
+from collections.abc import Callable
+
+from flowtap.monitor.gate.inspectors import base
+from flowtap.monitor.gate.inspectors.base import Ends, Inspector, Read
+from flowtap.monitor.gate.inspectors.messages import Answer
+from flowtap.monitor.gate.inspectors.payloads import Payloads
+from flowtap.monitor.gate.inspectors.remote import Remote
+
+#: Takes an inspector's name, its reason, whether that tells of its failure, whether the
+#: client has sent the payload, and the time. Gives whether the connection goes on.
+Heed = Callable[[str, str, bool, bool, float], bool]
+#: Takes whether the client has sent a payload that had to wait, that, and the time.
+Resume = Callable[[bool, bytes, float], None]
+
+
+class Link:
+    """One inspector on one connection. With neither kind, the member lacks it."""
+
+    def __init__(
+        self, name: str, light: Inspector | None, remote: Remote | None
+    ) -> None:
+        self.name, self.light, self.remote = name, light, remote
+        self.read: Read | None = None
+        #: The connection's number in its process, or 0 before the first payload.
+        self.number = 0
+        self.is_done = False
+
+
+class _Piece:
+    def __init__(self, from_client: bool, data: bytes, turn: int) -> None:
+        self.from_client, self.data, self.turn = from_client, data, turn
+        self.start = -1
+        self.is_late = self.has_passed = False
+
+
+class Chain:
+    def __init__(
+        self, links: list[Link], ends: Ends, payloads: Payloads | None
+    ) -> None:
+        self._links, self._ends, self._payloads = links, ends, payloads
+        self.heed: Heed = lambda *_: False
+        self.resume: Resume = lambda *_: None
+        self._is_closed = False
+        #: Whether something that the server has sent is still being inspected.
+        self.holds_answer = False
+
+    def passes(self, from_client: bool, data: bytes, now: float) -> bool:
+        """If not, it is either blocked or given to `resume` later."""
+        turn = self._lightly(0, from_client, data, now)
+        if turn < 0 or turn == len(self._links):
+            return turn >= 0
+        piece, payloads = _Piece(from_client, data, turn), self._payloads
+        assert payloads is not None
+
+        def placed(start: int, now: float) -> None:
+            piece.start = start
+            self._ask(piece, now)
+
+        self.holds_answer |= not from_client
+        payloads.place(data, placed, now)
+        piece.is_late = True
+        return piece.has_passed
+
+    def _lightly(self, turn: int, from_client: bool, data: bytes, now: float) -> int:
+        """Gives the next turn that is a process's, or -1 if the payload is blocked."""
+        links = self._links
+        while turn < len(links):
+            link = links[turn]
+            if link.is_done:
+                pass
+            elif link.remote is not None:
+                break
+            elif not self._read(link, from_client, data, now):
+                return -1
+            turn += 1
+        return turn
+
+    def _read(self, link: Link, from_client: bool, data: bytes, now: float) -> bool:
+        try:
+            if link.read is None:
+                if link.light is None:
+                    raise LookupError("the member does not have it")
+                link.read = link.light.open(self._ends)
+                link.is_done = link.read is None
+            reason = None if link.read is None else link.read(from_client, data)
+        except Exception as error:
+            link.is_done = True
+            return self.heed(link.name, base.brief(error), True, from_client, now)
+        return not reason or self.heed(
+            link.name, base.brief(reason), False, from_client, now
+        )
+
+    def _ask(self, piece: _Piece, now: float) -> None:
+        if self._is_closed or not 0 <= piece.turn < len(self._links):
+            self._finish(piece, now)
+            return
+        link = self._links[piece.turn]
+        remote, is_first = link.remote, not link.number
+        assert remote is not None
+        link.number = link.number or remote.new_number()
+
+        def hear(answer: Answer, now: float) -> None:
+            link.is_done |= not answer.wants_more
+            way = piece.from_client
+            if self._is_closed or (
+                answer.reason
+                and not self.heed(link.name, answer.reason, answer.has_failed, way, now)
+            ):
+                piece.turn = -1
+            else:
+                piece.turn = self._lightly(piece.turn + 1, way, piece.data, now)
+            self._ask(piece, now)
+
+        place = range(piece.start, piece.start + len(piece.data))
+        ends = self._ends if is_first else None
+        remote.ask(link.number, ends, piece.from_client, place, hear, now)
+
+    def _finish(self, piece: _Piece, now: float) -> None:
+        assert self._payloads is not None
+        self.holds_answer &= piece.from_client
+        piece.has_passed = piece.turn >= 0 and not self._is_closed
+        if piece.has_passed and piece.is_late:
+            self.resume(piece.from_client, piece.data, now)
+        self._payloads.release(piece.start, now)
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.heed, self.resume = lambda *_: False, lambda *_: None
+        for link in self._links:
+            link.read = None
+            if link.remote is not None and link.number:
+                link.remote.forget(link.number)

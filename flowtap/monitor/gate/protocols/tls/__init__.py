@@ -1,0 +1,1 @@
+"""Read what TLS leaves in the clear."""
