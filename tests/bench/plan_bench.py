@@ -88,7 +88,7 @@ def main():
                 ("stored rules and addresses", "MB", "size", LINEAR),
                 ("added memory", "MiB", "memory", LINEAR),
                 ("writes for one more replica", "", "writes", SAME),
-                ("plan for one more replica", "s", "replan", SAME),
+                ("a full plan for one more replica", "s", "replan", LINEAR),
             )
         ),
     ]

@@ -14,4 +14,5 @@ def compiled(text, addresses):
     ]
     said = store.decide(text, facts)
     assert not said.warnings and not said.uncovered, said
-    return {one.src_port_id: json.loads(one.rules) for one in said.contracts}
+    contracts = said.without_books(said.owners).contracts
+    return {one.src_port_id: json.loads(one.rules) for one in contracts}

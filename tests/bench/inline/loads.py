@@ -57,7 +57,7 @@ def mysql_answer(client):
     assert data[-5:-4] == b"\xfe", data
 
 
-def _busy(clients, draw, answer, units):
+def busy(clients, draw, answer, units):
     """Each connection has one request under way, as with wrk."""
     by_number = {client.fileno(): client for client in clients}
     poll = select.poll()
@@ -88,12 +88,12 @@ def _busy(clients, draw, answer, units):
 
 def busy_http(undo, paths, path, draw, hops):
     clients = [undo.enter_context(connect(paths, path)) for _ in range(CONNECTIONS)]
-    return _busy(clients, draw, http_answer, hops)
+    return busy(clients, draw, http_answer, hops)
 
 
 def busy_mysql(undo, paths, path):
     clients = [undo.enter_context(log_in(paths, path)) for _ in range(CONNECTIONS)]
-    return _busy(clients, requests.select, mysql_answer, 1)
+    return busy(clients, requests.select, mysql_answer, 1)
 
 
 def new_connections(undo, paths, path):

@@ -2,14 +2,19 @@
 
 import contextlib
 import dataclasses
+import itertools
+import json
 import os
 import pathlib
 import socket
 import struct
 import subprocess
+import sys
+import types
 from unittest import mock
 
 from flowtap import bpf
+from flowtap.lab.certificates import Identity
 from tests.bench.inline import shop
 from tests.gate import rig
 from tests.gate.relay import TO_VM
@@ -20,6 +25,10 @@ from tests.harness.waiting import holds
 DIRECT, GATE, HAPROXY, SURICATA = "no gate", "gate", "HAProxy", "Suricata"
 #: A member that hands each frame straight back: the least that any gate can cost.
 BOUNCE = "an empty member"
+PGBOUNCER = "PgBouncer"
+#: Each has the same two inspectors.
+INSPECTED, MONITORS, PROXIES = "one gate with both", "two monitors", "two proxies"
+_PROXIES = (HAPROXY, PGBOUNCER, PROXIES)
 _TAG = 11
 _HOP = struct.Struct("II")
 _SURICATA = """%YAML 1.1
@@ -46,11 +55,12 @@ class Path:
     name: str
     number: int
     member: rig.Namespace | None = None
+    second: rig.Namespace | None = None
     pid: int | None = None
 
     def __post_init__(self):
         # A proxy has an address on each side.
-        beyond = int(self.name == HAPROXY)
+        beyond = int(self.name in _PROXIES)
         self.client, self.front = (f"10.{self.number}.0.{n}" for n in (1, 2))
         self.back, self.server = (f"10.{self.number}.{beyond}.{n}" for n in (1, 2))
 
@@ -60,6 +70,7 @@ class Paths:
 
     def __init__(self, undo, home, names):
         self._undo, self._home = undo, home
+        self.identity = Identity(home)
         cores = os.sched_getaffinity(0)
         undo.callback(os.sched_setaffinity, 0, cores)
         os.sched_setaffinity(0, {max(cores)})
@@ -113,15 +124,19 @@ class Paths:
             self._join(client, server)
             return
         member = path.member = self._namespace()
-        if path.name in (GATE, BOUNCE):
-            arm = self._plug(f"a{n}", member, "eth0")
-            for start, end, way in ((client, server, TO_VM), (server, client, 0)):
-                self._hop(start, arm, tag_out=_TAG | way)
-                self._hop(arm, end, tag_in=_TAG | way)
+        if path.name in (GATE, BOUNCE, INSPECTED, MONITORS):
+            arms = [self._plug(f"a{n}", member, "eth0")]
+            if path.name == MONITORS:
+                path.second = self._namespace()
+                arms.append(self._plug(f"b{n}", path.second, "eth0"))
+            ports = [client, *arms, server]
+            for line, tag in ((ports, _TAG | TO_VM), (ports[::-1], _TAG)):
+                for start, end in itertools.pairwise(line):
+                    self._hop(start, end, tag * (start in arms), tag * (end in arms))
             if path.name == BOUNCE:
                 self._bounce(member)
             return
-        near, far = (path.front, path.back) if path.name == HAPROXY else (None, None)
+        near, far = (path.front, path.back) if path.name in _PROXIES else (None, None)
         self._join(client, self._plug(f"a{n}", member, "eth0", near))
         self._join(server, self._plug(f"b{n}", member, "eth1", far))
         if path.name == SURICATA:
@@ -140,7 +155,7 @@ class Paths:
         return namespace.call(lambda: self._undo.enter_context(start(home, *args)))
 
     def serve_http(self):
-        servers = shop.front(self.paths.values())
+        servers = shop.front(self.paths.values(), self.identity.path)
         front = self._start(self.server, "front", backends.nginx, servers, shop.WEB)
         back = self._start(self.client, "back", backends.nginx, shop.BACK, shop.BILLING)
         self.ends += front.pid, back.pid
@@ -151,23 +166,52 @@ class Paths:
         self.ends.append(self._start(self.server, "db", backends.mariadb, *where).pid)
         shop.fill(self._home / "db/socket")
 
+    def serve_postgres(self):
+        server = backends.postgres("0.0.0.0", shop.POSTGRES)
+        self.server.call(self._undo.enter_context, server)
+        self.server.call(shop.fill_postgres)
+
     def guard(self, policy, build):
         """Start the middleboxes. The gate is imported from the folder `build`."""
-        self._gate(self.paths[GATE], policy, build)
+        first = self.paths[GATE]
+        self.gate = self._gate(first, first.member, policy, build)
+        first.pid = self.gate.process.pid
         if path := self.paths.get(HAPROXY):
-            path.pid = self._start(path.member, "haproxy", _haproxy, path).pid
+            config = shop.haproxy(path, self.identity.path)
+            path.pid = self._start(path.member, "haproxy", _haproxy, config).pid
         if path := self.paths.get(SURICATA):
             path.pid = self._start(path.member, "suricata", _suricata).pid
+        if path := self.paths.get(PGBOUNCER):
+            path.pid = self._start(path.member, "pgbouncer", _pgbouncer, path).pid
+        if INSPECTED in self.paths:
+            self._inspect(policy, build)
 
-    def _gate(self, path, policy, build):
-        (home := self._home / "gate").mkdir()
+    def _gate(self, path, member, policy, build, *specs):
+        (home := self._home / f"gate-{member.pid}").mkdir()
+        keys = {"red": {"file:shop": {"pem": self.identity.pem}}}
+        (home / "keys").write_text(json.dumps(keys))
+        options = ["--keys", home / "keys", *(f"--inspector={each}" for each in specs)]
         with mock.patch.dict(os.environ, PYTHONSAFEPATH="1", PYTHONPATH=str(build)):
-            self.gate = rig.Gate(path, home, "--no-zeek")
-        self._undo.callback(self.gate.stop)
-        assert self.gate.process.poll() is None, self.gate.errors
-        rules = compiled(policy, {"customer": path.client, "shop": path.server})
-        self.gate.assign({_TAG: rules["shop"]}, tags=[_TAG])
-        path.pid = self.gate.process.pid
+            gate = rig.Gate(types.SimpleNamespace(member=member), home, *options)
+        self._undo.callback(gate.stop)
+        assert gate.process.poll() is None, gate.errors
+        rules = compiled(policy, {"customer": path.client, "shop": path.server})["shop"]
+        rules["inspectors"] = [spec.partition("=")[0] for spec in specs]
+        gate.assign({_TAG: rules}, tags=[_TAG])
+        return gate
+
+    def _inspect(self, policy, build):
+        specs = []
+        for name in ("one", "two"):
+            (self._home / name).write_text(shop.patterns(name))
+            specs.append(f"{name}=patterns {self._home / name}")
+        both, chain, proxies = (self.paths[n] for n in (INSPECTED, MONITORS, PROXIES))
+        self._gate(both, both.member, policy, build, *specs)
+        for member, spec in zip((chain.member, chain.second), specs, strict=True):
+            self._gate(chain, member, policy, build, spec)
+        hops = (shop.WEB, "127.0.0.1", 8000), (8000, proxies.server, shop.WEB)
+        for hop, spec in zip(hops, specs, strict=True):
+            self._start(proxies.member, f"proxy{hop[0]}", _proxy, hop, spec)
 
 
 def _build(home):
@@ -178,8 +222,18 @@ def _build(home):
     return built
 
 
-def _haproxy(home, path):
-    (home / "config").write_text(shop.haproxy(path))
+def _proxy(home, hop, spec):
+    argv = [sys.executable, "-m", "tests.bench.inline.proxy", *map(str, hop), spec]
+    return backends.serving(argv, home / "log", hop[0])
+
+
+def _pgbouncer(home, path):
+    (home / "config").write_text(shop.pgbouncer(path))
+    return backends.serving(["pgbouncer", home / "config"], home / "log", shop.POSTGRES)
+
+
+def _haproxy(home, config):
+    (home / "config").write_text(config)
     argv = ["haproxy", "-db", "-f", home / "config"]
     return backends.serving(argv, home / "log", shop.WEB)
 

@@ -1,11 +1,14 @@
 """The protected server, and its rules in the words of each middlebox."""
 
 import json
+import random
 import re
 
+import psycopg
 import pymysql
 
 WEB, BILLING, UNREAD, MYSQL = 80, 81, 82, 3306
+HTTP2, HTTPS, POSTGRES = 83, 443, 5432
 LARGE = 32 << 20
 ROWS = 10_000
 ROUTES = (
@@ -24,11 +27,19 @@ execute[flowtap:protect("shop", "guard")]
 may_connect("customer", "shop", "http", {WEB})
 may_connect("customer", "shop", "tcp", {UNREAD})
 may_connect("customer", "shop", "mysql", {MYSQL})
+may_connect("customer", "shop", "http", {HTTP2})
+may_connect("customer", "shop", "https", {HTTPS})
+may_connect("customer", "shop", "postgres", {POSTGRES})
+tls_key("shop", "file:shop")
 may_connect("shop", "customer", "http", {BILLING})
 may_request("shop", "customer", "POST /charges")
 """ + "".join(
     f'may_request("customer", "shop", "{request}")\n'
-    for request in (*ROUTES, *(f"SELECT shop.{table}" for table in TABLES))
+    for request in (
+        *ROUTES,
+        *(f"mysql SELECT shop.{table}" for table in TABLES),
+        *(f"postgres SELECT {table}" for table in TABLES),
+    )
 )
 MUST_MATCH = """
 must_match("shop", "POST /charges", "json:user", "POST /rentals", "json:user")
@@ -48,7 +59,16 @@ default_type application/json; client_max_body_size 0;
 BACK = f"{_COMMON} server {{ listen {BILLING}; return 200 '{{\"paid\": true}}'; }}"
 
 
-def front(paths):
+def patterns(seed):
+    """A thousand phrases that no request has, and one that a test sends."""
+    chance = random.Random(seed)
+    phrases = (chance.randbytes(chance.randint(4, 12)).hex() + "!" for _ in range(1000))
+    return "".join(
+        f"p{n} {text}\n" for n, text in enumerate((*phrases, f"virus{seed}"))
+    )
+
+
+def front(paths, pem):
     """A rental is passed on as a charge. With ``?as=NAME``, that is another user's."""
     return _COMMON + "".join(
         f"""
@@ -57,6 +77,8 @@ def front(paths):
         }}
         server {{
             listen {path.server}:{WEB} backlog=4096; listen {path.server}:{UNREAD};
+            listen {path.server}:{HTTP2} http2; listen {path.server}:{HTTPS} ssl;
+            ssl_certificate {pem}; ssl_certificate_key {pem}; ssl_protocols TLSv1.3;
             proxy_http_version 1.1; proxy_set_header Connection "";
             location / {{ return 200 '{_ANSWER}'; }}
             location = /large {{ root .; if ($content_length) {{ return 200 '1'; }} }}
@@ -73,7 +95,7 @@ def front(paths):
     )
 
 
-def haproxy(path):
+def haproxy(path, pem):
     """Its one ACL is on the path's beginning. It relays MySQL unread."""
     starts = sorted({route.split()[1].split("{")[0][:8] for route in ROUTES})
     return f"""
@@ -91,11 +113,16 @@ listen database
     server shop {path.server}:{MYSQL}
 """ + "".join(
         f"""listen port{port}
-    bind :{port}
+    bind :{port} {near}
     http-request deny unless {{ path_beg {" ".join(starts)} }}
-    server only {address}:{port}
+    server only {address}:{port} {far}
 """
-        for port, address in ((WEB, path.server), (BILLING, path.client))
+        for port, address, near, far in (
+            (WEB, path.server, "", ""),
+            (BILLING, path.client, "", ""),
+            (HTTP2, path.server, "proto h2", "proto h2"),
+            (HTTPS, path.server, f"ssl crt {pem}", "ssl verify none"),
+        )
     )
 
 
@@ -112,4 +139,30 @@ def fill(unix_socket):
                 " price DECIMAL(8, 2), created DATETIME, deleted BOOL)"
                 " SELECT seq id, CONCAT('name-', seq) name, seq / 100 price,"
                 f" NOW() created, FALSE deleted FROM seq_1_to_{ROWS}"
+            )
+
+
+def pgbouncer(path):
+    return f"""
+[databases]
+postgres = host={path.server} user=postgres
+[pgbouncer]
+listen_addr = *
+listen_port = {POSTGRES}
+unix_socket_dir =
+auth_type = any
+user = nobody
+"""
+
+
+def fill_postgres():
+    with psycopg.connect(host="127.0.0.1", port=POSTGRES, user="postgres") as link:
+        link.execute("CREATE SCHEMA shop")
+        for table in (*TABLES, "passwords"):
+            link.execute(
+                f"CREATE TABLE {table} AS SELECT id, 'name-' || id AS name,"
+                " id / 100.0 AS price, now() AS created"
+                f" FROM generate_series(1, {ROWS}) id;"
+                f"ALTER TABLE {table} ADD PRIMARY KEY (id), ADD UNIQUE (name);"
+                f"CREATE VIEW shop.{table} AS TABLE {table}"
             )

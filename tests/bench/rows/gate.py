@@ -11,8 +11,20 @@ import tempfile
 import time
 
 from tests.bench.figures import Figure, compare, interleave
-from tests.bench.inline import loads, requests, shop
-from tests.bench.inline.paths import BOUNCE, DIRECT, GATE, HAPROXY, SURICATA, Paths
+from tests.bench.inline import loads, modern, requests, shop
+from tests.bench.inline.paths import (
+    BOUNCE,
+    DIRECT,
+    GATE,
+    HAPROXY,
+    INSPECTED,
+    MONITORS,
+    PGBOUNCER,
+    PROXIES,
+    SURICATA,
+    Paths,
+)
+from tests.harness import postgres
 
 TURNS = 10
 CHECKOUT = pathlib.Path(__file__).parents[3]
@@ -89,6 +101,59 @@ def selected(args):
         yield from _costs("a SELECT", samples, HAPROXY, most=2)
 
 
+def multiplexed(args):
+    """CPU for a request in HTTP/2, against HAProxy."""
+    with _guarded(args, [HAPROXY]) as paths, contextlib.ExitStack() as undo:
+        for name, path in paths.paths.items():
+            client = modern.Http2Client(undo, paths, path)
+            assert client.is_refused("GET /admin/passwords") == (name != DIRECT)
+        samples = _sample(args, paths, modern.busy_http2)
+        yield from _costs("a request", samples, HAPROXY, most=2)
+
+
+def encrypted(args):
+    """CPU for a request in TLS, against HAProxy, which also has TLS on both legs."""
+    with _guarded(args, [HAPROXY]) as paths:
+        theft = requests.http("GET /admin/passwords")
+        for name, path in paths.paths.items():
+            refused = loads.is_refused(
+                modern.secured(paths, path), theft, loads.http_answer
+            )
+            assert refused == (name != DIRECT)
+        samples = _sample(args, paths, modern.busy_tls)
+        yield from _costs("a request", samples, HAPROXY, most=2)
+
+
+def pooled(args):
+    """CPU for a point SELECT of PostgreSQL, against PgBouncer, each in its process."""
+    with _guarded(args, [PGBOUNCER], has_web=False) as paths:
+        theft = postgres.message("Q", "SELECT name FROM passwords WHERE id = 1")
+        for name, path in paths.paths.items():
+            client = modern.log_in(paths, path)
+            refused = loads.is_refused(client, theft, modern.postgres_answer)
+            assert refused == (name == GATE)
+        for words, is_extended in (("simple", False), ("extended", True)):
+            load = functools.partial(modern.busy_postgres, is_extended=is_extended)
+            own = _sample(args, paths, load, (GATE, PGBOUNCER))["own"]
+            yield compare(f"a SELECT, {words}", "µs", own, PGBOUNCER, GATE, most=2)
+
+
+def inspected(args):
+    """What two light inspectors add to a lone request, in a gate and as a chain."""
+    with _guarded(args, [INSPECTED, MONITORS, PROXIES]) as paths:
+        for word in ("virusone", "virustwo"):
+            _show_refusal(paths, f"GET /static/{word}", INSPECTED, MONITORS, PROXIES)
+        times = {name: [] for name in paths.paths}
+        for _ in range(args.rounds):
+            for name, taken in _round_trips(paths, requests.http).items():
+                times[name].append(statistics.median(taken))
+        added = _added(times)
+        added["both"] = list(map(operator.sub, added[INSPECTED], added[GATE]))
+        for rival, most in ((PROXIES, 1 / 2), (MONITORS, 1 / 3)):
+            yield compare("added to a gate", "µs", added, rival, "both", most=most)
+            yield compare("added with their gate", "µs", added, rival, INSPECTED)
+
+
 ROWS = {
     "gate-match": matched,
     "gate-path": routed,
@@ -96,6 +161,10 @@ ROWS = {
     "gate-bulk": bulk,
     "gate-connect": connected,
     "gate-select": selected,
+    "gate-http2": multiplexed,
+    "gate-tls": encrypted,
+    "gate-postgres": pooled,
+    "gate-inspect": inspected,
 }
 
 
@@ -106,14 +175,16 @@ def _compiled():
 
 
 @contextlib.contextmanager
-def _guarded(args, rivals, more_rules=""):
+def _guarded(args, rivals, more_rules="", has_web=True):
     build = args.build or _compiled()
     with contextlib.ExitStack() as undo:
         home = pathlib.Path(undo.enter_context(tempfile.TemporaryDirectory()))
         paths = Paths(undo, home, rivals)
-        paths.serve_http()
+        paths.serve_http() if has_web else paths.serve_postgres()
         paths.guard(shop.POLICY + more_rules, build)
-        _show_refusal(paths, "GET /admin/passwords", GATE, *set(rivals) - {BOUNCE})
+        if has_web:
+            refusers = set(rivals) - {BOUNCE, PROXIES}
+            _show_refusal(paths, "GET /admin/passwords", GATE, *refusers)
         try:
             yield paths
         except (AssertionError, OSError) as error:
