@@ -1,4 +1,4 @@
-"""An application's MariaDB and RabbitMQ, each in a VM."""
+"""An application's databases and brokers, each in a VM."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -71,3 +71,29 @@ class RabbitMq(Server):
         )
         ready = "Server startup complete"
         super().__init__(vm, home, [RABBITMQ_SERVER], rabbitmq_env(home), ready)
+
+
+class Postgres(Server):
+    """Its user postgres needs no password."""
+
+    def __init__(self, vm: Vm, home: Path) -> None:
+        programs = max(Path("/usr/lib/postgresql").glob("*/bin"))
+        # It will not run as root.
+        nobody = ["unshare", "--map-user=65534", "--map-group=65534"]
+        data = home / "data"
+        vm.check(
+            [*nobody, programs / "initdb", "-N", "-U", "postgres", "-E", "UTF8", data]
+        )
+        (data / "pg_hba.conf").write_text("host all all all trust\n")
+        argv: Argv = [
+            *nobody,
+            programs / "postgres",
+            "-D",
+            data,
+            "-F",
+            "-k",
+            "",
+            "-h",
+            "*",
+        ]
+        super().__init__(vm, home, argv, {}, "ready to accept connections")

@@ -24,6 +24,9 @@ class Site:
         self.lab = lab
         self.directory = lab.files.root / name
         self.client = Client(lab.connect("demo"))
+        self._keys = self.directory / "keys"
+        #: Where the monitor finds the keys that this project calls file:NAME.
+        self.keys = self._keys / str(self.client.connection.current_project_id)
         self.daemons: list[monitor.Daemon] = []
         self._operator = Client(lab.connect("admin"))
         with contextlib.ExitStack() as self._undo:
@@ -94,7 +97,13 @@ class Site:
                 vm = self.vms[name]
                 self.daemons.append(
                     monitor.start(
-                        self.lab, vm, guard.id, engine, wait=False, buffer_mb=8
+                        self.lab,
+                        vm,
+                        guard.id,
+                        engine,
+                        wait=False,
+                        buffer_mb=8,
+                        key_directory=self._keys,
                     )
                 )
                 undo.callback(self.daemons[-1].remove)

@@ -3,10 +3,12 @@
 import re
 import secrets
 from collections.abc import Iterator
-from typing import Any
-from urllib.parse import urljoin
+from typing import Any, Self
+from urllib.parse import urljoin, urlsplit
 
 import requests
+from websockets import WebSocketException
+from websockets.sync import client as websocket
 
 from flowtap.lab import processes
 from flowtap.lab.app.deployment import ADMIN, App
@@ -21,16 +23,36 @@ class Browser:
 
     def __init__(self, app: App) -> None:
         self._vm = app.vms["customers"]
-        self._site = f"http://{app.addresses['front']}"
+        self._site = f"https://{app.addresses['front']}"
         self._session = requests.Session()
         self._session.trust_env = False
+        self._session.verify = str(app.identity.path)
+        self._tls = app.identity.client()
         self.files: set[str] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def close(self) -> None:
         self._session.close()
 
     def get(self, path: str, expected: str = "") -> requests.Response:
         return self._ask("GET", path, expected)
+
+    def listen(self, path: str) -> str:
+        """The first message of a WebSocket."""
+        url = urljoin(self._site, path).replace("https", "wss", 1)
+        try:
+            with (
+                self._vm.network(),
+                websocket.connect(url, ssl=self._tls, proxy=None) as socket,
+            ):
+                return str(socket.recv(processes.patience()))
+        except (OSError, WebSocketException) as error:
+            raise LabError(f"the WebSocket {path} failed: {error}") from None
 
     def post(self, path: str, expected: str, **form: object) -> requests.Response:
         form["csrfmiddlewaretoken"] = self._session.cookies["csrftoken"]
@@ -80,7 +102,8 @@ def run(app: App) -> Iterator[str]:
 
         customer.get("/", slugs[0])
         ids = [customer.get(f"/products/{slug}/").json()["id"] for slug in slugs]
-        yield "A customer browses them"
+        customer.get(f"/products/{slugs[0]}/", '"cents": 950')
+        yield "A customer browses them, with prices by gRPC and then from the cache"
 
         page = f"{_PRODUCTS}{ids[0]}/"
         staff.get(f"{page}change/", "Change product")
@@ -90,13 +113,11 @@ def run(app: App) -> Iterator[str]:
         yield "The admin edits one, and reads its history"
 
         order = customer.post("/orders/", "shipped", product=slugs[0]).url
-        processes.wait_for(
-            f"the worker to ship; see {app.directory / 'worker'}",
-            lambda: customer.get(order).json()["shipped"],
-        )
+        customer.listen(urlsplit(order).path.replace("/orders/", "/live/orders/"))
+        customer.get(order, '"shipped": true')
         customer.get(f"/products/{slugs[0]}/", '"stock": 8')
         staff.get("/admin/shop/order/", "Caf\xe9 mug")
-        yield "The customer orders it, and the worker ships it"
+        yield "The customer orders it, and hears by a WebSocket that it is shipped"
 
         staff.get(f"{page}delete/", "Are you sure")
         staff.post(f"{page}delete/", "was deleted successfully", post="yes")

@@ -7,25 +7,20 @@ from pathlib import Path
 from flowtap.client.resources import FlowTapAlert
 from flowtap.lab import processes
 from flowtap.lab.app import journeys
+from flowtap.lab.app.attacks import ATTACKS
 from flowtap.lab.app.deployment import NODES, App
 from flowtap.lab.demo.telling import gate_with, heading, require, say, show
+from flowtap.lab.errors import LabError
 from flowtap.lab.lab import Lab
 
 POLICY = "shop"
 # What policies/observe.dl does not name.
-_MORE_PARTS = '\npart("front")  part("worker")\nlistens("front", "http", 80)\n'
-_THEFTS = {
-    "by the ORM": (
-        "from django.contrib.auth.models import User; "
-        "print(User.objects.get().password)"
-    ),
-    "in a query of its own table": (
-        "from django.db import connection; cursor = connection.cursor(); "
-        "cursor.execute('SELECT shipped FROM shop_order "
-        "UNION SELECT password FROM auth_user'); print(*cursor.fetchall()[-1])"
-    ),
-}
-_HASH = "pbkdf2_sha256$"
+_MORE_PARTS = """
+part("front")  part("worker")  part("cache")  part("pricing")  part("ledger")
+tls_key("front", "file:shop")
+listens("front", "http", 443)      listens("cache", "redis", 6379)
+listens("pricing", "http", 50051)  listens("ledger", "postgres", 5432)
+"""
 
 
 class Story:
@@ -38,17 +33,18 @@ class Story:
     def unprotected(self) -> None:
         for name, node in NODES.items():
             say(f"{name:<10} node {node}  {self._app.addresses[name]}")
-        heading("A compromised worker reads the password table, with its own login")
-        for way, code in _THEFTS.items():
-            stolen = self._app.run_in_worker(code).stdout
-            require(_HASH in stolen, f"the worker could read auth_user {way}")
-            say(f"{way:<28} {stolen[:40]}...")
+        heading("An attack on each hop, with nothing in its way")
+        for attack in ATTACKS:
+            say(f"{attack.hop:<10} {attack.deed:<42} {attack.run(self._app)[:24]}")
 
     def observe(self) -> None:
         heading("Observing, in audit mode")
         self._store("create", "--file", "observe.dl", "--mode", "audit")
         say("Restarting the clients, so that their connections are read from the start")
         self._app.restart(only_clients=True)
+        self._journeys()
+        say("An audit leaves TLS alone. Enforced, the same policy shows what is in it")
+        self._store("set", "--mode", "enforce")
         self._journeys()
         self._restart("so that stopping is seen too")
         self._wait_for_logs()
@@ -72,13 +68,18 @@ class Story:
         self._restart("which gives the worker's queues new names")
         self._journeys()
 
-        heading("The compromised worker tries again")
-        for way, code in _THEFTS.items():
-            theft = self._app.run_in_worker(code)
-            has_failed = theft.returncode and _HASH not in theft.stdout
-            require(has_failed, f"the theft {way} would fail")
-            say(f"{way:<28} {theft.stderr.splitlines()[-1]}")
-        processes.wait_for("the theft's alert", self._blocked)
+        heading("The same attacks again")
+        for attack in ATTACKS:
+            try:
+                gained: str | None = attack.run(self._app)
+            except LabError as error:
+                gained = None
+                say(f"{attack.hop:<10} {attack.deed}: {str(error)[:100]}")
+            require(gained is None, f"the attack by {attack.hop} would fail")
+        processes.wait_for(
+            "an alert for each attack",
+            lambda: all(each.sign in str(self._blocked()) for each in ATTACKS),
+        )
         heading("The shop still works")
         self._journeys()
         self._wait_for_logs()
@@ -86,15 +87,16 @@ class Story:
         heading("All that was blocked")
         say("\n".join(blocked))
         require(
-            all(line.startswith("worker") and "auth_user" in line for line in blocked),
-            "only the theft would raise an alert",
+            all(any(each.sign in line for each in ATTACKS) for line in blocked),
+            "only the attacks would raise an alert",
         )
 
     def _blocked(self) -> list[str]:
         return [
             f"{alert.src_service} to {alert.dst_service}: {alert.detail}"
             for alert in self.alerts()
-            if alert.verdict == "blocked"
+            # The start of enforcement resets what is older than its rules.
+            if alert.verdict == "blocked" and alert.rule != "unseen"
         ]
 
     def alerts(self) -> list[FlowTapAlert]:
@@ -106,14 +108,14 @@ class Story:
             say(f"ok  {done}")
 
     def _restart(self, why: str) -> None:
-        say(f"Restarting all five programs, {why}")
+        say(f"Restarting all programs, {why}")
         self._app.restart()
 
     def _wait_for_logs(self) -> None:
         """Until the monitor has logged a later request, and so all before it."""
         app, since = self._app, time.time()
         project = str(app.client.connection.current_project_id)
-        with contextlib.closing(journeys.Browser(app)) as browser:
+        with journeys.Browser(app) as browser:
             browser.get("/")
 
         def logged() -> set[str]:
@@ -145,7 +147,7 @@ def tell(
     lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack
 ) -> list[str]:
     """Returns the commands to try in a lab that is kept."""
-    heading("Starting nginx, Django, MariaDB, RabbitMQ and Celery, each in a VM")
+    heading("Starting nginx, Django, Celery, gRPC and their back ends, each in a VM")
     app = App(lab)
     story = Story(app, policies)
     story.unprotected()
@@ -160,9 +162,9 @@ def tell(
     heading(f"Done. Engine: {engine}.")
     front = app.addresses["front"]
     return [
-        f"vm exec customers -- curl -i http://{front}/",
-        f"vm exec customers -- curl -i http://{front}/admin/auth/group/",
-        f"vm exec worker -- curl -m3 http://{front}/",
+        f"vm exec customers -- curl -ik https://{front}/",
+        f"vm exec customers -- curl -ik https://{front}/admin/auth/group/",
+        f"vm exec worker -- curl -m3 https://{front}/",
         "run --as demo -- openstack flowtap alert list",
         f"run --as demo -- openstack flowtap policy show {POLICY}",
     ]

@@ -1,4 +1,4 @@
-"""What ``django-admin startproject`` writes, with MariaDB and RabbitMQ filled in."""
+"""What ``django-admin startproject`` writes, with its back ends filled in."""
 
 import os
 
@@ -54,6 +54,12 @@ DATABASES = {
         "NAME": "shop",
         "USER": "shop",
         "PASSWORD": os.environ["SHOP_PASSWORD"],
+    }
+}
+CACHES = {
+    "default": {
+        "BACKEND": "django.core.cache.backends.redis.RedisCache",
+        "LOCATION": f"redis://{os.environ['SHOP_CACHE']}",
     }
 }
 CELERY_BROKER_URL = os.environ["SHOP_BROKER_URL"]

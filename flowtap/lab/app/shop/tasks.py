@@ -3,6 +3,7 @@
 # mypy: allow-untyped-decorators
 
 from celery import Celery  # type: ignore[import-untyped]
+from django.core.cache import cache
 from django.db import transaction
 from django.db.models import F
 
@@ -20,3 +21,4 @@ def ship(order_id: str) -> None:
         Product.objects.filter(id=order.product_id).update(stock=F("stock") - 1)
         order.shipped = True
         order.save()
+    cache.delete(f"price:{order.product.slug}")

@@ -4,12 +4,14 @@ from typing import Any
 from uuid import UUID
 
 from django.contrib import admin
+from django.core.cache import cache
 from django.http import JsonResponse
 from django.shortcuts import get_object_or_404, redirect
 from django.urls import path
 from django.views.decorators.csrf import ensure_csrf_cookie
 from django.views.decorators.http import require_POST
 
+from flowtap.lab.app import pricing
 from flowtap.lab.app.shop.models import Order, Product
 from flowtap.lab.app.shop.tasks import ship
 
@@ -21,7 +23,10 @@ def catalogue(request: Any) -> Any:
 
 def product(request: Any, slug: str) -> Any:
     found = get_object_or_404(Product, slug=slug)
-    return JsonResponse({"id": found.id, "name": found.name, "stock": found.stock})
+    cents = cache.get_or_set(f"price:{slug}", lambda: pricing.call("Quote", slug))
+    return JsonResponse(
+        {"id": found.id, "name": found.name, "stock": found.stock, "cents": cents}
+    )
 
 
 def place_order(request: Any) -> Any:
