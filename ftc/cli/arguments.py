@@ -119,6 +119,8 @@ def build_parser() -> argparse.ArgumentParser:
     _suggest(
         command("suggest", commands.suggest, "", "facts", "format", "cloud", "limits")
     )
+    sub = command("fields", commands.fields, "")
+    sub.add_argument("descriptors", metavar="FILE", help="a descriptor set from protoc")
     subparsers.add_parser("serve", help=commands.serve.__doc__)
     return parser
 

@@ -228,6 +228,14 @@ def suggest(options: Namespace) -> Exit:
     return Exit.OK
 
 
+def fields(options: Namespace) -> Exit:
+    """print the facts that let a policy name the fields of gRPC's messages"""
+    from ftc.cli import descriptors
+
+    print(descriptors.facts(Path(options.descriptors)), end="")
+    return Exit.OK
+
+
 def serve(options: Namespace) -> Exit:
     """run the service that enforces the policies stored in Neutron"""
     try:

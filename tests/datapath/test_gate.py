@@ -16,11 +16,11 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from flowtap.lab import guest, monitor
+from flowtap.lab.certificates import NAME, Identity
 from flowtap.lab.options import FIREWALLS, Options
 from flowtap.model.filter.fields import RARP
 from flowtap_agent.compile.features import guard
 from tests.harness import isolation, traffic
-from tests.harness.certificates import NAME, Identity
 from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_TCP, Tenant
 from tests.harness.waiting import SLOWNESS, holds, quiet

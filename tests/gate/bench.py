@@ -6,6 +6,8 @@ import time
 
 from flowtap.model import rules
 from flowtap.monitor.gate.assignments import Assignment
+from flowtap.monitor.gate.inspectors.staff import Staff
+from flowtap.monitor.gate.keys import Keys
 from flowtap.monitor.gate.wire.cache import Cache
 from flowtap.monitor.gate.wire.lanes import Lanes
 from flowtap.monitor.gate.wire.link import Outlet
@@ -87,9 +89,10 @@ class Bench:
             self._shift(monkeypatch, name, unit)
         device = member.outlet.device
         self._cache = member.call(Cache, device, device, member.stack, 0, 4096)
-        worker = Worker(self._cache, member.stack, member.outlet)
-        worker.hold = hold
         self._lanes = Lanes(member.stack.side, self._cache)
+        staff = Staff([], self._lanes, 0)
+        worker = Worker(self._cache, member.stack, member.outlet, Keys(None), staff)
+        worker.hold = hold
         self.ports = Ports(worker, self._lanes, quota or Quota(1000, 1 << 26, 1000))
         self.shown = []
         self.load(**more)

@@ -11,12 +11,12 @@ import psycopg
 import pymysql
 import pytest
 
+from flowtap.lab.certificates import NAME, Identity
 from tests.gate import policy
 from tests.gate.rig import PATIENCE, SERVER, SERVER6, running
 from tests.gate.servers import Forbidden, Web, ask, request
 from tests.gate.test_protocols import inside
 from tests.harness import backends
-from tests.harness.certificates import NAME, Identity
 from tests.harness.waiting import holds
 
 PORT = 6443

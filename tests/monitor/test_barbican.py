@@ -10,9 +10,9 @@ import pytest
 from cryptography.fernet import Fernet
 
 from flowtap.lab import layout, users
+from flowtap.lab.certificates import Identity
 from flowtap.monitor.daemon import keyring
 from tests.harness import backends
-from tests.harness.certificates import Identity
 
 pytest.importorskip("barbican", reason="tox -e barbican installs it")
 pytestmark = pytest.mark.slow

@@ -14,9 +14,9 @@ from pathlib import Path
 from flowtap.monitor.gate import crew
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.inspectors import base
-from flowtap.monitor.gate.inspectors.inspection import Command
 from flowtap.monitor.gate.loop import Gate
 from flowtap.monitor.gate.wire.quota import Quota
+from flowtap.monitor.gate.zeek.inspection import Command
 
 LOG = logging.getLogger("flowtap.monitor.gate")
 

@@ -9,7 +9,6 @@ from pathlib import Path
 from flowtap.monitor.gate.assignments import AssignmentsFile
 from flowtap.monitor.gate.crew import Seat
 from flowtap.monitor.gate.inspectors.base import Spec
-from flowtap.monitor.gate.inspectors.inspection import Command, Inspection
 from flowtap.monitor.gate.inspectors.staff import Staff
 from flowtap.monitor.gate.keys import Keys
 from flowtap.monitor.gate.probes import Probes
@@ -22,6 +21,7 @@ from flowtap.monitor.gate.wire.ports import Ports
 from flowtap.monitor.gate.wire.quota import Quota
 from flowtap.monitor.gate.wire.site import Worker
 from flowtap.monitor.gate.wire.stack import Stack
+from flowtap.monitor.gate.zeek.inspection import Command, Inspection
 
 LOG = logging.getLogger(__name__)
 

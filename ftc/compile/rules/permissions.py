@@ -75,6 +75,11 @@ class Permissions:
             self.keys.setdefault(entry.values["service"], []).append(
                 entry.values["key"]
             )
+        # By a method's path, and then by name.
+        self._fields: dict[str, dict[str, Selector]] = defaultdict(dict)
+        for entry in entries.of(tables.GRPC_FIELD):
+            method, name, numbers = entry.values.values()
+            self._fields[f"/{method}"][name] = numbers
         for entry in entries.of(MAY_CONNECT):
             self._add_link(entry)
         for entry in entries.of(MAY_REQUEST):
@@ -172,10 +177,26 @@ class Permissions:
             fits = self._fits(entry, "value", request)
             if not (self._fits(entry, "equals", serving) and fits):
                 return
-            selectors = [entry.values["value"], entry.values["equals"]]
+            for column, about in (("value", request), ("equals", serving)):
+                if not (selector := self._numbered(entry, column, about)):
+                    return
+                selectors.append(selector)
         self.conditions[Condition(service, request, serving, *selectors)] = entry
         group = self._matched if selectors else self.occasions
         group.setdefault((service, request), {}).setdefault(serving, entry)
+
+    def _numbered(self, entry: Entry, column: str, request: Request) -> Selector | None:
+        """The monitor knows a field of gRPC only by its numbers."""
+        selector: Selector = entry.values[column]
+        if selector.source is not ValueSource.GRPC or selector.name[0].isdigit():
+            return selector
+        known = self._fields[request.target]
+        if selector.name not in known and not self._entries.may_have(tables.GRPC_FIELD):
+            message = f"{brief(str(request))} has no known field {brief(selector.name)}"
+            hint = "add what ftc fields prints, or give the field's numbers"
+            hint = did_you_mean(selector.name, known, hint)
+            self._entries.error(entry, column, message, hint)
+        return known.get(selector.name)
 
     def _find(
         self, entry: Entry, column: str, allowed: Collection[Request]

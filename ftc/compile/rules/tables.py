@@ -37,6 +37,7 @@ MAY_REQUEST = "may_request"
 ONLY_WHILE = "only_while"
 MUST_MATCH = "must_match"
 TLS_KEY = "tls_key"
+GRPC_FIELD = "grpc_field"
 
 _INSPECTORS = [f"inspector {n + 1}" for n in range(MAX_INSPECTORS)]
 
@@ -46,6 +47,7 @@ COLUMNS = {
     ISOLATE: ("service", "terms"),
     INSPECT: ("service", *_INSPECTORS),
     TLS_KEY: ("service", "key"),
+    GRPC_FIELD: ("method", "field", "numbers"),
     MAY_CONNECT: ("client", "server", "protocol", "port"),
     MAY_REQUEST: ("client", "server", "request"),
     ONLY_WHILE: ("service", "request", "serving"),
@@ -55,6 +57,8 @@ COLUMNS = {
 REFERENCES = ("service", "client", "server")
 
 ANY = "*"
+#: Of gRPC, which the table `GRPC_FIELD` must translate.
+FIELD_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
 #: Each is read as its protocol if its server has a key, and otherwise as ``tls``.
 ENCRYPTED = {"https": Protocol.HTTP, "amqps": Protocol.AMQP, "rediss": Protocol.REDIS}
 
@@ -152,9 +156,18 @@ def _selector(value: Value) -> Selector:
     if source is ValueSource.AMQP and name not in AMQP_FIELDS:
         hint = did_you_mean(name, AMQP_FIELDS, f"use {', '.join(AMQP_FIELDS)}")
         raise RuleError(f"an AMQP message has no {brief(name)}", hint)
+    if source is ValueSource.GRPC and re.fullmatch(FIELD_NAME, name):
+        return Selector(source, name)
     if source in NAMES and not re.fullmatch(NAMES[source][0], name):
         raise RuleError(f"{brief(value)} names no value", f"use {NAMES[source][1]}")
     return Selector(source, name)
+
+
+def _numbers(value: Value) -> Selector:
+    pattern, words = NAMES[ValueSource.GRPC]
+    if not (isinstance(value, str) and re.fullmatch(pattern, value)):
+        raise RuleError(f"{brief(value)} names no field", f"use a string with {words}")
+    return Selector(ValueSource.GRPC, value)
 
 
 def _inspector(value: Value) -> str:
@@ -191,6 +204,7 @@ _READERS: dict[str, Callable[[Value], object]] = {
     "terms": partial(_attributes, "flowtap:isolate", ["order"]),
     **dict.fromkeys(_INSPECTORS, _inspector),
     "key": _key,
+    "numbers": _numbers,
     "protocol": _protocol,
     "port": _ports,
     "request": requests.read,

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from google.protobuf import descriptor_pb2, text_format
 
 from flowtap.model import rules
 from ftc.compile.rules import requests, words
@@ -125,3 +126,35 @@ def test_inspectors_keep_their_order():
 def test_a_mistake_about_keys_or_inspectors_is_an_error(lines, cause):
     with pytest.raises(PolicyError, match=cause):
         compiled(*lines)
+
+
+DESCRIPTORS = """file { name: "shop.proto" package: "shop"
+  message_type { name: "User"
+    field { name: "id" number: 3 type: TYPE_INT64 }
+    field { name: "tags" number: 4 type: TYPE_STRING label: LABEL_REPEATED }
+    field { name: "score" number: 5 type: TYPE_SINT32 } }
+  message_type { name: "Ask"
+    field { name: "user" number: 2 type: TYPE_MESSAGE type_name: ".shop.User" } }
+  service { name: "Users"
+    method { name: "Get" input_type: ".shop.Ask" output_type: ".shop.User" } } }"""
+
+
+def test_a_descriptor_set_names_the_fields(ftc, tmp_path):
+    described = text_format.Parse(DESCRIPTORS, descriptor_pb2.FileDescriptorSet())
+    (path := tmp_path / "shop.pb").write_bytes(described.SerializeToString())
+    facts = ftc("fields", str(path)).out
+    assert facts == 'grpc_field("shop.Users/Get", "user.id", "2.3")\n'
+
+    def bound(name):
+        call = '"grpc shop.Users/Get"'
+        return compiled(
+            facts,
+            f'may_request("web", "api", {call})',
+            f'must_match("api", "SELECT users", "sql:id", {call}, "grpc:{name}")',
+        )
+
+    assert bound("user.id") == bound("2.3")
+    with pytest.raises(PolicyError, match=r"did you mean.*user\.id"):
+        bound("user.di")
+    path.write_text(DESCRIPTORS)
+    assert "--descriptor_set_out" in ftc("fields", str(path)).err

@@ -1,6 +1,6 @@
 import pytest
 
-from flowtap.monitor.gate.inspectors.rests import Rests
+from flowtap.monitor.gate.zeek.rests import Rests
 
 NOISY, QUIET = 1, 2
 

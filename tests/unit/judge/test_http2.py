@@ -4,10 +4,12 @@ import random
 
 import h2.connection
 import h2.events
+import hpack
 import pytest
 from hyperframe import frame as frames
 
-from flowtap.monitor.gate.protocols.http2 import floods, session
+from flowtap.monitor.gate.protocols.findings import Unreadable
+from flowtap.monitor.gate.protocols.http2 import compression, floods, session
 from tests.harness import http2
 from tests.harness.court import RENT, Court, document, integrity, message, request, why
 from tests.harness.http2 import JSON, Http2, continuation, data, head, headers, reset
@@ -215,6 +217,31 @@ def test_unfinished_requests_are_limited_and_finished_ones_cost_nothing():
     assert other.connection.buffered < 20_000
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_headers_are_decoded_as_the_library_does(seed):
+    chance, refused = random.Random(seed), 0
+    fields = head("GET /a?b=1", ("x-id", "0123abcd" * 20), ("x", bytes(range(256))))
+    for _ in range(300):
+        encoder, theirs, ours = hpack.Encoder(), hpack.Decoder(), compression.Decoder()
+        theirs.max_allowed_table_size = compression.MAX_TABLE
+        for _ in range(4):
+            encoder.header_table_size = chance.choice([0, 250, 4096, 4096, 4096])
+            block = bytearray(
+                encoder.encode(chance.sample(fields, 4), chance.random() < 0.7)
+            )
+            if chance.random() < 0.3:
+                block[chance.randrange(len(block))] = chance.randrange(256)
+            try:
+                expected = theirs.decode(bytes(block), raw=True)
+            except hpack.HPACKError:
+                with pytest.raises(Unreadable):
+                    ours.decode(bytes(block))
+                refused += 1
+                break
+            assert [(f.name, f.value) for f in ours.decode(bytes(block))] == expected
+    assert 20 < refused < 250
+
+
 class Real:
     """h2's client, which hears what the judge lets the server say."""
 
@@ -238,8 +265,7 @@ class Real:
 def test_a_denied_client_gets_a_403_and_may_repeat_what_was_held_with_it():
     real = Real()
     farewell = real.ask("GET /items/1", "DELETE /admin").farewell
-    assert farewell.feed(b"") == b""  # The server's settings must come first.
-    events = real.hear(farewell.feed(http2.SETTINGS))
+    events = real.hear(farewell.feed(b""))
     answer = events[h2.events.ResponseReceived]
     assert (answer.stream_id, dict(answer.headers)[b":status"]) == (3, b"403")
     assert b"no rule allows DELETE /admin" in events[h2.events.DataReceived].data

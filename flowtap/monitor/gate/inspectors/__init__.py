@@ -1,1 +1,1 @@
-"""Programs that read along with the gate."""
+"""The inspectors that read a stream's payload, in the gate or in processes."""

@@ -40,8 +40,8 @@ class Chain:
         self, links: list[Link], ends: Ends, payloads: Payloads | None
     ) -> None:
         self._links, self._ends, self._payloads = links, ends, payloads
-        self.heed: Heed = lambda *_: False
-        self.resume: Resume = lambda *_: None
+        self.heed: Heed | None = None
+        self.resume: Resume | None = None
         self._is_closed = False
         #: Whether something that the server has sent is still being inspected.
         self.holds_answer = False
@@ -77,6 +77,12 @@ class Chain:
             turn += 1
         return turn
 
+    def _goes_on(
+        self, name: str, reason: str, has_failed: bool, from_client: bool, now: float
+    ) -> bool:
+        heed = self.heed
+        return heed is not None and heed(name, reason, has_failed, from_client, now)
+
     def _read(self, link: Link, from_client: bool, data: bytes, now: float) -> bool:
         try:
             if link.read is None:
@@ -87,8 +93,8 @@ class Chain:
             reason = None if link.read is None else link.read(from_client, data)
         except Exception as error:
             link.is_done = True
-            return self.heed(link.name, base.brief(error), True, from_client, now)
-        return not reason or self.heed(
+            return self._goes_on(link.name, base.brief(error), True, from_client, now)
+        return not reason or self._goes_on(
             link.name, base.brief(reason), False, from_client, now
         )
 
@@ -106,7 +112,9 @@ class Chain:
             way = piece.from_client
             if self._is_closed or (
                 answer.reason
-                and not self.heed(link.name, answer.reason, answer.has_failed, way, now)
+                and not self._goes_on(
+                    link.name, answer.reason, answer.has_failed, way, now
+                )
             ):
                 piece.turn = -1
             else:
@@ -121,13 +129,13 @@ class Chain:
         assert self._payloads is not None
         self.holds_answer &= piece.from_client
         piece.has_passed = piece.turn >= 0 and not self._is_closed
-        if piece.has_passed and piece.is_late:
+        if piece.has_passed and piece.is_late and self.resume is not None:
             self.resume(piece.from_client, piece.data, now)
         self._payloads.release(piece.start, now)
 
     def close(self) -> None:
         self._is_closed = True
-        self.heed, self.resume = lambda *_: False, lambda *_: None
+        self.heed, self.resume = None, None
         for link in self._links:
             link.read = None
             if link.remote is not None and link.number:

@@ -17,7 +17,7 @@ from flowtap.monitor.gate.inspectors import base, messages
 from flowtap.monitor.gate.inspectors.base import Ends, Spec
 from flowtap.monitor.gate.inspectors.messages import Answer, Question
 from flowtap.monitor.gate.inspectors.payloads import Payloads
-from flowtap.monitor.gate.inspectors.zeek import unprivileged
+from flowtap.monitor.gate.inspectors.privileges import unprivileged
 
 LOG = logging.getLogger(__name__)
 

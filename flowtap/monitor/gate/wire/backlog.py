@@ -1,21 +1,21 @@
-"""What an inspector is yet to see of one project, and what waits for its word."""
+"""What Zeek is yet to see of one project, and what waits for its word."""
 
 import enum
 from collections import deque
 from collections.abc import Callable
 from typing import Final
 
-#: An inspector is given about so much at a time.
+#: Zeek is given about so much at a time.
 BATCH_ITEMS: Final = 128
 BATCH_BYTES: Final = 64 << 10
 _ITEM_BYTES: Final = 128
 
-#: Called with the time, once the inspector has judged the frames before it.
+#: Called with the time, once Zeek has judged the frames before it.
 Action = Callable[[float], None]
 
 
 class Hold(enum.Enum):
-    """What waits for the inspector. If anything, so does a port without rules."""
+    """What waits for Zeek. If anything, so does a port without rules."""
 
     #: It reads a copy, and misses frames if it falls too far behind.
     NOTHING = "nothing"
@@ -37,7 +37,7 @@ class Backlog:
         self.hold = hold
         #: The bytes of a copy that may wait.
         self.room = 0
-        #: Frames that the inspector will not see.
+        #: Frames that Zeek will not see.
         self.missed = 0
         self._items: deque[tuple[float, bytes] | Action] = deque()
         self._bytes = 0
@@ -47,7 +47,7 @@ class Backlog:
 
     @property
     def is_full(self) -> bool:
-        """The project must wait, since the inspector may miss nothing."""
+        """The project must wait, since Zeek may miss nothing."""
         return self.hold is not Hold.NOTHING and (
             len(self._items) >= BATCH_ITEMS or self._bytes >= BATCH_BYTES
         )

@@ -32,7 +32,7 @@ enum { TAGS = 4096, VLAN_ID = TAGS - 1, TO_VM = 0x2000 };
 enum { DONT_FRAGMENT = 0x4000, FRAGMENT = 0x3fff };
 // A frame for Python has its queue as its mark. A project has two, from 2 * lane.
 enum { PROBES = 1, COPIES = 1 };
-// What an inspector sees of a flow that passes.
+// What Zeek sees of a flow that passes.
 enum { SHOW_NOTHING, SHOW_ALL, SHOW_SAMPLES };
 enum { SAMPLE_MILLISECONDS = 400 };
 // About what the kernel keeps for a segment besides its payload.

@@ -15,7 +15,7 @@ TAGS: Final = 4096
 #: The mark of a frame for Python names its queue. Lane N has 2N, and 2N + COPIES.
 PROBES: Final = 1
 COPIES: Final = 1
-#: What an inspector sees of a flow that passes.
+#: What Zeek sees of a flow that passes.
 SHOW_NOTHING: Final = 0
 SHOW_ALL: Final = 1
 SHOW_SAMPLES: Final = 2

@@ -81,7 +81,7 @@ class Connection:
 
     @property
     def vetoed(self) -> bool:
-        """An inspector ended it, so what is still held of it must not go on."""
+        """Zeek ended it, so what is still held of it must not go on."""
         return self._veto[0]
 
     def veto(self) -> None:
@@ -100,8 +100,7 @@ class Connection:
             site.send(sendable(craft.abort(packet)), True, now)
             return
         if self._is_cached and packet.flags & (FIN | RST):
-            # Otherwise the inspector would see the connection's end before its last
-            # bytes.
+            # Otherwise Zeek would see the connection's end before its last bytes.
             site.lane.read_copies(now)
         self.show(packet, now)
         self._note(packet, now)
@@ -112,7 +111,7 @@ class Connection:
             site.worker.outlet.send(frames)
 
     def resume(self, syn: Packet, now: float) -> None:
-        """Note a SYN that the inspector has not seen, or has forgotten."""
+        """Note a SYN that Zeek has not seen, or has forgotten."""
         self.site.show([syn.frame], now)
         self._note(syn, now)
 
@@ -270,7 +269,7 @@ class Connection:
         """An end takes a reset only at exactly the next byte.
 
         That lies between what was acknowledged and what was sent. If it is neither,
-        the end answers with an ACK, and the reply to that is exact. An inspector in
+        the end answers with an ACK, and the reply to that is exact. Suricata in
         front of the gate also counts the bytes that were denied.
         """
         if not self.is_tcp or self.closed:

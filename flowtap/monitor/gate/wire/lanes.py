@@ -30,7 +30,7 @@ class Lane:
         self.backlog = None if hold is None else Backlog(hold)
         #: By tag, who takes its frames and who takes the copies of those that passed.
         self.takers: dict[int, tuple[Taker, Taker]] = {}
-        #: Seconds of the gate's and the inspector's time, counted from a common start.
+        #: Seconds of the gate's and Zeek's time, counted from a common start.
         self.used = 0.0
         self.last_served = 0.0
         #: What is done once the frames that are queued now have been read.
@@ -88,7 +88,7 @@ class Lane:
                 takers[1](packet, now)
 
     def lost(self) -> int:
-        """Frames that it or the inspector had no room for, since the last call."""
+        """Frames that it or Zeek had no room for, since the last call."""
         lost = self._frames.overflowed()
         if self._copies and self.backlog is not None:
             lost += self._copies.overflowed() + self.backlog.missed
@@ -113,7 +113,7 @@ class Lanes:
         self._paused: set[Lane] = set()
         self._floor = 0.0
         self.by_project: dict[str, Lane] = {}
-        #: Those that have something for the inspector.
+        #: Those that have something for Zeek.
         self.behind: set[Lane] = set()
 
     def watch(

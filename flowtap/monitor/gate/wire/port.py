@@ -51,7 +51,7 @@ class TaggedPort:
                 connection.refuse("a fault in the monitor", now)
 
     def take_copy(self, packet: Packet, now: float) -> None:
-        """A frame has passed in the kernel, and the inspector is to see it."""
+        """A frame has passed in the kernel, and Zeek is to see it."""
         try:
             connection = self.table.connections.get(packet.parse().key)
         except Unanalysable:
@@ -102,7 +102,7 @@ class TaggedPort:
         )
 
     def drop(self, connection: Connection, reason: str, now: float) -> None:
-        """An inspector's script says so."""
+        """Zeek's script says so."""
         if not connection.vetoed:
             connection.veto()
             detail = printable(reason, _MAX_REASON)

@@ -17,7 +17,7 @@ from flowtap.monitor.gate.wire.site import Site, Worker
 
 #: Connections that meet new rules in one tick, besides those that send.
 REVIEWS: Final = 256
-#: The copies of all projects that may wait for an inspector.
+#: The copies of all projects that may wait for Zeek.
 COPY_BYTES: Final = 64 << 20
 # Each port is swept once in so many ticks.
 _ROUND: Final = 20

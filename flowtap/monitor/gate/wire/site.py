@@ -46,9 +46,9 @@ class Worker:
         self.cache, self.stack, self.outlet = cache, stack, outlet
         self.keys, self.staff = keys, staff
         self.judge = judge.Judge()
-        #: None without an inspector.
+        #: None without Zeek.
         self.hold: Hold | None = None
-        #: Whether the inspector can do with samples of what no analyzer reads.
+        #: Whether Zeek can do with samples of what no analyzer reads.
         self.takes_samples = False
         #: Each is called on every tick, until it returns True.
         self.chores: list[Callable[[float], bool]] = []
@@ -86,12 +86,12 @@ class Site:
 
     @property
     def has_scripts(self) -> bool:
-        """Whether an inspector may drop connections, and so must see every frame."""
+        """Whether Zeek may drop connections, and so must see every frame."""
         return self.worker.hold is not None and self.worker.hold is not Hold.NOTHING
 
     @property
     def holds_all(self) -> bool:
-        """Whether frames wait for the inspector even under no request rule."""
+        """Whether frames wait for Zeek even under no request rule."""
         return self.has_scripts and (
             self.worker.hold is Hold.EVERYTHING or not self.has_rules
         )
@@ -113,7 +113,7 @@ class Site:
                 backlog.show(frame, now)
 
     def in_turn(self, action: Action, now: float) -> None:
-        """Do it once the inspector has had its say on what it was shown so far."""
+        """Do it once Zeek has had its say on what it was shown so far."""
         backlog = self.lane.backlog
         if backlog is not None and self.has_scripts:
             backlog.then(action)

@@ -29,7 +29,7 @@ class Leg:
         seq: int,
     ) -> None:
         self.from_client = from_client
-        #: Whether its bytes wait for the inspector.
+        #: Whether its bytes wait for Zeek.
         self.waits = False
         self.is_watched = False
         self.has_ended = False

@@ -81,7 +81,7 @@ class Table:
 
     def clear(self, now: float) -> None:
         for connection in list(self.connections.values()):
-            # The tag may be another port's by the time that an inspector answers.
+            # The tag may be another port's by the time that Zeek answers.
             connection.veto()
             self.remove(connection, now)
         self.fragments = Fragments()

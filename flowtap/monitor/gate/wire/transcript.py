@@ -1,4 +1,4 @@
-"""Turn a stream back into frames, for an inspector that reads packets."""
+"""Turn a stream back into frames, since Zeek reads packets."""
 
 from typing import Final
 
@@ -6,7 +6,7 @@ from flowtap.monitor.gate.wire import craft
 from flowtap.monitor.gate.wire.packet import ACK, FIN, PSH, RST, Packet
 
 _LARGEST_PAYLOAD: Final = 60_000
-# An inspector keeps what it has not seen acknowledged.
+# Zeek keeps what it has not seen acknowledged.
 _ACK_AFTER: Final = 32 << 10
 
 

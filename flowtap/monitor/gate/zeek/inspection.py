@@ -11,8 +11,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowtap.monitor.gate.errors import GateError
-from flowtap.monitor.gate.inspectors.rests import Rests
-from flowtap.monitor.gate.inspectors.zeek import Done, Drop, Opaque, Zeek, ZeekEnded
 from flowtap.monitor.gate.records import OWN_LOGS
 from flowtap.monitor.gate.wire.backlog import Action, Batch, Hold
 from flowtap.monitor.gate.wire.connection import Connection
@@ -20,6 +18,8 @@ from flowtap.monitor.gate.wire.lanes import Lane, Lanes
 from flowtap.monitor.gate.wire.packet import TCP, UDP, Key
 from flowtap.monitor.gate.wire.port import TaggedPort
 from flowtap.monitor.gate.wire.ports import Ports
+from flowtap.monitor.gate.zeek.process import Done, Drop, Opaque, Zeek, ZeekEnded
+from flowtap.monitor.gate.zeek.rests import Rests
 
 LOG = logging.getLogger(__name__)
 

@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from flowtap.monitor.gate.errors import GateError
+from flowtap.monitor.gate.inspectors.privileges import unprivileged
 from flowtap.monitor.gate.wire.backlog import Hold
 from flowtap.monitor.gate.wire.packet import Key
 from flowtap.monitor.gate.wire.questions import MARK
@@ -142,14 +143,6 @@ class Zeek:
                 select.select([self.answers], [self.frames], [], left)
                 list(self.read())
                 self.flush()
-
-
-def unprivileged() -> list[str]:
-    """It parses hostile traffic, and needs none of the gate's capabilities."""
-    argv = ["setpriv", "--no-new-privs", "--inh-caps=-all"]
-    if os.geteuid() == 0:
-        argv.append("--bounding-set=-bpf,-perfmon,-net_admin,-net_raw,-setpcap")
-    return argv
 
 
 def _parse(words: list[str]) -> Done | Drop | Opaque:

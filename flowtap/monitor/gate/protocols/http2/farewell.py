@@ -35,11 +35,18 @@ class GoingAway(Farewell):
     def __init__(self, frames: Frames, told: bytes, awaited: set[int]) -> None:
         """``frames`` are the server's, and ``awaited`` the streams it can finish."""
         self._frames, self._told, self._awaited = frames, told, awaited
+        # A server that has been given nothing may never send its settings.
+        self._speaks_first = (
+            not (frames.count or awaited) and frames.is_between_frames()
+        )
+        if self._speaks_first:
+            self._told = frame(f.SETTINGS, 0, 0) + told
 
     def feed(self, data: bytes) -> bytes:
         frames, at, place = self._frames, 0, -1
         while True:
-            if place < 0 and self._told and frames.count and frames.is_between_frames():
+            has_settings = self._speaks_first or frames.count > 0
+            if place < 0 and self._told and has_settings and frames.is_between_frames():
                 place = at
             if at == len(data):
                 break

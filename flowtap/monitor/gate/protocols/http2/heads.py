@@ -4,22 +4,15 @@ A proxy may write the request anew as HTTP/1. So nothing may be in it that would
 more there.
 """
 
-import logging
 import re
 from typing import Final
 
-import hpack
-
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import UNREAD, Unreadable, malformed
-from flowtap.monitor.gate.protocols.http.framing import MAX_HEAD, too_long
 from flowtap.monitor.gate.protocols.http.headers import Headers
+from flowtap.monitor.gate.protocols.http2.compression import Decoder
 
-# It would write tenants' headers into the operator's debug log.
-logging.getLogger("hpack").setLevel(logging.INFO)
-
-_MAX_TABLE: Final = 64 << 10
-_SECONDS_PER_BYTE: Final = 3e-6
+_SECONDS_PER_BYTE: Final = 3e-8
 
 _NAME: Final = re.compile(rb"[!#$%&'*+.^_`|~0-9a-z-]+").fullmatch
 _ODD_VALUE: Final = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]").search
@@ -49,39 +42,33 @@ class Head:
 class Heads:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
-        self._decoder = hpack.Decoder(MAX_HEAD)
-        self._decoder.max_allowed_table_size = _MAX_TABLE
-        # The most that its table can hold by now.
-        self.size = 4096
+        self._decoder = Decoder()
+
+    def size(self) -> int:
+        return 5 * self._decoder.size
 
     def read(self, block: bytes) -> Head:
-        self._meter.work(len(block) * _SECONDS_PER_BYTE)
-        try:
-            pairs = self._decoder.decode(block, raw=True)
-        except hpack.OversizedHeaderListError:
-            raise too_long() from None
-        except hpack.HPACKError:
-            raise malformed("HTTP/2 headers that do not decompress") from None
-        self.size = 4 * self._decoder.header_table_size
         pseudo: dict[bytes, bytes] = {}
         fields: list[bytes] = []
         cookies: list[bytes] = []
         size = 0
-        for pair in pairs:
-            name, value = bytes(pair[0]), bytes(pair[1])
-            size += len(name) + len(value)
-            if name.startswith(b":"):
+        for field in self._decoder.decode(block):
+            name, value = field.name, field.value
+            size += field.size
+            if not field.is_checked:
+                _check(name, value)
+                field.is_checked = True
+            if name[0] == 0x3A:
                 if fields or cookies or name in pseudo:
                     raise malformed("an HTTP/2 pseudo-header that is late or repeated")
                 pseudo[name] = value
-                continue
-            _check(name, value)
-            if name == b"cookie":
+            elif name == b"cookie":
                 cookies.append(value)
             else:
-                fields += (name, value)
+                fields.append(name)
+                fields.append(value)
         # A few bytes can stand for all of this.
-        self._meter.work(size * _SECONDS_PER_BYTE / 100)
+        self._meter.work(size * _SECONDS_PER_BYTE)
         _check_pseudo(pseudo)
         if cookies:
             fields += (b"cookie", b"; ".join(cookies))
@@ -90,7 +77,11 @@ class Heads:
 
 
 def _check(name: bytes, value: bytes) -> None:
-    if not _NAME(name) or _ODD_VALUE(value):
+    if name.startswith(b":"):
+        is_sound = _PSEUDO.get(name)
+        if is_sound is None or not is_sound(value):
+            raise malformed("an HTTP/2 pseudo-header that is unknown or malformed")
+    elif not _NAME(name) or _ODD_VALUE(value):
         raise malformed("a malformed HTTP header")
     if name in _OF_ONE_HOP or (name == b"te" and value.lower() != b"trailers"):
         raise malformed(f"the header {name.decode()}, which HTTP/2 forbids")
@@ -99,10 +90,6 @@ def _check(name: bytes, value: bytes) -> None:
 def _check_pseudo(pseudo: dict[bytes, bytes]) -> None:
     if pseudo.get(b":method", b"").upper() == b"CONNECT":
         raise Unreadable(f"an HTTP tunnel (CONNECT); {UNREAD}")
-    for name, value in pseudo.items():
-        is_sound = _PSEUDO.get(name)
-        if is_sound is None or not is_sound(value):
-            raise malformed("an HTTP/2 pseudo-header that is unknown or malformed")
     if len(pseudo) - (b":authority" in pseudo) < 3:
         raise malformed("an HTTP/2 request that lacks a method, a scheme or a path")
 
@@ -110,8 +97,10 @@ def _check_pseudo(pseudo: dict[bytes, bytes]) -> None:
 def _add_host(fields: list[bytes], authority: bytes | None) -> None:
     if authority is None:
         return
-    hosts = [fields[at + 1] for at in range(0, len(fields), 2) if fields[at] == b"host"]
-    if not hosts:
-        fields += (b"host", authority)
-    elif hosts[0].lower() != authority.lower():
-        raise malformed("an HTTP/2 request whose host is not its authority")
+    for at in range(0, len(fields), 2):
+        if fields[at] == b"host":
+            if fields[at + 1].lower() != authority.lower():
+                raise malformed("an HTTP/2 request whose host is not its authority")
+            return
+    fields.append(b"host")
+    fields.append(authority)

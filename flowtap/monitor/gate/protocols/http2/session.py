@@ -52,7 +52,7 @@ class Http2Session(Reader):
         return True
 
     def size(self) -> int:
-        return self._held + self._heads.size + len(self._block)
+        return self._held + self._heads.size() + len(self._block)
 
     def under_way(self) -> list[Request]:
         lasting = (s for s in self._streams.values() if s.is_open or s.is_call)

@@ -1,0 +1,1 @@
+"""Run the gate's Zeek, show it the traffic, and obey its scripts."""
