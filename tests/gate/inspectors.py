@@ -18,6 +18,8 @@ class Words:
         text = bytes(payload)
         if b"hang" in text:
             time.sleep(600)
+        if b"slow" in text:
+            time.sleep(0.05)
         if b"die" in text:
             os._exit(1)
         if b"escape" in text:

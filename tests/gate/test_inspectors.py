@@ -3,6 +3,8 @@
 import gzip
 import json
 import random
+import socket
+import struct
 import subprocess
 import sys
 
@@ -10,7 +12,7 @@ import pytest
 
 from tests.gate import policy
 from tests.gate.rig import SINK, running
-from tests.gate.servers import Forbidden, ask, chunked, is_refused, request
+from tests.gate.servers import Forbidden, ask, chunked, is_refused, request, response
 from tests.harness.waiting import holds
 
 FORM = "Content-Type: application/x-www-form-urlencoded"
@@ -107,6 +109,26 @@ def test_the_first_objection_in_the_chain_counts(gate, red, chain):
         post(red, chain[-1].encode())
 
 
+def test_what_comes_before_a_reset_is_delivered(gate, red):
+    inspect(gate, "red")
+    post(red, b"so that it has started")
+    message = request("POST", "/", b"slow")
+    with red.connect(SINK) as client:
+        port = client.getsockname()[1]
+        client.sendall(message)
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+    assert holds(lambda: red.sink.ends.get(port)) == "reset"
+    assert red.sink.received[port] == message
+
+
+def test_an_inspector_that_is_taken_out_has_not_failed(gate, red):
+    inspect(gate, "red")
+    with red.connect() as client:
+        client.sendall(request("POST", "/", b"hang"))
+        inspect(gate)
+        assert response(client) == b"hang"
+
+
 def test_an_audit_only_reports(gate, red):
     inspect(gate, "red", mode="audit")
     assert post(red, b"red") == b"red"
@@ -156,11 +178,13 @@ def test_an_open_connection_cannot_skip_a_new_inspector(gate, red):
         ("virus", "NAME=MODULE:CLASS"),
         ("a=nowhere:Nothing", "cannot load the inspector a"),
         ("waf /nowhere.conf", "there is no /nowhere.conf"),
+        ("patterns {}-late", "take the anchor off its end"),
         ("patterns {}", "the pattern odd is not valid"),
     ],
 )
 def test_a_mistake_stops_the_gate(gate, tmp_path, spec, cause):
     (tmp_path / "patterns").write_text("good a\nodd (a\n")
+    (tmp_path / "patterns-late").write_text("card \\d{4}\\b\n")
     option = "--inspector=" + spec.format(tmp_path / "patterns")
     argv = [sys.executable, "-m", "flowtap.monitor.gate", "--interface=eth1", option]
     argv = [*gate.network.member.enter, *argv, "--no-zeek", "--directory", tmp_path]

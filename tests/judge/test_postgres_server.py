@@ -86,8 +86,7 @@ def test_asyncpg_and_its_pool(through, server):
                 "SELECT count(*) FROM items WHERE id = ANY($1)", [1, 9]
             )
 
-    unlock = request("postgres", "call", "pg_catalog.pg_advisory_unlock_all")
-    assert asyncio.run(work(through([*ITEMS, *CATALOG, unlock]))) == 2
+    assert asyncio.run(work(through([*ITEMS, *CATALOG]))) == 2
     assert stock(server) == {"alice": 2, "bob": 2, "c": 3}
 
 
@@ -177,7 +176,10 @@ def test_the_lists_of_words_are_the_servers(server):
     ordinary = {
         n for n in volatile if not (functions.is_system(n) or functions.runs_sql(n))
     }
-    assert (volatile - ordinary) & functions.HARMLESS == {"pg_is_in_recovery"}
+    assert (volatile - ordinary) & functions.HARMLESS == {
+        "pg_is_in_recovery",
+        "pg_advisory_unlock_all",
+    }
     assert ordinary <= {
         *("clock_timestamp", "gen_random_uuid", "random", "timeofday", "current_query"),
         *("currval", "lastval", "nextval", "setval", "set_config", "amvalidate"),

@@ -57,7 +57,8 @@ class Key:
         try:
             self.toward_client(None, True)
             self._public = _public(x509.load_pem_x509_certificates(pem.encode())[0])
-        except (ValueError, ssl.SSLError):
+        # The two libraries have many errors, and a tenant chooses the text.
+        except Exception:
             raise ValueError(
                 "it must be PEM, with a certificate and a key that has no password"
             ) from None

@@ -293,3 +293,13 @@ def test_an_audit_reports_and_reads_on():
     for path in ("/admin", "/secret"):
         assert one.ask(f"GET {path}") is None
         assert [alert.request for alert in one.verdict.alerts] == [f"GET {path}"]
+
+
+@pytest.mark.parametrize("body", [b"user=alice", b"user=mallory", b""])
+def test_a_body_of_its_full_length_is_judged_without_the_streams_end(body):
+    one = client(rules=document([RENT, BILL], [integrity("bill", "form:user")]))
+    one.court.serve({"user": "alice"})
+    form = ("content-type", "application/x-www-form-urlencoded")
+    fields = head("POST /bill", form, ("content-length", str(len(body))))
+    cause = one.send(one.opening(fields, ends=False), data(1, body, ends=False))
+    assert (cause is None) is (body == b"user=alice")

@@ -65,6 +65,14 @@ NEEDS = {
     "SELECT $1.pg_read_file": "call pg_catalog.pg_read_file",
     "SELECT g.pg_read_file FROM lower('f') g": "call pg_catalog.pg_read_file",
     "SELECT \"pg_read_file\" /**/ ('f')": "call pg_catalog.pg_read_file",
+    "SELECT pg_sleep.pg_sleep FROM jsonb_array_elements(a) pg_sleep": (
+        "call pg_catalog.pg_sleep"
+    ),
+    "SELECT * FROM t FETCH FIRST ($1) ROWS ONLY": "select t",
+    "CALL reverse(1)": "call reverse",
+    "TRUNCATE t RESTART IDENTITY CASCADE": "drop *.*, drop t",
+    "SET SESSION AUTHORIZATION DEFAULT; RESET ROLE": "",
+    "SELECT pg_advisory_unlock_all()": "",
     "CALL tidy(1); NOTIFY jobs": "call pg_catalog.pg_notify, call tidy",
     "DECLARE c NO SCROLL CURSOR WITH HOLD FOR SELECT * FROM t; FETCH 9 FROM c": (
         "select t"
@@ -127,6 +135,11 @@ def test_what_a_statement_needs(sql, needed):
         "SELECT ('TABLE secret'::text).ts_stat",
         "SELECT set_config('search' || '_path', 'a', false)",
         "SELECT set_config('search_path', lower('A'), false)",
+        "SELECT btrim.pg_read_file FROM trim('f')",
+        "SELECT ts_stat.ts_stat FROM jsonb_array_elements_text(a) ts_stat",
+        "CREATE TABLE t (a text DEFAULT set_config('search_path', 'other', false))",
+        "SELECT set_config('search_path', '" + " " * 4000 + "a b', false)",
+        "SELECT " + "((SELECT 1) UNION SELECT " * 400 + "1" + ")" * 400,
         "SELECT 1from secret",
         "SELECT 1 /* /* */ ' */ FROM secret --'",
         "SELECT E'a'\n'\\' ' FROM secret --'",
@@ -177,6 +190,8 @@ def test_a_statement_is_confined(sql):
         "SELECT * FROM t WHERE name = 'alice' IS NOT NULL",
         "SELECT * FROM t WHERE name = 'alice'::varchar(1)",
         "SELECT * FROM t WHERE name = 'alice'::char",
+        "SELECT * FROM t WHERE ((SELECT a) UNION SELECT a WHERE b AND name = 'alice')",
+        "DELETE FROM t WHERE (VALUES (true) ORDER BY true AND name = 'alice')",
         "SELECT * FROM t WHERE name <=> 'alice'",
         "SELECT * FROM t WHERE a && name = 'alice'",
         "SELECT * FROM t WHERE true = ANY (ARRAY[a AND name = 'alice' AND b, true])",

@@ -51,6 +51,7 @@ FORBIDDEN = {
     "rename admin": command("RENAME admin cart:1"),
     "zunionstore admin": command("ZUNIONSTORE cart:1 2 cart:2 admin"),
     "sort *": command("SORT cart:1 GET admin"),
+    "georadius *": command("GEORADIUS cart:1 1 1 9 km STORE\0 admin"),
     "xread admin": command("XREAD STREAMS cart:1 admin 0 0"),
     "psubscribe *": command("PSUBSCRIBE cart:[a]"),
     "eval admin": command(f"EVALSHA {SHA} 1 admin"),

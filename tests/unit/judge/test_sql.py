@@ -314,6 +314,7 @@ def bound(sql, user="alice", value="sql:name", **options):
         'INSERT INTO t SET name = "alice"',
         "INSERT INTO u SELECT * FROM t WHERE name = 'alice'",
         "DELETE FROM t WHERE ((n = 1 AND (name = 'alice')) AND (n XOR 1))",
+        "DELETE FROM t WHERE (offset = 1 AND name = 'alice') AND t.order = 2",
         "DELETE FROM t WHERE CASE WHEN n OR 1 THEN 1 END AND name = 'alice'",
         "DELETE FROM t WHERE d < e - INTERVAL n DAY AND N'alice' = name",
         "SET STATEMENT max_statement_time = 1 FOR DELETE FROM t WHERE name = 'alice'",
@@ -359,6 +360,7 @@ def test_confined(sql):
                 "((name = 'alice') OR 1)",
                 "IF(name = 'alice', 1, 1)",
                 "((SELECT 1) UNION SELECT 0 AND name = 'alice' LIMIT 1)",
+                "((SELECT 1) UNION SELECT 1 FROM DUAL WHERE 0 AND name = 'alice')",
                 "EXISTS (SELECT 1 FROM u WHERE name = 'alice')",
                 "name = 'alice' AND n = (SELECT n FROM t WHERE name = 'bob')",
             )

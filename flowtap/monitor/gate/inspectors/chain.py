@@ -43,8 +43,11 @@ class Chain:
         self.heed: Heed | None = None
         self.resume: Resume | None = None
         self._is_closed = False
-        #: Whether something that the server has sent is still being inspected.
-        self.holds_answer = False
+        # By whether the client has sent what is still being inspected.
+        self._placed: dict[bool, Callable[[int, float], None]] = {}
+
+    def holds(self, from_client: bool) -> bool:
+        return from_client in self._placed
 
     def passes(self, from_client: bool, data: bytes, now: float) -> bool:
         """If not, it is either blocked or given to `resume` later."""
@@ -58,7 +61,7 @@ class Chain:
             piece.start = start
             self._ask(piece, now)
 
-        self.holds_answer |= not from_client
+        self._placed[from_client] = placed
         payloads.place(data, placed, now)
         piece.is_late = True
         return piece.has_passed
@@ -87,7 +90,7 @@ class Chain:
         try:
             if link.read is None:
                 if link.light is None:
-                    raise LookupError("the member does not have it")
+                    raise LookupError("it does not run on this member")
                 link.read = link.light.open(self._ends)
                 link.is_done = link.read is None
             reason = None if link.read is None else link.read(from_client, data)
@@ -127,7 +130,7 @@ class Chain:
 
     def _finish(self, piece: _Piece, now: float) -> None:
         assert self._payloads is not None
-        self.holds_answer &= piece.from_client
+        self._placed.pop(piece.from_client, None)
         piece.has_passed = piece.turn >= 0 and not self._is_closed
         if piece.has_passed and piece.is_late and self.resume is not None:
             self.resume(piece.from_client, piece.data, now)
@@ -136,6 +139,8 @@ class Chain:
     def close(self) -> None:
         self._is_closed = True
         self.heed, self.resume = None, None
+        while self._payloads is not None and self._placed:
+            self._payloads.withdraw(self._placed.popitem()[1])
         for link in self._links:
             link.read = None
             if link.remote is not None and link.number:

@@ -1,11 +1,14 @@
 """Block a payload that matches a regular expression, however it is cut."""
 
 import contextlib
+import re
 from pathlib import Path
 
 import hyperscan
 
 from flowtap.monitor.gate.inspectors.base import Ends
+
+_LOOKS_AHEAD = re.compile(r"(?<!\\)(?:\\\\)*(?:\\[bBzZ]|\$)\)*(?:\||\Z)").search
 
 
 class Patterns:
@@ -23,6 +26,11 @@ class Patterns:
                 if words and not words[0].startswith("#"):
                     if len(words) < 2:
                         raise ValueError(f"{file}:{number} has no expression")
+                    if _LOOKS_AHEAD(words[1]):
+                        raise ValueError(
+                            f"{file}:{number} would match only after its bytes have "
+                            "gone on; take the anchor off its end"
+                        )
                     self.names.append(words[0])
                     expressions.append(words[1].encode())
         if not expressions:

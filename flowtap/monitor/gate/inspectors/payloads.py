@@ -3,7 +3,7 @@
 import fcntl
 import mmap
 import os
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable
 
 from flowtap.monitor.gate.inspectors.messages import SLOT_BYTES, SLOTS
@@ -25,7 +25,7 @@ class Payloads:
         fcntl.fcntl(self.descriptor, fcntl.F_ADD_SEALS, _SEALS)
         self._free = [slot * SLOT_BYTES for slot in range(SLOTS)]
         # These need no bound, since the flow cache counts them as held by the port.
-        self._waiting: deque[tuple[bytes, Callable[[int, float], None]]] = deque()
+        self._waiting: OrderedDict[Callable[[int, float], None], bytes] = OrderedDict()
         self._is_placing = False
 
     def place(
@@ -33,8 +33,11 @@ class Payloads:
     ) -> None:
         """``then`` is told where they start, as soon as there is room."""
         assert len(data) <= SLOT_BYTES
-        self._waiting.append((data, then))
+        self._waiting[then] = data
         self._fill(now)
+
+    def withdraw(self, then: Callable[[int, float], None]) -> None:
+        self._waiting.pop(then, None)
 
     def release(self, start: int, now: float) -> None:
         self._free.append(start)
@@ -46,7 +49,10 @@ class Payloads:
         self._is_placing = True
         try:
             while self._free and self._waiting:
-                start, (data, then) = self._free.pop(), self._waiting.popleft()
+                start, (then, data) = (
+                    self._free.pop(),
+                    self._waiting.popitem(last=False),
+                )
                 self._memory[start : start + len(data)] = data
                 then(start, now)
         finally:

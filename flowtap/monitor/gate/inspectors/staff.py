@@ -1,5 +1,6 @@
 """A gate's inspectors: the light ones, and a process for each project and other one."""
 
+import logging
 import time
 from collections.abc import Iterable, Sequence
 
@@ -9,6 +10,8 @@ from flowtap.monitor.gate.inspectors.base import Ends, Spec
 from flowtap.monitor.gate.inspectors.chain import Chain, Link
 from flowtap.monitor.gate.inspectors.payloads import Payloads
 from flowtap.monitor.gate.inspectors.remote import Poll, Remote
+
+LOG = logging.getLogger(__name__)
 
 _RESTART_SECONDS = 1
 
@@ -33,28 +36,36 @@ class Staff:
             for name in rules.inspectors
             if name in self._heavy
         }
-        for key in self._remotes.keys() - wanted:
-            self._remotes.pop(key).stop("no rule names it")
+        for key in self._started.keys() - wanted:
             del self._started[key]
+            if unwanted := self._remotes.pop(key, None):
+                unwanted.stop("no rule names it")
         for project in self._payloads.keys() - {project for project, _ in wanted}:
             self._payloads.pop(project).close()
-        for key in wanted - self._remotes.keys():
+        for key in wanted - self._started.keys():
             self._start(key)
 
     def _start(self, key: tuple[str, str]) -> None:
         project, name = key
-        if project not in self._payloads:
-            self._payloads[project] = Payloads()
         self._started[key] = time.monotonic()
-        self._remotes[key] = Remote(
-            self._heavy[name], self._payloads[project], self._poll, self._stall_seconds
-        )
+        self._remotes.pop(key, None)
+        try:
+            if project not in self._payloads:
+                self._payloads[project] = Payloads()
+            self._remotes[key] = Remote(
+                self._heavy[name],
+                self._payloads[project],
+                self._poll,
+                self._stall_seconds,
+            )
+        except OSError as error:
+            LOG.error("cannot start the inspector %s: %s", name, error)
 
     def tick(self, seconds: float) -> None:
-        for key, each in list(self._remotes.items()):
-            if not each.fault:
+        for key, started in list(self._started.items()):
+            if (each := self._remotes.get(key)) and not each.fault:
                 each.tick(seconds)
-            elif time.monotonic() > self._started[key] + _RESTART_SECONDS:
+            elif time.monotonic() > started + _RESTART_SECONDS:
                 self._start(key)
 
     def chain(self, project: str, names: Sequence[str], ends: Ends) -> Chain:

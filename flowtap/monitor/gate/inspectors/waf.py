@@ -79,7 +79,7 @@ class _Request:
 
     def is_due(self) -> bool:
         """Whether a server could act on all of it."""
-        if self.body is None or self.body.is_whole:
+        if self.body is None or self.body.is_whole or self.body.is_abandoned:
             return True
         try:
             return bool(self._json_end and self._json_end.is_in(self.content, True))

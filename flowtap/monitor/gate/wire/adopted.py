@@ -47,7 +47,7 @@ class Adopted(Owner):
         self._relay: Relay | None = None
         self._transcript: Transcript | None = None
         self._has_place = True
-        self._is_ending = False
+        self._is_ending = self._is_reset = False
         self._marks = (-1, -1)
         self._answered_at = now
         site.charge(streams=1)
@@ -232,12 +232,24 @@ class Adopted(Owner):
     # Endings
 
     def _take_reset(self, stream: Stream, from_client: bool, now: float) -> None:
-        for _ in range(_DRAINED_READS):
-            relay = self._relay
-            if relay is None or not relay.pump(stream.leg(from_client), now):
-                break
-        if not self._is_ending:
-            self._wind_up(stream, (from_client,), b"", now)
+        """What came before it goes on first."""
+        relay, deadline = self._relay, now + FLUSH_SECONDS
+        if relay is None or self._is_reset:
+            return
+        self._is_reset = True
+
+        def drain(now: float) -> bool:
+            for _ in range(_DRAINED_READS):
+                if not (self.is_going() and relay.pump(stream.leg(from_client), now)):
+                    break
+            if self.is_going() and relay.holds(from_client) and now < deadline:
+                return False
+            if self.is_going():
+                self._wind_up(stream, (from_client,), b"", now)
+            return True
+
+        if not drain(now):
+            self.site.worker.chores.append(drain)
 
     def _heed(
         self, verdict: judge.Verdict, now: float, packet: Packet | None = None

@@ -62,8 +62,9 @@ class Ports:
         self._packets_by_port = Counter(
             {each.port_id: counted[each.port_id] for each in assignments.values()}
         )
-        self._worker.staff.load(assignments.values())
         self._rejudge(now)
+        # Only now is the end of an inspector that no rule names not a failure.
+        self._worker.staff.load(assignments.values())
 
     def _add(self, assignment: Assignment) -> TaggedPort:
         number, lane = assignment.vlan_id, self._lanes.by_project[assignment.project_id]

@@ -48,6 +48,10 @@ class Relay:
         if self._chain is not None:
             self._chain.close()
 
+    def holds(self, from_client: bool) -> bool:
+        """Whether bytes of this sender wait for an inspector."""
+        return self._chain is not None and self._chain.holds(from_client)
+
     def pump(self, leg: Leg, now: float) -> bool:
         """Judge and send what has arrived. Return whether there was anything."""
         owner = self._owner
@@ -65,11 +69,14 @@ class Relay:
             # The stand-in has given up on an end that no longer answers.
             owner.end(now)
         except Exception:
-            self._site.worker.report_fault(self._site.name)
-            owner.refuse("a fault in the monitor", now)
+            self._fail(now)
         else:
             return data is not None
         return False
+
+    def _fail(self, now: float) -> None:
+        self._site.worker.report_fault(self._site.name)
+        self._owner.refuse("a fault in the monitor", now)
 
     def _judge(self, leg: Leg, data: bytes, now: float) -> None:
         judged, chain = self._judged, self._chain
@@ -86,10 +93,18 @@ class Relay:
         self._owner.tell(leg.from_client, data, now)
         if not self._site.log(verdict):
             self._deny(verdict, now)
-        elif chain is None or chain.passes(leg.from_client, data, now):
+        elif (
+            chain is None
+            or self._is_unread(leg)
+            or chain.passes(leg.from_client, data, now)
+        ):
             self._pass_on(leg, data, now)
         else:
             leg.unwatch()
+
+    def _is_unread(self, leg: Leg) -> bool:
+        """An audit has given up on it, or has met TLS."""
+        return self._judged.speaks is None and leg.covered is None
 
     def _pass_on(self, leg: Leg, data: bytes, now: float) -> None:
         if leg.waits:
@@ -144,9 +159,12 @@ class Relay:
         leg = self._stream.leg(from_client)
         if not self._owner.is_going():
             return
-        if not leg.is_at_end:
-            leg.watch(self.pump)
-        self._pass_on(leg, data, now)
+        try:
+            if not leg.is_at_end:
+                leg.watch(self.pump)
+            self._pass_on(leg, data, now)
+        except Exception:
+            self._fail(now)
         if leg.has_more:
             self.pump(leg, now)
 
@@ -154,7 +172,7 @@ class Relay:
 
     def _deny(self, verdict: judge.Verdict, now: float) -> None:
         farewell, chain = verdict.farewell, self._chain
-        if chain is not None and chain.holds_answer:
+        if chain is not None and chain.holds(False):
             self._owner.end(now)
         elif farewell is None:
             self._owner.end(now, None, verdict.reply)

@@ -46,7 +46,7 @@ class Body:
         # None once it is known whether the body begins like a request.
         self._opening: bytes | None = b""
         self.quirks: tuple[Quirk, ...] = ()
-        self.is_whole = False
+        self.is_whole = self.is_abandoned = False
         #: An onlooker's, which gets all of the decoded bytes.
         self.copy: bytearray | None = None
         # The bytes so far, and then all that a server would act on.

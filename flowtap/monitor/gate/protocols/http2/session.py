@@ -108,6 +108,7 @@ class Http2Session(Reader):
             stream.held = size
 
     def _forget(self, stream: Stream) -> None:
+        stream.abandon()
         self._held -= stream.held
         del self._streams[stream.receipt - self._base]
 
@@ -153,7 +154,7 @@ class Http2Session(Reader):
         ends = frames.is_last and bool(frames.flags & f.END_STREAM)
         if piece:
             self._floods.progress()
-        elif not ends:
+        elif stream is None or not ends:
             self._floods.idle_frame()
         if stream is None and 0 < frames.stream <= self._last:
             return  # It was under way when the stream was reset.

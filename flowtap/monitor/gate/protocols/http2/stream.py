@@ -42,6 +42,7 @@ class Stream:
         self.request.receipt = receipt
         #: What the judge has yet to hear of.
         self.news: Request | None = self.request
+        self._end_if_full()
 
     def size(self) -> int:
         size = 512 if self._operation is None else self._operation.size()
@@ -70,6 +71,22 @@ class Stream:
         operation = self._operation
         if operation is not None and operation.add(data):
             self.news = self.request
+        self._end_if_full()
+
+    def _end_if_full(self) -> None:
+        """A server that counts the bytes need not wait for the stream's end."""
+        if self._has_length and not self._left:
+            self._end_body()
+
+    def _end_body(self) -> None:
+        body = None if self._operation is None else self._operation.body
+        if body is not None and not body.is_whole:
+            body.end()
+            self.news = self.request
+
+    def abandon(self) -> None:
+        if self._operation is not None and self._operation.body is not None:
+            self._operation.body.is_abandoned = True
 
     def messages(self, data: bytes, judges_all: bool) -> Iterator[Request]:
         """Where a rule needs a value of the first message, it needs one of each."""
@@ -94,9 +111,7 @@ class Stream:
         if call is not None and call is operation and not call.is_whole:
             call.end()
             self.news = self.request
-        elif operation is not None and operation.body is not None:
-            operation.body.end()
-            self.news = self.request
+        self._end_body()
 
 
 def _wrong_length() -> Unreadable:

@@ -19,6 +19,7 @@ FREE: Final = words("""
 """)
 _STRINGS: Final = "standard_conforming_strings"
 _ENCODING: Final = "client_encoding"
+_USERS: Final = ("role", "session_authorization")
 FOLLOWED: Final = (PATH, _STRINGS, _ENCODING)
 
 _UTF8: Final = ("utf8", "unicode")
@@ -26,7 +27,9 @@ _UTF8: Final = ("utf8", "unicode")
 _KEEPS_ASCII: Final = re.compile(
     r"sqlascii|latin\d+|iso8859\d+|koi8[ru]?|win(?:dows)?(?:866|874|125\d)|euc\w+"
 ).fullmatch
-_SCHEMA: Final = re.compile(r'\s*(?:"((?:[^"]|"")*)"|([^\s,"]*))\s*(?:,|\Z)|(.)', re.S)
+_SCHEMA: Final = re.compile(
+    r'\s*+(?:((?:"[^"]*+")++)|([^\s,"]*+))\s*+(?:,|\Z)|(.+)', re.S
+)
 # The gate cannot tell whether the first exists, and knows the second by its names.
 _LEFT_OUT: Final = ("$user", "pg_catalog", "pg_temp", "")
 
@@ -61,7 +64,9 @@ class Settings:
                 self.is_utf8 = False
                 self.keeps_ascii &= _KEEPS_ASCII(encoding) is not None
 
-    def change(self, name: str, value: str | None, part: int) -> list[Operation]:
+    def change(
+        self, name: str, value: str | None, part: int, is_reset: bool = False
+    ) -> list[Operation]:
         """What a client's change needs. None stands for the login's value."""
         if name == PATH:
             self.schemas = sorted({*self.schemas, *self.path(value)})
@@ -71,7 +76,9 @@ class Settings:
                     "set it in a statement of its own, outside a transaction"
                 )
         elif name not in FOLLOWED:
-            return [] if name in FREE else [Operation("set", name, part)]
+            # DISCARD ALL goes back to the login's user too.
+            is_free = name in FREE or (is_reset and name in _USERS)
+            return [] if is_free else [Operation("set", name, part)]
         elif value is not None:
             self.hear(name, value.lower().replace("true", "on"))
         return []
@@ -81,7 +88,7 @@ class Settings:
             return self.default
         schemas = set()
         for quoted, plain, wrong in _SCHEMA.findall(value[:4096]):
-            name = quoted.replace('""', '"') or plain.lower()
+            name = quoted[1:-1].replace('""', '"') or plain.lower()
             if wrong or "." in name or not value.isascii() or len(value) > 4096:
                 raise Unreadable(f"{PATH} is not a list of plain names; simplify it")
             schemas.add(name[:NAME_BYTES])

@@ -12,7 +12,7 @@ CANCEL: Final = 80877102
 #: The client asks for TLS, or for GSSAPI's encryption.
 OFFERS: Final = (80877103, 80877104)
 _OPTION: Final = re.compile(
-    r"\s*(?:-c\s*|--)([\w.-]+)=((?:[^\s\\]|\\.)*)\s*|(.)", re.S | re.A
+    r"\s*+(?:-c\s*+|--)([\w.-]++)=((?:[^\s\\]|\\.)*)\s*+|(.+)", re.S | re.A
 )
 
 

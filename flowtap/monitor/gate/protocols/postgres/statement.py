@@ -91,7 +91,7 @@ class Run:
         is_alone = not self._statement.plan.part and change.setting is Setting.SESSION
         if name == PATH and is_alone:
             self.path = settings.path(value)
-        return settings.change(name, value, change.part)
+        return settings.change(name, value, change.part, to.word == DEFAULT)
 
     def _word(self, term: Term) -> str:
         if term.place == -1:

@@ -132,7 +132,7 @@ def _keys(kind: Keys, arguments: list[bytes | None]) -> list[bytes | None]:
     if kind is Keys.STREAMS:
         return _streams(arguments)
     if kind is Keys.FIRST_OR_MORE:
-        reaches = any((each or b"").lower() in _REACHING for each in arguments[1:])
+        reaches = any(map(_may_reach, arguments[1:]))
         return [*arguments[:1], _ANY] if reaches else arguments[:1]
     if kind is Keys.PATTERNS:
         # A class or an escape could swallow a part of what a rule demands.
@@ -143,6 +143,11 @@ def _keys(kind: Keys, arguments: list[bytes | None]) -> list[bytes | None]:
         return [_ANY]
     keys = arguments[at + 1 : at + 1 + int(count)]
     return arguments[:1] + keys if kind is Keys.FIRST_AND_COUNTED else keys
+
+
+def _may_reach(option: bytes | None) -> bool:
+    """The server compares an option only up to a NUL."""
+    return option is None or option.partition(b"\0")[0].lower() in _REACHING
 
 
 def _streams(arguments: list[bytes | None]) -> list[bytes | None]:

@@ -18,6 +18,7 @@ _LENGTH: Final = re.compile(rb"[*$](0|[1-9][0-9]{0,9})\r\n").fullmatch
 # Health checks send these without a client's library.
 _INLINE: Final = re.compile(rb"(?:ping|quit)?\r?\n", re.I).fullmatch
 _LONGEST_LINE: Final = 16
+_KEPT_BYTES: Final = 256
 # What goes on until it is taken back.
 _LASTING: Final = ("subscribe", "psubscribe", "ssubscribe", "monitor", "sync", "psync")
 
@@ -31,7 +32,7 @@ class RedisSession(Reader):
         # Of the present argument, with its line end. 0 between arguments.
         self._bytes_left = 0
         self._kept: bytearray | None = None
-        self._lasting: set[tuple[str, str]] = set()
+        self._lasting: dict[str, set[str]] = {}
         self._lasting_size = 0
 
     def size(self) -> int:
@@ -39,7 +40,11 @@ class RedisSession(Reader):
         return self._opening.size() + self._command.size + kept + self._lasting_size
 
     def under_way(self) -> list[Request]:
-        operations = [Operation(action, target) for action, target in self._lasting]
+        operations = [
+            Operation(action, target)
+            for action, targets in self._lasting.items()
+            for target in targets
+        ]
         return [Request(operations, tentative=True)]
 
     def feed(self, from_client: bool, data: bytes) -> Iterator[Event]:
@@ -97,17 +102,19 @@ class RedisSession(Reader):
     def _note(self, command: Command, operations: list[Operation]) -> None:
         name = command.name
         if name in _LASTING:
+            targets = self._lasting.setdefault(name, set())
             for operation in operations:
-                if (name, operation.target) not in self._lasting:
-                    self._lasting.add((name, operation.target))
-                    self._lasting_size += operation.size()
-        elif name.endswith("unsubscribe") and self._lasting:
-            action = name.replace("un", "")
-            ended = [(action, text_of(each)) for each in command.arguments]
-            for each in ended or [one for one in self._lasting if one[0] == action]:
-                if each in self._lasting:
-                    self._lasting.remove(each)
-                    self._lasting_size -= Operation(each[0], each[1]).size()
+                if operation.target not in targets:
+                    targets.add(operation.target)
+                    self._lasting_size += _KEPT_BYTES + len(operation.target)
+        elif name.endswith("unsubscribe"):
+            targets = self._lasting.get(name.replace("un", ""), set())
+            for target in [text_of(each) for each in command.arguments] or list(
+                targets
+            ):
+                if target in targets:
+                    targets.remove(target)
+                    self._lasting_size -= _KEPT_BYTES + len(target)
 
 
 def _not_a_command(line: bytes) -> Unreadable:

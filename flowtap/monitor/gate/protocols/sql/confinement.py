@@ -12,8 +12,12 @@ UNITS: Final = words("""
     DAY_MINUTE DAY_SECOND HOUR_MICROSECOND HOUR_MINUTE HOUR_SECOND MINUTE_MICROSECOND
     MINUTE_SECOND SECOND_MICROSECOND YEAR_MONTH
 """)
-# What binds more loosely than AND, or in some sql_mode does.
-_LOOSE: Final = words("OR XOR || := , QUALIFY")
+# What binds more loosely than AND, or in some sql_mode does. The second line shows that
+# parentheses hold a query, and no condition.
+_LOOSE: Final = words("""
+    OR XOR || := , QUALIFY
+    UNION EXCEPT INTERSECT ORDER LIMIT FETCH FOR VALUES
+""")
 _NOTABLE: Final = _LOOSE | UNITS | words("AND && BETWEEN CASE END INTERVAL ( )")
 
 # By the database and the table that qualify the column, either of which may be empty.

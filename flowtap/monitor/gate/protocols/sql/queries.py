@@ -350,7 +350,9 @@ class Queries:
                 tokens.at = at
                 if keys[at] not in _SET_OPERATORS:
                     tokens.refuse()
+                self.descend()
                 self.rest_of_query()
+                self.nesting -= 1
                 if tokens.key() != ")":
                     tokens.refuse()
                 at = tokens.at - 1

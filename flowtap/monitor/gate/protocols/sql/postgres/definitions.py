@@ -8,7 +8,7 @@ from flowtap.monitor.gate.protocols.sql.postgres import functions
 from flowtap.monitor.gate.protocols.sql.postgres.queries import PostgresQueries
 from flowtap.monitor.gate.protocols.sql.postgres.tokens import FIELD
 from flowtap.monitor.gate.protocols.sql.statements import each, renamed
-from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE
+from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
 
 _OPTIONS: Final = words("GLOBAL LOCAL TEMP TEMPORARY UNLOGGED UNIQUE")
 _DEFINED: Final = words("TABLE SEQUENCE TYPE")
@@ -112,7 +112,7 @@ def _body(queries: PostgresQueries, table: list[str], may_select: bool) -> None:
         elif key == "SET" and follows == "SCHEMA":
             tokens.at += 1
             renamed(plan, table, [tokens.word(), table[-1]])
-        elif key in _REACHING:
+        elif key in _REACHING or (follows == "(" and _is_setting(tokens, at)):
             raise Unreadable(
                 f"a table's definition may not have {key} there; "
                 "quote it if it is a name, or give this client a tcp rule"
@@ -121,6 +121,11 @@ def _body(queries: PostgresQueries, table: list[str], may_select: bool) -> None:
             queries.goes_on(at, depth)
         elif follows == "(" and tokens.is_name(at) and not _is_keyword(key):
             queries.call(at)
+
+
+def _is_setting(tokens: Tokens, at: int) -> bool:
+    """It would run later, when the gate could not follow it."""
+    return tokens.is_name(at) and tokens.parts(at)[-1] == "set_config"
 
 
 def _is_keyword(key: str) -> bool:

@@ -24,29 +24,31 @@ HARMLESS: Final = words("""
     json_object_keys json_populate_record json_populate_recordset json_strip_nulls
     json_to_record json_to_recordset json_typeof jsonb_agg jsonb_array_elements
     jsonb_array_elements_text jsonb_array_length jsonb_build_array jsonb_build_object
-    jsonb_each jsonb_each_text jsonb_exists jsonb_extract_path jsonb_extract_path_text
-    jsonb_insert jsonb_object jsonb_object_agg jsonb_object_keys jsonb_path_exists
-    jsonb_path_match jsonb_path_query jsonb_path_query_array jsonb_path_query_first
-    jsonb_populate_record jsonb_populate_recordset jsonb_pretty jsonb_set
-    jsonb_strip_nulls jsonb_to_record jsonb_to_recordset jsonb_typeof justify_interval
-    lag last_value lcm lead left length ln log log10 lower lpad ltrim make_date
-    make_interval make_time make_timestamp make_timestamptz max md5 min mod mode now
-    nth_value ntile num_nonnulls num_nulls numrange obj_description octet_length overlay
-    percent_rank percentile_cont percentile_disc pg_backend_pid pg_client_encoding
-    pg_collation_is_visible pg_encoding_to_char pg_function_is_visible
-    pg_get_constraintdef pg_get_expr pg_get_indexdef pg_get_keywords
-    pg_get_serial_sequence pg_get_userbyid pg_is_in_recovery pg_table_is_visible
-    pg_type_is_visible pg_typeof phraseto_tsquery pi plainto_tsquery position pow power
-    quote_ident quote_literal quote_nullable radians random rank regexp_count
-    regexp_like regexp_match regexp_matches regexp_replace regexp_split_to_array
-    regexp_split_to_table repeat replace reverse right round row_number row_to_json rpad
-    rtrim setweight sha224 sha256 sha384 sha512 sign sin split_part sqrt starts_with
-    statement_timestamp stddev stddev_pop stddev_samp string_agg string_to_array strpos
-    substr substring sum tan timeofday timezone to_char to_date to_hex to_json to_jsonb
-    to_number to_regclass to_regtype to_timestamp to_tsquery to_tsvector
-    transaction_timestamp translate trunc ts_headline ts_rank ts_rank_cd tsrange
-    tstzrange unnest upper var_pop var_samp variance version websearch_to_tsquery
-    width_bucket
+    jsonb_contains jsonb_each jsonb_each_text jsonb_exists jsonb_exists_all
+    jsonb_exists_any jsonb_extract_path jsonb_extract_path_text jsonb_insert
+    jsonb_object jsonb_object_agg jsonb_object_keys jsonb_path_exists jsonb_path_match
+    jsonb_path_query jsonb_path_query_array jsonb_path_query_first jsonb_populate_record
+    jsonb_populate_recordset jsonb_pretty jsonb_set jsonb_set_lax jsonb_strip_nulls
+    jsonb_to_record jsonb_to_recordset jsonb_typeof justify_days justify_hours
+    justify_interval lag last_value lcm lead left length ln log log10 lower lpad ltrim
+    make_date make_interval make_time make_timestamp make_timestamptz max md5 min mod
+    mode normalize now nth_value ntile num_nonnulls num_nulls numrange obj_description
+    octet_length overlay percent_rank percentile_cont percentile_disc
+    pg_advisory_unlock_all pg_backend_pid pg_client_encoding pg_collation_is_visible
+    pg_encoding_to_char pg_function_is_visible pg_get_constraintdef pg_get_expr
+    pg_get_indexdef pg_get_keywords pg_get_serial_sequence pg_get_userbyid
+    pg_is_in_recovery pg_table_is_visible pg_type_is_visible pg_typeof phraseto_tsquery
+    pi plainto_tsquery position pow power quote_ident quote_literal quote_nullable
+    radians random rank regexp_count regexp_instr regexp_like regexp_match
+    regexp_matches regexp_replace regexp_split_to_array regexp_split_to_table
+    regexp_substr repeat replace reverse right round row_number row_to_json rpad rtrim
+    setweight sha224 sha256 sha384 sha512 shobj_description sign sin split_part sqrt
+    starts_with statement_timestamp stddev stddev_pop stddev_samp string_agg
+    string_to_array string_to_table strpos substr substring sum tan timeofday timezone
+    to_char to_date to_hex to_json to_jsonb to_number to_regclass to_regtype
+    to_timestamp to_tsquery to_tsvector transaction_timestamp translate trim_array trunc
+    ts_headline ts_rank ts_rank_cd tsrange tstzrange unnest upper var_pop var_samp
+    variance version websearch_to_tsquery width_bucket
 """)
 #: Keywords and types that a parenthesis may follow.
 SYNTAX: Final = words("""
@@ -56,11 +58,13 @@ SYNTAX: Final = words("""
 """)
 #: The same in the definition of a table.
 OF_DEFINITIONS: Final = words("""
-    brin btree enum exclude geography geometry gin gist hash identity include key list
-    range reset set spgist vector
+    brin btree enum exclude geography geometry gin gist hash hnsw identity include
+    ivfflat key list range reset set spgist vector
 """)
 #: The columns of what harmless functions return. No built-in function has such a name.
-FIELDS: Final = words("* key n ordinality value x")
+FIELDS: Final = words("* key n ordinality value word x")
+#: Their one column is named like their alias.
+OF_ONE_COLUMN: Final = words("generate_series generate_subscripts unnest")
 
 #: Matches the other built-in functions that reach beyond their arguments.
 is_system: Final = re.compile(

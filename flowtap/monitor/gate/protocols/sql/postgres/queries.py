@@ -92,7 +92,8 @@ class PostgresQueries(Queries):
                 self.expression()
             elif tokens.key() == "FETCH":
                 while tokens.take_any(_OF_FETCH) or tokens.take_all("WITH", "TIES"):
-                    pass
+                    if tokens.key() == "(":
+                        self.expression(only_group=True)
             elif tokens.take("FOR"):
                 self._lock()
             else:
@@ -117,19 +118,23 @@ class PostgresQueries(Queries):
                 tokens.names()
                 table.is_renamed = True
             return table
-        alias = tokens.parts(tokens.at)[-1]
+        name = tokens.parts(tokens.at)[-1]
         self.call(tokens.at)
         tokens.at += 1
         self.expression(only_group=True)
         tokens.take_all("WITH", "ORDINALITY")
         tokens.take("AS")
-        alias = tokens.word() if tokens.is_name(tokens.at) else alias
+        alias = tokens.word() if tokens.is_name(tokens.at) else name
+        if alias == "trim":
+            # The server would know it by one of three other names.
+            tokens.refuse()
         start = tokens.at
         if tokens.key() == "(":
             self.expression(only_group=True)
         firsts = [at + 1 for at in range(start, tokens.at) if tokens.keys[at] in "(,"]
         columns = {tokens.parts(at)[-1] for at in firsts if tokens.is_name(at)}
-        columns = columns or {alias}
+        if not columns and name in functions.OF_ONE_COLUMN:
+            columns = {alias}
         self._functions[alias] = columns & self._functions.get(alias, columns)
         return Table([], alias)
 

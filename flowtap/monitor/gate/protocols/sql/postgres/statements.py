@@ -69,7 +69,8 @@ def _other(queries: PostgresQueries) -> bool:
         tokens.expect("FOR")
         queries.query()
     elif key == "CALL":
-        queries.expression()
+        found.access("call", tokens.name())
+        queries.expression(only_group=True)
     elif key == "LISTEN" or key == "NOTIFY":
         found.access("call", [CATALOG, f"pg_{key.lower()}"])
         _skip(tokens)
@@ -99,8 +100,14 @@ def _on_tables(queries: PostgresQueries, key: str) -> bool:
     if key == "EXPLAIN":
         queries.on_rows()
         return True
+    start = tokens.at
     each(tokens, queries.plan, "drop" if key == "TRUNCATE" else "alter")
-    return tokens.key() not in ("IN", "RESTART", "CONTINUE") or _skip(tokens)
+    if tokens.key() in ("IN", "RESTART", "CONTINUE"):
+        _skip(tokens)
+    if key == "TRUNCATE" and "CASCADE" in tokens.keys[start : tokens.at]:
+        # It empties each table that refers to these, in whichever schema.
+        queries.plan.access("drop", ["*", "*"])
+    return True
 
 
 def _skip(tokens: Tokens) -> bool:
