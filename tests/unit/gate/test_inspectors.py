@@ -35,7 +35,10 @@ def test_a_process_that_cannot_start_is_a_failure_of_its_connections(monkeypatch
 
 
 def test_a_closed_connection_leaves_no_payload_waiting():
-    payloads, silent = Payloads(), mock.Mock()
+    payloads, silent = Payloads(), mock.Mock(spec=["ask", "forget", "new_number"])
+    # Compiled code checks what each call returns.
+    silent.new_number.return_value = 1
+    silent.ask.return_value = silent.forget.return_value = None
     for _ in range(2 * SLOTS):
         chain = Chain([Link("waf", None, silent)], ENDS, payloads)
         assert not chain.passes(True, b"GET", 0.0)
