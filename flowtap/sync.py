@@ -43,6 +43,8 @@ Agents call, on ``SERVER_TOPIC``:
     report of each source, unless that was of a later generation.
 ``count(host, readings)``
     `Reading`: the counters that moved.
+``keep_leases(leases)``
+    Since 1.3. `PortLeases`: replace those of some ports.
 ``sight(sightings)``
     Since 1.3. `Sighting`: what isolating contracts have allowed and denied.
 
@@ -57,13 +59,14 @@ import enum
 import hashlib
 import typing
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import msgspec
 
 from flowtap.model.contract import Direction, Status, Terms
 from flowtap.model.monitor import MemberSelection, Mode
+from flowtap.model.rules.leases import Lease
 
 SERVER_TOPIC = "flowtap"
 AGENT_TOPIC = "flowtap-agent"
@@ -207,6 +210,16 @@ class Book:
 
 
 @dataclass(frozen=True)
+class PortLeases:
+    """What a port's resolvers have told it, for its next agent or node."""
+
+    port_id: str
+    provider: bool
+    """A project chooses its own rules' resolvers, so the operator's have their own."""
+    leases: tuple[Lease, ...]
+
+
+@dataclass(frozen=True)
 class Source:
     """A port that is watched, or is a member's.
 
@@ -244,6 +257,10 @@ class Source:
     """Those that are administratively up; none for a node of destinations only."""
     addressing: Addressing = Addressing()
     """Only with a contract that isolates."""
+    lookups: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """By the id of each contract whose rules have DNS names, those rules as JSON."""
+    leases: tuple[PortLeases, ...] = field(default=(), compare=False)
+    """They change with no new generation."""
 
     @property
     def all_contracts(self) -> tuple[Contract, ...]:
@@ -338,6 +355,7 @@ class Offence(enum.StrEnum):
     CONNECTION = "connection"
     DISCOVERY = "discovery"
     SPOOFING = "spoofing"
+    LOOKUP = "lookup"
 
 
 @dataclass(frozen=True)
@@ -359,6 +377,8 @@ class Sighting:
     """False for an offence that is left to the count of the others."""
     count: int = 0
     """Of frames where they are blocked, and otherwise of connections."""
+    name: str = ""
+    """What a refused lookup asked for."""
 
 
 def digest(generations: Mapping[str, int]) -> str:

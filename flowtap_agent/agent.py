@@ -12,6 +12,7 @@ from flowtap_agent.backend import Backend
 from flowtap_agent.compile.topology import Settings
 from flowtap_agent.enforcer import Enforcer
 from flowtap_agent.health.probing import Probing
+from flowtap_agent.lookups.relay import Relay
 from flowtap_agent.sightings.log import Sightings
 from flowtap_agent.switch.answers import Answers
 from flowtap_agent.switch.connection import Connector
@@ -58,9 +59,10 @@ class Agent:
         self.connector = Connector(app, ovsdb.dpid, options.first_table)
         self._probing = Probing(self.connector, ovsdb, answers, options)
         self._sightings = Sightings(self.connector, options.stats_interval)
+        self._relay = Relay(self.connector, self._sightings.refused)
         self.enforcer = Enforcer(
             *(self.connector, ovsdb, backend, settings, options, state),
-            *(self._probing, self._sightings, run),
+            *(self._probing, self._sightings, self._relay, run),
         )
         self.link = ServerLink(
             sync.Node(settings.host, settings.address),
@@ -70,8 +72,10 @@ class Agent:
             self.enforcer,
             keep_guarded,
             self._sightings.unsent,
+            self._relay.unsent,
         )
         self.enforcer.on_change = self.link.wake
+        self._relay.on_news = self.enforcer.wake
 
     def listen(self, connection: Any) -> None:
         """Hear the server's casts on this RPC connection."""
@@ -79,15 +83,17 @@ class Agent:
 
     def start(self) -> None:
         enforcer, probing, options = self.enforcer, self._probing, self._options
-        sightings = self._sightings
+        sightings, relay = self._sightings, self._relay
+        listeners = enforcer.wake, sightings.hear, relay.hear
         if options.metrics_port:
             address, port = options.metrics_address, options.metrics_port
             metrics.serve(address, port, enforcer, probing, self.link)
         for name, work in (
             ("enforcer", enforcer.run),
             ("health", lambda: probing.probe_members(enforcer.members_probed)),
-            ("answers", lambda: probing.hear_answers(enforcer.wake, sightings.hear)),
+            ("answers", lambda: probing.hear_answers(*listeners)),
             ("sightings", sightings.run),
+            ("lookups", relay.run),
             ("cache", enforcer.revalidation.run),
             ("link", self.link.run),
         ):

@@ -14,8 +14,10 @@ from flowtap.sync import Source, SourceReport
 from flowtap_agent.backend import Backend
 from flowtap_agent.compile import statuses
 from flowtap_agent.compile.compiler import Compiler, Program
+from flowtap_agent.compile.features.lookups import PRESENCE
 from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort, Topology
 from flowtap_agent.health.probing import Probing
+from flowtap_agent.lookups.relay import Relay
 from flowtap_agent.schedule import Chore
 from flowtap_agent.sightings.log import Sightings
 from flowtap_agent.switch import precedence
@@ -54,6 +56,7 @@ class Enforcer:
         state: State,
         probing: Probing,
         sightings: Sightings,
+        relay: Relay,
         run: Run,
     ) -> None:
         self.ledger = Ledger()
@@ -69,6 +72,7 @@ class Enforcer:
         self._state = state
         self._probing = probing
         self._sightings = sightings
+        self._relay = relay
         self._compiler = Compiler()
         self._tunnel_port = TunnelPort(ovsdb, settings, options.udp_port)
 
@@ -76,6 +80,7 @@ class Enforcer:
         self._counting = Chore(options.stats_interval)
         self._refresh = Chore(_REFRESH_SECONDS)
         self._rival_survey = Chore(_SURVEY_SECONDS)
+        self._presence = Chore(PRESENCE.seconds / 3)
 
         self._lock = threading.Lock()
         self._woken = threading.Event()
@@ -211,7 +216,8 @@ class Enforcer:
         rewriting = not self.reconciler.is_current(switch)
         if not rewriting:
             self._backend.before_flows(program)
-        refused = self.reconciler.apply(switch, program.sections)
+        with self._relay.writing(program.askers, sources) as leased:
+            refused = self.reconciler.apply(switch, program.sections | leased)
         if rewriting:
             self._refresh.put_off()
         self._sightings.follow(program.judging, anew=rewriting)
@@ -223,7 +229,8 @@ class Enforcer:
         if not self._backend.after_flows(switch, program, refused, rewriting):
             self.ports_changed()
             return
-        if program.judging and not self._program.judging:
+        listened = self._program.judging or self._program.askers
+        if (program.judging or program.askers) and not listened:
             # A connection that begins after ACTIVE must not go unseen.
             self._probing.await_connection()
         self._program, self._applied = program, sources
@@ -249,9 +256,13 @@ class Enforcer:
             self._backend.tend(self._program)
             or not intact
             or self._state.has_expired()
+            or self._relay.is_due
             or self._probing.tunnels.crosses != self._topology.crosses
         ):
             self._apply(switch)
+        if self._presence.take_turn():
+            self.reconciler.renew(switch, PRESENCE)
+        self._relay.survey(switch)
         if self._refresh.take_turn():
             self.reconciler.refresh(switch)
         self._counting.run_sparingly(lambda: self.reconciler.read_counters(switch))

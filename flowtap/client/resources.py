@@ -268,6 +268,7 @@ class FlowTapLink(Resource):
     provider = Body("provider")
     src_ip = Body("src_ip")
     dst_ip = Body("dst_ip")
+    dst_service = Body("dst_service")
     protocol = Body("protocol")
     dst_port = Body("dst_port")
     answered = Body("answered")

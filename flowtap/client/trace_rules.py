@@ -69,7 +69,8 @@ def _is_read(rules: Connections, packet: Packet, direction: Direction) -> bool |
     opened, answered = _connections(packet, direction)
     if _requests(rules, opened) or _requests(rules, answered):
         return True
-    return None if None in (opened.peer, opened.port) else False
+    is_named = any(rules.may_allow(*each) is None for each in (opened, answered))
+    return None if is_named or None in (opened.peer, opened.port) else False
 
 
 def _decide(
@@ -90,6 +91,8 @@ def _decide(
         return None, "let it pass only as a reply, an error or neighbour discovery"
     if answered.port is not None and rules.may_allow(*answered) is not False:
         return None, "let it pass only as a reply on a connection that they allow"
+    if found is None and None not in opened:
+        return None, "allow it if the port was told the address for a peer's name"
     if found is None:
         return None, "decide by the peer's address and the server's port; give both"
     return False, "do not allow the connection"

@@ -45,6 +45,8 @@ RULES_INTEGRITY = 256
 RULES_ADDRESSES = 16384
 RULES_CHARACTERS = 255
 RULES_LINGER_SECONDS = range(301)
+# For one port: the pairs of a DNS name and its address or alias.
+LEASES = 2048
 
 PROJECT_BOOKS = 1000
 BOOK_SETS = 20_000

@@ -24,3 +24,5 @@ class Health(enum.StrEnum):
 # The switch lets no VM's frame reach the member with this source address.
 PROBE_SOURCE = "02:f1:07:7a:90:00"
 PROBE_TYPE = 0x88B5
+# By such frames, from that address, a node tells a member a port's leases.
+LEASES_TYPE = 0x88B6

@@ -12,6 +12,7 @@ from flowtap.server.books import sets
 from flowtap.server.contracts import counters
 from flowtap.server.contracts import sightings as sighted
 from flowtap.server.db import nodes, sources
+from flowtap.server.leases import db as leases_db
 from flowtap.server.policies import judgements
 
 
@@ -68,6 +69,10 @@ class Endpoint:
     def count(self, context: Any, host: str, readings: list[dict[str, Any]]) -> None:
         decoded = [sync.decode(sync.Reading, reading) for reading in readings]
         counters.record(n_context.get_admin_context(), host, decoded)
+
+    def keep_leases(self, context: Any, leases: list[dict[str, Any]]) -> None:
+        decoded = [sync.decode(sync.PortLeases, each) for each in leases]
+        leases_db.store(n_context.get_admin_context(), decoded)
 
     def sight(self, context: Any, sightings: list[dict[str, Any]]) -> None:
         sighted.record([sync.decode(sync.Sighting, each) for each in sightings])

@@ -15,6 +15,7 @@ from flowtap_agent.compile.features import (
     guard,
     hold,
     hooks,
+    lookups,
     member_probes,
     spread,
     switching,
@@ -55,6 +56,8 @@ class Program:
     """By the number of each contract whose rules the switch enforces."""
     books: Mapping[str, int] = field(default_factory=dict)
     """The revision of each address book."""
+    askers: Mapping[int, lookups.Asker] = field(default_factory=dict)
+    """By the number of each contract for which its port's DNS is read."""
 
     @property
     def flows(self) -> frozenset[SwitchFlow]:
@@ -73,6 +76,7 @@ class _Needs(NamedTuple):
     pools: set[members.Pool]
     probes: set[Probe]
     judging: dict[int, Judging]
+    askers: dict[int, lookups.Asker]
 
 
 class _Part:
@@ -106,6 +110,11 @@ class _Part:
                 if port and stage.judges
                 for contract in stage.contracts
             },
+            {
+                asker.contract.number: asker
+                for stage in view.chain.stages
+                if (asker := lookups.asker(view, stage))
+            },
         )
 
 
@@ -122,6 +131,7 @@ class _Shared:
         self.pools: set[members.Pool] = set()
         self.probes: set[Probe] = set()
         self.judging: dict[int, Judging] = {}
+        self.askers: dict[int, lookups.Asker] = {}
         for port_id, part in parts.items():
             needs = part.needs
             for destination in needs.destinations:
@@ -130,6 +140,7 @@ class _Shared:
             self.pools |= needs.pools
             self.probes |= needs.probes
             self.judging.update(needs.judging)
+            self.askers.update(needs.askers)
             if needs.shielded:
                 self.shielded.add(needs.shielded)
             if needs.listener and (vlan := needs.listener.port.vlan):
@@ -179,6 +190,7 @@ class Compiler:
             self._reports.copy(),
             shared.judging,
             {id: book.revision for id, book in books.items()},
+            shared.askers,
         )
 
         def add(
@@ -216,6 +228,8 @@ class Compiler:
             program.sections.update((each, each.flows) for each in profiles)
             for book, peer, networks in peers.needed(profiles, books):
                 add((book, peer), peers.flows, book, peer, networks)
+        if shared.askers:
+            add("lookups", lookups.node_flows)
         if settings.in_front and bridge.ports:
             program.sections.update(self._reuse("wires", _wires, bridge.ports))
         if held := [port for port in bridge.ports if port.held]:

@@ -106,7 +106,7 @@ class Track:
 
 @dataclass(frozen=True, slots=True)
 class Commit:
-    """Have the tracker remember the frame's connection."""
+    """Have the tracker remember the frame's connection, with the mark 1."""
 
     zone: Bits
 
@@ -149,6 +149,8 @@ class SwitchFlow:
     tally: Tally | None = None
     max_kbps: int | None = None
     """Pass the frames through a meter of this flow's own first."""
+    seconds: int = 0
+    """If not 0, the switch removes it so long after it was last written."""
 
     @property
     def slot(self) -> tuple[int, int, Match]:

@@ -84,15 +84,20 @@ _ROLES: dict[int, _Role] = {
     Table.ENTER: _role([p.SOURCE, p.IN_PORT, p.TCI], [Table.STEP]),
     Table.STEP: _role(
         [*_STAGE, p.FLAGS, *_HEADERS],
-        [Table.CLASSIFY, Table.SCREEN, Table.DELIVER, Table.RESUME, Table.TRACK],
+        [
+            *(Table.CLASSIFY, Table.SCREEN, Table.DELIVER, Table.RESUME),
+            *(Table.TRACK, Table.ASK, Table.BORROWED),
+        ],
     ),
-    Table.CLASSIFY: _role([*_STAGE, p.LOOKUP, *_HEADERS]),
+    Table.CLASSIFY: _role(
+        [*_STAGE, p.FLAGS, p.LOOKUP, *_HEADERS], [Table.CLASSIFY, Table.BORROWED]
+    ),
     Table.SCREEN: _role([p.CONTRACT, p.ETH_SRC, p.ETH_TYPE, p.TCI], [Table.DELIVER]),
     Table.DELIVER: _role(
         [*_CONTRACT, p.FLAGS], [Table.METER, Table.REMEMBER, *_TO_MONITOR]
     ),
     Table.METER: _role(
-        [*_CONTRACT, p.SOURCE], [Table.ANSWER, Table.METER, *_TO_MONITOR]
+        [*_CONTRACT, p.SOURCE], [Table.ANSWER, Table.METER, Table.ASK, *_TO_MONITOR]
     ),
     Table.REMEMBER: _role(
         [p.SOURCE, p.INGRESS, p.FLAGS, p.ETH_TYPE, p.FRAGMENT, "ip_proto"],
@@ -105,7 +110,9 @@ _ROLES: dict[int, _Role] = {
     Table.ANSWER: _role([p.ETH_DST]),
     Table.BATCH: _role([p.NETWORK, p.BATCH], [Table.ENTER, Table.STEP]),
     Table.TRACK: _role([p.FLAGS, *_HEADERS], [Table.TRACKED, Table.JUDGE]),
-    Table.TRACKED: _role(["ct_state", *_HEADERS], [Table.TRACK, Table.JUDGE]),
+    Table.TRACKED: _role(
+        ["ct_state", "ct_mark", *_HEADERS], [Table.TRACK, Table.JUDGE]
+    ),
     Table.JUDGE: _role(_STAGE, [Table.OWN, Table.LOCATE, Table.TRIAGE]),
     Table.OWN: _role([*_STAGE, *_HEADERS]),
     Table.LOCATE: _role(
@@ -115,12 +122,16 @@ _ROLES: dict[int, _Role] = {
     Table.NEIGHBOUR: _role([*_STAGE, p.FLAGS, *_ADDRESS]),
     Table.PEER: _role([*p.BOOK, p.FLAGS, *_ADDRESS], [Table.ROLE]),
     Table.ROLE: _role([p.PROFILE, *p.POOL]),
-    Table.TRIAGE: _role([p.FLAGS, p.INGRESS, *_HEADERS], [Table.RULE, Table.VERDICT]),
+    Table.TRIAGE: _role(
+        [p.FLAGS, p.INGRESS, *_HEADERS], [Table.RULE, Table.NAMED, Table.VERDICT]
+    ),
     Table.RULE: _role([p.PROFILE, *p.POOL, p.FLAGS, p.INGRESS, p.LOOKUP, *_HEADERS]),
     Table.VERDICT: _role(
         [p.FLAGS, p.ETH_TYPE], [Table.NOTICE, Table.SCREEN, Table.DELIVER, Table.STEP]
     ),
     Table.NOTICE: _role([*_CONTRACT, p.FLAGS, p.LOOKUP, *_HEADERS], [Table.METER]),
+    Table.ASK: _role(_CONTRACT, [Table.METER, Table.STEP]),
+    Table.NAMED: _role([*_CONTRACT, p.FLAGS, *_HEADERS], [Table.RULE]),
 }
 # Only the switch writes these, as it learns.
 _LEARNED_ONLY = _role([])

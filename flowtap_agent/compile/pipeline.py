@@ -63,6 +63,11 @@ class Table(enum.IntEnum):
     RULE = enum.auto()
     VERDICT = enum.auto()
     NOTICE = enum.auto()
+    # Rules that have DNS names.
+    ASK = enum.auto()
+    NAMED = enum.auto()
+    # The connections that were opened from an excluded port.
+    BORROWED = enum.auto()
 
 
 class Then(enum.IntEnum):
@@ -84,6 +89,7 @@ TAKEN = Bits("reg8", 1, 3)  # We deliver this frame, so NORMAL must not.
 LEARNED = Bits("reg8", 1, 4)
 GUEST_TAG = Bits("reg8", 1, 5)
 VOUCHED = Bits("reg8", 1, 6)
+BORROWED = Bits("reg8", 1, 7)
 THEN = Bits("reg8", 2, 8)
 RETURNED = Bits("reg8", 1, 10)  # A monitor has handed it back as the VM's own.
 JUDGEMENT = Bits("reg8", 21, 11)  # `isolation.registers` divides it.

@@ -72,7 +72,7 @@ class Enter:
 
 
 class Step:
-    END, STAGE, JUDGE_SINGLY = 0, 10, 20
+    END, STAGE, JUDGE_SINGLY, LOOKUP = 0, 10, 20, 30
 
 
 class Classify:
@@ -93,7 +93,7 @@ class Deliver:
 
 
 class Meter:
-    CONTRACT, PROBE, SAMPLE = 10, 20, 30
+    CONTRACT, PROBE, SAMPLE, LOOKUPS, ALL_LOOKUPS = range(10, 60, 10)
 
 
 class Remember:
@@ -131,7 +131,7 @@ class Locate:
 
 
 class Neighbour:
-    LINK, KNOWN, OWN = 0, 10, 20
+    LINK, NAMED, KNOWN, OWN = 0, 5, 10, 20
 
 
 class Verdict:
@@ -140,6 +140,14 @@ class Verdict:
 
 class Notice:
     OTHER, OFFENCE, SIGHTED = 0, 10, 20
+
+
+class Ask:
+    AWAY, LIMITED, AGENT, METERED = 0, 10, 20, 30
+
+
+class Named:
+    MISS, ADDRESS = 0, 10
 
 
 #: In the tables where flows that overlap do the same.

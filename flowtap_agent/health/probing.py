@@ -39,7 +39,9 @@ class Probing:
 
     def listen_for(self, program: Program) -> None:
         """Have the switch bring us the answers, if the program probes or samples."""
-        self._is_needed = bool(program.probes or program.checks or program.judging)
+        self._is_needed = any(
+            (program.probes, program.checks, program.judging, program.askers)
+        )
         self._ovsdb.set_listener(self._answers.target, self._is_needed)
 
     def await_connection(self) -> None:
@@ -79,7 +81,10 @@ class Probing:
             on_round(alive)
 
     def hear_answers(
-        self, on_news: Callable[[], None], on_sample: Callable[[Heard], None]
+        self,
+        on_news: Callable[[], None],
+        on_sample: Callable[[Heard], None],
+        on_lookup: Callable[[Heard], None],
     ) -> None:
         """For ever, in a thread of its own."""
 
@@ -87,6 +92,8 @@ class Probing:
             # By its table, since a guest can make a frame look like an answer.
             if heard.table == self._connector.table(Table.METER):
                 on_sample(heard)
+            elif heard.table == self._connector.table(Table.ASK):
+                on_lookup(heard)
             elif self.members.answered(heard.frame) or self.tunnels.answered(
                 heard.frame
             ):

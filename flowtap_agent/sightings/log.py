@@ -26,6 +26,7 @@ from flowtap_agent.schedule import Chore
 from flowtap_agent.sightings import samples
 from flowtap_agent.switch.answers import Heard
 from flowtap_agent.switch.connection import Connector, Switch, SwitchError
+from flowtap_agent.switch.headers import Sample
 
 LOG = logging.getLogger(__name__)
 
@@ -86,6 +87,8 @@ class Sightings:
         self._repeats: collections.Counter[Sighting] = collections.Counter()
         self._lock = threading.Lock()
         self._unsent: collections.Counter[Sighting] = collections.Counter()
+        self._names: dict[str, set[str]] = {}
+        self._forgetting = Chore(IDLE_SECONDS)
 
     def follow(self, judging: Mapping[int, Judging], *, anew: bool) -> None:
         """``anew`` if all flows were written, and so count from nothing."""
@@ -95,6 +98,15 @@ class Sightings:
     def hear(self, heard: Heard) -> None:
         with contextlib.suppress(queue.Full):
             self._queue.put_nowait(heard)
+
+    def refused(self, lookup: Sighting) -> None:
+        """Only one thread may call this."""
+        if self._forgetting.take_turn():
+            self._names.clear()
+        names = self._names.setdefault(lookup.contract_id, set())
+        if len(names) < ALERTS:
+            names.add(lookup.name)
+        self._post(lookup if lookup.name in names else replace(lookup, name=""), 1)
 
     def unsent(self) -> Iterator[list[Sighting]]:
         """A part counts as sent when the next is asked for."""
@@ -119,7 +131,7 @@ class Sightings:
 
     def step(self, seconds: float) -> None:
         with contextlib.suppress(queue.Empty):
-            self._take(samples.Sample(self._queue.get(timeout=seconds)))
+            self._take(Sample(self._queue.get(timeout=seconds)))
         self._reading.run_sparingly(self._read)
 
     def _tab(self, number: int) -> _Tab | None:
@@ -129,7 +141,7 @@ class Sightings:
             return tab
         return None
 
-    def _take(self, sample: samples.Sample) -> None:
+    def _take(self, sample: Sample) -> None:
         switch, tab = self._connector.latest, self._tab(sample[p.CONTRACT])
         if not (switch and tab):
             return

@@ -1,13 +1,11 @@
 """Read a sampled frame as a sighting, and as the match for the frames like it."""
 
-import contextlib
 import ipaddress
 from collections.abc import Container
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from os_ken.lib.packet import arp, ethernet, icmpv6, ipv4, ipv6, tcp, vlan
-from os_ken.ofproto import ofproto_v1_3_parser as ofpp
 
 from flowtap.model.filter import fields
 from flowtap.model.link import looks_like_a_reply
@@ -16,7 +14,8 @@ from flowtap.sync import Offence, Sighting
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile.flows import Bits, Term
 from flowtap_agent.compile.isolation import registers as r
-from flowtap_agent.switch.answers import Heard
+from flowtap_agent.switch import headers
+from flowtap_agent.switch.headers import Sample
 
 _RESET = Bits("tcp_flags_nxm", 1, 2)
 _HEADERS = (
@@ -24,17 +23,6 @@ _HEADERS = (
     *(ipv4.ipv4, ipv6.ipv6, icmpv6.icmpv6, tcp.tcp),
 )
 _KINDS = (p.CONTRACT, p.INGRESS, r.ALLOWED, r.OPENS, r.REPLY, r.FORGED)
-
-
-class Sample:
-    def __init__(self, heard: Heard) -> None:
-        padded = heard.fields + bytes(-len(heard.fields) % 8)
-        self._registers = dict(ofpp.OFPMatch.parser(padded, 0).items())
-        self.frame = heard.frame
-
-    def __getitem__(self, bits: Bits) -> int:
-        whole = self._registers.get(bits.field, 0)
-        return int(whole >> bits.offset & (1 << bits.width) - 1)
 
 
 class Reading(NamedTuple):
@@ -52,7 +40,7 @@ def read(sample: Sample, contract_id: str, known: Container[Sighting]) -> Readin
         None if sample[r.ALLOWED] else offence,
         is_outbound=not sample[p.INGRESS],
     )
-    layers = _layers(sample.frame)
+    layers, _ = headers.layers(sample.frame, _HEADERS)
     kind = (layers.get(vlan.vlan) or layers[ethernet.ethernet]).ethertype
     if kind == fields.ARP:
         found = _discovery(blank, "arp", *_asking(layers[arp.arp]))
@@ -62,18 +50,6 @@ def read(sample: Sample, contract_id: str, known: Container[Sighting]) -> Readin
         found = Reading(replace(blank, protocol=f"ether {kind:#06x}"), [])
     terms = [bits.equals(sample[bits]) for bits in _KINDS]
     return found._replace(terms=[*terms, p.ETH_TYPE.equals(kind), *found.terms])
-
-
-def _layers(frame: bytes) -> dict[type, Any]:
-    """os-ken would go on into the payload, and take a tunnel's headers for ours."""
-    layers: dict[type, Any] = {}
-    kind = ethernet.ethernet
-    # Its parsers raise all kinds of errors for a header that is cut short.
-    with contextlib.suppress(Exception):
-        while kind in _HEADERS and kind not in layers:
-            header, following, frame = kind.parser(frame)
-            layers[kind], kind = header, following
-    return layers
 
 
 def _is(field: Bits, address: str) -> Term:

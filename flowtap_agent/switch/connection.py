@@ -231,7 +231,8 @@ class Switch:
             ofpp.OFPPacketOut(
                 self.datapath,
                 ofp.OFP_NO_BUFFER,
-                ofp.OFPP_CONTROLLER,
+                # The connection tracker returns only a frame that came by a real port.
+                ofp.OFPP_LOCAL,
                 self._encoder.actions(actions),
                 frame,
             )

@@ -189,5 +189,10 @@ class Reconciler:
         """Undo edits to our flows' actions, which `audit` cannot see."""
         switch.commit((), self._uses, self._meters, reset_counts=False)
 
+    def renew(self, switch: Switch, flow: SwitchFlow) -> None:
+        """Start the time of a flow anew, if it is installed."""
+        if flow in self._uses:
+            switch.commit((), [flow], {})
+
     def read_counters(self, switch: Switch) -> None:
         self._ledger.record(counters.read(switch, self._uses, self._meters))

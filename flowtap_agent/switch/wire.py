@@ -41,9 +41,9 @@ _OUTER_GROUP, _HASHING_GROUP = 0xF107_0000, 0xF107_0001
 # A node may have 100,000 flows, and os-ken's own flow-mod takes five times as long.
 _header = struct.Struct("!BBHI").pack
 _head = struct.Struct("!HH").pack
-# The cookie and its mask, table, command, idle timeout, priority, buffer, port, group
-# and flags.
-_flow_mod = struct.Struct("!QQBBH2xHIIIHxx").pack
+# The cookie and its mask, table, command, idle and hard timeout, priority, buffer,
+# port, group and flags.
+_flow_mod = struct.Struct("!QQBBHHHIIIHxx").pack
 _first = operator.itemgetter(0)
 
 # The switch checks each field's prerequisites against the fields before it.
@@ -189,7 +189,7 @@ class Encoder:
         flags = ofp.OFPFF_RESET_COUNTS if reset else 0
         body = _flow_mod(
             *(cookie, 0, self.table(flow.table), ofp.OFPFC_ADD, idle_seconds),
-            *(flow.priority, ofp.OFP_NO_BUFFER, 0, 0, flags),
+            *(flow.seconds, flow.priority, ofp.OFP_NO_BUFFER, 0, 0, flags),
         )
         body += _oxm(flow.match)
         if meter:
@@ -201,11 +201,17 @@ class Encoder:
     def delete(self, flow: SwitchFlow | None = None, cookie: int = COOKIE) -> bytes:
         """Delete one flow, or all that have the cookie."""
         which, match = (
-            (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0, 0),
+            (ofp.OFPTT_ALL, ofp.OFPFC_DELETE, 0, 0, 0),
             flow.match if flow else (),
         )
         if flow:
-            which = (self.table(flow.table), ofp.OFPFC_DELETE_STRICT, 0, flow.priority)
+            which = (
+                self.table(flow.table),
+                ofp.OFPFC_DELETE_STRICT,
+                0,
+                0,
+                flow.priority,
+            )
         anywhere = (ofp.OFP_NO_BUFFER, ofp.OFPP_ANY, ofp.OFPG_ANY)
         mask = (_OURS if flow else EXACT_COOKIE)["cookie_mask"]
         return _flow_mod(cookie, mask, *which, *anywhere, 0) + _oxm(match)
@@ -300,8 +306,9 @@ class Encoder:
                     [],
                 )
             case flows.Commit(zone):
+                mark = ofpp.OFPActionSetField(ct_mark=1)
                 yield ofpp.NXActionCT(
-                    _CT_COMMIT, zone.field, _range(zone), _CT_NO_TABLE, 0, []
+                    _CT_COMMIT, zone.field, _range(zone), _CT_NO_TABLE, 0, [mark]
                 )
             case flows.Untrack():
                 yield ofpp.NXActionCTClear()

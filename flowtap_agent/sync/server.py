@@ -51,6 +51,7 @@ class ServerLink:
         enforcer: Applier,
         keep_guarded: Callable[[Collection[str]], None],
         sightings: Callable[[], Iterable[list[sync.Sighting]]] = list,
+        leases: Callable[[], Iterable[list[sync.PortLeases]]] = list,
     ) -> None:
         self.last_check_in = 0.0
         self._node = node
@@ -59,7 +60,7 @@ class ServerLink:
         self._state = state
         self._enforcer = enforcer
         self._keep_guarded = keep_guarded
-        self._sightings = sightings
+        self._sightings, self._leases = sightings, leases
         self._was_idle = False
         self._guarded_due = self._comparison_due = 0.0
         self._woken = threading.Event()
@@ -173,6 +174,10 @@ class ServerLink:
         self._reported = reports
         for readings in self._enforcer.ledger.unsent():
             self._call("count", host=self._node.host, readings=readings)
+        # First, since they name the services in sightings.
+        for leases in self._leases():
+            self._state.keep_leases(leases)
+            self._call("keep_leases", leases=leases)
         for sightings in self._sightings():
             self._call("sight", sightings=sightings)
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
 from flowtap.model.contract import Action
-from flowtap.sync import Book, Source
+from flowtap.sync import Book, PortLeases, Source
 from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
 from flowtap_agent.sync.arrivals import Arrivals
 
@@ -59,6 +59,14 @@ class State:
                     self._sources[port_id] = new
                 if old is not None and not _ways(old) <= _ways(new):
                     self._earlier.append((time.monotonic() + LINGER_SECONDS, old))
+
+    def keep_leases(self, news: Iterable[PortLeases]) -> None:
+        """For the next agent. Only the thread that calls `update` may call this."""
+        for new in news:
+            if source := self.source(new.port_id):
+                others = (old for old in source.leases if old.provider != new.provider)
+                kept = dataclasses.replace(source, leases=(*others, new))
+                self.update([new.port_id], [kept])
 
     def amend_books(self, news: Iterable[Book]) -> None:
         """Only the thread that calls `update` may call this, or `drop_unused_books`."""

@@ -37,7 +37,12 @@ class Current:
             name: list(map(ipaddress.ip_network, texts))
             for name, texts in services.apart.items()
         }
-        self.names = {*addresses, *services.ports, *(entries.declared or ())}
+        self.names = {
+            *addresses,
+            *services.ports,
+            *services.hosts,
+            *(entries.declared or ()),
+        }
         self.of_port = {p: s for s, ports in services.ports.items() for p in ports}
         self.resolvers = {
             name: {str(n[0]) for port in ports for n in services.resolvers(port)}
@@ -67,7 +72,7 @@ class Current:
         """As written: all but the permissions, and what only they read."""
         program = self._program
         own = [t for t in (*program.facts, *program.rules) if t.policy == self.name]
-        roots = (tables.SERVICE, tables.TLS_KEY, "error", "warning")
+        roots = (tables.SERVICE, tables.TLS_KEY, tables.MAY_RESOLVE, "error", "warning")
         kept = [table for table in own if table.is_action or table.name in roots]
         for table in kept:  # The loop appends to what it iterates over.
             bodies = (rule.body for rule in program.rules.get(table, ()))

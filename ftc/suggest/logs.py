@@ -120,7 +120,9 @@ def of_links(links: Iterable[Record]) -> Counter[Seen]:
         ends = link["src_ip"], link["dst_ip"], link["dst_port"]
         echo = 128 if ":" in link["src_ip"] else 8
         for seen in _connection(link["port_id"], ends, link["protocol"], echo):
-            traffic[seen._replace(answered=link["answered"])] += link["count"] or 1
+            server = seen.server._replace(service=link.get("dst_service") or None)
+            seen = seen._replace(server=server, answered=link["answered"])
+            traffic[seen] += link["count"] or 1
     return traffic
 
 

@@ -19,6 +19,7 @@ from flowtap_agent.compile.features.switching import ADOPTED_MACS
 from tests.harness import frames, switch, traffic
 from tests.harness.frames import BROADCAST, ether, ip, tagged, token, udp
 from tests.harness.guest import Trial, check
+from tests.harness.isolation import segment
 from tests.harness.waiting import holds, quiet
 
 PORT = 5080
@@ -271,3 +272,18 @@ def test_no_connection_opens_through_an_exclude_for_ssh(demo, town):
             client.settimeout(2)
             with pytest.raises(TimeoutError):
                 client.connect((host.ip, 8080))
+
+
+@pytest.mark.cross_section
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_monitor_gets_all_of_a_connection_from_an_excluded_port(demo, town, version):
+    vm, host, monitor = town.bare, town.rogue_near, town.local
+    demo.redirect(vm, monitor, flow="tcp", exclude=["tcp,tp_dst=22", "tcp,tp_src=22"])
+    monitor.hand_back()
+    segments = [(vm, host, 22, 8080, "S")]
+    for port in (8080, 8081):
+        segments += [(host, vm, port, 22, "A"), (vm, host, 22, port, "A")]
+    for sender, recipient, *fields in segments:
+        frame = segment(sender, recipient, *fields, version)
+        check(sender, frame, [recipient])
+        assert len(monitor.copies(frame)) == (8080 in fields), fields

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import re
 import subprocess
 import threading
 
@@ -44,13 +45,19 @@ def test_curl_and_nginx(gate, red, tmp_path):
         server {{ listen {PORT} http2; return 200 $server_protocol; }}"""
 
     def curl(path):
-        argv = ["curl", "-s", "--http2-prior-knowledge", "-w", " %{http_code}"]
+        argv = [
+            "curl",
+            "-s",
+            "--http2-prior-knowledge",
+            "-w",
+            "%header{flowtap-alert} %{http_code}",
+        ]
         argv += ["-m", str(PATIENCE), f"http://{SERVER}:{PORT}{path}"]
         return subprocess.check_output([*red.client.enter, *argv], text=True)
 
     with inside(red.server, backends.nginx(tmp_path, site, PORT)):
         assert curl("/ok/a") == "HTTP/2.0 200"
-        assert curl("/admin").endswith("no rule allows GET /admin\n 403")
+        assert curl("/admin").endswith("no rule allows GET /admin 403")
     assert (tmp_path / "seen").read_text() == "GET /ok/a HTTP/2.0\n"
     gate.find("flowtap_requests", action="GET", target="/ok/a", vlan=11)
 
@@ -110,6 +117,26 @@ def test_a_denied_call_spares_the_others_of_its_channel(gate, red, tmp_path):
         shop.release.set()
         assert list(slow) == [message] * 3
     assert "/shop.Admin/Wipe" not in shop.called
+
+
+@pytest.mark.parametrize("size", [10, 300_000])
+def test_one_connection_goes_on_through_many_denials(gate, red, tmp_path, size):
+    allow(gate, "http", ("*", "/ok/**"))
+    site = f"""
+        log_format short '$connection $request'; access_log {tmp_path}/seen short;
+        server {{ listen {PORT} http2; return 200 $request_uri; }}"""
+    paths = [f"/{'no' if n % 3 else 'ok'}/{n}" for n in range(30)]
+    (tmp_path / "upload").write_bytes(bytes(size))
+    argv = ["nghttp", "--stat", "--null-out", f"--timeout={PATIENCE}", "--data=upload"]
+    argv += [f"http://{SERVER}:{PORT}{path}" for path in paths]
+    with inside(red.server, backends.nginx(tmp_path, site, PORT)):
+        said = subprocess.check_output(
+            [*red.client.enter, *argv], text=True, cwd=tmp_path
+        )
+    found = {path: int(code) for code, path in re.findall(r"(\d+) +\S+ (/.*)", said)}
+    assert found == {path: 200 if "ok" in path else 403 for path in paths}
+    seen = (tmp_path / "seen").read_text().splitlines()
+    assert sorted(seen) == sorted(f"1 POST {p} HTTP/2.0" for p in paths if "ok" in p)
 
 
 def test_a_websocket(gate, red):

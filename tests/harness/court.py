@@ -60,7 +60,7 @@ def flow(direction, port, protocol=6, peer=PEER, src_port=40000):
 
 def why(verdict):
     """None if allowed, or else the rule and the cause."""
-    if verdict.allowed:
+    if verdict.allowed and not (verdict.edit and verdict.alerts):
         return None
     return "".join(f"{a.rule}: {a.detail}" for a in verdict.alerts[-1:]) or "again"
 

@@ -18,6 +18,7 @@ _TABLE = base.Table(
         "port_id": "Seen At",
     },
     long={
+        "dst_service": "Named Service",
         "first_seen": "First Seen",
         "id": "ID",
         "provider": "Provider",

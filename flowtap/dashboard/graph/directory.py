@@ -63,6 +63,7 @@ class Directory:
         for port_id, each in rules:
             protected.setdefault(port_id, each["service"])
             self.names.add(each["service"])
+            self.names.update(each.get("names") or ())
             for name, texts in (each.get("services") or {}).items():
                 self.names.add(name)
                 owners.update(dict.fromkeys(texts or (), name))

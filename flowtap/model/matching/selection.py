@@ -18,6 +18,7 @@ _ETHERNET = fields.openflow_fields(2) - {"eth_type"}
 _TRANSPORT = fields.openflow_fields(4) | {"conn_hash"}
 # All that the switch keeps of IPv6 whose header chain it cannot follow.
 _BEFORE_CHAIN = _ETHERNET | {"eth_type", "ipv6_src", "ipv6_dst", "addr_hash"}
+_HASHES = {"addr_hash", "conn_hash"}
 _IPV6 = (fields.IPV6, 0xFFFF)
 _FLAGS, _SYN, _ACK = "tcp_flags_nxm", 0x02, 0x10
 
@@ -125,6 +126,18 @@ def _unborrowed(match: _Blocks) -> Iterator[_Blocks]:
         yield match | {_FLAGS: (0, _SYN | _ACK)}
     else:
         yield match
+
+
+@functools.lru_cache(maxsize=8192)
+def openings(leave: frozenset[Match]) -> frozenset[Match]:
+    """The SYNs that `_unborrowed` has kept out of these exemptions."""
+    found = ({name: (value, mask) for name, value, mask in match} for match in leave)
+    return frozenset(
+        as_match(_only(match, match.keys() - _HASHES) | {_FLAGS: (_SYN, _SYN | _ACK)})
+        for match in found
+        if "tcp_src" in match and "tcp_dst" not in match
+        if match.get(_FLAGS) == (_ACK, _ACK)
+    )
 
 
 def _only(match: _Blocks, names: Iterable[str]) -> _Blocks:

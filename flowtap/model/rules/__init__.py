@@ -56,6 +56,12 @@ is the server's, a number or ``[first, last]``. Without them, any matches.
     acknowledgement, for a service that answers first and works afterwards.
 ``resolvers``
     The addresses that the port may ask on UDP and TCP port 53.
+``names``
+    By service, DNS names in lower case, in which ``*`` matches any text. An address
+    that a resolver has told the port for one is that service's too, for the connections
+    that the port opens during the answer's lifetime.
+``lookups``
+    If there are any, the port may ask its resolvers only for these and ``names``.
 ``connections``
     What is not listed is denied, but for ARP, DHCP, neighbour discovery, group
     membership, and ICMP errors about an allowed connection. ``protocol`` is

@@ -4,6 +4,7 @@ import ipaddress
 from collections.abc import Iterable, Sequence
 from typing import Final
 
+from flowtap.model.rules.names import Names
 from flowtap.model.rules.types import (
     ConnectionRule,
     Direction,
@@ -62,6 +63,8 @@ class FiveTuple:
         self.src_ip, self.src_port = src_ip, src_port
         self.dst_ip, self.dst_port = dst_ip, dst_port
         self.peer_ip = dst_ip if direction is Direction.OUT else src_ip
+        #: The DNS names that led to the peer when the connection began.
+        self.names: tuple[str, ...] = ()
 
     @property
     def transport(self) -> str:
@@ -73,9 +76,11 @@ class FiveTuple:
 
     def reversed(self) -> "FiveTuple":
         other = Direction.IN if self.direction is Direction.OUT else Direction.OUT
-        return FiveTuple(
+        back = FiveTuple(
             other, self.protocol, self.dst_ip, self.dst_port, self.src_ip, self.src_port
         )
+        back.names = self.names
+        return back
 
 
 def is_housekeeping(flow: FiveTuple) -> bool:
@@ -150,6 +155,7 @@ class Connections:
         self._rules = rules
         self._services = _Addresses(rules.services.items())
         self._resolvers = _Addresses([("", rules.resolvers)])
+        self.names = Names(rules)
         self._by_peer: dict[tuple[Direction, str | None], list[ConnectionRule]] = {}
         for rule in rules.connections:
             self._by_peer.setdefault((rule.direction, rule.peer), []).append(rule)
@@ -160,10 +166,22 @@ class Connections:
         """Those that have the address, the narrowest first."""
         return self._services.names(address)
 
+    def peers(self, flow: FiveTuple) -> dict[str, None]:
+        """The services of its other end, those that it has by a name first."""
+        listed = self.services(flow.peer_ip)
+        if not flow.names or flow.direction is Direction.IN:
+            return listed
+        named = {s: None for name in flow.names for s in self.names.services(name)}
+        return named | listed
+
+    def is_lookup(self, flow: FiveTuple) -> bool:
+        is_dns = _is_lookup(flow.direction, flow.protocol, flow.dst_port)
+        return is_dns and bool(self._resolvers.names(flow.dst_ip))
+
     def allows(self, flow: FiveTuple) -> bool:
         way, protocol, port = flow.direction, flow.protocol, flow.dst_port
-        return self._lists(way, protocol, self.services(flow.peer_ip), port) or (
-            _is_lookup(way, protocol, port) and bool(self._resolvers.names(flow.dst_ip))
+        return self._lists(way, protocol, self.peers(flow), port) or self.is_lookup(
+            flow
         )
 
     def may_allow(
@@ -179,6 +197,10 @@ class Connections:
             if peer
             else [({}, False), (dict.fromkeys(rules.services), bool(rules.resolvers))]
         )
+        if way is Direction.OUT and rules.names:
+            # Any address may have been told for a name.
+            named = dict.fromkeys(rules.names)
+            peers += [(names | named, resolves) for names, resolves in peers]
         answers = {
             self._lists(way, protocol, names, number)
             or (resolves and _is_lookup(way, protocol, number))
@@ -200,7 +222,7 @@ class Connections:
 
     def keys(self, flow: FiveTuple) -> tuple[str, ...]:
         """Those that the connection's server may have."""
-        peers = self.services(flow.peer_ip)
+        peers = self.peers(flow)
         found: list[str] = []
         for one, scope in self._keyed:
             if one.direction is flow.direction and scope.covers(peers, flow.dst_port):

@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NoReturn, TypeVar
 
 from flowtap.model import limits
-from flowtap.model.rules import redis
+from flowtap.model.rules import names, redis
 from flowtap.model.rules.books import spelt
 from flowtap.model.rules.types import (
     AMQP_FIELDS,
@@ -100,7 +100,9 @@ def parse(document: object, *, with_book: bool = False) -> Rules:
         unseen=_choice(Unseen),
         linger=_number(limits.RULES_LINGER_SECONDS),
         services=_services,
+        names=_names,
         resolvers=_list(read_network),
+        lookups=_list(_host),
         connections=_list(
             _record(ConnectionRule, **scope, protocol=_choice(Transport))
         ),
@@ -286,6 +288,26 @@ def _services(value: Any, where: str) -> dict[str, tuple[Network, ...]]:
     return services
 
 
+def _host(value: Any, where: str) -> str:
+    if not re.fullmatch(names.PATTERN, text := read_name(value, where)):
+        _fail(where, "must be a host's name, in lower case and ASCII")
+    return text
+
+
+def _names(value: Any, where: str) -> dict[str, tuple[str, ...]]:
+    if not isinstance(value, Mapping):
+        _fail(where, "must be a JSON object of services and their lists of names")
+    found = {
+        read_name(service, f"a key of {where}"): _list(_host)(
+            some, f"{where}.{service}"
+        )
+        for service, some in value.items()
+    }
+    if sum(map(len, found.values())) > limits.RULES_ENTRIES:
+        _fail(where, f"has more names than the limit of {limits.RULES_ENTRIES}")
+    return found
+
+
 def _selector(value: Any, where: str) -> Selector:
     prefix, _, name = read_name(value, where).partition(":")
     if prefix not in list(ValueSource) or not name:
@@ -303,7 +325,8 @@ def _check_peers(rules: Rules) -> None:
     for key in ("connections", "speaks", "requests"):
         scopes: tuple[Scope, ...] = getattr(rules, key)
         for index, scope in enumerate(scopes):
-            if scope.peer is not None and scope.peer not in rules.services:
+            is_known = scope.peer in rules.services or scope.peer in rules.names
+            if scope.peer is not None and not is_known:
                 where = f"rules.{key}[{index}].peer"
                 _fail(where, f"is {_shown(scope.peer)}, which is not in services")
 
@@ -372,8 +395,7 @@ def _check_request(rule: RequestRule, kinds: Kinds, where: str) -> None:
     elif rule.protocol is Protocol.TLS:
         if rule.action != CONNECT:
             _fail(f"{where}.action", f"is {action}; use {CONNECT}")
-        if not re.fullmatch(r"[a-z0-9_*-]+(\.[a-z0-9_*-]+)*", rule.target):
-            _fail(f"{where}.target", "must be a host's name, in lower case and ASCII")
+        _host(rule.target, f"{where}.target")
     elif rule.protocol is Protocol.REDIS:
         _check_command(rule.action, rule.target, where)
     else:

@@ -57,6 +57,7 @@ class Capability(enum.StrEnum):
     WEBSOCKET = "websocket"
     # It can end TLS.
     KEYS = "keys"
+    NAMES = "names"
     SERVING = "serving"
     INTEGRITY = "integrity"
     FINISH = "finish"
@@ -186,7 +187,9 @@ class Rules:
     unseen: Unseen = Unseen.RESET
     linger: int = 0
     services: Mapping[str, tuple[Network, ...]] = field(default_factory=dict)
+    names: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     resolvers: tuple[Network, ...] = ()
+    lookups: tuple[str, ...] = ()
     connections: tuple[ConnectionRule, ...] = ()
     speaks: tuple[Speaks, ...] = ()
     requests: tuple[RequestRule, ...] = ()
@@ -204,6 +207,8 @@ def needs(rules: Rules) -> frozenset[str]:
     needed: set[str] = {Capability.CONNECTION, *map(inspecting, rules.inspectors)}
     if any(port.keys for port in rules.speaks):
         needed.add(Capability.KEYS)
+    if rules.names or rules.lookups:
+        needed.add(Capability.NAMES)
     needed.update(Capability(port.protocol.value) for port in rules.speaks)
     if any(rule.serving for rule in rules.requests):
         needed.add(Capability.SERVING)

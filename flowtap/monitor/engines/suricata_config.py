@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from flowtap.model.monitor import LEASES_TYPE
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.engines.base import Site
 from flowtap.monitor.host.steering import Lanes
@@ -60,6 +61,8 @@ _ROUTES = [
         for match in (
             *_untunnelled(0, "vlan type ip", "vlan type ip6"),
             "vlan type arp",
+            # They must not be overtaken by the connections that they allow.
+            f"vlan type {LEASES_TYPE:#x}",
             *_untunnelled(
                 32,
                 "vlan type 8021q @nh,16,16 0x0800",

@@ -12,9 +12,11 @@ from flowtap.model import limits, rules
 from flowtap.model.alert import Severity, Verdict, printable
 from flowtap.model.contract import Action
 from flowtap.model.rules.connections import Connections
+from flowtap.model.rules.names import refusal
 from flowtap.server import convergence
 from flowtap.server.alerts import db as alerts_db
 from flowtap.server.db.models import FlowTap
+from flowtap.server.leases import db as leases_db
 from flowtap.server.links import db as links_db
 from flowtap.sync import Offence, Sighting
 
@@ -22,6 +24,7 @@ _SEVERITIES = {
     Offence.CONNECTION: Severity.MEDIUM,
     Offence.DISCOVERY: Severity.MEDIUM,
     Offence.SPOOFING: Severity.HIGH,
+    Offence.LOOKUP: Severity.MEDIUM,
 }
 
 
@@ -49,6 +52,10 @@ def record(sightings: Sequence[Sighting]) -> None:
         for each, row in known
         if each.offence and each.has_alert and each.count
     ]:
+        for alert, name in zip(
+            alerts, convergence.read(leases_db.servers, alerts), strict=True
+        ):
+            alert["dst_service"] = name or alert["dst_service"]
         convergence.raise_alerts(alerts)
 
 
@@ -75,11 +82,12 @@ def _audits(its_rules: rules.Rules) -> bool:
 def _ends(sighting: Sighting, row: Any) -> dict[str, Any]:
     names = "src_ip", "dst_ip", "protocol", "dst_port", "count"
     ends = {name: getattr(sighting, name) for name in names}
-    return ends | {"project_id": row.project_id, "port_id": row.src_port_id}
+    place = {"project_id": row.project_id, "port_id": row.src_port_id}
+    return ends | place | {"provider": row.provider}
 
 
 def _link(sighting: Sighting, row: Any) -> dict[str, Any]:
-    facts = {"provider": row.provider, "answered": sighting.is_answered}
+    facts = {"answered": sighting.is_answered}
     return _ends(sighting, row) | facts | dict.fromkeys(("first_seen", "last_seen"))
 
 
@@ -105,11 +113,15 @@ def _alert(
         "severity": _SEVERITIES[sighting.offence].value,
         "verdict": (Verdict.LOGGED if _audits(its_rules) else Verdict.BLOCKED).value,
         "detail": detail,
+        "request": printable(sighting.name, limits.RULES_CHARACTERS),
     }
 
 
 def _detail(sighting: Sighting, peer: str | None) -> str:
     way = "to" if sighting.is_outbound else "from"
+    if sighting.offence is Offence.LOOKUP:
+        name = printable(sighting.name, limits.RULES_CHARACTERS)
+        return refusal(name or "further names, too many to tell apart")
     if not sighting.protocol:
         return "further frames that no rule allows, too many to tell apart"
     if sighting.offence is Offence.SPOOFING:

@@ -70,11 +70,11 @@ def check_isolation(terms: Terms, needs: Collection[str] | None) -> None:
             reason="the switch has none to enforce. Give rules"
             + (", or turn offload off." if terms.offload else "."),
         )
-    if not terms.offload and set(needs) - {Capability.CONNECTION}:
+    if not terms.offload and set(needs) - {Capability.CONNECTION, Capability.NAMES}:
         raise errors.FlowTapInvalid(
             attribute="rules",
-            reason="the switch reads no request, and so takes only connections and "
-            "resolvers. For the others, redirect to a monitor with offload.",
+            reason="the switch reads no request, and so takes only connections, "
+            "resolvers and names. For the others, redirect to a monitor with offload.",
         )
 
 

@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model.contract import SENDING, Terms
+from flowtap.model.rules import Capability
 from flowtap.server.core import offers
 from flowtap.server.core.settle import share
 from flowtap.server.db import addressing
@@ -26,11 +27,15 @@ from flowtap.server.db.models import (
 from flowtap.server.db.prepared import HOST, IDS, among
 from flowtap.server.db.watches import TERM_COLUMNS, offers_of
 from flowtap.server.db.world import read_world
+from flowtap.server.leases import db as leases_db
 from flowtap.server.monitors.models import FlowTapMember
 from flowtap.server.monitors.rosters import read_rosters
 from flowtap.server.neutron_private import SubPort, Trunk
 
 _ONLY_FOR_MONITORS = ("requests", "integrity", "linger", "unseen")
+_HAS_NAMES = sa.type_coerce(FlowTap.rules_needs, sa.Text).contains(
+    json.dumps(Capability.NAMES)
+)
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
 _TOUCHING = sa.union(
     sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
@@ -69,7 +74,11 @@ _INVOLVING = (
 _ENABLED = (
     sa.select(
         *(FlowTap.id, FlowTap.number, FlowTap.src_port_id, *TERM_COLUMNS),
-        sa.type_coerce(sa.case((ISOLATES, FlowTap.rules)), sa.Text).label("rules"),
+        sa.type_coerce(sa.case((ISOLATES | _HAS_NAMES, FlowTap.rules)), sa.Text).label(
+            "rules"
+        ),
+        ISOLATES.label("isolates"),
+        _HAS_NAMES.label("has_names"),
         FlowTap.book_id,
         FlowTapProgress.channel,
         FlowTapProgress.monitor_id.label("monitor_in_use"),
@@ -161,11 +170,14 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
     local = [source.port_id for source, _ in sources if source.is_on(host)]
     bare, monitored = defaultdict(list), defaultdict(list)
     isolations = defaultdict(list)
+    lookups: dict[str, dict[str, str]] = defaultdict(dict)
     for row in session.execute(_ENABLED, among(local)):
         contract = sync.Contract(
             row.id, row.number, row.channel, Terms.of(row), row.preferred
         )
-        if row.rules:
+        if row.has_names:
+            lookups[row.src_port_id][row.id] = _for_the_switch(row.rules)
+        if row.isolates and row.rules:
             isolation = sync.Isolation(
                 contract, _for_the_switch(row.rules), row.book_id
             )
@@ -176,9 +188,11 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
             )
         elif row.action in SENDING:
             bare[row.src_port_id].append(contract)
-    shares = []
+    shares, leases = [], leases_db.read(session, list(lookups))
     for source, offered in sources:
         id = source.port_id
+        if id in lookups:
+            source = replace(source, lookups=lookups[id], leases=tuple(leases[id]))
         monitors = (
             replace(offer.monitor, contracts=tuple(monitored[id, *offer.key]))
             for offer in offers_of(offered)

@@ -24,6 +24,7 @@ from flowtap.server.api import values
 from flowtap.server.contracts import objects
 from flowtap.server.db import listing
 from flowtap.server.db.listing import View
+from flowtap.server.leases import db as leases_db
 from flowtap.server.links.models import FlowTapLink as Link
 
 _SHOWN = [each.name for each in Link.__table__.columns]
@@ -73,7 +74,7 @@ def store(context: Any, reports: Sequence[Mapping[str, Any]]) -> None:
     for report in reports:
         key = json.dumps([report[name] for name in _KEY])
         row = folding.dated(report, now) | {"id": str(uuid.uuid5(_IDS, key))}
-        rows.append({name: row[name] for name in _SHOWN})
+        rows.append({name: row[name] for name in _SHOWN if name != "dst_service"})
     insert = mysql.insert(cast(sa.Table, Link.__table__))
     new = insert.inserted
     # PyMySQL takes no parameter in this clause when it inserts many rows.
@@ -83,8 +84,13 @@ def store(context: Any, reports: Sequence[Mapping[str, Any]]) -> None:
         first_seen=sa.func.least(Link.first_seen, new.first_seen),
         last_seen=sa.func.greatest(Link.last_seen, new.last_seen),
         answered=sa.func.greatest(Link.answered, new.answered),
+        dst_service=sa.case(
+            (sa.func.length(new.dst_service), new.dst_service), else_=Link.dst_service
+        ),
     )
     with db_api.CONTEXT_WRITER.using(context) as session:
+        for row, name in zip(rows, leases_db.servers(session, rows), strict=True):
+            row["dst_service"] = name
         # In one order, or two members with the same links could deadlock.
         session.execute(upsert, sorted(rows, key=lambda row: row["id"]))
 

@@ -27,7 +27,7 @@ ATTRIBUTES = {
     },
     **{
         name: read_only(is_filter=False)
-        for name in ("count", "first_seen", "last_seen")
+        for name in ("dst_service", "count", "first_seen", "last_seen")
     },
     "seen_since": _ALERT["seen_since"],
 }

@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from neutron_lib.db import model_base
 from sqlalchemy.orm import Mapped, mapped_column
 
-from flowtap.server.db.models import UUID, WORD
+from flowtap.server.db.models import EXACT_NAME, UUID, WORD
 
 _ADDRESS = sa.String(64)
 
@@ -23,6 +23,7 @@ class FlowTapLink(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoIn
     port_id: Mapped[str] = mapped_column(UUID)
     src_ip: Mapped[str] = mapped_column(_ADDRESS)
     dst_ip: Mapped[str] = mapped_column(_ADDRESS)
+    dst_service: Mapped[str] = mapped_column(EXACT_NAME, server_default="")
     protocol: Mapped[str] = mapped_column(WORD)
     dst_port: Mapped[int | None]
     answered: Mapped[bool]

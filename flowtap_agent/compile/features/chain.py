@@ -14,7 +14,14 @@ from flowtap.model.monitor import MemberSelection
 from flowtap.sync import Contract, Outcome
 from flowtap_agent.compile import malformed, priorities
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.features import channels, guard, member_probes, spread
+from flowtap_agent.compile.features import (
+    borrowing,
+    channels,
+    guard,
+    lookups,
+    member_probes,
+    spread,
+)
 from flowtap_agent.compile.flows import (
     Action,
     Hash,
@@ -27,6 +34,7 @@ from flowtap_agent.compile.flows import (
     joined,
 )
 from flowtap_agent.compile.isolation import port as isolation
+from flowtap_agent.compile.isolation.registers import HEARD
 from flowtap_agent.compile.layout import flow
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.source_view import SourceView
@@ -73,6 +81,8 @@ def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
         if stage.judges:
             ward = view.wards[stage.contracts[0].number]
             yield from isolation.flows(view.chain, stage, ward, port)
+        if asker := lookups.asker(view, stage):
+            yield from lookups.flows(asker, view.settings.kernel)
     for direction in p.DIRECTIONS:
         for stage in view.chain.towards(direction):
             if not stage.judges:
@@ -101,6 +111,12 @@ def _step(
     # both, which saves a third of a node's flows.
     shared = stage.lookups[Direction.EGRESS] == stage.lookups[Direction.INGRESS]
     actions: list[Action] = [p.CONTRACT.load(0), p.GUEST_TAG.load(0)]
+    if view.source.lookups:
+        actions.append(HEARD.load(0))
+    if can_borrow := borrowing.is_possible(stage):
+        actions += borrowing.CHECK
+        for lookup in lookups:
+            yield from borrowing.flows(here, port.ofport, lookup.leave)
 
     # A hash makes the datapath tell every connection apart, so it is computed only
     # for the frames that meet the rest of a filter.
@@ -124,9 +140,8 @@ def _step(
         if shared and direction is Direction.INGRESS:
             continue
         for match in lookup.leave:
-            yield flow(
-                Table.CLASSIFY, priorities.Classify.EXCLUDE, key + _terms(match), []
-            )
+            terms = key + _terms(match) + borrowing.unless(match) * can_borrow
+            yield flow(Table.CLASSIFY, priorities.Classify.EXCLUDE, terms, [])
         for match, (rank, contract) in lookup.take.items():
             yield flow(
                 Table.CLASSIFY, rank, key + _terms(match), _found(contract.number)

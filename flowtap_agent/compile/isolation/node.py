@@ -53,6 +53,8 @@ _NEW, _ESTABLISHED, _REPLY, _INVALID, _TRACKED = (
     Bits("ct_state", 1, bit) for bit in (0, 1, 3, 4, 5)
 )
 
+_MARK = Bits("ct_mark", 1)
+
 _JUDGE, _VERDICT = Resubmit(Table.JUDGE), Resubmit(Table.VERDICT)
 _ALLOW: list[Action] = [r.OPENS.load(0), r.ALLOWED.load(1), _VERDICT]
 _DENY: list[Action] = [r.OPENS.load(1), _VERDICT]
@@ -143,8 +145,11 @@ def _tracked() -> Iterator[SwitchFlow]:
 
     broken = r.BROKEN.load(1)
     yield then(rank.INVALID, [], broken)
+    opens: list[Action] = [r.OPENS.load(1), r.UNCOMMITTED.load(1)]
     states: list[tuple[list[Term], list[Action], str]] = [
-        ([_NEW.equals(1)], [r.OPENS.load(1), r.UNCOMMITTED.load(1)], "dst"),
+        ([_NEW.equals(1), _MARK.equals(0)], opens, "dst"),
+        # To the tracker, datagrams that get no answer are new for ever.
+        ([_NEW.equals(1), _MARK.equals(1)], [], "dst"),
         ([_ESTABLISHED.equals(1), _REPLY.equals(0)], [], "dst"),
         ([_ESTABLISHED.equals(1), _REPLY.equals(1)], [r.REPLY.load(1)], "src"),
     ]
@@ -270,14 +275,14 @@ def _decisions() -> Iterator[tuple[list[Term], list[Action]]]:
         yield [*error, is_known], _ALLOW
         yield error, _DENY
 
-    ask = Resubmit(Table.RULE)
+    ask, named = Resubmit(Table.RULE), Resubmit(Table.NAMED)
     for version in r.TYPES:
         overheard: list[Action] = [r.QUIET.load(1), r.INBOUND.load(1), ask, _VERDICT]
         yield [*_ip(version), _IN, _TO_GROUP], overheard
         for ingress, reply in itertools.product((0, 1), repeat=2):
             terms = [*_ip(version), p.INGRESS.equals(ingress), r.REPLY.equals(reply)]
             inbound = r.INBOUND.load(ingress != reply)
-            yield terms, [inbound, ask, r.SPEAKS.load(1), ask, _VERDICT]
+            yield terms, [inbound, ask, r.SPEAKS.load(1), ask, named, _VERDICT]
     yield [_IN, _TO_GROUP], _IGNORE
     yield [], _DENY
 

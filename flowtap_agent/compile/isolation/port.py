@@ -7,7 +7,7 @@ from flowtap.sync import Contract, Outcome
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities
 from flowtap_agent.compile.flows import Action, Resubmit, SwitchFlow, Tally
-from flowtap_agent.compile.isolation import node
+from flowtap_agent.compile.isolation import named, node
 from flowtap_agent.compile.isolation import registers as r
 from flowtap_agent.compile.isolation.ward import Ward
 from flowtap_agent.compile.layout import flow
@@ -58,6 +58,8 @@ def flows(
         yield from _outcomes(contract, direction, ward)
     yield from _addresses(stage, ward, port)
     yield from _samples(contract, ward)
+    if profile.named:
+        yield from named.misses(contract.number)
 
 
 def _addresses(stage: Stage, ward: Ward, port: SwitchPort) -> Iterator[SwitchFlow]:

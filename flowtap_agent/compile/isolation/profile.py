@@ -90,13 +90,32 @@ class Profile:
         return (*self.rules.connections, *(self.rules.speaks if self.offload else ()))
 
     @functools.cached_property
-    def flows(self) -> frozenset[SwitchFlow]:
-        permits: dict[str | None, set[_Permit]] = defaultdict(set)
+    def _permits(self) -> Mapping[str | None, set[_Permit]]:
+        permits = defaultdict(set)
         for scope in self._scopes:
             permits[scope.peer].add(_permit(scope))
-        ours = p.PROFILE.equals(self.number)
+        return permits
+
+    @functools.cached_property
+    def _named(self) -> Mapping[str, tuple[_Permit, ...]]:
+        """A name gives no service the right to connect to the port."""
+        found = {
+            service: tuple(sorted(p for p in self._permits[service] if not p.inbound))
+            for service in self.rules.names
+        }
+        return {service: kind for service, kind in found.items() if kind}
+
+    @functools.cached_property
+    def named(self) -> Mapping[str, int]:
+        """The number of the permits of each service that has DNS names."""
+        return {service: r.number_of(kind) for service, kind in self._named.items()}
+
+    @functools.cached_property
+    def flows(self) -> frozenset[SwitchFlow]:
+        permits, ours = self._permits, p.PROFILE.equals(self.number)
         flows = set(_rules([ours], permits[None]))
         kinds: dict[tuple[_Permit, ...], list[Peer]] = defaultdict(list)
+        kinds.update((kind, []) for kind in self._named.values())
         for peer in self.peers:
             kinds[tuple(sorted(set().union(*map(permits.__getitem__, peer))))].append(
                 peer

@@ -45,7 +45,9 @@ FORGED = Bits("reg10", 1, 9)
 SPEAKS = Bits("reg10", 1, 10)  # The look-up is for READ, and not for ALLOWED.
 SAMPLED = Bits("reg10", 1, 11)
 MIDSTREAM = Bits("reg10", 1, 12)  # It is a TCP segment with no SYN.
-MORE_JUDGEMENT = Bits("reg10", 4, 9)
+ASKED = Bits("reg10", 1, 13)  # It is DNS, on its way to the agent,
+HEARD = Bits("reg10", 1, 14)  # or back.
+MORE_JUDGEMENT = Bits("reg10", 6, 9)
 
 # Of any protocol but TCP, as the connection's first packet had them.
 SERVER_PORT = Bits("reg11", 16)

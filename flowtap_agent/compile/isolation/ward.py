@@ -31,6 +31,8 @@ def of(
     resolvers = frozenset(rules.resolvers)
     groups = [*peers.of(shared, sets).values(), resolvers]
     routed = peers.routed(groups, peers.networks(place.subnets))
+    if shared.named:
+        routed = frozenset({4, 6})
     own = {(each, n) for each, text in place.own for n in peers.networks((text,))}
     if not place.subnets:
         # Neutron knows no address of the port, so it can only be one of its service's.

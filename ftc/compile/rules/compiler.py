@@ -66,6 +66,7 @@ class Compiler:
         self._guarded = {s: p.entry for s, p in self.protected.items()} | self.isolated
         self._check_members()
         self._check_enforced()
+        self._check_names()
         report.finish()
 
         self._sizes: Counter[str] = Counter()
@@ -185,8 +186,12 @@ class Compiler:
                     requests += self._requests(row, scope, kinds)
         attributes = self.protected[service].attributes if reads else {}
         chain = self._chains.get(service) if reads else None
+        hosts = self.services.hosts
+        servers = {c.peer for c in connections if c.direction is Direction.OUT}
         return Rules(
             service=service,
+            names={s: tuple(hosts[s]) for s in servers if s and s in hosts},
+            lookups=tuple(self.permissions.lookups.get(service, ())),
             inspectors=tuple(map(str, chain.row[1:])) if chain else (),
             fails_open=bool(chain)
             and attributes.get("failure_mode") == FailureMode.OPEN,
@@ -385,7 +390,7 @@ class Compiler:
                     continue
                 if entry.table in GUARDS:
                     message = f"{brief(name)} has no port, so nothing is protected"
-                elif name not in services.sets:
+                elif not services.has_members(name):
                     message = f"{brief(name)} has no port or address"
                 else:
                     continue
@@ -394,6 +399,32 @@ class Compiler:
                 if self._entries.declared is None and name not in services.sets:
                     hint = did_you_mean(name, services.sets, hint)
                 self._entries.warning(entry, column, message, hint)
+
+    def _check_names(self) -> None:
+        services, warn = self.services, self._entries.warning
+        for (client, server, *_), entry in self.permissions.links.items():
+            if client in services.hosts and client not in services.sets:
+                message = f"{brief(client)} has only DNS names, which no client has"
+                warn(
+                    entry, "client", message, "give it the addresses that it sends from"
+                )
+            ports = services.ports.get(client, ()) if server in services.hosts else ()
+            if client in self._guarded and not all(map(services.resolvers, ports)):
+                warn(
+                    entry,
+                    "server",
+                    f"a port of {brief(client)} has no known name server, so it learns "
+                    f"no address of {brief(server)}",
+                    "name one, with openstack subnet set --dns-nameserver",
+                )
+        for service, rows in self.permissions.lookups.items():
+            if service in services.ports and service not in self._guarded:
+                self._entries.error(
+                    next(iter(rows.values())),
+                    "service",
+                    f"{brief(service)} is not protected, so it can look up any name",
+                    "protect it, with flowtap:protect or flowtap:isolate",
+                )
 
     def _check_enforced(self) -> None:
         def unwatched(service: str, by: Collection[str] = self.protected) -> bool:

@@ -75,6 +75,11 @@ class Permissions:
             self.keys.setdefault(entry.values["service"], []).append(
                 entry.values["key"]
             )
+        #: By service, the names that it may look up, if that is limited.
+        self.lookups: dict[str, dict[str, Entry]] = {}
+        for entry in entries.of(tables.MAY_RESOLVE):
+            service, host = entry.values.values()
+            self.lookups.setdefault(service, {})[host.pattern] = entry
         # By a method's path, and then by name.
         self._fields: dict[str, dict[str, Selector]] = defaultdict(dict)
         for entry in entries.of(tables.GRPC_FIELD):

@@ -29,6 +29,8 @@ class Services:
         self._fixed: dict[str, list[tuple[Network, str]]] = defaultdict(list)
         for port, address, subnet in facts[schema.FIXED_IPS]:
             self._fixed[str(port)].append((_network(address), str(subnet)))
+        #: The DNS names of each service that has some. Services may share one.
+        self.hosts: dict[str, list[str]] = defaultdict(list)
         self._claims: dict[str | Network, Entry] = {}
         for entry in entries.of(tables.SERVICE):
             self._add(entry)
@@ -44,7 +46,7 @@ class Services:
         return books.set_apart(self.sets)
 
     def has_members(self, service: str) -> bool:
-        return service in self.sets or service in self.ports
+        return service in self.sets or service in self.ports or service in self.hosts
 
     def resolvers(self, port: str) -> frozenset[Network]:
         """The name servers that DHCP tells the port of."""
@@ -67,7 +69,15 @@ class Services:
 
     def _add(self, entry: Entry) -> None:
         name, member = entry.values["name"], entry.values["member"]
-        if not isinstance(member, str):
+        if isinstance(member, tables.Host):
+            self.hosts[name].append(member.pattern)
+            if entry.row[1] in self._port_names:
+                message = f"{brief(member.pattern)} is taken as a DNS name"
+                hint = (
+                    "for the port, find its id with neutronv2:ports(id=..., name=...)"
+                )
+                self._entries.warning(entry, "member", message, hint)
+        elif not isinstance(member, str):
             self._claim(member, entry, f"the address {brief(str(entry.row[1]))}")
         elif member in self._names:
             port = f"the port {brief(self._names[member] or member)}"

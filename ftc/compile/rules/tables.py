@@ -3,11 +3,14 @@
 Policies rely on these names and on the order of the columns: never change them.
 """
 
+import contextlib
 import ipaddress
 import re
 from collections.abc import Callable, Collection
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
+
+import idna
 
 from flowtap.model import limits
 from flowtap.model.contract import FailureMode
@@ -24,6 +27,7 @@ from flowtap.model.rules import (
     ValueSource,
 )
 from flowtap.model.rules.document import NAMES
+from flowtap.model.rules.names import PATTERN
 from ftc.compile import tap
 from ftc.compile.rules import requests
 from ftc.compile.rules.requests import RuleError, brief
@@ -34,6 +38,7 @@ from ftc.language.values import Value
 SERVICE = "service"
 MAY_CONNECT = "may_connect"
 MAY_REQUEST = "may_request"
+MAY_RESOLVE = "may_resolve"
 ONLY_WHILE = "only_while"
 MUST_MATCH = "must_match"
 TLS_KEY = "tls_key"
@@ -50,6 +55,7 @@ COLUMNS = {
     GRPC_FIELD: ("method", "field", "numbers"),
     MAY_CONNECT: ("client", "server", "protocol", "port"),
     MAY_REQUEST: ("client", "server", "request"),
+    MAY_RESOLVE: ("service", "host"),
     ONLY_WHILE: ("service", "request", "serving"),
     MUST_MATCH: ("service", "request", "value", "serving", "equals"),
 }
@@ -62,6 +68,7 @@ FIELD_NAME = r"[A-Za-z_]\w*(\.[A-Za-z_]\w*)*"
 #: Each is read as its protocol if its server has a key, and otherwise as ``tls``.
 ENCRYPTED = {"https": Protocol.HTTP, "amqps": Protocol.AMQP, "rediss": Protocol.REDIS}
 
+_HOST_CHARACTERS = 253
 _PORTS = range(1, 65536)
 _ATTRIBUTES: dict[str, Callable[[str, str], object]] = {
     "failure_mode": partial(tap.choice, FailureMode),
@@ -70,6 +77,12 @@ _ATTRIBUTES: dict[str, Callable[[str, str], object]] = {
     "unseen": partial(tap.choice, Unseen),
     "linger": partial(tap.number, limits.RULES_LINGER_SECONDS),
 }
+
+
+class Host(NamedTuple):
+    """A DNS name, as it is on the wire. ``*`` matches any text."""
+
+    pattern: str
 
 
 def read(column: str, value: Value) -> Any:
@@ -99,9 +112,31 @@ def _name(value: Value) -> str:
     return value
 
 
-def _member(value: Value) -> str | Network:
-    """A port's id, or a network."""
+def _host(value: Value) -> Host:
+    text = str(value).strip()
+    if found := re.fullmatch(r"(?:\w+://)?([^/:]+)(?::\d+)?(/.*)?", text):
+        name = found[1].lower().removesuffix(".")
+        with contextlib.suppress(UnicodeError):
+            labels = (
+                x if x.isascii() else idna.alabel(x).decode() for x in name.split(".")
+            )
+            name = ".".join(labels)
+        if len(name) <= _HOST_CHARACTERS and re.fullmatch(PATTERN, name):
+            if found[1] == text:
+                return Host(name)
+            raise RuleError(f"{brief(value)} is more than a name", f'write "{name}"')
+    hint = 'write one such as "api.example.com" or "*.example.com"'
+    raise RuleError(f"{brief(value)} is not a DNS name", hint)
+
+
+def _member(value: Value) -> str | Network | Host:
+    """A port's id, a network, or a name with a dot."""
     text = _name(value)
+    # No top-level domain is a number.
+    if re.search(r"^\w+://|^[^:/]*\.([^\W\d][\w-]*\.?([:/].*)?)?$", text) and (
+        not re.fullmatch(r"[\d.]+|(\d+\.){3}[^.]*", text)
+    ):
+        return _host(text)
     if not re.search(r"[:/]|^\d+\.", text):
         return text
     try:
@@ -200,6 +235,7 @@ def _attributes(action: str, known: Collection[str], value: Value) -> dict[str, 
 
 _READERS: dict[str, Callable[[Value], object]] = {
     "member": _member,
+    "host": _host,
     "attributes": partial(_attributes, "flowtap:protect", _ATTRIBUTES),
     "terms": partial(_attributes, "flowtap:isolate", ["order"]),
     **dict.fromkeys(_INSPECTORS, _inspector),

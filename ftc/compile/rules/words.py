@@ -74,6 +74,13 @@ def _rules(parsed: Rules) -> Iterator[str]:
             yield f"has its TLS {_peer(spoken_port)} read with the key {key}"
     for resolver in parsed.resolvers:
         yield f"may look names up at {spelt(resolver)}"
+    if parsed.lookups:
+        yield "may look up only its peers' names, and those listed"
+    for pattern in parsed.lookups:
+        yield f"may look up {pattern}"
+    for service, hosts in parsed.names.items():
+        for pattern in hosts:
+            yield f"finds {service} under the name {pattern}"
     spoken = {(s.direction, s.peer, s.port): s.protocol for s in parsed.speaks}
     for link in parsed.connections:
         speaks = spoken.get((link.direction, link.peer, link.port))

@@ -2,8 +2,6 @@
 
 import random
 
-import h2.connection
-import h2.events
 import hpack
 import pytest
 from hyperframe import frame as frames
@@ -240,52 +238,6 @@ def test_headers_are_decoded_as_the_library_does(seed):
                 break
             assert [(f.name, f.value) for f in ours.decode(bytes(block))] == expected
     assert 20 < refused < 250
-
-
-class Real:
-    """h2's client, which hears what the judge lets the server say."""
-
-    def __init__(self):
-        self.court = Court(BOUND)
-        self.connection = self.court.connect("out", "http")
-        self.h2 = h2.connection.H2Connection()
-        self.h2.initiate_connection()
-
-    def ask(self, *lines):
-        for line in lines:
-            self.h2.send_headers(
-                self.h2.get_next_available_stream_id(), head(line), True
-            )
-        return self.connection.stream(True, self.h2.data_to_send(), self.court.now)
-
-    def hear(self, told):
-        return {type(event): event for event in self.h2.receive_data(told)}
-
-
-def test_a_denied_client_gets_a_403_and_may_repeat_what_was_held_with_it():
-    real = Real()
-    farewell = real.ask("GET /items/1", "DELETE /admin").farewell
-    events = real.hear(farewell.feed(b""))
-    answer = events[h2.events.ResponseReceived]
-    assert (answer.stream_id, dict(answer.headers)[b":status"]) == (3, b"403")
-    assert b"no rule allows DELETE /admin" in events[h2.events.DataReceived].data
-    assert events[h2.events.ConnectionTerminated].last_stream_id == 0
-    assert farewell.is_over()
-
-
-def test_answers_that_are_under_way_outlast_a_denial():
-    real = Real()
-    assert real.ask("GET /items/1").allowed
-    answer = headers(1, b"\x88", ends=False) + data(1, b"one", ends=False)
-    passed = http2.SETTINGS + answer[:-1]
-    assert real.connection.stream(False, passed, real.court.now).allowed
-    farewell = real.ask("DELETE /admin").farewell
-    assert farewell.feed(b"") == b""  # It would land within a frame.
-    told = farewell.feed(answer[-1:])
-    assert real.hear(passed + told)[h2.events.ConnectionTerminated].last_stream_id == 1
-    assert not farewell.is_over()
-    assert farewell.feed(data(1, b"two")) == data(1, b"two")
-    assert farewell.is_over()
 
 
 def test_an_audit_reports_and_reads_on():

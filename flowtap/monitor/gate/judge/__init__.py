@@ -11,6 +11,8 @@ Pure: no I/O, no threads, and the time (seconds since the epoch) is passed in::
     if connection.speaks:                  # for every protocol alike
         verdict = connection.stream(from_client, data, now)
         verdict = connection.hang_up(from_client, now)        # one end's FIN
+    if connection.is_lookup:               # DNS, under rules that have names
+        verdict = connection.look_up(packet, now)
     verdict = connection.refuse("a gap in the stream", now)   # the caller's findings
     connection.close(now)
     for observation in judge.tick(now):    # about once a second
@@ -21,6 +23,9 @@ Each call is made before the bytes or the FIN are passed on. If the verdict is n
 both ends are reset, unless a ``farewell`` puts that off. A denial sticks to its
 connection. A verdict's ``alerts`` are logged whether it allows or not: audit mode is
 decided here, and the caller need not know of it. A denial may have no alert.
+
+A verdict with an ``edit`` allows that in the place of the bytes: a denied request has
+been cut out of them, or of earlier ones.
 
 A verdict with ``keys`` tells the caller to end TLS, and to give the plain text from
 then on. What is allowed must also pass the connection's ``inspectors``, whose

@@ -3,8 +3,9 @@
 from typing import Final
 
 from flowtap.model.rules import Direction, Protocol
-from flowtap.model.rules.connections import TCP, FiveTuple
-from flowtap.monitor.gate.judge import standing
+from flowtap.model.rules.connections import DNS, TCP, FiveTuple
+from flowtap.model.rules.lookups import Packet
+from flowtap.monitor.gate.judge import lookups, standing
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.hearing import Hearing
 from flowtap.monitor.gate.judge.protected import Protected
@@ -42,6 +43,8 @@ class Connection:
         self.speaks: Protocol | None = None
         # Those that the caller must show its bytes to, once they are allowed here.
         self.inspectors: tuple[str, ...] = ()
+        # Whether each of its packets must be given to ``look_up``.
+        self.is_lookup = False
         self._port = port
         self._hearing: Hearing | None = None
         self._is_in_tls = False
@@ -80,6 +83,8 @@ class Connection:
             verdict = hearing.hear(from_client, data)
             if verdict is None:
                 self._hold()
+                if hearing.is_edited:
+                    return _edited(hearing, from_client, data)
         except Encrypted as start:
             return self._meet_tls(hearing, start)
         except Unreadable as problem:
@@ -90,6 +95,11 @@ class Connection:
         alerts, hearing.alerts = hearing.alerts + verdict.alerts, ()
         reply, farewell = verdict.reply, verdict.farewell
         return self._stick(Verdict(verdict.allowed, alerts, reply, farewell))
+
+    def look_up(self, packet: Packet, now: float) -> Verdict:
+        """A denial is only this packet's. With no alert, it has come too early."""
+        self._port.advance(now)
+        return lookups.hear(self._port, self.flow, packet)
 
     def _meet_tls(self, hearing: Hearing, start: Encrypted) -> Verdict:
         if self._is_in_tls or not hearing.keys():
@@ -168,6 +178,7 @@ class Connection:
         """For the judge alone: apply the port's present rules to the connection."""
         port, flow = self._port, self.flow
         self._reviewed_by = port.guards
+        self.is_lookup = flow.dst_port == DNS and lookups.is_followed(port, flow)
         views = [(guard, guard.scopes.view(flow)) for guard in port.guards]
         declared = [(guard, view) for guard, view in views if view is not None]
         if is_new and self._seen_start and declared:
@@ -250,6 +261,8 @@ class Connection:
 
     def _stop_reading(self) -> None:
         if self._hearing is not None:
+            # Its ends could not understand each other.
+            self._is_denied = self._is_denied or self._hearing.is_edited
             self._hearing.close()
         self.speaks = self._hearing = None
 
@@ -283,6 +296,13 @@ class Connection:
         self._stop_reading()
         self._hold()
         return self._stick(verdict)
+
+
+def _edited(hearing: Hearing, from_client: bool, data: bytes) -> Verdict:
+    edit = hearing.reader.edit(from_client, data)
+    verdict, hearing.alerts = Verdict(True, hearing.alerts), ()
+    verdict.edit = edit
+    return verdict
 
 
 def _under_way(hearing: Hearing, guard: Guard, view: View) -> Finding | None:

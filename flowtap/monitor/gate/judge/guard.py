@@ -1,6 +1,8 @@
 """Judge requests by one set of rules, with the ledger that it needs."""
 
 from flowtap.model.rules import Mode, Rules, Unseen
+from flowtap.model.rules.leases import Leases
+from flowtap.model.rules.lookups import Lookups
 from flowtap.monitor.gate.judge import claims
 from flowtap.monitor.gate.judge.claims import Binding, Claim
 from flowtap.monitor.gate.judge.ledger import Ledger, Served
@@ -16,10 +18,15 @@ from flowtap.monitor.gate.protocols.requests import (
 
 
 class Guard:
-    def __init__(self, rules: Rules, ledger: Ledger, meter: Meter) -> None:
+    def __init__(
+        self, rules: Rules, ledger: Ledger, meter: Meter, leases: Leases
+    ) -> None:
         self.rules = rules
         self.ledger = ledger
         self.scopes = Scopes(rules, meter)
+        self.lookups: Lookups | None = None
+        if rules.names or rules.lookups:
+            self.lookups = Lookups(self.scopes.names, leases)
         self.enforces = rules.mode is Mode.ENFORCE
         self.resets_unseen = rules.unseen is Unseen.RESET
         self.linger = float(rules.linger)

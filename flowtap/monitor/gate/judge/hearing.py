@@ -47,6 +47,8 @@ class Hearing:
         self._is_silent = (
             protocol is not Protocol.MYSQL and protocol is not Protocol.TLS
         )
+        # A request has been cut out, so the ends no longer have the same bytes.
+        self.is_edited = False
         # The request that an inspector's objection is about.
         self.is_inspected = False
         self.latest: Request | None = None
@@ -69,7 +71,7 @@ class Hearing:
                 if self.is_inspected:
                     self.latest = event
                 denial = self._request(event)
-                if denial is not None:
+                if denial is not None and not self._excises(event, denial):
                     return denial
             elif isinstance(event, Settlement):
                 seconds = ABANDONED_SECONDS if event.is_abandoned else 0.0
@@ -77,6 +79,14 @@ class Hearing:
             else:
                 self._deliver(event)
         return None
+
+    def _excises(self, request: Request, denial: Verdict) -> bool:
+        if not self.reader.excise(verdicts.notice(denial.alerts[-1])):
+            return False
+        self.is_edited, self.latest = True, None
+        self.alerts += denial.alerts
+        self.serving.finish(request.receipt, 0.0, False)
+        return True
 
     def refusal(self, verdict: Verdict, request: Request | None) -> Verdict:
         """A denial of the client's bytes, with the reply that it may be given."""

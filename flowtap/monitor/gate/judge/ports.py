@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from flowtap.model.rules import Observation, Rules
+from flowtap.model.rules import Observation, Rules, leases
 from flowtap.model.rules.connections import FiveTuple
 from flowtap.monitor.gate.judge.connection import Connection
 from flowtap.monitor.gate.judge.protected import Project, Protected
@@ -88,9 +88,16 @@ class Judge:
         if port is None:
             stray = Connection(Protected(port_id, Project("")), flow, seen_start, set())
             return stray, stray.deny(now)
+        flow.names = port.leases.names(flow.peer_ip, now)
         connection = Connection(port, flow, seen_start, self._open[port_id])
         port.advance(now)
         return connection, connection.review(is_new=True)
+
+    def announce(self, port_id: str, payload: bytes, now: float) -> None:
+        """The port's node tells what it has learned from DNS. Raises `ValueError`."""
+        if port := self._ports.get(port_id):
+            for lease in leases.announced(payload, now):
+                port.leases.add(lease)
 
     def refuse(
         self, port_id: str, reason: str, now: float, flow: FiveTuple | None = None

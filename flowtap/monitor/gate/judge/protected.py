@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from flowtap.model.rules import Observation, Rules
 from flowtap.model.rules.connections import FiveTuple
+from flowtap.model.rules.leases import Leases
 from flowtap.monitor.gate.judge import verdicts
 from flowtap.monitor.gate.judge.guard import Guard
 from flowtap.monitor.gate.judge.ledger import Ledger
@@ -31,6 +32,7 @@ class Protected:
         self.meter = Meter(Budget(project.budget))
         self.guards: list[Guard] = []
         self.tally = Tally()
+        self.leases = Leases()
         self._ledgers: dict[tuple[str, int], Ledger] = {}
         self._has_told_unseen = False
 
@@ -48,7 +50,7 @@ class Protected:
             key = (rules.service, namesakes[rules.service])
             namesakes[rules.service] += 1
             self._ledgers[key] = old.pop(key) if key in old else Ledger(self.meter)
-            guards.append(Guard(rules, self._ledgers[key], self.meter))
+            guards.append(Guard(rules, self._ledgers[key], self.meter, self.leases))
         self.guards = guards
         for ledger in old.values():
             ledger.clear()
@@ -88,7 +90,7 @@ class Protected:
             blocked=guard.enforces and may_block,
             flow=flow,
             service=guard.rules.service,
-            peer=guard.scopes.peer(flow.peer_ip) if flow else None,
+            peer=guard.scopes.peer(flow) if flow else None,
             request=request,
         )
         return Verdict(not (guard.enforces and may_block), (alert,))

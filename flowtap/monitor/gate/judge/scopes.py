@@ -138,6 +138,7 @@ class Scopes:
     def __init__(self, rules: Rules, meter: Meter) -> None:
         self._meter = meter
         self._connections = Connections(rules)
+        self.names = self._connections.names
         self._requests = {
             (protocol, direction): _Requests(protocol)
             for protocol in {one.protocol for one in rules.speaks}
@@ -164,9 +165,12 @@ class Scopes:
                     index.add(index.loosened(rule.target), entry)
                     requests.bound = index
 
-    def peer(self, address: str) -> str | None:
-        """The narrowest service that has it."""
-        return next(iter(self._connections.services(address)), None)
+    def peer(self, flow: FiveTuple) -> str | None:
+        """The narrowest service of its other end."""
+        return next(iter(self._connections.peers(flow)), None)
+
+    def is_lookup(self, flow: FiveTuple) -> bool:
+        return self._connections.is_lookup(flow)
 
     def connects(self, flow: FiveTuple) -> bool:
         return self._connections.allows(flow)
@@ -178,7 +182,7 @@ class Scopes:
         """None if no protocol is declared for the flow."""
         if flow.protocol != TCP:
             return None
-        peers, port = self._connections.services(flow.peer_ip), flow.dst_port
+        peers, port = self._connections.peers(flow), flow.dst_port
         speaks = self._connections.speaks(flow.direction, peers, port)
         if not speaks:
             return None

@@ -99,7 +99,7 @@ def _observations(
         "service": guard.rules.service,
         "direction": flow.direction.value,
         "peer_address": flow.peer_ip,
-        "peer": guard.scopes.peer(flow.peer_ip),
+        "peer": guard.scopes.peer(flow),
         "transport": flow.transport,
         "port": flow.dst_port if flow.has_ports else None,
         "protocol": ends.protocol.value if ends.protocol else None,

@@ -11,7 +11,7 @@ from flowtap.model.alert import printable
 from flowtap.model.rules import Direction
 from flowtap.model.rules.connections import SCTP, TCP, UDP, FiveTuple
 from flowtap.monitor.gate.protocols.findings import Finding, Violation
-from flowtap.monitor.gate.protocols.reader import Farewell
+from flowtap.monitor.gate.protocols.reader import Edit, Farewell
 
 _WITH_PORTS: Final = {"tcp": TCP, "udp": UDP, "sctp": SCTP}
 SEVERITIES: Final = {
@@ -22,6 +22,7 @@ SEVERITIES: Final = {
     Violation.UNSEEN: "low",
     Violation.LIMIT: "medium",
     Violation.INSPECTOR: "high",
+    Violation.LOOKUP: "medium",
 }
 
 
@@ -81,6 +82,8 @@ class Verdict:
         # last bytes.
         self.keys: tuple[str, ...] = ()
         self.encrypted = 0
+        # What is to go on in the place of the bytes.
+        self.edit: Edit | None = None
 
 
 ALLOW: Final = Verdict(True)

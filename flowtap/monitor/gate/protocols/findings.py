@@ -18,6 +18,7 @@ class Violation(enum.StrEnum):
     UNSEEN = "unseen"
     LIMIT = "limit"
     INSPECTOR = "inspector"
+    LOOKUP = "lookup"
 
 
 class Finding(NamedTuple):

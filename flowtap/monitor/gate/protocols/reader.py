@@ -31,6 +31,15 @@ class Settlement:
 Event = Request | Delivery | Settlement
 
 
+class Edit:
+    """What becomes of some bytes, on a connection that a request was cut out of."""
+
+    def __init__(self, onward: bytes, back: bytes) -> None:
+        self.onward = onward
+        # For the client, behind all of the server's bytes that have been read.
+        self.back = back
+
+
 class Farewell:
     """What is left of a connection after a denial. Only the server is heard."""
 
@@ -78,6 +87,17 @@ class Reader:
         Without ``request``, it was ``feed`` that raised.
         """
         return b""
+
+    def excise(self, text: str) -> bool:
+        """Cut the last request out, if that is safe. `feed` can then go on.
+
+        From then on, `edit` must be asked after each `feed`.
+        """
+        return False
+
+    def edit(self, from_client: bool, data: bytes) -> Edit:
+        """Raises ``Unreadable``."""
+        raise NotImplementedError
 
     def farewell(self, request: Request | None, text: str) -> Farewell | None:
         """Like `refusal`, where other requests share the connection."""

@@ -9,7 +9,7 @@ from flowtap.monitor.gate.protocols.http.exchange import Exchange
 from flowtap.monitor.gate.protocols.http.websocket import WebSocket
 from flowtap.monitor.gate.protocols.http2.session import Http2Session
 from flowtap.monitor.gate.protocols.proxy import Opening
-from flowtap.monitor.gate.protocols.reader import Event, Farewell, Reader
+from flowtap.monitor.gate.protocols.reader import Edit, Event, Farewell, Reader
 from flowtap.monitor.gate.protocols.requests import Request
 
 # No server of HTTP/1 has this method.
@@ -86,6 +86,13 @@ class Web(Reader):
 
     def refusal(self, request: Request | None, text: str) -> bytes:
         return (self._next or self._first).refusal(request, text)
+
+    def excise(self, text: str) -> bool:
+        return self._next is not None and self._next.excise(text)
+
+    def edit(self, from_client: bool, data: bytes) -> Edit:
+        assert self._next is not None
+        return self._next.edit(from_client, data)
 
     def farewell(self, request: Request | None, text: str) -> Farewell | None:
         return None if self._next is None else self._next.farewell(request, text)

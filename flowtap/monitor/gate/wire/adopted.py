@@ -70,7 +70,7 @@ class Adopted(Owner):
 
     def has_sent(self, leg: Leg, is_end: bool, size: int, now: float) -> None:
         """``size`` is what the connection now holds."""
-        if self.judged.speaks is None and leg.covered is None:
+        if self.judged.speaks is None and not (self._stream and self._stream.is_skewed):
             self._hand_back(now)
         elif is_end:
             self._note_fin(leg, now)
@@ -206,7 +206,7 @@ class Adopted(Owner):
         self, stream: Stream, packet: Packet, from_client: bool, now: float
     ) -> None:
         site = self.site
-        skew = stream.leg(from_client).skew if stream.is_covered else None
+        skew = stream.leg(from_client).skew if stream.is_skewed else None
         fate = segments.fate_of(packet, stream.entry(), stream.reach, skew)
         if fate is segments.Fate.RESET:
             self._take_reset(stream, from_client, now)
@@ -255,8 +255,8 @@ class Adopted(Owner):
         self, verdict: judge.Verdict, now: float, packet: Packet | None = None
     ) -> bool:
         goes_on = super()._heed(verdict, now, packet)
-        is_covered = self._stream is not None and self._stream.is_covered
-        if goes_on and self.is_read and self.judged.speaks is None and not is_covered:
+        is_skewed = self._stream is not None and self._stream.is_skewed
+        if goes_on and self.is_read and self.judged.speaks is None and not is_skewed:
             self._hand_back(now)
         return goes_on
 
@@ -314,18 +314,21 @@ class Adopted(Owner):
             site.in_turn(begin, now)
             return True
 
-        if self.first.inbound and now - self._answered_at > _QUIET_SECONDS:
-            self._rouse_server(stream)
+        if self.rouse_server(now):
             site.worker.chores.append(begin_late)
         else:
             site.in_turn(begin, now)
 
-    def _rouse_server(self, stream: Stream) -> None:
-        """It answers this keep-alive with an ACK."""
-        entry, inbound = stream.entry(), self.first.inbound
+    def rouse_server(self, now: float) -> bool:
+        """If it has long been quiet. It answers this keep-alive with an ACK."""
+        stream, inbound = self._stream, self.first.inbound
+        if stream is None or not inbound or now - self._answered_at <= _QUIET_SECONDS:
+            return False
+        entry = stream.entry()
         seq, ack = entry.sender(not inbound).ack - 1, entry.sender(not inbound).sent
         probe = craft.segment(self.first, seq, ack, ACK)
         self.site.worker.outlet.send_made([probe])
+        return True
 
     def _reset(self, senders: tuple[bool, ...]) -> None:
         self._close_stream()

@@ -3,6 +3,7 @@
 import itertools
 from typing import Final
 
+from flowtap.model.rules import lookups
 from flowtap.monitor.gate import judge
 from flowtap.monitor.gate.wire import cache, craft, questions
 from flowtap.monitor.gate.wire.link import sendable
@@ -103,12 +104,30 @@ class Connection:
             # Otherwise Zeek would see the connection's end before its last bytes.
             site.lane.read_copies(now)
         self.show(packet, now)
+        if self.judged.is_lookup and not self._may_look_up(packet, now):
+            return
         self._note(packet, now)
         if site.holds_all:
             self._hold(packet, frames, now)
         else:
             self._consider_caching(packet)
             site.worker.outlet.send(frames)
+
+    def _may_look_up(self, packet: Packet, now: float) -> bool:
+        flow, site = self.judged.flow, self.site
+        ends = flow.src_ip, flow.src_port, flow.dst_ip
+        tcp = lookups.Tcp(packet.seq, packet.ack, packet.flags) if self.is_tcp else None
+        heard = lookups.Packet(not packet.inbound, ends, packet.payload, tcp)
+        verdict = self.judged.look_up(heard, now)
+        if site.log(verdict):
+            return True
+        if verdict.alerts and self.is_tcp:
+            self.end(now, packet)
+        elif verdict.reply:
+            reply = [craft.answer(packet, verdict.reply)]
+            site.show(reply, now)
+            site.worker.outlet.send_made(reply)
+        return False
 
     def resume(self, syn: Packet, now: float) -> None:
         """Note a SYN that Zeek has not seen, or has forgotten."""
@@ -189,6 +208,8 @@ class Connection:
     def _may_cache(self) -> bool:
         site = self.site
         if self.denied or self.closed or self.first.protocol in ECHOES:
+            return False
+        if self.judged.is_lookup:
             return False
         return not site.has_scripts or (self._is_opaque and not site.holds_all)
 

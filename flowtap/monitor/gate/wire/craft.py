@@ -12,6 +12,7 @@ from flowtap.monitor.gate.wire.packet import (
     SYN,
     TCP,
     TO_VM,
+    UDP,
     WRAP,
     Packet,
     ones_sum,
@@ -51,21 +52,37 @@ def segment(
     summed: bool = True,
 ) -> bytes:
     """A TCP segment that goes the way `like` went, or `back` to its sender."""
-    link = like.frame[: like.network]
-    src, dst, src_port, dst_port = like.src, like.dst, like.src_port, like.dst_port
+    src_port, dst_port = like.src_port, like.dst_port
     if back:
-        link = link[6:12] + link[:6] + link[12:14] + bytes([link[14] ^ TO_VM])
-        link += like.frame[15 : like.network]
-        src, dst, src_port, dst_port = dst, src, dst_port, src_port
+        src_port, dst_port = dst_port, src_port
     window = 0 if flags & RST else like.window
     words = (5 + len(options) // 4) << 4
     tcp = _tcp(src_port, dst_port, seq % WRAP, ack % WRAP, words, flags, window)
     tcp += options + payload
     if summed:
         tcp = with_checksum(tcp, 16, like.pseudo_header_sum(len(tcp)))
+    return _framed(like, TCP, tcp, back)
+
+
+def answer(question: Packet, payload: bytes) -> bytes:
+    """A UDP datagram back to the sender."""
+    length = 8 + len(payload)
+    udp = struct.pack("!HHH2x", question.dst_port, question.src_port, length) + payload
+    udp = with_checksum(udp, 6, question.pseudo_header_sum(length))
+    if udp[6:8] == b"\0\0":
+        udp = udp[:6] + b"\xff\xff" + payload
+    return _framed(question, UDP, udp, True)
+
+
+def _framed(like: Packet, protocol: int, body: bytes, back: bool) -> bytes:
+    link, src, dst = like.frame[: like.network], like.src, like.dst
+    if back:
+        link = link[6:12] + link[:6] + link[12:14] + bytes([link[14] ^ TO_VM])
+        link += like.frame[15 : like.network]
+        src, dst = dst, src
     if like.ethertype == IPV4:
-        return link + ipv4(src, dst, TCP, len(tcp)) + tcp
-    return link + _ipv6(b"\x60\0\0\0", len(tcp), TCP, _HOPS, src, dst) + tcp
+        return link + ipv4(src, dst, protocol, len(body)) + body
+    return link + _ipv6(b"\x60\0\0\0", len(body), protocol, _HOPS, src, dst) + body
 
 
 def bare_syn(syn: Packet, options: bytes) -> bytes:

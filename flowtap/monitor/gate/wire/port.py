@@ -3,6 +3,7 @@
 from typing import Final
 
 from flowtap.model.alert import Severity, Verdict, printable
+from flowtap.model.monitor import LEASES_TYPE, PROBE_SOURCE
 from flowtap.monitor.gate import judge
 from flowtap.monitor.gate.errors import Unanalysable
 from flowtap.monitor.gate.wire import craft, segments
@@ -27,6 +28,7 @@ LOOSE_FRAMES: Final = 100
 # Soon after this, Zeek forgets a SYN that has no answer.
 _ZEEK_SYN_SECONDS: Final = 4
 _MAX_REASON: Final = 500
+_NODE: Final = bytes.fromhex(PROBE_SOURCE.replace(":", ""))
 _FULL: Final = (
     "more connections than the port's share of the monitor; "
     "ask its operator for a larger --max-connections"
@@ -129,6 +131,9 @@ class TaggedPort:
 
     def _take_whole(self, packet: Packet, frames: list[bytes], now: float) -> None:
         site = self.site
+        if packet.ethertype == LEASES_TYPE and packet.frame[6:12] == _NODE:
+            site.worker.judge.announce(site.name, packet.frame[packet.network :], now)
+            return
         if not packet.src:
             reason = f"a frame of type {packet.ethertype:#06x}, which is not IP"
             if packet.ethertype in ARPS or site.tolerates(packet, reason, now):

@@ -7,7 +7,7 @@ from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.inspectors.base import Ends
 from flowtap.monitor.gate.inspectors.chain import Chain
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.reader import Farewell
+from flowtap.monitor.gate.protocols.reader import Edit, Farewell
 from flowtap.monitor.gate.wire import tunnel
 from flowtap.monitor.gate.wire.connection import Connection
 from flowtap.monitor.gate.wire.stream import Leg, Stream
@@ -29,6 +29,9 @@ class Owner(Connection):
     def is_going(self) -> bool:
         raise NotImplementedError
 
+    def rouse_server(self, now: float) -> bool:
+        raise NotImplementedError
+
     def has_sent(self, leg: Leg, is_end: bool, size: int, now: float) -> None:
         raise NotImplementedError
 
@@ -38,6 +41,8 @@ class Relay:
         self._owner, self._stream = owner, stream
         self._site, self._judged = owner.site, owner.judged
         self._tunnel_bytes = 0
+        # For the client, behind the server's bytes that an inspector holds.
+        self._owed = b""
         self._chain: Chain | None = None
         if self._judged.inspectors:
             self._chain = self._make_chain()
@@ -79,7 +84,7 @@ class Relay:
         self._owner.refuse("a fault in the monitor", now)
 
     def _judge(self, leg: Leg, data: bytes, now: float) -> None:
-        judged, chain = self._judged, self._chain
+        judged = self._judged
         if data:
             verdict = judged.stream(leg.from_client, data, now)
         else:
@@ -93,7 +98,28 @@ class Relay:
         self._owner.tell(leg.from_client, data, now)
         if not self._site.log(verdict):
             self._deny(verdict, now)
-        elif (
+        elif verdict.edit is None:
+            self._inspect(leg, data, now)
+        else:
+            self._edit(leg, len(data), verdict.edit, now)
+
+    def _edit(self, leg: Leg, size: int, edit: Edit, now: float) -> None:
+        self._stream.replace(leg, size, len(edit.onward))
+        self._owed += edit.back
+        self._pay(now)
+        if edit.onward:
+            self._inspect(leg, edit.onward, now)
+
+    def _pay(self, now: float) -> None:
+        if self._owed and not self.holds(False):
+            owed, self._owed = self._owed, b""
+            self._owner.rouse_server(now)
+            self._stream.replace(self._stream.answers, 0, len(owed))
+            self._stream.answers.send(owed)
+
+    def _inspect(self, leg: Leg, data: bytes, now: float) -> None:
+        chain = self._chain
+        if (
             chain is None
             or self._is_unread(leg)
             or chain.passes(leg.from_client, data, now)
@@ -163,6 +189,7 @@ class Relay:
             if not leg.is_at_end:
                 leg.watch(self.pump)
             self._pass_on(leg, data, now)
+            self._pay(now)
         except Exception:
             self._fail(now)
         if leg.has_more:

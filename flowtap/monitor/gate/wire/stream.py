@@ -151,10 +151,8 @@ class Leg:
 class Covered:
     """A stream's tunnel, and what the flow cache must know of it."""
 
-    def __init__(self, stream: "Stream", tunnel: Tunnel, flows: cache.Cache) -> None:
-        self.tunnel = tunnel
-        self._stream, self._cache = stream, flows
-        self._told: tuple[int, int] | None = None
+    def __init__(self, stream: "Stream", tunnel: Tunnel) -> None:
+        self.tunnel, self._stream = tunnel, stream
 
     def flush(self, is_settled: bool) -> None:
         """``is_settled``: no plain text is on its way from one leg to the other."""
@@ -163,15 +161,14 @@ class Covered:
             if data := self.tunnel.outgoing(not leg.from_client):
                 leg.skew -= len(data)
                 leg.put(data)
-        skews = stream.leg(stream.to_vm).skew, stream.leg(not stream.to_vm).skew
-        if is_settled and skews != self._told:
-            self._told = skews
-            self._cache.set_skews(stream.id, skews[0], skews[1])
+        if is_settled:
+            stream.tell_skews()
 
 
 class Stream:
     def __init__(self, site: Site, key: bytes, client: Offer, server: Offer) -> None:
         self._site, self._key = site, key
+        self._skews: tuple[int, int] | None = None
         self.to_vm = to_vm = client.syn.inbound
         vm, peer = (server, client) if to_vm else (client, server)
         window = min(max(site.tag.share.size // 8, _NARROWEST), _WIDEST)
@@ -197,13 +194,29 @@ class Stream:
         return self.requests if from_client else self.answers
 
     def cover(self, tunnel: Tunnel) -> None:
-        covered = Covered(self, tunnel, self._site.worker.cache)
+        covered = Covered(self, tunnel)
         self.requests.covered = self.answers.covered = covered
         covered.flush(True)
 
+    def replace(self, leg: Leg, old: int, new: int) -> None:
+        """So many bytes of a leg's plain text will be sent in the place of others."""
+        if leg.covered is None:
+            leg.skew += old - new
+            self.tell_skews()
+        elif old != new:
+            leg.covered.tunnel.forget_lengths(leg.from_client)
+            leg.covered.flush(not new)
+
+    def tell_skews(self) -> None:
+        skews = self.leg(self.to_vm).skew, self.leg(not self.to_vm).skew
+        if skews != self._skews:
+            self._skews = skews
+            self._site.worker.cache.set_skews(self.id, skews[0], skews[1])
+
     @property
-    def is_covered(self) -> bool:
-        return self.requests.covered is not None
+    def is_skewed(self) -> bool:
+        """Whether each end has bytes of its own, and so needs the gate."""
+        return self._skews is not None
 
     def entry(self) -> cache.Entry:
         return self._site.worker.cache.entry(self._key)
@@ -216,7 +229,7 @@ class Stream:
         """The sockets vanish. Each real end still has what the other has not got."""
         site = self._site
         last = site.worker.cache.remove(self._key, self.id)
-        if self.is_covered:
+        if self.is_skewed:
             site.worker.cache.drop_skews(self.id)
         self.requests.close()
         self.answers.close()

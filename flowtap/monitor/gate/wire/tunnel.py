@@ -90,6 +90,9 @@ class Tunnel:
             # It waits for the receiver's word, or has failed, as `decrypt` will tell.
             return
 
+    def forget_lengths(self, from_client: bool) -> None:
+        (self._client if from_client else self._server).lengths.clear()
+
     def _shake_hands(self, from_client: bool, raw: bytes) -> None:
         self._early_bytes += len(raw)
         if self._early_bytes > _EARLY_BYTES:

@@ -13,6 +13,7 @@ from hpack.table import HeaderTable
 from flowtap.monitor.gate.protocols.findings import Unreadable, malformed
 from flowtap.monitor.gate.protocols.http.framing import MAX_HEAD, too_long
 
+FIRST_TABLE: Final = 4096
 MAX_TABLE: Final = 64 << 10
 _FAILED: Final = -1
 # Added to a state in which a text may end.
@@ -20,8 +21,8 @@ _MAY_END: Final = 1 << 16
 
 
 class Field:
-    def __init__(self, name: bytes, value: bytes) -> None:
-        self.name, self.value = name, value
+    def __init__(self, name: bytes, value: bytes, is_in_table: bool = True) -> None:
+        self.name, self.value, self.is_in_table = name, value, is_in_table
         self.size = 32 + len(name) + len(value)
         #: For its reader, so that one from the table is checked only once.
         self.is_checked = False
@@ -71,7 +72,7 @@ class Decoder:
         self._huffman: _Huffman = _huffman()
         # The newest is last.
         self._table: list[Field] = []
-        self._room = 4096
+        self.room = FIRST_TABLE
         self.size = 0
         self._block, self._at = b"", 0
 
@@ -84,8 +85,8 @@ class Decoder:
             if first & 0x80:
                 field = self._indexed(self._integer(0x7F))
             elif first & 0x60 == 0x20:
-                self._room = self._integer(0x1F)
-                if fields or self._room > MAX_TABLE:
+                self.room = self._integer(0x1F)
+                if fields or self.room > MAX_TABLE:
                     raise _broken()
                 self._evict()
                 continue
@@ -107,7 +108,7 @@ class Decoder:
     def _literal(self, is_kept: bool) -> Field:
         index = self._integer(0x3F if is_kept else 0x0F)
         name = self._indexed(index).name if index else self._text()
-        field = Field(name, self._text())
+        field = Field(name, self._text(), is_kept)
         if is_kept:
             self._table.append(field)
             self.size += field.size
@@ -115,7 +116,7 @@ class Decoder:
         return field
 
     def _evict(self) -> None:
-        while self.size > self._room:
+        while self.size > self.room:
             self.size -= self._table.pop(0).size
 
     def _byte(self) -> int:

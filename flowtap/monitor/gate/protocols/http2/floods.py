@@ -44,6 +44,9 @@ class Floods:
                 "have the client cancel fewer"
             )
 
+    def may_go_on_denying(self) -> bool:
+        return self._resets.spend()
+
     def progress(self) -> None:
         self._idle.earn(_IDLE_FRAMES_FOR_PROGRESS)
 

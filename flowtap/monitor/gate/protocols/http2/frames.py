@@ -2,6 +2,8 @@
 
 from typing import Final
 
+import hpack
+
 from flowtap.monitor.gate.protocols.findings import malformed
 
 DATA: Final = 0
@@ -18,15 +20,23 @@ END_HEADERS: Final = 0x04
 PADDED: Final = 0x08
 PRIORITY: Final = 0x20
 
+NO_ERROR: Final = 0
 CANCEL: Final = 8
 
-_HEAD: Final = 9
+HEAD: Final = 9
 _HEADER_BLOCKS: Final = (HEADERS, PUSH_PROMISE, CONTINUATION)
 
 
 def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
     length = len(payload).to_bytes(3, "big")
     return length + bytes([kind, flags]) + stream.to_bytes(4, "big") + payload
+
+
+def table_size(size: int) -> bytes:
+    """What begins a block of headers, to give the table that size."""
+    encoded = hpack.hpack.encode_integer(size, 5)
+    encoded[0] |= 0x20
+    return bytes(encoded)
 
 
 class Frames:
@@ -61,9 +71,9 @@ class Frames:
                 skipped = min(self._padding, len(data) - at)
                 self._padding -= skipped
                 return at + skipped
-            end = at + _HEAD - len(self._head)
+            end = at + HEAD - len(self._head)
             head = self._head + data[at:end]
-            if len(head) < _HEAD:
+            if len(head) < HEAD:
                 self._head = head
                 return len(data)
             self._head, at = b"", end

@@ -10,7 +10,7 @@ from typing import Final
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import UNREAD, Unreadable, malformed
 from flowtap.monitor.gate.protocols.http.headers import Headers
-from flowtap.monitor.gate.protocols.http2.compression import Decoder
+from flowtap.monitor.gate.protocols.http2.compression import Decoder, Field
 
 _SECONDS_PER_BYTE: Final = 3e-8
 
@@ -42,17 +42,20 @@ class Head:
 class Heads:
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
-        self._decoder = Decoder()
+        self.decoder = Decoder()
+        #: Of the last block, as they were sent.
+        self.fields: list[Field] = []
 
     def size(self) -> int:
-        return 5 * self._decoder.size
+        return 5 * self.decoder.size
 
     def read(self, block: bytes) -> Head:
         pseudo: dict[bytes, bytes] = {}
         fields: list[bytes] = []
         cookies: list[bytes] = []
         size = 0
-        for field in self._decoder.decode(block):
+        self.fields = self.decoder.decode(block)
+        for field in self.fields:
             name, value = field.name, field.value
             size += field.size
             if not field.is_checked:

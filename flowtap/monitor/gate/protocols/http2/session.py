@@ -11,12 +11,20 @@ from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable, malformed
 from flowtap.monitor.gate.protocols.http.framing import MAX_HEAD, too_long
 from flowtap.monitor.gate.protocols.http2 import frames as f
-from flowtap.monitor.gate.protocols.http2.farewell import GoingAway, notice
+from flowtap.monitor.gate.protocols.http2.editor import Editor, Opening
+from flowtap.monitor.gate.protocols.http2.farewell import GoingAway, notice, refusal
 from flowtap.monitor.gate.protocols.http2.floods import Floods
 from flowtap.monitor.gate.protocols.http2.frames import Frames
 from flowtap.monitor.gate.protocols.http2.heads import Heads
+from flowtap.monitor.gate.protocols.http2.settings import Settings
 from flowtap.monitor.gate.protocols.http2.stream import Stream
-from flowtap.monitor.gate.protocols.reader import Event, Farewell, Reader, Settlement
+from flowtap.monitor.gate.protocols.reader import (
+    Edit,
+    Event,
+    Farewell,
+    Reader,
+    Settlement,
+)
 from flowtap.monitor.gate.protocols.requests import Request
 
 PREFACE: Final = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"
@@ -47,12 +55,20 @@ class Http2Session(Reader):
         self._pieces = self._last_passed = 0
         # The one stream in its last bytes, or -1 for several.
         self._heard = 0
+        self._settings = Settings()
+        self._openings: dict[int, Opening] = {}
+        self._editor: Editor | None = None
+        # How many of the last bytes follow the last gap between frames, or -1.
+        self._after_gap = -1
+        # How many of them the editor is to be given, or -1 for all.
+        self._to_edit = 0
 
     def is_http2(self) -> bool:
         return True
 
     def size(self) -> int:
-        return self._held + self._heads.size() + len(self._block)
+        size = self._held + self._heads.size() + len(self._block)
+        return size if self._editor is None else size + self._editor.size()
 
     def under_way(self) -> list[Request]:
         lasting = (s for s in self._streams.values() if s.is_open or s.is_call)
@@ -63,9 +79,11 @@ class Http2Session(Reader):
 
     def _requests(self, data: bytes) -> Iterator[Event]:
         self._pieces, self._last_passed = self._pieces + 1, self._last
-        self._heard = 0
+        self._heard = self._after_gap = 0
         frames, at = self._of_client, self._greet(data) if self._preface_left else 0
         while at < len(data):
+            if frames.is_between_frames():
+                self._after_gap = len(data) - at
             at = frames.cut(data, at)
             if not frames.has_piece:
                 continue
@@ -82,10 +100,18 @@ class Http2Session(Reader):
                 yield from self._cancel(frames.stream)
             elif kind == f.PUSH_PROMISE:
                 raise malformed("an HTTP/2 frame that only a server may send")
-            elif frames.is_last and kind != f.WINDOW_UPDATE:
-                self._floods.idle_frame()
+            elif kind != f.WINDOW_UPDATE:
+                self._other(frames, data)
         if self._current is not None:
             yield from self._tell(self._current)
+        if self._editor is None:
+            self._openings.clear()
+
+    def _other(self, frames: Frames, data: bytes) -> None:
+        if frames.kind == f.SETTINGS:
+            self._settings.feed(data[frames.start : frames.end], frames.is_last)
+        if frames.is_last:
+            self._floods.idle_frame()
 
     def _greet(self, data: bytes) -> int:
         expected = PREFACE[-self._preface_left :][: len(data)]
@@ -96,11 +122,11 @@ class Http2Session(Reader):
 
     def _tell(self, stream: Stream) -> Iterator[Event]:
         news, stream.news = stream.news, None
-        if news is not None:
+        if news is not None and not stream.is_denied:
             yield news
         self._current, number = None, stream.receipt - self._base
         self._heard = number if self._heard in (0, number) else -1
-        if stream.is_finished and not stream.is_open:
+        if stream.is_denied or (stream.is_finished and not stream.is_open):
             self._forget(stream)
         else:
             size = stream.size()
@@ -145,6 +171,7 @@ class Http2Session(Reader):
         head = self._heads.read(block)
         stream = Stream(head, has_body, self._base + number, self._meter)
         self._streams[number] = self._current = stream
+        self._openings[number] = Opening(self._heads.fields, has_body, self._after_gap)
         self._floods.progress()
         if not has_body:
             stream.end(self._pieces)
@@ -182,9 +209,11 @@ class Http2Session(Reader):
             yield Settlement(stream.receipt, False, is_abandoned=True)
 
     def _answers(self, data: bytes) -> Iterator[Event]:
-        frames, at = self._of_server, 0
+        frames, at, self._after_gap = self._of_server, 0, -1
         while at < len(data):
             at = frames.cut(data, at)
+            if frames.is_between_frames():
+                self._after_gap = len(data) - at
             kind = frames.kind
             if not frames.has_piece or kind not in (f.DATA, f.HEADERS, f.RESET):
                 continue
@@ -215,6 +244,43 @@ class Http2Session(Reader):
         if from_client and any(each.is_awaited() for each in self._streams.values()):
             raise _given_up()
 
+    def excise(self, text: str) -> bool:
+        stream, editor = self._current, self._editor
+        if stream is None:
+            return False
+        number = stream.receipt - self._base
+        opening = self._openings.get(number)
+        if opening is None or not (opening.left or self._to_edit < 0):
+            return False
+        if not self._floods.may_go_on_denying():
+            return False
+        if editor is None:
+            editor = self._editor = Editor()
+        if self._to_edit >= 0:
+            self._to_edit = max(self._to_edit, opening.left)
+        stream.is_denied = True
+        editor.deny(number, refusal(stream, number, text, self._settings.table))
+        return True
+
+    def edit(self, from_client: bool, data: bytes) -> Edit:
+        editor, server = self._editor, self._of_server
+        assert editor is not None
+        if from_client:
+            start = 0 if self._to_edit < 0 else len(data) - self._to_edit
+            if self._to_edit >= 0:
+                later = self._openings.items()
+                self._openings = {n: o for n, o in later if 0 < o.left <= self._to_edit}
+            self._to_edit, room = -1, self._heads.decoder.room
+            data = data[:start] + editor.edit(data[start:], self._openings, room)
+        has_gap = server.is_between_frames() if from_client else self._after_gap >= 0
+        if not (editor.owed and server.count and has_gap):
+            return Edit(data, b"")
+        owed, editor.owed = editor.owed, b""
+        if from_client:
+            return Edit(data, owed)
+        gap = len(data) - self._after_gap
+        return Edit(data[:gap] + owed + data[gap:], b"")
+
     def farewell(self, request: Request | None, text: str) -> Farewell | None:
         denied = self._current
         # An inspector objects to all of the last bytes, so they must be one stream's.
@@ -227,7 +293,10 @@ class Http2Session(Reader):
             for number, stream in self._streams.items()
             if stream.ended_in < self._pieces and stream is not denied
         }
-        told = notice(denied, denied.receipt - self._base, self._last_passed, text)
+        number, table = denied.receipt - self._base, self._settings.table
+        told = notice(denied, number, self._last_passed, text, table)
+        if self._editor is not None:
+            told = self._editor.owed + told
         return GoingAway(self._of_server, told, awaited)
 
 

@@ -22,6 +22,8 @@ class Stream:
         #: Which piece of the client's bytes closed it.
         self.ended_in = sys.maxsize
         self.has_answer_begun = self.is_settled = self.is_finished = False
+        #: It has been cut out of its connection.
+        self.is_denied = False
         #: What its reader has counted of it.
         self.held = 0
         self._has_length = head.headers.get(b"content-length") is not None
@@ -91,7 +93,7 @@ class Stream:
     def messages(self, data: bytes, judges_all: bool) -> Iterator[Request]:
         """Where a rule needs a value of the first message, it needs one of each."""
         call = self._call
-        while call is not None and data:
+        while call is not None and data and not self.is_denied:
             if call.is_whole:
                 if not (judges_all and call.is_followed()):
                     return

@@ -1,0 +1,1 @@
+"""The addresses that ports have been told for names, kept for their next node."""
