@@ -9,7 +9,7 @@ from django.utils import formats, timezone
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext_lazy as _
-from django.utils.translation import pgettext_lazy
+from django.utils.translation import ngettext, pgettext_lazy
 from horizon.utils.filters import parse_isotime
 
 # For each of the API's statuses, the word that we show and its Bootstrap style.
@@ -59,6 +59,11 @@ def lines(pieces: Iterable[object]) -> SafeString:
     return format_html_join("", "<div>{}</div>", ((piece,) for piece in pieces))
 
 
+def bullets(pieces: Iterable[object]) -> SafeString:
+    items = format_html_join("", "<li>{}</li>", ((piece,) for piece in pieces))
+    return format_html('<ul class="flowtap-bullets">{}</ul>', items)
+
+
 def badge(label: object, style: str) -> SafeString:
     return text(label, f"label label-{style}")
 
@@ -82,6 +87,13 @@ def name_of(resource: Any) -> str:
 
 def number(value: float) -> str:
     return str(formats.number_format(round(value), force_grouping=True))
+
+
+def some(texts: list[str], most: int) -> list[str]:
+    if len(texts) <= most:
+        return texts
+    more = len(texts) - most
+    return [*texts[:most], ngettext("and %d more", "and %d more", more) % more]
 
 
 def yes_or_no(value: object) -> str:

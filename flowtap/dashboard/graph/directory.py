@@ -60,10 +60,14 @@ class Directory:
         owners: dict[str, str] = {}
         #: Those of the policies.
         self.names: set[str] = set()
+        #: The DNS names of those that have any.
+        self.hosts: dict[str, set[str]] = {}
         for port_id, each in rules:
             protected.setdefault(port_id, each["service"])
             self.names.add(each["service"])
-            self.names.update(each.get("names") or ())
+            for name, hosts in (each.get("names") or {}).items():
+                self.names.add(name)
+                self.hosts.setdefault(name, set()).update(hosts or ())
             for name, texts in (each.get("services") or {}).items():
                 self.names.add(name)
                 owners.update(dict.fromkeys(texts or (), name))
@@ -137,8 +141,9 @@ class Directory:
         if port := self._port_with(address, seen_at):
             return self.of_port[port["id"]]
         parsed, name = _parsed(address), self.policy_name(address)
-        # The port has gone since, and may have left its address to a catch-all.
-        if said and (name is None or name in self._catch_alls):
+        # A DNS name led there. Or the port has gone since, and may have left its
+        # address to a catch-all.
+        if said and (said in self.hosts or name is None or name in self._catch_alls):
             return Key(Origin.POLICY, said)
         if parsed.is_multicast or address == "255.255.255.255":
             return Key(Origin.CROWD, Crowd.MULTICAST)

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from flowtap.dashboard.graph import coverage
+from flowtap.dashboard.graph import coverage, reading
 from flowtap.dashboard.graph.coverage import Coverage
 from flowtap.dashboard.graph.directory import Crowd, Directory, Grouping, Key, Origin
+from flowtap.dashboard.graph.reading import Spoken, Traits
 from flowtap.dashboard.graph.rows import Row, Rows
 from flowtap.model.alert import Verdict
-from flowtap.model.rules import Direction
+from flowtap.model.rules import Direction, Transport
 
 _ANYONE = Key(Origin.CROWD, Crowd.ANYONE)
 # The alert's rule for a connection whose start the monitor missed. Its client is only a
@@ -62,6 +63,9 @@ class Member(NamedTuple):
 class Service:
     key: Key
     members: Sequence[Member] = ()
+    #: Its DNS names.
+    hosts: Sequence[str] = ()
+    traits: Traits = field(default_factory=Traits)
 
     @property
     def coverage(self) -> Coverage | None:
@@ -83,6 +87,8 @@ class Arrow:
     last_seen: str = ""
     #: The latest first.
     alerts: Sequence[Row] = ()
+    #: For those channels that a monitor reads.
+    spoken: Mapping[Channel, Sequence[Spoken]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,11 @@ class Graph:
         return Graph({k: s for k, s in self.services.items() if k in near}, arrows)
 
 
+#: A client and a server.
+_Pair = tuple[Key, Key]
+_Reading = Mapping[_Pair, Iterable[tuple[Channel, Spoken]]]
+
+
 @dataclass
 class _Bundle:
     """The rows of one arrow."""
@@ -110,13 +121,22 @@ class _Bundle:
         default_factory=lambda: defaultdict(Counter)
     )
 
-    def add(self, row: Row) -> None:
+    #: All that the rules may call its ends.
+    pairs: set[_Pair] = field(default_factory=set)
+
+    def add(self, row: Row, pairs: Iterable[_Pair]) -> None:
+        self.pairs.update(pairs)
         names = ("src_ip", "dst_ip", "protocol", "dst_port", "rule", "request")
         self.counts[tuple(map(row.get, names))][row["port_id"]] += row["count"]
         self.channels[_channel(row)] += row["count"]
         self.rows.append(row)
 
-    def arrow(self, client: Key, server: Key, kind: Kind) -> Arrow:
+    def arrow(self, client: Key, server: Key, kind: Kind, read: _Reading) -> Arrow:
+        rules = [rule for pair in self.pairs for rule in read.get(pair, ())]
+        spoken = {
+            channel: reading.summed(s for scope, s in rules if scope.includes(channel))
+            for channel in self.channels
+        }
         rows = sorted(self.rows, key=lambda row: row["last_seen"], reverse=True)
         return Arrow(
             client,
@@ -126,6 +146,7 @@ class _Bundle:
             sum(max(by_port.values()) for by_port in self.counts.values()),
             rows[0]["last_seen"] if rows else "",
             rows if kind.is_alert else (),
+            {channel: found for channel, found in spoken.items() if found},
         )
 
 
@@ -146,30 +167,35 @@ def build(rows: Rows, grouping: Grouping = Grouping.NAME) -> Graph:
         if alert["src_ip"] and alert["dst_ip"] and alert["rule"] != _UNSEEN:
             blocked = alert["verdict"] == Verdict.BLOCKED
             ends = _ends(directory, alert)
-            bundles[*ends, Kind.BLOCKED if blocked else Kind.AUDITED].add(alert)
+            pairs = _as_rules_name_them(directory, alert, *ends)
+            bundles[*ends, Kind.BLOCKED if blocked else Kind.AUDITED].add(alert, pairs)
             flagged.add((*ends, _channel(alert)))
         else:
             undrawn.append(alert)
 
     for link in rows.links:
-        client, server = ends = _ends(directory, link)
+        ends = _ends(directory, link)
+        pairs = _as_rules_name_them(directory, link, *ends)
         channel = _channel(link)
         # UDP may well go one way only.
         if link["answered"] or (
             link["protocol"] == "udp" and (*ends, channel) not in flagged
         ):
-            for pair in _as_rules_name_them(directory, link, client, server):
+            for pair in pairs:
                 used[pair].add(channel)
         if link["answered"]:
-            bundles[*ends, Kind.SEEN].add(link)
+            bundles[*ends, Kind.SEEN].add(link, pairs)
         elif (*ends, channel) not in flagged:
-            bundles[*ends, Kind.UNANSWERED].add(link)
+            bundles[*ends, Kind.UNANSWERED].add(link, pairs)
 
-    for client, server, allowed in set(_permissions(ruled)):
-        if not any(map(allowed.includes, used.get((client, server), ()))):
-            bundles[client, server, Kind.ALLOWED].channels[allowed] = 0
+    in_force = [each["rules"] for each in ruled if each["admin_state_up"]]
+    for pair, allowed in set(_permissions(in_force)):
+        if not any(map(allowed.includes, used.get(pair, ()))):
+            bundles[*pair, Kind.ALLOWED].channels[allowed] = 0
+            bundles[*pair, Kind.ALLOWED].pairs.add(pair)
 
-    arrows = [bundle.arrow(*key) for key, bundle in sorted(bundles.items())]
+    read = _read(in_force)
+    arrows = [bundle.arrow(*key, read) for key, bundle in sorted(bundles.items())]
     return Graph(_services(directory, contracts, arrows), arrows, undrawn)
 
 
@@ -196,6 +222,8 @@ def _as_rules_name_them(
         return {key, _peer(directory.policy_name(address))} | {_ANYONE}
 
     clients, servers = names(client, link["src_ip"]), names(server, link["dst_ip"])
+    if led_there := link.get("dst_service"):
+        servers.add(_peer(led_there))
     return [(one, other) for one in clients for other in servers]
 
 
@@ -203,17 +231,27 @@ def _peer(name: str | None) -> Key:
     return Key(Origin.POLICY, name) if name else _ANYONE
 
 
-def _permissions(contracts: Iterable[Row]) -> Iterator[tuple[Key, Key, Channel]]:
-    for rules in (each["rules"] for each in contracts if each["admin_state_up"]):
+def _scope(rules: Row, rule: Row, protocol: str) -> tuple[_Pair, Channel]:
+    port = rule.get("port")
+    ports = [port] if isinstance(port, int) else port or ()
+    own, peer = _peer(rules["service"]), _peer(rule.get("peer"))
+    pair = (own, peer) if rule["direction"] == Direction.OUT else (peer, own)
+    return pair, Channel(protocol, tuple(sorted(set(ports))))
+
+
+def _permissions(documents: Iterable[Row]) -> Iterator[tuple[_Pair, Channel]]:
+    for rules in documents:
         for rule in rules.get("connections") or ():
-            port = rule.get("port")
-            ports = [port] if isinstance(port, int) else port or ()
-            channel = Channel(rule.get("protocol") or "", tuple(sorted(set(ports))))
-            own, peer = _peer(rules["service"]), _peer(rule.get("peer"))
-            if rule["direction"] == Direction.OUT:
-                yield own, peer, channel
-            else:
-                yield peer, own, channel
+            yield _scope(rules, rule, rule.get("protocol") or "")
+
+
+def _read(documents: Iterable[Row]) -> _Reading:
+    found = defaultdict(set)
+    for rules in documents:
+        for rule, what in reading.spoken(rules):
+            pair, channel = _scope(rules, rule, Transport.TCP)
+            found[pair].add((channel, what))
+    return found
 
 
 def _services(
@@ -234,7 +272,20 @@ def _services(
             port_id, directory.label(port_id), coverage.of_port(own), coverage.idle(own)
         )
         members.setdefault(key, []).append(member)
+
+    def service(key: Key) -> Service:
+        own = (each for member in members[key] for each in at_port[member.port_id])
+        hosts = directory.hosts.get(key.name, ()) if key.origin is Origin.POLICY else ()
+        return Service(
+            key,
+            sorted(members[key], key=lambda each: each.label),
+            sorted(hosts),
+            reading.traits(
+                c["rules"] for c in own if c["rules"] and c["admin_state_up"]
+            ),
+        )
+
     return {
-        key: Service(key, sorted(members[key], key=lambda each: each.label))
+        key: service(key)
         for key in sorted(members, key=lambda key: (key.name.casefold(), key))
     }

@@ -21,8 +21,9 @@ def context(
 ) -> dict[str, Any]:
     def of_service(service: Service) -> Caption:
         name = names[service.key]
-        heading = f"{name}: {words.COVERAGES[service.coverage]}"
-        return Caption(name, [heading, *words.members(service)], focus_url(service.key))
+        heading = f"{name}: {words.state(service)}"
+        lines = [heading, *words.members(service), *words.traits(service)]
+        return Caption(name, lines, focus_url(service.key))
 
     def of_arrow(arrow: Arrow) -> Caption:
         ends = f"{names[arrow.client]} \u2192 {names[arrow.server]}"
@@ -61,10 +62,13 @@ def context(
         "services": [
             end(key)
             | {
-                "coverage": words.COVERAGES[service.coverage],
+                "coverage": words.state(service),
+                "traits": words.traits(service),
                 "members": words.members(service),
                 # All of them, for the search.
-                "labels": "\n".join(member.label for member in service.members),
+                "labels": "\n".join(
+                    [*(m.label for m in service.members), *service.hosts]
+                ),
             }
             for key, service in graph.services.items()
         ],

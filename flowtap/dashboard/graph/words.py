@@ -5,7 +5,8 @@ from django.utils.translation import gettext_lazy as _
 
 from flowtap.dashboard.graph.coverage import Coverage
 from flowtap.dashboard.graph.directory import Crowd, Grouping, Key, Origin
-from flowtap.dashboard.graph.model import Arrow, Graph, Kind, Member, Service
+from flowtap.dashboard.graph.model import Arrow, Channel, Graph, Kind, Member, Service
+from flowtap.dashboard.markup import some
 from flowtap.model.alert import printable
 
 COVERAGES = {
@@ -57,21 +58,41 @@ def names(graph: Graph) -> dict[Key, str]:
     return {key: name(key) for key in graph.services}
 
 
-def some(texts: list[str], most: int) -> list[str]:
-    if len(texts) <= most:
-        return texts
-    more = len(texts) - most
-    return [*texts[:most], ngettext("and %d more", "and %d more", more) % more]
+def state(service: Service) -> str:
+    if service.hosts and not service.members:
+        return str(gettext("Found by DNS name"))
+    return str(COVERAGES[service.coverage])
+
+
+def traits(service: Service) -> list[str]:
+    lines = (
+        (gettext("DNS names: %s"), service.hosts),
+        (gettext("Looks up only its peers and: %s"), service.traits.lookups),
+        (gettext("Inspectors: %s"), service.traits.inspectors),
+        (gettext("TLS keys: %s"), service.traits.keys),
+    )
+    return [text % ", ".join(some(list(items), 8)) for text, items in lines if items]
+
+
+def _channels(arrow: Arrow) -> list[str]:
+    def one(channel: Channel) -> str:
+        spoken = ", ".join(
+            gettext("%s in TLS") % each.protocol if each.has_key else each.protocol
+            for each in arrow.spoken.get(channel, ())
+        )
+        return f"{channel} ({spoken})" if spoken else str(channel)
+
+    return [one(each) for each in arrow.channels]
 
 
 def channels(arrow: Arrow, most: int) -> str:
-    return ", ".join(some([str(each) for each in arrow.channels], most))
+    return ", ".join(some(_channels(arrow), most))
 
 
 def label(arrow: Arrow) -> str:
     """Short enough to lie on the arrow: the latest request, or the busiest port."""
     texts: list[str] = [each["request"] for each in arrow.alerts if each["request"]]
-    texts = list(dict.fromkeys(texts)) or [str(each) for each in arrow.channels]
+    texts = list(dict.fromkeys(texts)) or _channels(arrow)
     return texts[0] + (f" +{len(texts) - 1}" if texts[1:] else "")
 
 

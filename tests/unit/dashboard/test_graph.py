@@ -285,3 +285,37 @@ def test_no_two_of_a_hundred_boxes_overlap():
         assert left < x < x + w < left + width and top < y < y + h < top + height
     for (x, y, w, h), (x2, y2, w2, h2) in itertools.combinations(boxes, 2):
         assert x + w < x2 or x2 + w2 < x or y + h < y2 or y2 + h2 < y
+
+
+def test_a_dns_name_gives_its_service_the_traffic_of_its_addresses():
+    web = protect(
+        "web-1",
+        "web",
+        ("out", "pay", "tcp", 443),
+        ("out", "own", "tcp", 22),
+        services=SERVICES | {"office": ["192.0.2.0/24"]},
+    )
+    web["rules"]["names"] = {"pay": ["pay.example"], "own": ["db.internal"]}
+    links = [
+        link(WEB, "192.0.2.7", 443, dst_service="pay"),
+        link(WEB, DB, 22, dst_service="own"),
+    ]
+    refused = alert(WEB, "8.8.8.8", 53, rule="lookup", protocol="udp", request="x.test")
+    graph = build(Rows(PORTS, [web], links, [refused]))
+    assert arrows(graph) == {
+        ("web", "pay", "seen", "tcp/443"),
+        # A port stays in its box, and the name's rule has been used all the same.
+        ("web", "db", "seen", "tcp/22"),
+        ("web", "customers", "blocked", "udp/53"),
+    }
+    assert graph.services[Key(Origin.POLICY, "pay")].hosts == ["pay.example"]
+
+
+def test_an_arrow_tells_what_is_read_on_each_of_its_channels():
+    web = protect("web-1", "web", ("in", None, "tcp", 443), ("in", None, "tcp", 22))
+    scope = {"direction": "in", "protocol": "http"}
+    web["rules"]["speaks"] = [scope | {"port": 443, "keys": ["file:web"]}]
+    web["rules"]["requests"] = [scope | {"action": "grpc", "target": "/a.B/C"}]
+    links = [link(DB, WEB, 443), link(DB, WEB, 22)]
+    (arrow,) = build(Rows(PORTS, [web], links)).arrows
+    assert arrow.spoken == {("tcp", (443,)): [("http", True), ("grpc", False)]}
