@@ -18,7 +18,7 @@ from flowtap.client.resources import FlowTapPolicy
 from flowtap.dashboard import api, forms, markup, usable_monitors, views
 from flowtap.dashboard.contracts.words import ACTIONS
 from flowtap.dashboard.login import Login
-from flowtap.dashboard.policies import preview, tables
+from flowtap.dashboard.policies import preview, tables, upload
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
 
@@ -63,7 +63,7 @@ class Policy(forms.Form):
     def clean_text(self) -> str:
         text: str = self.cleaned_data["text"]
         if len(text.encode()) > limits.POLICY_BYTES:
-            raise fields.ValidationError(_("A policy may have at most 1 MiB."))
+            raise fields.ValidationError(upload.TOO_LARGE)
         return text
 
     @functools.cached_property
@@ -135,6 +135,11 @@ class Create(views.Page):
             "custom_breadcrumb": [(_("Policies"), self.url(self.index))],
             "form": form,
             "errors": _listed(form.problems),
+            "upload": {
+                "url": self.url("policies:upload"),
+                "most_bytes": str(upload.MOST_BYTES),
+                "too_large": upload.TOO_LARGE,
+            },
             "cancel_url": self.url(self.index),
         }
         return shortcuts.render(self.request, "flowtap/policies/edit.html", context)

@@ -2,13 +2,14 @@
 
 from django.urls import path
 
-from flowtap.dashboard.policies import editor, views
+from flowtap.dashboard.policies import editor, upload, views
 
 app_name = "policies"
 urlpatterns = [
     path("", views.Index.as_view(), name="index"),
     path("live/", views.Live.as_view(), name="live"),
     path("create/", editor.Create.as_view(), name="create"),
+    path("upload/", upload.Upload.as_view(), name="upload"),
     path("<slug:id>/", views.Detail.as_view(), name="detail"),
     path("<slug:id>/edit/", editor.Edit.as_view(), name="edit"),
 ]

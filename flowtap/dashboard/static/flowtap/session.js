@@ -3,7 +3,7 @@ window.flowtap = (function () {
   'use strict';
 
   const words = document.getElementById('flowtap-session').dataset;
-  const CAUSES = {401: words.expired, 409: words.switched};
+  const CAUSES = {401: words.expired, 409: words.switched, 413: words.large};
 
   /* Rejects with an error whose message is for the user. */
   async function ask(url, options = {}) {
