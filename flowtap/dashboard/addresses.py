@@ -4,6 +4,7 @@ import urllib.parse
 
 from django.http import HttpRequest
 from django.urls import reverse
+from django.utils.http import url_has_allowed_host_and_scheme
 
 
 def is_admin_panel(request: HttpRequest) -> bool:
@@ -18,3 +19,9 @@ def of(request: HttpRequest, name: str, *ids: str, **query: str) -> str:
     else:
         path = reverse(f"horizon:project:flowtap:{name}", args=ids)
     return f"{path}?{urllib.parse.urlencode(query)}" if query else str(path)
+
+
+def came_from(request: HttpRequest) -> str | None:
+    """The page of Horizon that sent the request, with its filters and its marker."""
+    url = request.headers.get("Referer", "")
+    return url if url_has_allowed_host_and_scheme(url, request.get_host()) else None

@@ -9,7 +9,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext as _
 from horizon.forms import SelfHandlingForm
 
-from flowtap.dashboard import api, failures, markup
+from flowtap.dashboard import api, failures, markup, mentions
 
 _INVALID = re.compile(r"Invalid input for (\w+)(?:\[(\d+)\])?: (.*)", re.DOTALL)
 _NOT_FOUND = re.compile(r"\((\w+)\) could not be found")
@@ -114,9 +114,9 @@ class Form(SelfHandlingForm):
             attribute = missing[1]
         field = self.field_of.get(attribute, attribute)
         if self.shows(field):
-            self.add_error(field, reason)
+            self.add_error(field, mentions.named(self.request, reason))
         else:
-            self.add_error(None, cause)
+            self.add_error(None, mentions.named(self.request, cause))
 
     def shows(self, field: str) -> bool:
         return field in self.fields and not self[field].is_hidden

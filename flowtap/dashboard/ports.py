@@ -9,6 +9,7 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext as _
 from openstack.connection import Connection
 
+from flowtap.client.resources import FlowTapMember
 from flowtap.dashboard import api, markup
 from flowtap.dashboard.naming import FIELDS, NamedPort, named
 from flowtap.model.limits import IDS_IN_A_QUERY
@@ -53,8 +54,17 @@ class Ports:
         ]
         return [(title, options) for title, options in groups if options]
 
+    def __contains__(self, id: str) -> bool:
+        return id in self._by_id
+
     def label(self, id: str) -> str:
         return self._by_id[id].label if id in self._by_id else id
+
+    def name_member(self, member: FlowTapMember) -> str:
+        """One that has no name goes by the port that was chosen for it."""
+        if not member.name and member.port_id in self:
+            return self.label(member.port_id)
+        return markup.name_of(member)
 
     def show(self, id: str) -> SafeString:
         if id not in self._by_id:

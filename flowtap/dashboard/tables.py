@@ -1,5 +1,6 @@
 """What the panel's tables have in common, on top of Horizon's."""
 
+import contextlib
 import copy
 from typing import Any
 
@@ -8,7 +9,7 @@ from django.http import HttpRequest, HttpResponse
 from django.utils.translation import gettext as _
 from horizon import messages, tables
 
-from flowtap.dashboard import addresses, api, failures, markup, paging
+from flowtap.dashboard import addresses, api, markup, mentions, paging
 
 
 class Column(tables.Column):
@@ -18,6 +19,8 @@ class Column(tables.Column):
         # The browser would sort only the present page, though it would look as if all
         # rows were sorted.
         super().__init__("", verbose_name=title, sortable=False, **options)
+        # On a narrow screen, each cell shows its column's title.
+        self.cell_attributes_getter = lambda data: {"data-title": title}
 
     def get_raw_data(self, datum: Any) -> Any:
         return getattr(self.table, f"show_{self.name}")(datum) or None
@@ -37,6 +40,10 @@ class Table(tables.DataTable):
 
     def prepare(self, items: list[Any]) -> None:
         """Fetch, for all rows at once, what the cells need beside the items."""
+
+    def fetch(self, id: str) -> Any:
+        """A row that is not on the page."""
+        raise NotImplementedError
 
     def url(self, name: str, *ids: str, **query: str) -> str:
         return addresses.of(self.request, name, *ids, **query)
@@ -90,30 +97,51 @@ class Link(_Ruled, tables.LinkAction):
 class Batch(_Ruled, tables.BatchAction):
     """Unlike Horizon's, it tells why it failed, and needs no row to be on the page."""
 
+    #: Whether the resource, and so its own page, is gone afterwards.
+    removes = False
+
     def act(self, table: Table, id: str) -> None:
         raise NotImplementedError
+
+    def name_of(self, table: Table, datum: Any) -> str:
+        return table.get_object_display(datum)
 
     def handle(
         self, table: Table, request: HttpRequest, obj_ids: list[str]
     ) -> HttpResponse:
-        names = {datum.id: table.get_object_display(datum) for datum in table.data}
+        rows = {datum.id: datum for datum in table.data}
         done = []
         for id in obj_ids:
-            name = names.get(id, id)
+            name = id
+            with contextlib.suppress(*api.FAILURES):
+                name = self.name_of(table, rows.get(id) or table.fetch(id))
             try:
                 self.act(table, id)
             except api.FAILURES as error:
-                words = {"name": name, "cause": failures.explain(error)}
+                words = {"name": name, "cause": mentions.explain(request, error)}
                 messages.error(request, _("%(name)s is unchanged: %(cause)s") % words)
             else:
                 done.append(name)
         if done:
             words = {"done": self.action_past(len(done)), "names": ", ".join(done)}
             messages.success(request, _("%(done)s: %(names)s") % words)
-        return shortcuts.redirect(request.get_full_path())
+        # A resource's own page sends its actions to the table that lists it.
+        back = None if done and self.removes else addresses.came_from(request)
+        return shortcuts.redirect(back or request.get_full_path())
+
+
+class Switch(Batch):
+    """Sets ``admin_state_up``, and is offered for the rows that it would change."""
+
+    admin_state_up: bool
+
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        changes = datum is None or datum.admin_state_up != self.admin_state_up
+        return changes and super().allowed(request, datum)
 
 
 class Delete(Batch):
     name = "delete"
     icon = "trash"
     action_type = "danger"
+    removes = True

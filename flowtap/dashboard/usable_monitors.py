@@ -1,10 +1,13 @@
-"""Find the monitors that a project may send to."""
+"""Find the monitors that a project may send to, and name them."""
 
 from collections.abc import Iterable
 
+from django.http import HttpRequest
+
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTapMonitor
-from flowtap.dashboard import markup
+from flowtap.dashboard import api, markup
+from flowtap.dashboard.ports import Ports
 
 
 def by(client: Client, project_id: str) -> list[FlowTapMonitor]:
@@ -17,3 +20,15 @@ def names(client: Client, ids: Iterable[str | None]) -> dict[str, str]:
     if not any(ids):
         return {}
     return {m.id: markup.name_of(m) for m in client.monitors(fields=["id", "name"])}
+
+
+def member(request: HttpRequest, monitor_id: str | None, id: str | None) -> object:
+    """Its name or, if it has gone, its id."""
+    if not (monitor_id and id):
+        return id
+    try:
+        found = api.client(request).get_member(monitor_id, id)
+    except api.FAILURES:
+        return id
+    ports = Ports.among(request, [found.port_id], request.user.project_id)
+    return markup.text(ports.name_member(found))

@@ -19,7 +19,7 @@ from horizon.views import HorizonTemplateView
 from openstack_dashboard.utils.settings import get_page_size
 
 from flowtap.client.api import Client
-from flowtap.dashboard import addresses, api, failures, forms, markup, paging
+from flowtap.dashboard import addresses, api, failures, forms, markup, mentions, paging
 from flowtap.dashboard.tables import Table
 
 # The ids of a page's rows must fit in a URL, and some rows cost a call each.
@@ -61,7 +61,7 @@ class Page(generic.View):
                 return self._ready()
             return super().dispatch(request, *args, **kwargs)
         except api.FAILURES as error:
-            messages.error(request, failures.explain(error))
+            messages.error(request, mentions.explain(request, error))
         if is_ajax(request):
             return HttpResponse(status=http.HTTPStatus.BAD_GATEWAY)
         return shortcuts.redirect(self.url(self.index))
@@ -165,6 +165,11 @@ class Dialog(Page, ModalFormView):
         return {}
 
     def get_success_url(self) -> str:
+        """The page that the dialog lies on, unless the form is a page of its own."""
+        under = is_ajax(self.request) and addresses.came_from(self.request)
+        return under or self.parent_url()
+
+    def parent_url(self) -> str:
         return self.url(self.index)
 
     def get_cancel_url(self) -> str:

@@ -36,6 +36,11 @@ _FLAGS = (
     # A page that names another host is noticed, and reaches nobody.
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 )
+_KEEP_MESSAGES = """
+    document.addEventListener('DOMContentLoaded', () => {
+        window.flowtapMessages = document.querySelector('.messages')?.textContent;
+    });
+"""
 _PASSING = (
     ElementClickInterceptedException,
     NoSuchElementException,
@@ -65,6 +70,9 @@ class Browser:
             "goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"}
         )
         self.driver = webdriver.Chrome(options, webdriver.ChromeService(driver))
+        self.driver.execute_cdp_cmd(
+            "Page.addScriptToEvaluateOnNewDocument", {"source": _KEEP_MESSAGES}
+        )
 
     def close(self):
         self.driver.quit()
@@ -100,6 +108,10 @@ class Browser:
 
     def open(self, path):
         self.driver.get(self.origin + path)
+
+    @property
+    def path(self):
+        return self.driver.current_url.removeprefix(self.origin)
 
     def until(self, condition, what=""):
         wait = WebDriverWait(self.driver, PATIENCE, 0.1, _PASSING)
@@ -172,6 +184,17 @@ class Browser:
         button = f"#{table}__row_{id}__action_{action}"
         if not self.all(button)[0].is_displayed():
             self.click(f".btn-group:has({button}) .dropdown-toggle")
+        return self._press(button)
+
+    def act_on(self, table, ids, action):
+        """Tick some rows, and press a button of the table's menu."""
+        self.dismiss_messages()
+        for id in ids:
+            self.click(f"#{table}__row__{id} .multi_select_column label")
+        self.click(f"#{table} .table_actions_menu .dropdown-toggle")
+        return self._press(f"#{table}__action_{action}")
+
+    def _press(self, button):
         classes = self.all(button)[0].get_attribute("class")
         if "ajax-modal" in classes:
             return self.click(button)
@@ -181,6 +204,13 @@ class Browser:
         question = self.text(".modal-body")
         self.follow(".modal-footer .btn-danger")
         return question
+
+    def messages(self):
+        """Those that came with the page, also if they have faded since."""
+        return self.driver.execute_script("return window.flowtapMessages")
+
+    def dismiss_messages(self):
+        self.driver.execute_script("$('.messages .alert').remove()")
 
     def wait_for(self, text, selector="#content_body"):
         self.until(lambda: text in self.text(selector), f"{text!r} in {selector}")

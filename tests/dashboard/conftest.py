@@ -6,8 +6,10 @@ import types
 import pytest
 
 from flowtap.client.api import Client
-from tests.dashboard.browser import Browser, programs
+from tests.dashboard.browser import HOSTILE, Browser, programs
+from tests.harness.monitors import Monitor
 from tests.harness.tenant import Tenant
+from tests.harness.waiting import eventually
 
 
 @pytest.fixture(scope="session")
@@ -77,3 +79,36 @@ def client(tenant, site):
     for monitor in client.monitors():
         if monitor.id not in before:
             operator.delete_monitor(monitor)
+
+
+@pytest.fixture
+def alerts(client, tenant, site):
+    """Twenty-five blocked, of which the last is hostile, and one logged before."""
+    monitor = Monitor(tenant, site.ids, mode="passive")
+    member = monitor.members[site.ids]
+    monitor.watch(site.web, wait=False)
+
+    def assigned():
+        assert client.assignments(monitor.monitor_id, member)["assignments"]
+
+    eventually(assigned)
+    common = {
+        "monitor_id": monitor.monitor_id,
+        "member_id": member,
+        "port_id": site.web.port_id,
+        "protocol": "tcp",
+        "src_ip": site.client.ip,
+        "dst_ip": site.web.ip,
+        "dst_port": 80,
+        "dst_service": "site-web",
+        "rule": "request",
+        "verdict": "blocked",
+    }
+    hostile = dict.fromkeys(("request", "detail", "rule", "src_service"), HOSTILE)
+    return client.create_alerts(
+        [
+            common | {"request": "GET /logged", "verdict": "logged"},
+            *(common | {"request": f"GET /{number}"} for number in range(24)),
+            common | hostile,
+        ]
+    )

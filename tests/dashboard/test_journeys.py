@@ -5,7 +5,6 @@ import pytest
 from tests.dashboard.browser import HOSTILE, PANEL
 from tests.harness.frames import udp
 from tests.harness.guest import check
-from tests.harness.monitors import Monitor
 from tests.harness.tenant import OPEN_UDP
 from tests.harness.waiting import eventually
 
@@ -72,10 +71,11 @@ def test_a_port_is_quarantined_and_released(browser, client, site):
     check(site.client, udp(site.client, site.web), misses=[site.web])
     browser.open(f"{PANEL}contracts/{contract.id}/")
     assert "may accept tcp port 22 from responders" in browser.text()
-    assert contract.rules["services"] == {"responders": ["203.0.113.0/24"]}
+    assert "responders is at 203.0.113.0/24" in browser.text()
 
     browser.open(page)
     browser.act("contracts", contract.id, "release")
+    assert "Released: site-web" in browser.messages()
     assert not list(client.flowtaps(src_port_id=site.web.port_id))
     eventually(lambda: check(site.client, udp(site.client, site.web), [site.web]))
 
@@ -120,39 +120,6 @@ def test_a_policy_is_corrected_previewed_and_saved(browser, client, site):
     (contract,) = client.flowtaps(owner=policy.id)
     assert contract.src_port_id == site.web.port_id
     browser.screenshot("policy")
-
-
-@pytest.fixture
-def alerts(client, tenant, site):
-    """Twenty-five blocked, of which the last is hostile, and one logged before."""
-    monitor = Monitor(tenant, site.ids, mode="passive")
-    member = monitor.members[site.ids]
-    monitor.watch(site.web, wait=False)
-
-    def assigned():
-        assert client.assignments(monitor.monitor_id, member)["assignments"]
-
-    eventually(assigned)
-    common = {
-        "monitor_id": monitor.monitor_id,
-        "member_id": member,
-        "port_id": site.web.port_id,
-        "protocol": "tcp",
-        "src_ip": site.client.ip,
-        "dst_ip": site.web.ip,
-        "dst_port": 80,
-        "dst_service": "site-web",
-        "rule": "request",
-        "verdict": "blocked",
-    }
-    hostile = dict.fromkeys(("request", "detail", "rule", "src_service"), HOSTILE)
-    return client.create_alerts(
-        [
-            common | {"request": "GET /logged", "verdict": "logged"},
-            *(common | {"request": f"GET /{number}"} for number in range(24)),
-            common | hostile,
-        ]
-    )
 
 
 def test_alerts_are_filtered_paged_and_shown(browser, client, alerts):

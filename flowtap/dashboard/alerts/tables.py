@@ -104,6 +104,9 @@ class Alerts(tables.Table):
         table_actions = (Delete,)
         row_actions = (Delete, Quarantine)
 
+    def fetch(self, id: str) -> FlowTapAlert:
+        return api.client(self.request).get_alert(id)
+
     def marker_of(self, datum: FlowTapAlert) -> str:
         # An id cannot mark a place in the list, since each repeat moves its alert to
         # the top.

@@ -65,10 +65,11 @@ class Detail(views.Detail):
         if name := usable_monitors.names(self.client, [monitor]).get(monitor):
             monitor = markup.link(self.url("monitors:detail", monitor), name)
         contracts = self.url("index", src_port_id=alert.port_id)
+        member = usable_monitors.member(self.request, alert.monitor_id, alert.member_id)
         return [
             (_("ID"), alert.id),
             (_("Watched Port"), ports.show(alert.port_id)),
             (_("Contracts"), markup.link(contracts, _("Show this port's contracts"))),
             (_("Monitor"), monitor),
-            *([(_("Member"), alert.member_id)] if alert.member_id else []),
+            *([(_("Member"), member)] if member else []),
         ]

@@ -12,6 +12,7 @@ from django.utils.translation import ngettext
 from flowtap.client.resources import FlowTap
 from flowtap.dashboard import api, markup, tables, usable_monitors
 from flowtap.dashboard.contracts import words
+from flowtap.dashboard.mentions import Mentions
 from flowtap.dashboard.ports import Ports
 from flowtap.model.contract import SENDING, Action
 
@@ -37,6 +38,7 @@ class Quarantine(tables.Link):
 class Release(tables.Batch):
     name = "release"
     rule = "delete_flowtap"
+    removes = True
 
     @staticmethod
     def action_present(count: int) -> Any:
@@ -53,6 +55,48 @@ class Release(tables.Batch):
     def act(self, table: tables.Table, id: str) -> None:
         client = api.client(table.request)
         client.release(client.get_flowtap(id).src_port_id)
+
+    def name_of(self, table: tables.Table, datum: FlowTap) -> str:
+        ports = Ports.among(table.request, [datum.src_port_id], datum.project_id)
+        return ports.label(datum.src_port_id)
+
+
+class _Switch(tables.Switch):
+    rule = "update_flowtap"
+
+    def act(self, table: tables.Table, id: str) -> None:
+        api.client(table.request).update_flowtap(id, admin_state_up=self.admin_state_up)
+
+
+class Enable(_Switch):
+    name = "enable"
+    admin_state_up = True
+
+    @staticmethod
+    def action_present(count: int) -> Any:
+        return ngettext("Enable Contract", "Enable Contracts", count)
+
+    @staticmethod
+    def action_past(count: int) -> Any:
+        return ngettext("Enabled contract", "Enabled contracts", count)
+
+
+class Disable(_Switch):
+    name = "disable"
+    action_type = "danger"
+    help_text = _(
+        "The traffic will no longer be inspected or blocked. A stored policy may "
+        "enable its own contracts again."
+    )
+    admin_state_up = False
+
+    @staticmethod
+    def action_present(count: int) -> Any:
+        return ngettext("Disable Contract", "Disable Contracts", count)
+
+    @staticmethod
+    def action_past(count: int) -> Any:
+        return ngettext("Disabled contract", "Disabled contracts", count)
 
 
 class Edit(tables.Link):
@@ -100,7 +144,8 @@ class Contracts(tables.Table):
             "a security monitor."
         )
         table_actions = (Create, Quarantine, Delete)
-        row_actions = (Release, Edit, Delete)
+        table_actions_menu = (Enable, Disable)
+        row_actions = (Release, Edit, Enable, Disable, Delete)
 
     def prepare(self, items: list[FlowTap]) -> None:
         client = api.client(self.request)
@@ -110,10 +155,14 @@ class Contracts(tables.Table):
         self._monitors = usable_monitors.names(
             client, (item.monitor_id for item in items)
         )
+        self._mentions = Mentions(self.request, (c.status_detail for c in items))
         self._policies = {}
         if any(item.owner for item in items):
             found = client.policies(project_id=project_id, fields=["id", "name"])
             self._policies = {policy.id: markup.name_of(policy) for policy in found}
+
+    def fetch(self, id: str) -> FlowTap:
+        return api.client(self.request).get_flowtap(id)
 
     def show_title(self, contract: FlowTap) -> SafeString:
         url = self.url("contracts:detail", contract.id)
@@ -158,11 +207,14 @@ class Contracts(tables.Table):
         return markup.joined(flow, *map(markup.note, notes))
 
     def show_status(self, contract: FlowTap) -> SafeString:
-        status = markup.state(contract.status, contract.status_detail)
-        return markup.live(contract.id, "status", status)
+        return markup.live(contract.id, "status", status(contract, self._mentions))
 
     def show_counters(self, contract: FlowTap) -> SafeString:
         return markup.live(contract.id, "counters")
+
+
+def status(contract: FlowTap, mentions: Mentions) -> SafeString:
+    return markup.state(contract.status, mentions.named(contract.status_detail))
 
 
 def counters(stats: Mapping[str, Any]) -> SafeString:

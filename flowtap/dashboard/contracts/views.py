@@ -1,6 +1,5 @@
 """List, show, create and change contracts."""
 
-import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,16 +8,16 @@ from django.utils.translation import gettext_lazy as _
 from openstack import exceptions
 
 from flowtap.client.resources import FlowTap
-from flowtap.dashboard import api, markup, views
-from flowtap.dashboard.contracts import forms, tables, words
+from flowtap.dashboard import api, markup, usable_monitors, views
+from flowtap.dashboard.contracts import forms, rules, tables, words
+from flowtap.dashboard.mentions import Mentions
 from flowtap.model.contract import SENDING
-from ftc.compile.rules.words import describe
 
 # Not the rules, which may be a megabyte each.
 _LISTED = [
     *("id", "name", "project_id", "owner", "provider", "status", "status_detail"),
     *("src_port_id", "dst_port_id", "monitor_id"),
-    *("action", "flow", "exclude", "direction"),
+    *("action", "flow", "exclude", "direction", "admin_state_up"),
 ]
 
 
@@ -63,8 +62,8 @@ class Detail(views.Detail):
             views.record(contract),
         ]
         if contract.rules is not None:
-            rules = "\n".join(describe(json.dumps(contract.rules)))
-            sections.append((_("Rules"), [("", markup.text(rules, tag="pre"))]))
+            said = map(markup.code, rules.lines(contract.rules))
+            sections.append((_("Rules"), [("", markup.bullets(said))]))
         return {
             **views.details(table, contract, self.index, sections),
             "live_url": self.url("contracts:live", all="1"),
@@ -87,7 +86,10 @@ class Detail(views.Detail):
             (_("Alerts"), markup.link(alerts, _("Show the source's alerts"))),
         ]
         if api.allowed(self.request, "get_flowtap:member_id"):
-            rows.append((_("Preferred Member"), contract.member_id))
+            member = usable_monitors.member(
+                self.request, contract.monitor_id, contract.member_id
+            )
+            rows.append((_("Preferred Member"), member))
             rows.append((_("Provider Contract"), markup.yes_or_no(contract.provider)))
         return rows
 
@@ -120,13 +122,10 @@ def _traffic(contract: FlowTap) -> list[Any]:
 
 class Live(views.Live):
     def cells(self, ids: list[str]) -> Mapping[str, Mapping[str, object]]:
-        found = self.client.flowtaps(id=ids, fields=["id", "status", "status_detail"])
-        cells = {
-            contract.id: {
-                "status": markup.state(contract.status, contract.status_detail)
-            }
-            for contract in found
-        }
+        fields = ["id", "status", "status_detail"]
+        found = list(self.client.flowtaps(id=ids, fields=fields))
+        mentions = Mentions(self.request, (each.status_detail for each in found))
+        cells = {each.id: {"status": tables.status(each, mentions)} for each in found}
         for id, stats in views.for_each(self._stats, list(cells)).items():
             if stats is None:
                 cells[id] |= {"counters": "-", "all": "-"}

@@ -126,5 +126,6 @@ class Member(forms.Form):
             changes = forms.changes(self.subject, data)
             member = self.client.update_member(self._monitor, self.subject, **changes)
             done = _("Saved member %s.")
-        messages.success(self.request, done % markup.name_of(member))
+        ports = Ports.among(self.request, [member.port_id], self._monitor.project_id)
+        messages.success(self.request, done % ports.name_member(member))
         return member

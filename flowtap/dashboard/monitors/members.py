@@ -4,7 +4,6 @@ import datetime
 from collections.abc import Sequence
 from typing import Any
 
-from django.http import HttpRequest
 from django.utils import formats, timezone
 from django.utils.html import format_html
 from django.utils.safestring import SafeString
@@ -41,13 +40,8 @@ class Edit(tables.Link):
     rule = "update_flowtap_monitor_member"
 
 
-class _Switch(tables.Batch):
+class _Switch(tables.Switch):
     rule = "update_flowtap_monitor_member"
-    admin_state_up: bool
-
-    def allowed(self, request: HttpRequest, datum: Any) -> bool:
-        changes = datum is None or datum.admin_state_up != self.admin_state_up
-        return changes and super().allowed(request, datum)
 
     def act(self, table: tables.Table, id: str) -> None:
         api.client(table.request).update_member(
@@ -124,9 +118,17 @@ class Members(tables.Table):
         table_actions = (Add, Remove)
         row_actions = (Edit, Drain, Undrain, Remove)
 
+    _ports = Ports()
+
     def prepare(self, items: list[FlowTapMember]) -> None:
         ids = (id for item in items for id in (item.port_id, item.return_port_id))
         self._ports = Ports.among(self.request, ids, self.kwargs["parent"].project_id)
+
+    def fetch(self, id: str) -> FlowTapMember:
+        return api.client(self.request).get_member(self.kwargs["parent"], id)
+
+    def get_object_display(self, datum: FlowTapMember) -> str:
+        return self._ports.name_member(datum)
 
     def show_title(self, member: FlowTapMember) -> SafeString:
         return markup.text(markup.name_of(member))

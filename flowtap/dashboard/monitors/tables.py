@@ -84,6 +84,9 @@ class Monitors(tables.Table):
                 found = listing.pages(keystone, "/projects", "projects")
                 self._projects = {project["id"]: project["name"] for project in found}
 
+    def fetch(self, id: str) -> FlowTapMonitor:
+        return api.client(self.request).get_monitor(id)
+
     def show_project(self, monitor: FlowTapMonitor) -> SafeString:
         return markup.text(self._projects.get(monitor.project_id, monitor.project_id))
 

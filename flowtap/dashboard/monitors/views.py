@@ -121,7 +121,7 @@ class AddMember(views.Dialog):
     def subjects(self) -> dict[str, Any]:
         return {"monitor": self.client.get_monitor(self.kwargs["id"])}
 
-    def get_success_url(self) -> str:
+    def parent_url(self) -> str:
         return self.url("monitors:detail", self.kwargs["id"])
 
 

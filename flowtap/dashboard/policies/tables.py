@@ -12,6 +12,7 @@ from django.utils.translation import ngettext, pgettext_lazy
 
 from flowtap.client.resources import FlowTapPolicy
 from flowtap.dashboard import api, markup, tables
+from flowtap.dashboard.mentions import Mentions
 from flowtap.dashboard.ports import Ports
 
 _MODES = {
@@ -73,6 +74,12 @@ class Policies(tables.Table):
         table_actions = (Create, Delete)
         row_actions = (Edit, Delete)
 
+    def prepare(self, items: list[FlowTapPolicy]) -> None:
+        self._mentions = Mentions(self.request, (p.status_detail for p in items))
+
+    def fetch(self, id: str) -> FlowTapPolicy:
+        return api.client(self.request).get_policy(id)
+
     def show_title(self, policy: FlowTapPolicy) -> SafeString:
         url = self.url("policies:detail", policy.id)
         link = markup.link(url, markup.name_of(policy))
@@ -82,18 +89,19 @@ class Policies(tables.Table):
         return _MODES.get(policy.mode, policy.mode)
 
     def show_status(self, policy: FlowTapPolicy) -> SafeString:
-        return markup.live(policy.id, "status", cells(policy)["status"])
+        return markup.live(policy.id, "status", cells(policy, self._mentions)["status"])
 
     def show_uncovered(self, policy: FlowTapPolicy) -> SafeString:
-        return markup.live(policy.id, "uncovered", cells(policy)["uncovered"])
+        count = cells(policy, self._mentions)["uncovered"]
+        return markup.live(policy.id, "uncovered", count)
 
     def show_updated(self, policy: FlowTapPolicy) -> str:
         return markup.moment(policy.updated_at)
 
 
-def cells(policy: FlowTapPolicy) -> dict[str, object]:
+def cells(policy: FlowTapPolicy, mentions: Mentions) -> dict[str, object]:
     count = len({port["port_id"] for port in policy.uncovered})
-    cause = truncatechars(policy.status_detail, _CHARACTERS_IN_A_CELL)
+    cause = truncatechars(mentions.named(policy.status_detail), _CHARACTERS_IN_A_CELL)
     return {
         "status": markup.state(policy.status, cause),
         "uncovered": markup.text(markup.number(count), "text-danger" if count else ""),
@@ -106,5 +114,6 @@ def uncovered(
     """A table of ports, each with why it is not served."""
     reasons = list(reasons)
     ports = Ports.among(request, (id for id, _reason in reasons), project_id)
-    rows = [(ports.show(id), markup.text(reason)) for id, reason in reasons]
+    mentions = Mentions(request, (reason for _id, reason in reasons))
+    rows = [(ports.show(id), markup.text(mentions.named(why))) for id, why in reasons]
     return render_to_string("flowtap/policies/_uncovered.html", {"rows": rows})

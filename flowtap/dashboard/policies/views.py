@@ -7,7 +7,7 @@ from django.http import HttpRequest
 from django.utils.translation import gettext_lazy as _
 
 from flowtap.client.resources import FlowTapPolicy
-from flowtap.dashboard import markup, views
+from flowtap.dashboard import markup, mentions, views
 from flowtap.dashboard.policies import tables
 
 # Not the texts, which may be a megabyte each.
@@ -54,15 +54,17 @@ class Detail(views.Detail):
 
 class Live(views.Live):
     def cells(self, ids: list[str]) -> Mapping[str, Mapping[str, object]]:
-        found = self.client.policies(id=ids, fields=_STANDING)
+        found = list(self.client.policies(id=ids, fields=_STANDING))
         if "all" in self.request.GET:
             return {policy.id: _in_full(self.request, policy) for policy in found}
-        return {policy.id: tables.cells(policy) for policy in found}
+        said = mentions.Mentions(self.request, (p.status_detail for p in found))
+        return {policy.id: tables.cells(policy, said) for policy in found}
 
 
 def _in_full(request: HttpRequest, policy: FlowTapPolicy) -> dict[str, object]:
     reasons = ((port["port_id"], port["reason"]) for port in policy.uncovered)
+    cause = mentions.named(request, policy.status_detail)
     return {
-        "status": markup.state(policy.status, policy.status_detail),
+        "status": markup.state(policy.status, cause),
         "uncovered": tables.uncovered(request, policy.project_id, reasons),
     }
