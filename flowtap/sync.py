@@ -43,6 +43,8 @@ Agents call, on ``SERVER_TOPIC``:
     report of each source, unless that was of a later generation.
 ``count(host, readings)``
     `Reading`: the counters that moved.
+``captured(chunks)``
+    Since 1.3. `Chunk`: the next frames of captures.
 ``keep_leases(leases)``
     Since 1.3. `PortLeases`: replace those of some ports.
 ``sight(sightings)``
@@ -261,11 +263,14 @@ class Source:
     """By the id of each contract whose rules have DNS names, those rules as JSON."""
     leases: tuple[PortLeases, ...] = field(default=(), compare=False)
     """They change with no new generation."""
+    captures: tuple[Contract, ...] = ()
+    """As `contracts`. An older agent must not take them for copies to a channel."""
 
     @property
     def all_contracts(self) -> tuple[Contract, ...]:
         return (
             *self.contracts,
+            *self.captures,
             *(contract for monitor in self.monitors for contract in monitor.contracts),
             *(i.contract for i in self.isolations if not i.contract.terms.offload),
         )
@@ -379,6 +384,16 @@ class Sighting:
     """Of frames where they are blocked, and otherwise of connections."""
     name: str = ""
     """What a refused lookup asked for."""
+
+
+@dataclass(frozen=True)
+class Chunk:
+    contract_id: str
+    blocks: str
+    """Of pcapng, in base 64."""
+    frames: int
+    dropped: int
+    """Since the last chunk."""
 
 
 def digest(generations: Mapping[str, int]) -> str:

@@ -9,6 +9,8 @@ import oslo_messaging
 from flowtap import sync
 from flowtap_agent import metrics
 from flowtap_agent.backend import Backend
+from flowtap_agent.captures import Captures
+from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.topology import Settings
 from flowtap_agent.enforcer import Enforcer
 from flowtap_agent.health.probing import Probing
@@ -76,6 +78,8 @@ class Agent:
         )
         self.enforcer.on_change = self.link.wake
         self._relay.on_news = self.enforcer.wake
+        self._captures = Captures(transport, self.enforcer.offered)
+        self.enforcer.on_captures = self._captures.follow
 
     def listen(self, connection: Any) -> None:
         """Hear the server's casts on this RPC connection."""
@@ -84,16 +88,21 @@ class Agent:
     def start(self) -> None:
         enforcer, probing, options = self.enforcer, self._probing, self._options
         sightings, relay = self._sightings, self._relay
-        listeners = enforcer.wake, sightings.hear, relay.hear
+        listeners = {
+            Table.METER: sightings.hear,
+            Table.ASK: relay.hear,
+            Table.CAPTURE: self._captures.hear,
+        }
         if options.metrics_port:
             address, port = options.metrics_address, options.metrics_port
             metrics.serve(address, port, enforcer, probing, self.link)
         for name, work in (
             ("enforcer", enforcer.run),
             ("health", lambda: probing.probe_members(enforcer.members_probed)),
-            ("answers", lambda: probing.hear_answers(*listeners)),
+            ("answers", lambda: probing.hear_answers(enforcer.wake, listeners)),
             ("sightings", sightings.run),
             ("lookups", relay.run),
+            ("captures", self._captures.run),
             ("cache", enforcer.revalidation.run),
             ("link", self.link.run),
         ):

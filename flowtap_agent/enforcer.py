@@ -3,18 +3,19 @@
 import contextlib
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from oslo_log import log as logging
 
 from flowtap.collector import collector_paused
 from flowtap.model.contract import Status
-from flowtap.sync import Source, SourceReport
+from flowtap.sync import Contract, Source, SourceReport
 from flowtap_agent.backend import Backend
 from flowtap_agent.compile import statuses
 from flowtap_agent.compile.compiler import Compiler, Program
 from flowtap_agent.compile.features.lookups import PRESENCE
+from flowtap_agent.compile.flows import SwitchFlow
 from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort, Topology
 from flowtap_agent.health.probing import Probing
 from flowtap_agent.lookups.relay import Relay
@@ -62,6 +63,7 @@ class Enforcer:
         self.ledger = Ledger()
         self.reconciler = Reconciler(self.ledger)
         self.on_change: Callable[[], None] = lambda: None
+        self.on_captures: Callable[[Mapping[int, Contract]], None] = lambda _: None
         self.revalidation = Revalidation(
             run, not settings.kernel, connector.nudge, lambda: self.on_change()
         )
@@ -107,6 +109,10 @@ class Enforcer:
     def books(self) -> Mapping[str, int]:
         """The revisions that are in force."""
         return self.revalidation.reports.books
+
+    def offered(self, flows: Collection[SwitchFlow]) -> Mapping[SwitchFlow, int]:
+        switch = self._connector.latest
+        return self.reconciler.offered(switch, flows) if switch else {}
 
     def reports(self) -> Mapping[str, SourceReport]:
         trouble = self._trouble
@@ -216,6 +222,7 @@ class Enforcer:
         rewriting = not self.reconciler.is_current(switch)
         if not rewriting:
             self._backend.before_flows(program)
+        self.on_captures(program.captures)
         with self._relay.writing(program.askers, sources) as leased:
             refused = self.reconciler.apply(switch, program.sections | leased)
         if rewriting:
@@ -229,8 +236,7 @@ class Enforcer:
         if not self._backend.after_flows(switch, program, refused, rewriting):
             self.ports_changed()
             return
-        listened = self._program.judging or self._program.askers
-        if (program.judging or program.askers) and not listened:
+        if program.is_heard and not self._program.is_heard:
             # A connection that begins after ACTIVE must not go unseen.
             self._probing.await_connection()
         self._program, self._applied = program, sources

@@ -79,6 +79,9 @@ class FlowTap(_Standard, _base.TagMixinNetwork):
     status = Body("status")
     status_detail = Body("status_detail")
     origin = Body("origin")
+    expires_at = Body("expires_at")
+    #: Only in a request.
+    expires_in = Body("expires_in")
     #: Only in an update.
     together_with = Body("together_with")
 
@@ -202,6 +205,7 @@ class FlowTapAlert(Resource):
     member_id = Body("member_id")
     vlan_id = Body("vlan_id")
     port_id = Body("port_id")
+    peer_port_id = Body("peer_port_id")
     severity = Body("severity")
     rule = Body("rule")
     verdict = Body("verdict")
@@ -275,3 +279,42 @@ class FlowTapLink(Resource):
     count = Body("count")
     first_seen = Body("first_seen")
     last_seen = Body("last_seen")
+
+
+class FlowTapSink(Resource):
+    """Where a project's alerts are sent."""
+
+    noun, plural = "sink", "sinks"
+    resource_key = "flowtap_sink"
+    resources_key = "flowtap_sinks"
+    base_path = "/flowtap-sinks"
+
+    _query_mapping = resource.QueryParameters(*_LISTING, "project_id", "name", "status")
+
+    url = Body("url")
+    severity = Body("severity")
+    status = Body("status")
+    status_detail = Body("status_detail")
+    delivered_seq = Body("delivered_seq")
+
+
+class FlowTapLogQuery(Resource):
+    """A search of a monitor's logs, and the page that it has found."""
+
+    noun, plural = "log query", "log queries"
+    resource_key = "flowtap_log_query"
+    resources_key = "flowtap_log_queries"
+    base_path = "/flowtap-log-queries"
+
+    monitor_id = Body("monitor_id")
+    logs = Body("logs")
+    since = Body("since")
+    until = Body("until")
+    address = Body("address")
+    where = Body("where")
+    limit = Body("limit")
+    marker = Body("marker")
+    status = Body("status")
+    records = Body("records")
+    next = Body("next")
+    silent_members = Body("silent_members")

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from flowtap.client import trace_rules
 from flowtap.client.resources import FlowTap
 from flowtap.model.contract import (
+    COPYING,
     SENDING,
     TERMS,
     Action,
@@ -339,7 +340,7 @@ class _Journey:
             state += ", and may not be in force. While its monitor is unusable"
         else:
             state += ". Until that is mended"
-        if terms.action is Action.FORWARD:
+        if terms.action in COPYING:
             return f"{state}, no copy arrives."
         if terms.failure_mode is FailureMode.OPEN:
             return f"{state}, it fails open and the packet goes on uninspected."

@@ -19,14 +19,20 @@ class Action(enum.StrEnum):
     ISOLATE = "isolate"
     QUARANTINE = "quarantine"
     """Isolates the port, and sets its redirects and other isolation aside."""
+    CAPTURE = "capture"
+    """Copies to the API's client."""
 
     @property
     def noun(self) -> str:
         return "an isolation" if self is Action.ISOLATE else f"a {self}"
 
 
-#: The actions that have a destination. The others have only rules.
+#: The actions that have a destination.
 SENDING = (Action.FORWARD, Action.REDIRECT)
+#: Those that have only rules.
+ISOLATING = (Action.ISOLATE, Action.QUARANTINE)
+#: Those that never keep a frame from going on.
+COPYING = (Action.FORWARD, Action.CAPTURE)
 
 
 class Direction(enum.StrEnum):
@@ -99,12 +105,12 @@ class Terms:
     @property
     def isolates(self) -> bool:
         """Whether the switch enforces its connection rules."""
-        return self.offload or self.action not in SENDING
+        return self.offload or self.action in ISOLATING
 
     @property
     def is_closed(self) -> bool:
         """Whether its frames must never pass uninspected."""
-        intercepts = self.action is not Action.FORWARD
+        intercepts = self.action not in COPYING
         return intercepts and self.failure_mode is FailureMode.CLOSED
 
     @classmethod
@@ -183,7 +189,7 @@ def place_in_chain(terms: Terms, destination: str) -> tuple[bool, int, bool, str
     return (
         terms.provider,
         terms.order,
-        terms.action is not Action.FORWARD,
+        terms.action not in COPYING,
         destination,
     )
 

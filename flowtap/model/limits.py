@@ -30,6 +30,16 @@ KBPS = range(1, 2**31)
 CHANNEL_NUMBERS = range(1, 2**19)
 
 POLICY_BYTES = 2**20
+POLICY_VERSIONS = 50
+
+EXPIRY_SECONDS = range(1, 10 * 366 * 86400)
+# What a node sends at once, for all of its captures.
+CAPTURE_CHUNK_BYTES = 256 << 10
+
+# Of one page, of which a project has only a few at a time.
+LOG_RECORDS = range(1, 10_001)
+LOG_PAGE_BYTES = 2 << 20
+LOG_QUERIES = 8
 
 ALERTS_IN_A_REQUEST = 1000
 LINKS_IN_A_REQUEST = 1000

@@ -10,7 +10,7 @@ import pecan
 from flowtap import sync
 from flowtap.server import errors, rpc
 from flowtap.server.api import values
-from flowtap.server.monitors.routes import body
+from flowtap.server.api.routes import body
 from flowtap.server.neutron_private import access, controllers, request_context
 
 _ACTION = "call_as_flowtap_agent"

@@ -1,6 +1,15 @@
 """The server's configuration options."""
 
-from oslo_config import cfg
+import ipaddress
+from typing import Any
+
+from oslo_config import cfg, types
+
+
+class _Network(types.String):
+    def __call__(self, value: Any) -> Any:
+        return ipaddress.ip_network(str(value).strip())
+
 
 OPTIONS: list[cfg.Opt] = [
     cfg.IntOpt(
@@ -46,6 +55,37 @@ OPTIONS: list[cfg.Opt] = [
         max=36500,
         help="Days after which a link that has not been seen again is deleted.",
     ),
+    cfg.IntOpt(
+        "captures_per_project",
+        default=4,
+        min=0,
+        help="Number of captures that a project may run at a time.",
+    ),
+    cfg.IntOpt(
+        "capture_seconds",
+        default=3600,
+        min=1,
+        help="The longest that a capture may run.",
+    ),
+    cfg.IntOpt(
+        "capture_megabytes",
+        default=256,
+        min=1,
+        help="The size at which a capture ends. Its frames pass through the broker "
+        "and the database.",
+    ),
+    cfg.ListOpt(
+        "sink_networks",
+        item_type=_Network(),
+        default=[],
+        help="The networks that sinks may reach from this server. If empty, those are "
+        "the public addresses. The cloud's own addresses, loopback and link-local ones "
+        "are allowed only by an entry that lies within them.",
+    ),
+    cfg.StrOpt(
+        "sink_ca_file",
+        help="Certificate authorities that sinks may use, besides the system's.",
+    ),
     cfg.StrOpt(
         "keystone_exchange",
         default="keystone",
@@ -54,8 +94,9 @@ OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
         "keystone_topic",
         default="notifications",
-        help="The topic of Keystone's notifications, by which the alerts and links "
-        "of a deleted project are deleted. If empty, they stay until they expire.",
+        help="The topic of Keystone's notifications, by which the alerts, links "
+        "and sinks of a deleted project are deleted. "
+        "If empty, they stay until they expire.",
     ),
 ]
 
@@ -77,6 +118,12 @@ QUOTA_OPTIONS: list[cfg.Opt] = [
         default=20,
         help="Number of FlowTap policies allowed per project. A negative value "
         "means unlimited.",
+    ),
+    cfg.IntOpt(
+        "quota_flowtap_sink",
+        default=5,
+        help="Number of FlowTap sinks allowed per project. A negative value means "
+        "unlimited.",
     ),
 ]
 

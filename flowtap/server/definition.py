@@ -6,8 +6,10 @@ from flowtap.server.alerts import definition as alerts
 from flowtap.server.books import definition as books
 from flowtap.server.contracts import definition as contracts
 from flowtap.server.links import definition as links
+from flowtap.server.logs import definition as logs
 from flowtap.server.monitors import definition as monitors
 from flowtap.server.policies import definition as policies
+from flowtap.server.sinks import definition as sinks
 
 ALIAS = "flowtap"
 IS_SHIM_EXTENSION = False
@@ -16,7 +18,7 @@ NAME = "FlowTap"
 DESCRIPTION = "Forward or redirect a port's traffic to a security monitor."
 UPDATED_TIMESTAMP = "2026-12-25T00:00:00-00:00"
 
-RESOURCES = contracts, monitors, policies, alerts, links, books
+RESOURCES = contracts, monitors, policies, alerts, links, books, sinks, logs
 RESOURCE_ATTRIBUTE_MAP = {each.COLLECTION_NAME: each.ATTRIBUTES for each in RESOURCES}
 SUB_RESOURCE_ATTRIBUTE_MAP: dict[str, Any] = {}
 ACTION_MAP = {

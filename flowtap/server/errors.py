@@ -43,6 +43,18 @@ class FlowTapBookNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap address book %(id)s could not be found."
 
 
+class FlowTapSinkNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap sink %(id)s could not be found."
+
+
+class FlowTapLogQueryNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap log query %(id)s has ended, or has given way to newer ones."
+
+
+class FlowTapVersionNotFound(_Refusal, exceptions.NotFound):
+    message = "Policy %(id)s has no version %(version)s in its history."
+
+
 class FlowTapPortNotFound(_Refusal, exceptions.NotFound):
     message = "Port %(id)s (%(attribute)s) could not be found in %(where)s."
 

@@ -35,6 +35,7 @@ NAMES = {
     "Network": "neutron.db.models_v2:Network",
     "PortBinding": "neutron.plugins.ml2.models:PortBinding",
     "PortBindingLevel": "neutron.plugins.ml2.models:PortBindingLevel",
+    "ExternalNetwork": "neutron.db.models.external_net:ExternalNetwork",
     "PortRow": "neutron.db.models_v2:Port",
     "PortSecurityBinding": "neutron.db.port_security.models:PortSecurityBinding",
     "Router": "neutron.db.models.l3:Router",

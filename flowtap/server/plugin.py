@@ -25,10 +25,13 @@ from flowtap.server.contracts.calls import ContractCalls
 from flowtap.server.db import addressing, dues, schema
 from flowtap.server.db.news import News
 from flowtap.server.links.calls import LinkCalls
+from flowtap.server.logs.calls import LogCalls
 from flowtap.server.monitors.calls import MonitorCalls
 from flowtap.server.neutron_private import PeriodicWorker, append_api_extensions_path
 from flowtap.server.policies import orphans
 from flowtap.server.policies.calls import PolicyCalls
+from flowtap.server.sinks import couriers
+from flowtap.server.sinks.calls import SinkCalls
 from flowtap.server.sweep import Sweep
 
 
@@ -38,8 +41,10 @@ class FlowTapPlugin(
     BookCalls,
     ContractCalls,
     LinkCalls,
+    LogCalls,
     MonitorCalls,
     PolicyCalls,
+    SinkCalls,
     base.ServicePluginBase,
 ):
     supported_extension_aliases = [definition.ALIAS]
@@ -60,6 +65,7 @@ class FlowTapPlugin(
         for sweep, interval, name in (
             (Sweep(), cfg.CONF.flowtap.sweep_interval, "FlowTap sweep"),
             (orphans.sweep, orphans.SWEEP_SECONDS, "FlowTap orphan sweep"),
+            (couriers.Couriers(), couriers.ROUND_SECONDS, "FlowTap sinks"),
         ):
             self.add_worker(  # type: ignore[no-untyped-call]
                 PeriodicWorker(sweep, interval, interval, desc=name)

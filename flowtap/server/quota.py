@@ -1,4 +1,4 @@
-"""The quotas of contracts, monitors and policies."""
+"""The quotas of contracts, monitors, policies and sinks."""
 
 from typing import Any
 
@@ -12,6 +12,8 @@ from flowtap.server.monitors.models import FlowTapMonitor
 from flowtap.server.neutron_private import TrackedResource, register_quota
 from flowtap.server.policies import definition as policy_definition
 from flowtap.server.policies.models import FlowTapPolicy
+from flowtap.server.sinks import definition as sink_definition
+from flowtap.server.sinks.models import FlowTapSink
 
 
 class _Contracts(TrackedResource):
@@ -32,13 +34,9 @@ class _Contracts(TrackedResource):
 
 def register() -> None:
     register_quota(_Contracts(RESOURCE_NAME, FlowTap, "quota_flowtap"))
-    register_quota(
-        TrackedResource(
-            policy_definition.RESOURCE_NAME, FlowTapPolicy, "quota_flowtap_policy"
-        )
-    )
-    register_quota(
-        TrackedResource(
-            monitor_definition.RESOURCE_NAME, FlowTapMonitor, "quota_flowtap_monitor"
-        )
-    )
+    for name, model in (
+        (policy_definition.RESOURCE_NAME, FlowTapPolicy),
+        (monitor_definition.RESOURCE_NAME, FlowTapMonitor),
+        (sink_definition.RESOURCE_NAME, FlowTapSink),
+    ):
+        register_quota(TrackedResource(name, model, f"quota_{name}"))

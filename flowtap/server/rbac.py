@@ -27,6 +27,10 @@ _BOOKS = "/flowtap-address-books"
 _BOOK = "/flowtap-address-books/{id}"
 _LINK = "/flowtap-links/{id}"
 
+_SINKS = "/flowtap-sinks"
+_SINK = "/flowtap-sinks/{id}"
+_QUERIES = "/flowtap-log-queries"
+
 _OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
 _OR_SHARED = " or (role:reader and 'True':%(shared)s)"
 
@@ -50,6 +54,7 @@ _RULES = [
     ("get_flowtap", _READER, "Get contracts", "GET", [_ALL, _ONE]),
     ("get_flowtap:tags", _READER, "Get a contract's tags", "GET", [_TAGS, _TAG]),
     ("get_flowtap_stats", _READER, "Get a contract's counts", "GET", [_ONE + "/stats"]),
+    ("get_flowtap_frames", _MEMBER, "Read a capture", "POST", [_ONE + "/frames"]),
     ("update_flowtap", _MEMBER, "Update a contract", "PUT", [_ONE]),
     ("update_flowtap:tags", _MEMBER, "Set a contract's tags", "PUT", [_TAGS, _TAG]),
     ("delete_flowtap", _MEMBER, "Delete a contract", "DELETE", [_ONE]),
@@ -125,6 +130,40 @@ _RULES = [
         [_ALERTS, _ALERT],
     ),
     ("delete_flowtap_alert", _MEMBER, "Delete an alert", "DELETE", [_ALERT]),
+    ("create_flowtap_sink", _MEMBER, "Create a sink", "POST", [_SINKS]),
+    ("get_flowtap_sink", _READER, "Get sinks", "GET", [_SINKS, _SINK]),
+    # That of a chat service is a credential.
+    ("get_flowtap_sink:url", _MEMBER, "Get a sink's URL", "GET", [_SINKS, _SINK]),
+    (
+        "get_flowtap_sink_secret",
+        _MEMBER,
+        "Get a sink's key",
+        "GET",
+        [_SINK + "/secret"],
+    ),
+    ("update_flowtap_sink", _MEMBER, "Update a sink", "PUT", [_SINK]),
+    ("delete_flowtap_sink", _MEMBER, "Delete a sink", "DELETE", [_SINK]),
+    (
+        "create_flowtap_log_query",
+        _READER,
+        "Search the project's logs",
+        "POST",
+        [_QUERIES],
+    ),
+    (
+        "get_flowtap_log_query",
+        _READER,
+        "Get what was found",
+        "GET",
+        [_QUERIES + "/{id}"],
+    ),
+    (
+        "answer_flowtap_log_query",
+        _MEMBER + _OR_DAEMON,
+        "Get the searches for a member, and answer them",
+        "POST",
+        [_ONE_MEMBER + "/log-pages"],
+    ),
     ("get_flowtap_link", _READER, "Get who talked to whom", "GET", [_LINKS, _LINK]),
     (
         "report_flowtap_links",
@@ -150,7 +189,13 @@ _RULES = [
         [_BOOK],
     ),
     ("create_flowtap_policy", _AUTHOR, "Store a policy", "POST", [_POLICIES]),
-    ("get_flowtap_policy", _READER, "Get policies", "GET", [_POLICIES, _POLICY]),
+    (
+        "get_flowtap_policy",
+        _READER,
+        "Get policies",
+        "GET",
+        [_POLICIES, _POLICY, _POLICY + "/history"],
+    ),
     ("update_flowtap_policy", _AUTHOR, "Update a policy", "PUT", [_POLICY]),
     (
         "delete_flowtap_policy",

@@ -9,6 +9,7 @@ from flowtap import sync
 from flowtap.server import convergence
 from flowtap.server.books import db as books_db
 from flowtap.server.books import sets
+from flowtap.server.captures import db as captures
 from flowtap.server.contracts import counters
 from flowtap.server.contracts import sightings as sighted
 from flowtap.server.db import nodes, sources
@@ -69,6 +70,12 @@ class Endpoint:
     def count(self, context: Any, host: str, readings: list[dict[str, Any]]) -> None:
         decoded = [sync.decode(sync.Reading, reading) for reading in readings]
         counters.record(n_context.get_admin_context(), host, decoded)
+
+    def captured(self, context: Any, chunks: list[dict[str, Any]]) -> None:
+        for chunk in chunks:
+            captures.store(
+                n_context.get_admin_context(), sync.decode(sync.Chunk, chunk)
+            )
 
     def keep_leases(self, context: Any, leases: list[dict[str, Any]]) -> None:
         decoded = [sync.decode(sync.PortLeases, each) for each in leases]

@@ -10,8 +10,10 @@ from collections.abc import Callable
 from neutron_lib import context as n_context
 
 from flowtap.server import convergence, outbox
+from flowtap.server.contracts import expiry
 from flowtap.server.db import dues, nodes, sources
 from flowtap.server.db.numbers import reopen_members
+from flowtap.server.logs import db as logs_db
 from flowtap.server.monitors import members
 from flowtap.server.policies import heartbeats
 
@@ -26,6 +28,8 @@ class Sweep:
         context: Callable[[], object] = n_context.get_admin_context
         # An exception would end the periodic worker for good.
         with convergence.left_to_sweep():
+            expiry.sweep()
+            logs_db.forget_old(context())
             nodes.expect(context())
             convergence.notice_silence()
             convergence.follow_members(members.mark_silent(context()))

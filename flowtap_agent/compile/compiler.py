@@ -6,10 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar, cast
 
 from flowtap.model.contract import Direction
-from flowtap.sync import Book, Source, SourceReport
+from flowtap.sync import Book, Contract, Source, SourceReport
 from flowtap_agent.compile import members, routes, stages, statuses, tunnel
 from flowtap_agent.compile.features import (
     broadcast,
+    capture,
     chain,
     channels,
     guard,
@@ -58,6 +59,13 @@ class Program:
     """The revision of each address book."""
     askers: Mapping[int, lookups.Asker] = field(default_factory=dict)
     """By the number of each contract for which its port's DNS is read."""
+    captures: Mapping[int, Contract] = field(default_factory=dict)
+    """By their numbers."""
+
+    @property
+    def is_heard(self) -> bool:
+        """Whether the switch sends the agent frames of its ports."""
+        return bool(self.judging or self.askers or self.captures)
 
     @property
     def flows(self) -> frozenset[SwitchFlow]:
@@ -77,6 +85,7 @@ class _Needs(NamedTuple):
     probes: set[Probe]
     judging: dict[int, Judging]
     askers: dict[int, lookups.Asker]
+    captures: dict[int, Contract]
 
 
 class _Part:
@@ -115,6 +124,7 @@ class _Part:
                 for stage in view.chain.stages
                 if (asker := lookups.asker(view, stage))
             },
+            {contract.number: contract for contract in source.captures if port},
         )
 
 
@@ -132,6 +142,7 @@ class _Shared:
         self.probes: set[Probe] = set()
         self.judging: dict[int, Judging] = {}
         self.askers: dict[int, lookups.Asker] = {}
+        self.captures: dict[int, Contract] = {}
         for port_id, part in parts.items():
             needs = part.needs
             for destination in needs.destinations:
@@ -141,6 +152,7 @@ class _Shared:
             self.probes |= needs.probes
             self.judging.update(needs.judging)
             self.askers.update(needs.askers)
+            self.captures.update(needs.captures)
             if needs.shielded:
                 self.shielded.add(needs.shielded)
             if needs.listener and (vlan := needs.listener.port.vlan):
@@ -191,6 +203,7 @@ class Compiler:
             shared.judging,
             {id: book.revision for id, book in books.items()},
             shared.askers,
+            shared.captures,
         )
 
         def add(
@@ -228,6 +241,8 @@ class Compiler:
             program.sections.update((each, each.flows) for each in profiles)
             for book, peer, networks in peers.needed(profiles, books):
                 add((book, peer), peers.flows, book, peer, networks)
+        if shared.captures:
+            add("captures", capture.node_flows)
         if shared.askers:
             add("lookups", lookups.node_flows)
         if settings.in_front and bridge.ports:

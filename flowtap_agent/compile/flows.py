@@ -149,6 +149,8 @@ class SwitchFlow:
     tally: Tally | None = None
     max_kbps: int | None = None
     """Pass the frames through a meter of this flow's own first."""
+    counts_frames: bool = False
+    """That rate is of frames instead."""
     seconds: int = 0
     """If not 0, the switch removes it so long after it was last written."""
 

@@ -97,7 +97,8 @@ _ROLES: dict[int, _Role] = {
         [*_CONTRACT, p.FLAGS], [Table.METER, Table.REMEMBER, *_TO_MONITOR]
     ),
     Table.METER: _role(
-        [*_CONTRACT, p.SOURCE], [Table.ANSWER, Table.METER, Table.ASK, *_TO_MONITOR]
+        [*_CONTRACT, p.SOURCE],
+        [Table.ANSWER, Table.METER, Table.ASK, Table.CAPTURE, *_TO_MONITOR],
     ),
     Table.REMEMBER: _role(
         [p.SOURCE, p.INGRESS, p.FLAGS, p.ETH_TYPE, p.FRAGMENT, "ip_proto"],

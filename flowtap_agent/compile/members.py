@@ -53,8 +53,8 @@ def choose(
         c.number: Choice(routes[c.channel], (c.channel,)) for c in source.contracts
     }
     in_switch = Choice(Route(Status.ACTIVE), ())
-    for each in source.isolations:
-        choices.setdefault(each.contract.number, in_switch)
+    for contract in (*source.captures, *(each.contract for each in source.isolations)):
+        choices.setdefault(contract.number, in_switch)
     for monitor in source.monitors:
         by_preference = {
             member_id: _choose(source, monitor, member_id, routes)

@@ -68,6 +68,7 @@ class Table(enum.IntEnum):
     NAMED = enum.auto()
     # The connections that were opened from an excluded port.
     BORROWED = enum.auto()
+    CAPTURE = enum.auto()
 
 
 class Then(enum.IntEnum):
@@ -97,6 +98,7 @@ JUDGEMENT = Bits("reg8", 21, 11)  # `isolation.registers` divides it.
 SOURCE = Bits("reg9", 32)  # The watched port's ofport.
 POSITION = Bits("reg10", 8)  # Of a stage in the chain, from 1. 0 is the end.
 INGRESS = Bits("reg10", 1, 8)
+CAPTURED = Bits("reg10", 1, 15)  # A copy that has passed the meter of its capture.
 LOOKUP = Bits("reg11", 16)  # Which of a stage's sets of matches.
 ADDR_HASH = Bits("reg11", 8, 16)
 CONN_HASH = Bits("reg11", 8, 24)

@@ -93,7 +93,7 @@ class Deliver:
 
 
 class Meter:
-    CONTRACT, PROBE, SAMPLE, LOOKUPS, ALL_LOOKUPS = range(10, 60, 10)
+    CONTRACT, PROBE, SAMPLE, LOOKUPS, ALL_LOOKUPS, ALL_CAPTURES = range(10, 70, 10)
 
 
 class Remember:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from flowtap.model.contract import (
+    COPYING,
     Action,
     Direction,
     is_set_aside,
@@ -88,7 +89,7 @@ class Chain:
 
     def intercepts(self, direction: Direction) -> bool:
         """Whether it may keep a frame from going on."""
-        return any(s.action is not Action.FORWARD for s in self.towards(direction))
+        return any(s.action not in COPYING for s in self.towards(direction))
 
 
 def arrange(source: Source, kernel: bool) -> Chain:
@@ -113,6 +114,8 @@ def _stages(source: Source, kernel: bool) -> Iterator[Stage]:
             # Beside other contracts it takes every frame, and the monitor judges all.
             is_alone = not monitor.contracts[1:]
             yield replace(stage, judges=is_alone and monitor.contracts[0].terms.offload)
+    for contract in source.captures:
+        yield _stage(stage_of_its_own(contract.id), [contract], (), None, kernel)
     for contract in (each.contract for each in source.isolations):
         if not contract.terms.offload:
             stage = _stage(stage_of_its_own(contract.id), [contract], (), None, kernel)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from neutron_lib import constants as neutron
 
 from flowtap.model.contract import (
+    COPYING,
     UNINSPECTED,
     Action,
     Direction,
@@ -112,7 +113,7 @@ def _judge(view: SourceView, contract: Contract, snooping: bool) -> tuple[Status
         view.port.network_type == neutron.TYPE_FLAT,
     )
     for applies, gap in (
-        (snooping and terms.action is not Action.FORWARD, SNOOPING),
+        (snooping and terms.action not in COPYING, SNOOPING),
         (flat and settings.dvr and settings.firewall is not Firewall.NATIVE, FLAT_DVR),
     ):
         if applies and select(terms, Direction.INGRESS).take:

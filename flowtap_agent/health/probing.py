@@ -39,9 +39,7 @@ class Probing:
 
     def listen_for(self, program: Program) -> None:
         """Have the switch bring us the answers, if the program probes or samples."""
-        self._is_needed = any(
-            (program.probes, program.checks, program.judging, program.askers)
-        )
+        self._is_needed = bool(program.probes or program.checks or program.is_heard)
         self._ovsdb.set_listener(self._answers.target, self._is_needed)
 
     def await_connection(self) -> None:
@@ -83,17 +81,15 @@ class Probing:
     def hear_answers(
         self,
         on_news: Callable[[], None],
-        on_sample: Callable[[Heard], None],
-        on_lookup: Callable[[Heard], None],
+        listeners: Mapping[Table, Callable[[Heard], None]],
     ) -> None:
         """For ever, in a thread of its own."""
+        by_table = {self._connector.table(t): each for t, each in listeners.items()}
 
         def hear(heard: Heard) -> None:
             # By its table, since a guest can make a frame look like an answer.
-            if heard.table == self._connector.table(Table.METER):
-                on_sample(heard)
-            elif heard.table == self._connector.table(Table.ASK):
-                on_lookup(heard)
+            if listener := by_table.get(heard.table):
+                listener(heard)
             elif self.members.answered(heard.frame) or self.tunnels.answered(
                 heard.frame
             ):

@@ -177,9 +177,11 @@ class Switch:
         (features,) = self._bodies(request, ofpp.OFPMeterFeaturesStatsReply)
         return int(features.max_meter)
 
-    def add_meter(self, number: int, kbps: int, burst_kb: int) -> None:
-        flags = ofp.OFPMF_KBPS | ofp.OFPMF_BURST | ofp.OFPMF_STATS
-        bands = [ofpp.OFPMeterBandDrop(kbps, burst_kb)]
+    def add_meter(self, number: int, rate: int, burst: int, of_frames: bool) -> None:
+        """In kilobits, or frames."""
+        unit = ofp.OFPMF_PKTPS if of_frames else ofp.OFPMF_KBPS
+        flags = unit | ofp.OFPMF_BURST | ofp.OFPMF_STATS
+        bands = [ofpp.OFPMeterBandDrop(rate, burst)]
         self._request(
             ofpp.OFPMeterMod(self.datapath, ofp.OFPMC_ADD, flags, number, bands)
         )

@@ -170,7 +170,7 @@ class Reconciler:
             if number is None:
                 raise Refused("the switch has no meter left for max_kbps")
             burst = max(int(flow.max_kbps * _BURST_SECONDS), _LEAST_BURST_KB)
-            switch.add_meter(number, flow.max_kbps, burst)
+            switch.add_meter(number, flow.max_kbps, burst, flow.counts_frames)
             self._meters[flow] = number
 
     def audit(self, switch: Switch) -> bool:
@@ -193,6 +193,14 @@ class Reconciler:
         """Start the time of a flow anew, if it is installed."""
         if flow in self._uses:
             switch.commit((), [flow], {})
+
+    def offered(
+        self, switch: Switch, flows: Collection[SwitchFlow]
+    ) -> dict[SwitchFlow, int]:
+        """The frames that have come to the meter of each. Any thread may ask."""
+        stats, meters = switch.meter_stats(), self._meters
+        found = ((flow, stats.get(meters.get(flow, 0))) for flow in flows)
+        return {flow: meter.packet_in_count for flow, meter in found if meter}
 
     def read_counters(self, switch: Switch) -> None:
         self._ledger.record(counters.read(switch, self._uses, self._meters))

@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from flowtap.model.contract import Action
+from flowtap.model.contract import COPYING, Action
 from flowtap.sync import Book, PortLeases, Source
 from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
 from flowtap_agent.sync.arrivals import Arrivals
@@ -104,7 +104,7 @@ class State:
     def is_intercepted(self, port_id: str) -> bool:
         source = self.source(port_id)
         contracts = source.all_contracts if source else ()
-        return any(c.terms.action is not Action.FORWARD for c in contracts)
+        return any(c.terms.action not in COPYING for c in contracts)
 
     def is_idle(self) -> bool:
         with self._lock:

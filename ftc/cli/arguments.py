@@ -131,7 +131,8 @@ def _suggest(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="LOG",
         help="flowtap_requests.log, Zeek's conn.log or http.log, Suricata's eve.json, "
-        "or a directory of them (default: the links that the cloud has seen)",
+        "or a directory of them (default: the logs of --monitor, "
+        "or else the links that the cloud has seen)",
     )
     parser.add_argument(
         "--policy",
@@ -147,8 +148,8 @@ def _suggest(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--monitor",
-        default="guard",
-        help="the monitor to write, if no policy names one (default: %(default)s)",
+        help="the monitor whose logs to fetch, if none are given; and the one to "
+        "write, if no policy names one (default: guard)",
     )
     parser.add_argument("--svg", metavar="FILE", help="draw the service graph")
     parser.add_argument("-o", "--output", metavar="FILE", help="default: print it")

@@ -15,6 +15,8 @@ from ftc.suggest.current import Current
 from ftc.suggest.usage import Usage
 from ftc.suggest.writer import Suggestion, gap_warnings
 
+_MONITOR = "guard"
+
 
 class Advice(NamedTuple):
     text: str
@@ -22,10 +24,11 @@ class Advice(NamedTuple):
 
 
 def check(options: Namespace) -> None:
-    if not options.logs and (options.facts is not None or not options.files):
+    is_named = options.files or options.monitor
+    if not options.logs and (options.facts is not None or not is_named):
         raise FtcError(
-            "give logs; or give --policy and no --facts, for the links that the cloud "
-            "has seen"
+            "give logs; or give no --facts, and --monitor for its logs or --policy for "
+            "the links that the cloud has seen"
         )
     if options.compare and not options.files:
         raise FtcError("--compare needs the policy to compare with: give --policy")
@@ -33,7 +36,7 @@ def check(options: Namespace) -> None:
         raise FtcError("--facts is for a policy's services: give --policy too")
     if options.format == "json" and not options.compare:
         raise FtcError("a policy is text; --format json goes with --compare")
-    if not spelling.can_quote(options.monitor):
+    if not spelling.can_quote(options.monitor or _MONITOR):
         raise FtcError("a policy cannot hold this --monitor; give the monitor's id")
 
 
@@ -41,7 +44,7 @@ def links_of(
     options: Namespace, source: world.Saved | world.Live
 ) -> list[dict[str, Any]]:
     """All of the cloud's. Beside logs, only those that a switch keeps from monitors."""
-    if not options.logs and isinstance(source, world.Live):
+    if not (options.logs or options.monitor) and isinstance(source, world.Live):
         if not (links := source.links()):
             raise FtcError(
                 "the cloud has seen no link yet; apply a policy with flowtap:isolate "
@@ -62,6 +65,15 @@ def advise(
 ) -> Advice:
     current = Current(model) if model else None
     logged = logs.read(options.logs, _warn) if options.logs else Counter()
+    if options.monitor and not options.logs:
+        cloud = world.of(options)
+        assert isinstance(cloud, world.Live)
+        logged = logs.of_records(cloud.logs(options.monitor, logs.NAMES, _warn), _warn)
+        if not (logged or links):
+            raise FtcError(
+                f"the monitor {options.monitor} has logged no connection of this "
+                "project yet; have it watch the services, and let them run"
+            )
     traffic: dict[logs.Seen, int] = logged + logs.of_links(links)
     observed = {seen: count for seen, count in traffic.items() if seen.by_monitor}
     if current is None and 0 < len(observed) < len(traffic):
@@ -86,7 +98,7 @@ def advise(
     else:
         suggestion = Suggestion(usage, current)
         findings, title = comparison.of_draft(suggestion.draft), "The traffic seen"
-        text = suggestion.text(options.monitor)
+        text = suggestion.text(options.monitor or _MONITOR)
         for warning in suggestion.warnings:
             _warn(warning)
         try:

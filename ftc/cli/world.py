@@ -3,10 +3,11 @@
 import argparse
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from flowtap.model import limits
 from ftc.cli import render
 from ftc.compile.books import StoredBook
 from ftc.compile.contract import Stored
@@ -106,6 +107,20 @@ class Live:
         with failing_as("list the links"), self.client.extension_required():
             return list(
                 listing.pages(network, "/flowtap-links", "flowtap_links", **ours)
+            )
+
+    def logs(
+        self, monitor: str, names: Iterable[str], warn: Callable[[str], None]
+    ) -> Iterator[dict[str, Any]]:
+        from ftc.cloud.session import failing_as
+
+        project_id = self.scope.project_id
+        terms: dict[str, Any] = {"project_id": project_id} if project_id else {}
+        with failing_as(f"read the logs of the monitor {monitor}"):
+            found = self.client.find_monitor(monitor, project_id)
+            terms |= {"logs": list(names), "limit": limits.LOG_RECORDS[-1]}
+            yield from (
+                each["record"] for each in self.client.logs(found, warn, **terms)
             )
 
     def policy_with(self, text: str) -> StoredPolicy | None:

@@ -29,12 +29,15 @@ _FORMATS = (
     "give flowtap_requests.log, Zeek's conn.log or http.log, or Suricata's eve.json, "
     "with one record a line"
 )
-_LOG_NAME = re.compile(r"(flowtap_requests|conn|http|eve)([.-].*)?\.(log|json)\b.*")
+NAMES = ("flowtap_requests", "conn", "http", "eve")
+_LOG_NAME = re.compile(rf"({'|'.join(NAMES)})([.-].*)?\.(log|json)\b.*")
 _FIRST_EPHEMERAL_PORT = 32768
 # The status after which a connection no longer speaks HTTP/1.
 _SWITCHING = "101"
 _FREE_ICMP = {4: ICMP_ERRORS[ICMP], 6: ICMP_ERRORS[ICMPV6] + ICMPV6_HOUSEKEEPING}
 _TRANSPORTS = {"ipv6-icmp": "icmp", "icmpv6": "icmp", "unknown_transport": "other"}
+
+_MISREADINGS = (ValueError, KeyError, TypeError, RecursionError)
 
 Record = Mapping[str, Any]
 
@@ -106,7 +109,33 @@ def read(logs: Iterable[str | Path], warn: Callable[[str], None]) -> Counter[See
             raise FtcError(f"cannot read {path}: {error.strerror}") from None
     if not tagged:
         raise FtcError(f"the logs hold no connection or request; {_FORMATS}")
-    # An engine that watches both ends logs each event twice.
+    return _once(tagged)
+
+
+def of_records(records: Iterable[Record], warn: Callable[[str], None]) -> Counter[Seen]:
+    """Those that a monitor gives through the API."""
+    tagged: Tagged = Counter()
+    bad = 0
+    for record in records:
+        try:
+            _count(record, tagged)
+        except _MISREADINGS:
+            bad += 1
+    if bad:
+        warn(f"left out {bad:,} of the monitor's records, which cannot be read")
+    return _once(tagged)
+
+
+def _count(record: Record, traffic: Tagged) -> bool:
+    """Whether it is of a known kind."""
+    reader = _reader(record)
+    for seen, count in reader(record) if reader else ():
+        traffic[seen, _tag(record)] += count
+    return reader is not None
+
+
+def _once(tagged: Tagged) -> Counter[Seen]:
+    """An engine that watches both ends logs each event twice."""
     traffic: Counter[Seen] = Counter()
     for (seen, _), count in tagged.items():
         traffic[seen] = max(traffic[seen], count)
@@ -149,11 +178,9 @@ def _read_file(path: Path, traffic: Tagged, warn: Callable[[str], None]) -> None
         elif line:
             try:
                 record = json.loads(line) if line[0] == "{" else table.record(line)
-                reader = _reader(record)
-                for seen, count in reader(record) if reader else ():
-                    traffic[seen, _tag(record)] += count
-                known, other = known + bool(reader), other + (not reader)
-            except (ValueError, KeyError, TypeError, RecursionError) as error:
+                is_known = _count(record, traffic)
+                known, other = known + is_known, other + (not is_known)
+            except _MISREADINGS as error:
                 bad += 1
                 first_problem = first_problem or f"{path}:{number}: {_cause(error)}"
     if bad and not known:

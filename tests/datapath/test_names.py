@@ -224,7 +224,7 @@ def hello(guest, server, name):
         return False
 
 
-@pytest.mark.parametrize("offload", [True, False])
+@pytest.mark.parametrize("offload", [True, pytest.param(False, marks=pytest.mark.slow)])
 def test_a_monitor_reads_a_named_peer_also_after_its_restart(
     town, internet, gate, offload
 ):

@@ -71,6 +71,8 @@ class Neutron(ThreadingHTTPServer):
         if last == "report":
             self.reports.append(body["report"])
             return {}
+        if last == "log-pages":
+            return {"queries": []}
         if last == "flowtap-alerts":
             self.alerts += body["flowtap_alerts"]
             return {"flowtap_alerts": []}

@@ -1,5 +1,6 @@
 """The client's methods for stored policies."""
 
+import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -50,6 +51,43 @@ class PolicyCalls:
     ) -> None:
         """Deletes its contracts too."""
         self._policies.delete(policy, ignore_missing)
+
+    def policy_history(self, policy: FlowTapPolicy | str) -> list[dict[str, Any]]:
+        """Its versions, the oldest first, without their texts."""
+        return list(self._policies.call("GET", policy, "history")["versions"])
+
+    def policy_version(
+        self, policy: FlowTapPolicy | str, version: int
+    ) -> dict[str, Any]:
+        """With its ``text``."""
+        asked = {"version": version}
+        answer = self._policies.call("GET", policy, "history", params=asked)
+        return dict(answer["versions"][0])
+
+    def policy_diff(self, policy: FlowTapPolicy | str, version: int) -> str:
+        """What that version changed in the text, as a unified diff."""
+        new, old = self.policy_version(policy, version)["text"], ""
+        if any(each["version"] == version - 1 for each in self.policy_history(policy)):
+            old = self.policy_version(policy, version - 1)["text"]
+        names = f"version {version - 1}", f"version {version}"
+        texts = old.splitlines(), new.splitlines()
+        return "\n".join(difflib.unified_diff(*texts, *names, lineterm=""))
+
+    def roll_back_policy(
+        self, policy: FlowTapPolicy | str, version: int | None = None
+    ) -> FlowTapPolicy:
+        """Give it the text and mode of a version, by default of the one before."""
+        now = self.get_policy(policy)
+        if version is None:
+            if not (earlier := self.policy_history(now)[:-1]):
+                raise exceptions.NotFoundException(
+                    f"{now.label} has no earlier version"
+                )
+            version = earlier[-1]["version"]
+        old = self.policy_version(now, version)
+        return self.update_policy(
+            now, if_revision=now.revision_number, text=old["text"], mode=old["mode"]
+        )
 
     def wait_for_policy(
         self, policy: FlowTapPolicy | str, timeout: float = 60

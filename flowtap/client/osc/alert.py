@@ -1,15 +1,18 @@
 """``openstack flowtap alert list``, ``show``, ``delete``."""
 
 import argparse
-import datetime
-import re
+import contextlib
+import csv
+import itertools
+import json
+from collections.abc import Sequence
+from typing import Any
 
-from dateutil.parser import isoparse
 from osc_lib.exceptions import CommandError
 
-from flowtap.client.api import Client
-from flowtap.client.osc import base, options
-from flowtap.client.osc.lookup import find_port, project_attribute
+from flowtap.client.osc import base, options, times
+from flowtap.client.osc.lookup import as_uuid, port_filter, project_attribute
+from flowtap.client.osc.output import inert
 from flowtap.client.resources import FlowTapAlert
 from flowtap.model.alert import Severity, Verdict
 
@@ -38,7 +41,13 @@ _TABLE = base.Table(
         "detail": "Detail",
         "project_id": "Project",
     },
-    only_shown=["src_service", "dst_service", "monitor_id", "member_id"],
+    only_shown=[
+        "src_service",
+        "dst_service",
+        "peer_port_id",
+        "monitor_id",
+        "member_id",
+    ],
 )
 _TEXT_FILTERS = {
     "service": "from or to this service",
@@ -49,48 +58,6 @@ _TEXT_FILTERS = {
     "rule": "of this rule",
     "community_id": "whose latest connection has this Community ID",
 }
-_UNITS = {"s": "seconds", "m": "minutes", "h": "hours", "d": "days"}
-
-
-def _moment(text: str) -> str:
-    try:
-        if found := re.fullmatch("([0-9]+) ?([smhd])", text):
-            age = datetime.timedelta(**{_UNITS[found[2]]: int(found[1])})
-            moment = datetime.datetime.now(datetime.UTC) - age
-        else:
-            moment = isoparse(text)
-    except (ValueError, OverflowError):
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is neither an age such as 15m, 2h or 7d, nor a time such as "
-            "2027-01-31T08:00"
-        ) from None
-    return moment.isoformat()
-
-
-def add_since(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--since",
-        dest="seen_since",
-        metavar="<time>",
-        type=_moment,
-        help="Only those seen since: an age (15m, 2h, 7d) or an ISO time, in UTC "
-        "unless it has a zone",
-    )
-
-
-def port_filter(
-    client: Client, port: str | None, project_id: str | None
-) -> dict[str, str]:
-    """Alerts and links outlive their port, whose ID must still work."""
-    if port is None:
-        return {}
-    return {"port_id": _uuid(port) or find_port(client, port, project_id).id}
-
-
-def _positive(text: str) -> int:
-    if not re.fullmatch("[0-9]{1,9}", text) or not int(text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
-    return int(text)
 
 
 class ListAlert(base.Lister):
@@ -106,7 +73,7 @@ class ListAlert(base.Lister):
             parser.add_argument(
                 f"--{name}", metavar=f"<{name}>", help=f"Only those {text} (name or ID)"
             )
-        add_since(parser)
+        times.add_since(parser)
         parser.add_argument(
             "--since-seq",
             metavar="<seq>",
@@ -114,7 +81,15 @@ class ListAlert(base.Lister):
             help="Only those raised or repeated after the one with this Seq",
         )
         parser.add_argument(
-            "--limit", metavar="<count>", type=_positive, help="Only the latest so many"
+            "--limit",
+            metavar="<count>",
+            type=options.positive,
+            help="Only the latest so many",
+        )
+        parser.add_argument(
+            "--follow",
+            action="store_true",
+            help="Go on with each new or repeated alert, one a line, until interrupted",
         )
 
     def take_action(self, args: argparse.Namespace) -> base.Shown:
@@ -125,18 +100,40 @@ class ListAlert(base.Lister):
         # Alerts outlive their monitor too.
         if args.monitor is not None:
             query["monitor_id"] = (
-                _uuid(args.monitor) or client.find_monitor(args.monitor).id
+                as_uuid(args.monitor) or client.find_monitor(args.monitor).id
             )
+        if args.follow:
+            if args.limit and (latest := client.latest_alerts(args.limit, **query)):
+                query["since_seq"] = latest[0].seq - 1
+            alerts = client.follow_alerts(**query)
+            rows = (_TABLE.many([each], args.long)[1] for each in alerts)
+            return list(_TABLE.headings(args.long).values()), (r for (r,) in rows)
         if args.limit:
-            alerts = client.latest_alerts(args.limit, **query)
-        else:
-            alerts = list(client.alerts(**query))
-        return _TABLE.many(alerts, args.long)
+            return _TABLE.many(client.latest_alerts(args.limit, **query), args.long)
+        return _TABLE.many(client.alerts(**query), args.long)
 
-
-def _uuid(text: str) -> str | None:
-    pattern = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-    return text if re.fullmatch(pattern, text) else None
+    def produce_output(
+        self, parsed_args: argparse.Namespace, column_names: Sequence[str], data: Any
+    ) -> int:
+        """cliff's formats wait for the last row."""
+        if not parsed_args.follow:
+            return super().produce_output(parsed_args, column_names, data)
+        names, chosen = self._generate_columns_and_selector(parsed_args, column_names)
+        form, out = parsed_args.formatter, self.app.stdout
+        if form == "csv":
+            csv.writer(out).writerow(names)
+        with contextlib.suppress(KeyboardInterrupt):
+            for row in data:
+                cells = list(itertools.compress(row, chosen or [True] * len(row)))
+                if form in ("json", "yaml"):
+                    line = json.dumps(dict(zip(names, cells, strict=True)))
+                    print("- " * (form == "yaml") + line, file=out)
+                elif form == "csv":
+                    csv.writer(out).writerow(inert(cells, form))
+                else:
+                    print(*inert(cells, "value"), file=out)
+                out.flush()
+        return 0
 
 
 class ShowAlert(base.ShowOne):
@@ -179,6 +176,6 @@ class DeleteAlert(base.Delete):
 
 
 def _id(text: str) -> str:
-    if not _uuid(text.lower()):
+    if not as_uuid(text.lower()):
         raise CommandError(f"{text!r} is not an alert's ID, which is a UUID")
     return text.lower()

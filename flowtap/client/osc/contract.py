@@ -47,7 +47,7 @@ _TABLE = base.Table(
     _COLUMNS,
     _LONG_COLUMNS,
     last={"monitor_id": "Monitor"},
-    last_long={"offload": "Offload"},
+    last_long={"offload": "Offload", "expires_at": "Expires At"},
     only_shown=["rules", *base.STANDARD],
     in_words={
         # One a line, since a filter has commas of its own.
@@ -229,6 +229,7 @@ class UnsetFlowTap(base.Command):
         "--snaplen": ("snaplen", None, "Copy whole frames"),
         "--max-kbps": ("max_kbps", None, "Copy at any rate"),
         "--member": ("member_id", None, "Prefer no member of the monitor"),
+        "--expires": ("expires_at", None, "Keep the contract until it is deleted"),
         "--rules": ("rules", None, "Remove the rules"),
     }
 

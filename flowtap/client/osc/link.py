@@ -3,8 +3,8 @@
 import argparse
 
 from flowtap.client.osc import base, options
-from flowtap.client.osc.alert import add_since, port_filter
-from flowtap.client.osc.lookup import project_attribute
+from flowtap.client.osc.lookup import port_filter, project_attribute
+from flowtap.client.osc.times import add_since
 
 _TABLE = base.Table(
     short={

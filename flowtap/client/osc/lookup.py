@@ -1,8 +1,12 @@
 """Turn the names on a command line into the things that they name."""
 
 import argparse
+import contextlib
+import ipaddress
+import re
 from typing import Any
 
+from keystoneauth1.exceptions import EndpointNotFound
 from openstack import exceptions
 from osc_lib.command import command
 from osc_lib.exceptions import CommandError
@@ -30,13 +34,64 @@ def find_port(client: Client, name_or_id: str, project_id: str | None = None) ->
         or list(network.ports(name=name_or_id))
     )
     if not found:
-        raise CommandError(f"No port has the name or ID '{name_or_id}'")
+        return _by_address_or_server(client, name_or_id, project_id)
     if len(found) > 1:
         raise CommandError(
             f"{len(found)} ports are named '{name_or_id}'; use an ID, "
             f"such as {found[0].id} or {found[1].id}"
         )
     return found[0]
+
+
+def _by_address_or_server(client: Client, text: str, project_id: str | None) -> Any:
+    network: Any = client.connection.network
+    try:
+        address = str(ipaddress.ip_address(text))
+    except ValueError:
+        subject = f"The server '{text}' has"
+        servers = [text] if as_uuid(text) else _servers(client, text)
+        found = [port for id in servers for port in network.ports(device_id=id)]
+    else:
+        subject = f"The address {text} is at"
+        floating = [ip.port_id for ip in network.ips(floating_ip_address=address)]
+        by = (
+            {"id": floating[0]}
+            if any(floating)
+            else {"fixed_ips": f"ip_address={address}"}
+        )
+        found = list(network.ports(**by))
+    found = [port for port in found if port.project_id == project_id] or found
+    if not found:
+        raise CommandError(
+            f"No port has the name or ID '{text}', nor is it an address or a server"
+        )
+    if found[1:]:
+        choices = ", ".join(port.name or port.id for port in found[:5])
+        raise CommandError(f"{subject} {len(found)} ports; give one of {choices}")
+    return found[0]
+
+
+def _servers(client: Client, name: str) -> list[str]:
+    """Nova takes the name for a regular expression."""
+    with contextlib.suppress(exceptions.SDKException, EndpointNotFound):
+        compute: Any = client.connection.compute
+        found = compute.servers(details=False, name=re.escape(name))
+        return [server.id for server in found if server.name == name]
+    return []
+
+
+def port_filter(
+    client: Client, port: str | None, project_id: str | None
+) -> dict[str, str]:
+    """Alerts, links and logs outlive their port, whose ID must still work."""
+    if port is None:
+        return {}
+    return {"port_id": as_uuid(port) or find_port(client, port, project_id).id}
+
+
+def as_uuid(text: str) -> str | None:
+    pattern = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    return text if re.fullmatch(pattern, text) else None
 
 
 def find_member(

@@ -2,9 +2,11 @@
 
 import argparse
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from flowtap.client.osc import times
 from flowtap.model.contract import TERMS, Action, Delivery, Direction, FailureMode
 
 # Each is the `dest` of an option and the name of an attribute.
@@ -34,7 +36,7 @@ def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
 
 def attributes(args: argparse.Namespace) -> dict[str, Any]:
     """Those of a contract that were given."""
-    return given(args, _ATTRIBUTES)
+    return given(args, _ATTRIBUTES) | (getattr(args, "expires", None) or {})
 
 
 def flag(attribute: str) -> str:
@@ -115,6 +117,13 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
         return f" (default: {value})" if creating else ""
 
     add_description(parser, "contract")
+    parser.add_argument(
+        "--expires",
+        metavar="<time>",
+        type=times.expiry,
+        help="Delete the contract after a span (15m, 2h, 7d) or at an ISO time, in UTC "
+        "unless it has a zone",
+    )
     parser.add_argument(
         "--flow",
         metavar="<filter>",
@@ -217,6 +226,12 @@ def add_timeout(parser: argparse.ArgumentParser, text: str) -> None:
         default=60,
         help=f"{text} (default: 60)",
     )
+
+
+def positive(text: str) -> int:
+    if not re.fullmatch("[0-9]{1,9}", text) or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
 
 
 def _seconds(text: str) -> float:

@@ -1,4 +1,4 @@
-"""``openstack flowtap policy create``, ``list``, ``show``, ``set``, ``delete``."""
+"""The commands of ``openstack flowtap policy``."""
 
 import argparse
 import functools
@@ -9,6 +9,7 @@ from typing import Any
 from flowtap.client.api import Client
 from flowtap.client.osc import base, deletion, files, options
 from flowtap.client.osc.lookup import project_attribute
+from flowtap.client.osc.output import Formatted
 from flowtap.client.resources import FlowTapPolicy
 
 LOG = logging.getLogger(__name__)
@@ -127,6 +128,61 @@ class SetPolicy(base.Command):
             # The first line counts its contracts, and the rest are warnings.
             if warnings := (policy.status_detail or "").partition("\n")[2]:
                 LOG.warning("%s", warnings)
+
+
+class ListHistory(base.Lister):
+    """List who has changed a stored policy and when, the latest last."""
+
+    long_help = "Also show what each version changed in the text"
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        options.add_subject(parser, "policy")
+        parser.add_argument(
+            "--diff",
+            metavar="<version>",
+            type=options.positive,
+            help="Only this version, with what it changed",
+        )
+
+    def take_action(self, args: argparse.Namespace) -> base.Shown:
+        client = self.client
+        policy = client.find_policy(args.policy)
+        versions = client.policy_history(policy)
+        if args.diff:
+            versions = [client.policy_version(policy, args.diff)]
+        headings = ["Version", "Time", "User", "Mode"]
+        rows = [
+            [v["version"], v["created_at"], v["user_name"] or v["user_id"], v["mode"]]
+            for v in versions
+        ]
+        if not (args.long or args.diff):
+            return headings, rows
+        diffs = (client.policy_diff(policy, row[0]) for row in rows)
+        cells = ([*row, Formatted(d, d)] for row, d in zip(rows, diffs, strict=True))
+        return [*headings, "Diff"], cells
+
+
+class RollBack(base.Command):
+    """Give a stored policy an earlier text and mode, as a new version."""
+
+    def add_arguments(self, parser: argparse.ArgumentParser) -> None:
+        options.add_subject(parser, "policy")
+        parser.add_argument(
+            "--to",
+            metavar="<version>",
+            type=options.positive,
+            help="The version in its history (default: the one before the present)",
+        )
+        options.add_wait(parser, "Wait until the policy is ACTIVE")
+
+    def take_action(self, args: argparse.Namespace) -> None:
+        client = self.client
+        before = client.find_policy(args.policy)
+        policy = client.roll_back_policy(before, args.to)
+        if policy.mode != before.mode:
+            LOG.warning("The policy's mode is now %s", policy.mode)
+        if args.wait:
+            _wait(client, policy, args.wait_timeout, "rolled back")
 
 
 class DeletePolicy(base.Delete):

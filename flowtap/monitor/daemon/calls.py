@@ -1,8 +1,11 @@
 """The member's calls to Neutron, each repeated in a thread of its own."""
 
+import functools
 import socket
 import threading
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from flowtap.client.api import Client
@@ -12,9 +15,12 @@ from flowtap.monitor.daemon.membership import Membership, Monitor, is_refusal
 from flowtap.monitor.daemon.outbox import Alert, Outbox
 from flowtap.monitor.daemon.reporter import Reporter
 from flowtap.monitor.errors import MonitorError
+from flowtap.monitor.logs import search
 
 _REPORT_SECONDS = 0.2
 _ALERT_SECONDS = 0.5
+# Whoever has asked for a page of the logs will soon ask for the next.
+_SEARCH_SECONDS, _NEXT_PAGE_SECONDS, _PAGING_SECONDS = 1.5, 0.1, 3
 
 
 class Calls:
@@ -28,6 +34,7 @@ class Calls:
         outbox: Outbox,
         links: Links,
         give_up: Callable[[MonitorError], None],
+        log_directory: Path,
     ) -> None:
         """The options are those of ``[member]``."""
         self._options = options
@@ -38,7 +45,9 @@ class Calls:
         self._outbox = outbox
         self._links = links
         self._give_up = give_up
+        self._log_directory = log_directory
         self._reported: object = None
+        self._searched = self._asked = 0.0
         self._chores: list[Chore] = []
 
     def start(self) -> None:
@@ -46,6 +55,7 @@ class Calls:
             Chore("get the assignments", self._poll, self._options.poll_interval),
             Chore("report", self._send_report, _REPORT_SECONDS),
             Chore("post alerts", self._send_alerts, _ALERT_SECONDS),
+            Chore("search the logs", self._search, _NEXT_PAGE_SECONDS),
         ]
         if interval := self._options.link_interval:
             links = Chore("report links", self._send_links, max(interval, 1))
@@ -105,6 +115,23 @@ class Calls:
             self._client.create_alerts([alert | ids for alert in alerts])
 
         return self._membership.registered and self._outbox.send(post)
+
+    def _search(self) -> None:
+        now, member_id = time.monotonic(), self._membership.member_id
+        is_due = (
+            now > self._asked + _SEARCH_SECONDS
+            or now < self._searched + _PAGING_SECONDS
+        )
+        if not (is_due and self._membership.registered and member_id):
+            return
+        self._asked, root = now, self._log_directory
+        exchange = functools.partial(
+            self._client.exchange_log_pages, self._monitor.id, member_id
+        )
+        queries = exchange([])
+        while queries:
+            queries = exchange([search.page(root, queries[0])])
+            self._searched = time.monotonic()
 
     def _send_links(self) -> None:
         membership = self._membership

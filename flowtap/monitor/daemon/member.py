@@ -64,6 +64,7 @@ class Daemon:
             outbox,
             links,
             self._give_up,
+            Path(conf.logs.directory),
         )
 
     def _give_up(self, error: MonitorError) -> None:

@@ -19,6 +19,7 @@ class Bounds(NamedTuple):
 
 class Archive:
     def __init__(self, root: Path, bounds: Bounds) -> None:
+        self._root = root
         self._projects, self._operator = root / "projects", root / "operator"
         for directory in (self._projects, self._operator):
             directory.mkdir(parents=True, exist_ok=True)
@@ -26,12 +27,19 @@ class Archive:
         self._unpruned = 0
         self.prune()
 
-    def path(self, project_id: str | None, log: str) -> Path:
-        name = "eve.json" if log == "eve" else f"{log}.log"
-        if project_id is None:
-            return self._operator / name
+    @staticmethod
+    def directory(root: Path, project_id: str) -> Path:
         safe = urllib.parse.quote(project_id, safe="").replace(".", "%2E")
-        return self._projects / safe / name
+        return root / "projects" / (safe or "%")
+
+    @staticmethod
+    def file_name(log: str) -> str:
+        return "eve.json" if log == "eve" else f"{log}.log"
+
+    def path(self, project_id: str | None, log: str) -> Path:
+        if project_id is None:
+            return self._operator / self.file_name(log)
+        return self.directory(self._root, project_id) / self.file_name(log)
 
     def written(self, lines: Mapping[Path, list[bytes]]) -> None:
         """Rotate and prune, after `append_all`."""

@@ -19,11 +19,16 @@ from flowtap.server.alerts.models import FlowTapAlert as Alert
 from flowtap.server.alerts.models import FlowTapAlertClock as Clock
 from flowtap.server.api import values
 from flowtap.server.db import listing, locks
+from flowtap.server.sinks.models import FlowTapSink as Sink
 
 View = dict[str, Any]
 
-_SHOWN = [each.name for each in Alert.__table__.columns if each.name != "fold_key"]
-_REPORTED = [name for name in _SHOWN if name not in ("id", "seq")]
+_HIDDEN = ("fold_key", "ahead")
+_SHOWN = [each.name for each in Alert.__table__.columns if each.name not in _HIDDEN]
+_REPORTED = [name for name in _SHOWN if name not in ("id", "seq", "peer_port_id")]
+_FOLDED = [*_REPORTED, "peer_port_id", "ahead"]
+# How many times the limit a project may have, while a sink has yet to get them.
+_BACKLOG = 10
 #: A report with no value that can be left out.
 BLANK: dict[str, Any] = {
     **dict.fromkeys(_REPORTED),
@@ -54,7 +59,8 @@ def search(
     order.setdefault("seq", True)
     with db_api.CONTEXT_READER.using(context):
         after = _place(context, marker, order) if marker else None
-        only = _conditions(filters)
+        only = list(_conditions(filters))
+        filters = {name: each for name, each in filters.items() if name != "port_id"}
         rows = listing.page(
             context, Alert, filters, only, order, limit, after, page_reverse
         )
@@ -76,8 +82,11 @@ def store(context: Any, reports: Sequence[folding.Alert], most: int) -> list[Vie
         for key, report in zip(keys, reports, strict=True):
             alert = folding.dated({name: report[name] for name in _REPORTED}, now)
             if key in rows:
-                old = {name: getattr(rows[key], name) for name in _REPORTED}
+                old = {name: getattr(rows[key], name) for name in _FOLDED}
                 alert = folding.fold(old, alert)
+                if alert["peer_port_id"] and alert["count"] == old["count"]:
+                    rows[key].update(alert)  # The other end has told of it already.
+                    continue
             else:
                 rows[key] = Alert(id=uuidutils.generate_uuid(), fold_key=key)
                 session.add(rows[key])
@@ -86,8 +95,23 @@ def store(context: Any, reports: Sequence[folding.Alert], most: int) -> list[Vie
         session.flush()
         views = [_view(rows[key], None) for key in keys]
         for project_id in {report["project_id"] for report in reports}:
-            _evict(session, project_id, most)
+            own: Any = Alert.project_id == project_id
+            slowest = sa.select(sa.func.min(Sink.delivered_seq))
+            delivered = session.scalar(slowest.filter_by(project_id=project_id))
+            if delivered is None:
+                _evict(session, own, most)
+            else:
+                _evict(session, own & (Alert.seq <= delivered), most)
+                _evict(session, own, _BACKLOG * most)
         return views
+
+
+def after(session: Session, project_id: str, seq: int, most: int) -> list[View]:
+    """As the project's members see them."""
+    query = sa.select(Alert).where(Alert.project_id == project_id, Alert.seq > seq)
+    rows = session.scalars(query.order_by(Alert.seq).limit(most))
+    shown = [name for name in _SHOWN if name != "member_id"]
+    return [_view(row, shown) for row in rows]
 
 
 @db_api.retry_if_session_inactive()
@@ -111,8 +135,7 @@ def _lock(session: Session) -> Any:
     return locks.locked_rows(session, Clock.name, [_CLOCK])[_CLOCK]
 
 
-def _evict(session: Session, project_id: str, most: int) -> None:
-    own: Any = Alert.project_id == project_id
+def _evict(session: Session, own: Any, most: int) -> None:
     crowd = Alert.port_id, Alert.rule, Alert.severity
     held = session.execute(
         sa.select(*crowd, sa.func.count())
@@ -146,6 +169,8 @@ def _conditions(filters: Mapping[str, list[Any]]) -> Iterable[Any]:
     """Of the filters that are not columns. Any one of a filter's values will do."""
     if seqs := filters.get("since_seq"):
         yield Alert.seq > min(seqs)
+    if ports := filters.get("port_id"):
+        yield Alert.port_id.in_(ports) | Alert.peer_port_id.in_(ports)
     if services := filters.get("service"):
         yield Alert.src_service.in_(services) | Alert.dst_service.in_(services)
 

@@ -1,12 +1,8 @@
 """The API definition of alerts."""
 
-import contextlib
-import datetime
-import ipaddress
 from typing import Any
 
 from neutron_lib.db import constants as sizes
-from oslo_utils import timeutils
 
 from flowtap.model.alert import Severity, Verdict, printable
 from flowtap.server.api import values
@@ -29,7 +25,6 @@ WHOLE_NUMBERS = range(2**53)
 
 _PORTS = range(65536)
 _PROTOCOLS = {"1": "icmp", "6": "tcp", "17": "udp", "58": "icmp", "132": "sctp"}
-_YEARS = range(1970, 10000)
 
 
 def _text(attribute: str) -> values.Converter:
@@ -48,36 +43,6 @@ def _protocol(value: Any) -> str:
     return _PROTOCOLS.get(word, word)[: CHARACTERS["protocol"]]
 
 
-def _address(attribute: str) -> values.Converter:
-    def convert(value: Any) -> str | None:
-        if value in (None, ""):
-            return None
-        with contextlib.suppress(ValueError):
-            # A scope may be any text, and no packet carries one.
-            if isinstance(value, str) and "%" not in value:
-                return str(ipaddress.ip_address(value))
-        raise values.expected(attribute, "an IP address", value)
-
-    return convert
-
-
-def _time(attribute: str) -> values.Converter:
-    def convert(value: Any) -> datetime.datetime | None:
-        if value is None:
-            return None
-        with contextlib.suppress(ValueError, OverflowError, OSError):
-            if type(value) in (int, float):
-                moment = datetime.datetime.fromtimestamp(value, datetime.UTC)
-            else:
-                moment = timeutils.parse_isotime(value)
-            moment = timeutils.normalize_time(moment)
-            if moment.year in _YEARS:
-                return moment.replace(microsecond=0)
-        raise values.expected(attribute, "an ISO 8601 time or Unix seconds", value)
-
-    return convert
-
-
 def _optional_text(attribute: str, **more: Any) -> dict[str, Any]:
     return fixed(_text(attribute), default="", **more)
 
@@ -87,7 +52,9 @@ def _port(attribute: str) -> dict[str, Any]:
 
 
 def _seen(attribute: str) -> dict[str, Any]:
-    return fixed(_time(attribute), default=None, is_filter=False, is_sort_key=True)
+    return fixed(
+        values.moment(attribute), default=None, is_filter=False, is_sort_key=True
+    )
 
 
 ATTRIBUTES = {
@@ -104,6 +71,7 @@ ATTRIBUTES = {
     # it.
     "member_id": fixed(values.identifier("member_id"), is_filter=False),
     "port_id": fixed(values.identifier("port_id")),
+    "peer_port_id": read_only(is_filter=False),
     "vlan_id": fixed(
         values.integer("vlan_id", values.VLAN_IDS, nullable=True),
         default=None,
@@ -124,9 +92,9 @@ ATTRIBUTES = {
     "verdict": fixed(values.choice("verdict", Verdict)),
     "rule": fixed(_text("rule")),
     "protocol": fixed(_protocol, default=""),
-    "src_ip": fixed(_address("src_ip"), default=None),
+    "src_ip": fixed(values.address("src_ip"), default=None),
     "src_port": _port("src_port"),
-    "dst_ip": fixed(_address("dst_ip"), default=None),
+    "dst_ip": fixed(values.address("dst_ip"), default=None),
     "dst_port": _port("dst_port"),
     "src_service": _optional_text("src_service"),
     "dst_service": _optional_text("dst_service"),
@@ -135,6 +103,6 @@ ATTRIBUTES = {
     "detail": _optional_text("detail", is_filter=False),
     "since_seq": FILTER_ONLY
     | {"convert_to": values.integer("since_seq", WHOLE_NUMBERS)},
-    "seen_since": FILTER_ONLY | {"convert_to": _time("seen_since")},
+    "seen_since": FILTER_ONLY | {"convert_to": values.moment("seen_since")},
     "service": FILTER_ONLY | {"convert_to": _text("src_service")},
 }

@@ -34,12 +34,20 @@ def evicted(sizes: Mapping[Crowd, int], most: int) -> Mapping[Crowd, int]:
 def key(alert: Alert) -> str:
     """The same for all repeats. A service's replicas count as one sender."""
     parts = [
-        *(alert[name] for name in ("project_id", "port_id", "rule", "verdict")),
+        alert["project_id"],
+        None if _is_either_ends(alert) else alert["port_id"],
+        *(alert[name] for name in ("rule", "verdict")),
         *(alert[name] for name in ("protocol", "dst_port", "request")),
         # Lists, so that no service's name is taken for an address.
         *(alert[f"{end}_service"] or [alert[f"{end}_ip"]] for end in ("src", "dst")),
     ]
     return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _is_either_ends(alert: Alert) -> bool:
+    """An engine that watches both ends of a connection finds the same at each."""
+    is_engines = alert["rule"].startswith(("signature ", "notice "))
+    return bool(is_engines and alert["src_ip"] and alert["dst_ip"])
 
 
 def dated(alert: Alert, now: datetime.datetime) -> dict[str, Any]:
@@ -52,9 +60,18 @@ def dated(alert: Alert, now: datetime.datetime) -> dict[str, Any]:
 def fold(old: Alert, new: Alert) -> dict[str, Any]:
     """What may differ between repeats, such as the source port, is the latest's."""
     latest = new if new["last_seen"] >= old["last_seen"] else old
+    is_own, peer_port_id = new["port_id"] == old["port_id"], old.get("peer_port_id")
+    # Each end has its own count, and the alert has the higher.
+    ahead = old["ahead"] if peer_port_id else old["count"]
+    own = old["count"] + min(ahead, 0) + new["count"] * is_own
+    peers = old["count"] - max(ahead, 0) + new["count"] * (not is_own)
+    own, peers = min(own, _MOST_REPEATS), min(peers, _MOST_REPEATS)
     return {
         **latest,
-        "count": min(old["count"] + new["count"], _MOST_REPEATS),
+        "port_id": old["port_id"],
+        "peer_port_id": peer_port_id if is_own else new["port_id"],
+        "count": max(own, peers),
+        "ahead": own - peers,
         "first_seen": min(old["first_seen"], new["first_seen"]),
         "severity": max(old["severity"], new["severity"], key=_SEVERITIES.index),
     }

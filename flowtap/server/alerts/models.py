@@ -37,6 +37,9 @@ class FlowTapAlert(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoI
     monitor_id: Mapped[str | None] = mapped_column(UUID)
     member_id: Mapped[str | None] = mapped_column(UUID)
     port_id: Mapped[str] = mapped_column(UUID)
+    # The other end's port, if it reports the same events, and how many fewer it has.
+    peer_port_id: Mapped[str | None] = mapped_column(UUID)
+    ahead: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")
     severity: Mapped[str] = mapped_column(WORD)
     verdict: Mapped[str] = mapped_column(WORD)
     rule: Mapped[str] = mapped_column(EXACT_NAME)

@@ -5,6 +5,7 @@ import threading
 from typing import Any
 
 import oslo_messaging
+from neutron_lib import context as n_context
 from oslo_config import cfg
 
 from flowtap.server import convergence
@@ -12,6 +13,7 @@ from flowtap.server.alerts import db
 from flowtap.server.links import db as links_db
 from flowtap.server.neutron_private import PeriodicWorker
 from flowtap.server.policies import judgements
+from flowtap.server.sinks import db as sinks_db
 
 _SWEEP_SECONDS = 3600
 _FIRST_SWEEP_SECONDS = 10
@@ -52,8 +54,10 @@ class _Keystone:
     def info(
         self, context: Any, publisher: str, event: str, payload: Any, metadata: Any
     ) -> None:
+        project_id = str(payload["resource_info"])
+        sinks_db.delete_project(n_context.get_admin_context(), project_id)
         for table in (db, links_db):
-            table.delete_project(str(payload["resource_info"]))
+            table.delete_project(project_id)
 
 
 def _listen() -> None:

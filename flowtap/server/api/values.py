@@ -4,7 +4,10 @@ Neutron's own take ``true`` for an integer, and let through text that its
 database cannot store.
 """
 
+import contextlib
+import datetime
 import enum
+import ipaddress
 import json
 import re
 import reprlib
@@ -14,6 +17,7 @@ from typing import Any
 
 from neutron_lib.constants import ATTR_NOT_SPECIFIED
 from neutron_lib.db.constants import DESCRIPTION_FIELD_SIZE
+from oslo_utils import timeutils
 
 from flowtap.model import flow, limits
 from flowtap.server.errors import FlowTapInvalid
@@ -96,6 +100,36 @@ def choice(attribute: str, kind: type[enum.StrEnum]) -> Converter:
         if value not in words:
             raise expected(attribute, "one of " + ", ".join(words), value)
         return value
+
+    return convert
+
+
+def address(attribute: str) -> Converter:
+    def convert(value: Any) -> str | None:
+        if value in (None, ""):
+            return None
+        with contextlib.suppress(ValueError):
+            # A scope may be any text, and no packet carries one.
+            if isinstance(value, str) and "%" not in value:
+                return str(ipaddress.ip_address(value))
+        raise expected(attribute, "an IP address", value)
+
+    return convert
+
+
+def moment(attribute: str) -> Converter:
+    def convert(value: Any) -> datetime.datetime | None:
+        if value is None:
+            return None
+        with contextlib.suppress(ValueError, OverflowError, OSError):
+            if type(value) in (int, float):
+                when = datetime.datetime.fromtimestamp(value, datetime.UTC)
+            else:
+                when = timeutils.parse_isotime(value)
+            when = timeutils.normalize_time(when)
+            if when.year in range(1970, 10000):
+                return when.replace(microsecond=0)
+        raise expected(attribute, "an ISO 8601 time or Unix seconds", value)
 
     return convert
 

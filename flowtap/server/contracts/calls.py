@@ -8,7 +8,8 @@ from neutron_lib.db import api as db_api
 from flowtap.model.contract import Status
 from flowtap.server import convergence, errors
 from flowtap.server.api import values
-from flowtap.server.contracts import counters, definition, objects
+from flowtap.server.captures import db as captures
+from flowtap.server.contracts import counters, definition, expiry, objects
 from flowtap.server.contracts import db as contracts_db
 from flowtap.server.contracts.db import View
 from flowtap.server.contracts.objects import FlowTap
@@ -80,18 +81,29 @@ class ContractCalls:
             return objects.views(session, found, fields)
 
     def stats(self, context: Any, id: str) -> dict[str, Any]:
-        # Neutron applies no policy to a member action that reads.
-        contract = self.get_flowtap(context, id, _FOR_POLICY)
+        contract = self._permitted(context, id, "get_flowtap_stats")
+        return {"stats": counters.totals(context, contract["id"])}
+
+    def captured_frames(self, context: Any, id: str, body: Any) -> dict[str, Any]:
+        contract = self._permitted(context, id, "get_flowtap_frames")
+        after = values.record("the body", body, ("after",))["after"]
+        after = values.integer("after", range(2**53))(after)
+        standing = {name: contract[name] for name in ("status", "status_detail")}
+        return {**standing, **captures.read(context, contract["id"], after)}
+
+    def _permitted(self, context: Any, id: str, rule: str) -> View:
+        """Neutron applies no policy to the routes beneath a resource."""
+        contract: View = self.get_flowtap(context, id, _FOR_POLICY)
         if not access.check(context, "get_flowtap", contract):
             raise errors.FlowTapNotFound(id=id)
-        access.enforce(context, "get_flowtap_stats", contract)
-        return {"stats": counters.totals(context, contract["id"])}
+        access.enforce(context, rule, contract)
+        return contract
 
 
 def _request(body: dict[str, Any]) -> dict[str, Any]:
     request = values.given(body[definition.RESOURCE_NAME])
     values.tags(request.get("tags", []))
-    return request
+    return expiry.as_time(request)
 
 
 def _write(transaction: Callable[[], tuple[_T, News]]) -> _T:

@@ -20,6 +20,7 @@ from flowtap.model.matching import selection
 from flowtap.model.roles import Role
 from flowtap.server import errors
 from flowtap.server.books.models import id_for
+from flowtap.server.captures import db as captures
 from flowtap.server.contracts import objects, port_rules, references
 from flowtap.server.core import admission, monitor_admission
 from flowtap.server.core.watch import Contract
@@ -37,6 +38,7 @@ Request = Mapping[str, Any]
 View = dict[str, Any]
 
 _PLAIN_ATTRIBUTES = ("name", "description", "admin_state_up", "origin")
+_SETTABLE = (*_PLAIN_ATTRIBUTES, "expires_at")
 _IDENTITY = (
     *("project_id", "owner", "src_port_id", "dst_port_id", "monitor_id"),
     *(*TERMS, *_PLAIN_ATTRIBUTES, "rules_digest"),
@@ -96,6 +98,7 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
         _admit(session, watches, numbers, rows)
         session.add_all(rows)
         session.flush()
+        captures.admit(session, rows)
         references.note_peers(session, rows, are_new=True)
         watches.note_books(rows)
         _check_rules_room(session, rows)
@@ -107,6 +110,9 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
 @db_api.retry_if_session_inactive()
 def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     seen = objects.FlowTap.find(context, id)
+    if seen.action == Action.CAPTURE and "expires_at" in request:
+        reason = "a capture cannot be prolonged. Start another."
+        raise errors.FlowTapInvalid(attribute="expires_at", reason=reason)
     # The slow counting and parsing are done outside the locks.
     admission.check_new_action(
         Action(seen.action), Action(request.get("action", seen.action))
@@ -213,6 +219,9 @@ def _locks(contracts: Sequence[Request]) -> tuple[set[str], set[str]]:
     monitored = [each for each in contracts if each.get("monitor_id")]
     # A book that changed meanwhile would not know that these need its sets.
     others = {id_for(each["project_id"], each["owner"]) for each in monitored}
+    # The project's captures are counted under the lock of a book that need not exist.
+    capturing = (each for each in contracts if each.get("action") == Action.CAPTURE)
+    others |= {id_for(each["project_id"], Action.CAPTURE.value) for each in capturing}
     if any(each.get("provider") for each in contracts):
         others.add(locks.PROVIDER)
     return {each["monitor_id"] for each in monitored}, others
@@ -235,6 +244,8 @@ def _check_destination(
     terms, roster = Terms.of(row), None
     if terms.isolates:
         admission.check_isolation(terms, row.rules_needs)
+    elif terms.action is Action.CAPTURE and row.rules_digest:
+        raise errors.FlowTapInvalid(attribute="rules", reason="a capture has none.")
     if terms.action not in SENDING:
         return
     if row.monitor_id:
@@ -274,7 +285,7 @@ def _check_rules_room(session: Session, rows: Sequence[FlowTap]) -> None:
 
 def _columns(old: Terms, request: Request) -> dict[str, Any]:
     terms = admission.amend(old, request)
-    plain = {name: request[name] for name in _PLAIN_ATTRIBUTES if name in request}
+    plain = {name: request[name] for name in _SETTABLE if name in request}
     return {**sync.encode(terms), "matches": _cost(terms), **plain}
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 from neutron_lib.db import constants as sizes
 
+from flowtap.model import limits
 from flowtap.model.contract import TERMS, Term
 from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY, editable, fixed, read_only
@@ -61,6 +62,12 @@ ATTRIBUTES = {
         values.boolean("admin_state_up"), True, is_sort_key=True
     ),
     "origin": editable(values.origin, None, is_filter=False),
+    "expires_at": editable(values.moment("expires_at"), is_filter=False),
+    "expires_in": editable(
+        values.integer("expires_in", limits.EXPIRY_SECONDS, nullable=True),
+        is_visible=False,
+        is_filter=False,
+    ),
     "together_with": read_only(
         allow_put=True,
         convert_to=values.siblings,

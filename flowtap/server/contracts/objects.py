@@ -82,8 +82,9 @@ class FlowTap(NeutronDbObject):
         view["tenant_id"] = self.project_id
         view["exclude"] = list(self.exclude)
         view["origin"] = self.db_obj.origin
+        view["expires_at"] = self.db_obj.expires_at
         view["tags"] = sorted(tag.tag for tag in self.db_obj.standard_attr.tags)
-        for name in ("created_at", "updated_at"):
+        for name in ("created_at", "updated_at", "expires_at"):
             view[name] = view[name] and view[name].strftime("%Y-%m-%dT%H:%M:%SZ")
         return view
 

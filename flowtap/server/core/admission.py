@@ -152,7 +152,7 @@ def check_siblings(src_port_id: str, contracts: Sequence[Contract]) -> None:
     else:
         kind, most = "", limits.SOURCE_DESTINATIONS
     for unit, count, limit in (
-        ("destinations", len(first), most),
+        ("destinations", len(first) + actions[Action.CAPTURE], most),
         ("isolations", actions[Action.ISOLATE], limits.SOURCE_ISOLATIONS),
         ("quarantines", actions[Action.QUARANTINE], 1),
         ("contracts", len(contracts), limits.SOURCE_CONTRACTS),

@@ -75,8 +75,9 @@ def judge_in_switch(
         return Status.BUILD, "Waiting for the source port's node to confirm."
     if contract.number not in answer.contracts:
         return Status.ERROR, (
-            "The source port's node has a release of FlowTap that cannot isolate. Ask "
-            "the cloud's operator to upgrade it."
+            "The source port's node has a release of FlowTap that cannot "
+            f"{'isolate' if contract.terms.isolates else 'capture'}. Ask the cloud's "
+            "operator to upgrade it."
         )
     return _verdict("source", answer.contracts[contract.number])
 

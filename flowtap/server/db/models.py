@@ -14,7 +14,7 @@ from neutron_lib.db import model_base, standard_attr
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Mapped, column_property, mapped_column
 
-from flowtap.model.contract import SENDING
+from flowtap.model.contract import ISOLATING
 from flowtap.server.api.values import UNSTORABLE
 from flowtap.server.contracts.definition import COLLECTION_NAME, RESOURCE_NAME
 from flowtap.server.neutron_private import Tag  # noqa: F401  (gives rows their tags)
@@ -28,6 +28,7 @@ EXACT_NAME = sa.String(sizes.NAME_FIELD_SIZE).with_variant(
 _HOST = EXACT_NAME
 WORD = sa.String(16)
 _DIGEST = sa.String(64)
+LONG_TEXT = sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
 
 
 def storable(detail: str) -> str:
@@ -37,7 +38,7 @@ def storable(detail: str) -> str:
 class Json(sa.TypeDecorator[Any]):
     """JSON as text, which MySQL and MariaDB treat alike."""
 
-    impl = sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
+    impl = LONG_TEXT
     cache_ok = True
 
     def process_bind_param(self, value: Any, dialect: sa.Dialect) -> str | None:
@@ -136,6 +137,7 @@ class FlowTap(
     rules_needs: Mapped[list[str] | None] = mapped_column(Json)
     rules_bytes: Mapped[int] = mapped_column(server_default="0")
     origin: Mapped[Any] = mapped_column(Json, nullable=True)
+    expires_at: Mapped[datetime.datetime | None] = mapped_column(index=True)
 
 
 def _from_progress(column: Any) -> Any:
@@ -149,7 +151,7 @@ def _from_progress(column: Any) -> Any:
 
 
 #: Whether the switch enforces a contract's connection rules.
-ISOLATES = FlowTap.offload | FlowTap.action.not_in([each.value for each in SENDING])
+ISOLATES = FlowTap.offload | FlowTap.action.in_([each.value for each in ISOLATING])
 
 FlowTap.status = _from_progress(FlowTapProgress.status)
 FlowTap.status_detail = _from_progress(FlowTapProgress.status_detail)

@@ -11,7 +11,7 @@ from sqlalchemy import orm
 from sqlalchemy.orm import Session
 
 from flowtap import sync
-from flowtap.model.contract import SENDING, Terms
+from flowtap.model.contract import SENDING, Action, Terms
 from flowtap.model.rules import Capability
 from flowtap.server.core import offers
 from flowtap.server.core.settle import share
@@ -169,7 +169,7 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
     sources = [(sync.decode(sync.Source, row.source), row.offers) for row in stored]
     local = [source.port_id for source, _ in sources if source.is_on(host)]
     bare, monitored = defaultdict(list), defaultdict(list)
-    isolations = defaultdict(list)
+    isolations, captures = defaultdict(list), defaultdict(list)
     lookups: dict[str, dict[str, str]] = defaultdict(dict)
     for row in session.execute(_ENABLED, among(local)):
         contract = sync.Contract(
@@ -188,9 +188,13 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
             )
         elif row.action in SENDING:
             bare[row.src_port_id].append(contract)
+        elif row.action == Action.CAPTURE:
+            captures[row.src_port_id].append(contract)
     shares, leases = [], leases_db.read(session, list(lookups))
     for source, offered in sources:
         id = source.port_id
+        if id in captures:
+            source = replace(source, captures=tuple(captures[id]))
         if id in lookups:
             source = replace(source, lookups=lookups[id], leases=tuple(leases[id]))
         monitors = (

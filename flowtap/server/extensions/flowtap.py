@@ -7,10 +7,10 @@ from neutron_lib.plugins import directory
 
 from flowtap.server import agent_routes, definition
 from flowtap.server.alerts import definition as alert_definition
+from flowtap.server.api.routes import beneath
 from flowtap.server.contracts import definition as contract_definition
 from flowtap.server.contracts import tags
 from flowtap.server.monitors import definition as monitor_definition
-from flowtap.server.monitors import routes as member_routes
 from flowtap.server.neutron_private import build_resource_info
 from flowtap.server.policies import routes as service_routes
 
@@ -54,8 +54,25 @@ class Flowtap(extensions.APIExtensionDescriptor):
     @classmethod
     def get_pecan_resources(cls) -> list[Any]:
         plugin = directory.get_plugin(definition.ALIAS)
+        member = monitor_definition.RESOURCE_NAME, monitor_definition.MEMBER
+        # None is a bulk create, each of which Neutron would put on the message bus.
+        routes: list[tuple[Any, ...]] = [
+            (member, "report", "PUT", plugin.report_member),
+            (member, "links", "POST", plugin.report_links),
+            (member, "log-pages", "POST", plugin.exchange_log_pages),
+            (
+                member,
+                "assignments",
+                "GET",
+                plugin.member_assignments,
+                ("version", "books"),
+            ),
+            (["flowtap"], "frames", "POST", plugin.captured_frames),
+            (["flowtap_policy"], "history", "GET", plugin.policy_history, ["version"]),
+            (["flowtap_sink"], "secret", "GET", plugin.sink_secret),
+        ]
         return [
-            *member_routes.resources(plugin),
+            *(beneath(plugin, *route) for route in routes),
             service_routes.resource(plugin),
             agent_routes.resource(plugin),
         ]

@@ -127,8 +127,9 @@ class MonitorCalls:
         monitor_id: str,
         id: str,
         version: str | None,
-        with_books: bool,
+        books: str | None,
     ) -> View:
+        with_books = values.boolean("books")(books or False)
         rule = "get_flowtap_monitor_member_assignments"
         member = permitted(context, monitor_id, id, rule)
         answer: View = convergence.read(

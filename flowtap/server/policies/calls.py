@@ -11,6 +11,7 @@ from flowtap.server.policies import (
     db,
     definition,
     heartbeats,
+    history,
     judgements,
     orphans,
 )
@@ -80,6 +81,12 @@ class PolicyCalls:
             page_reverse=page_reverse,
         )
         return views
+
+    def policy_history(self, context: Any, id: str, version: str | None) -> View:
+        policy = db.get(context, id, ["id", "project_id"])
+        access.enforce(context, "get_flowtap_policy", policy)
+        number = values.integer("version", range(1, 2**31), nullable=True)(version)
+        return {"versions": convergence.read(history.versions, policy["id"], number)}
 
     def report_policy_status(self, context: Any, id: str, body: dict[str, Any]) -> View:
         # Only one of Neutron's two API front ends does this for a member action.

@@ -15,6 +15,7 @@ from sqlalchemy.orm import Session
 from flowtap.server import errors
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
+from flowtap.server.policies import history
 from flowtap.server.policies.models import FlowTapPolicy as Policy
 from flowtap.server.policies.models import FlowTapPolicyReport as Report
 from flowtap.server.policies.models import FlowTapPolicyTombstone as Tombstone
@@ -65,6 +66,7 @@ def create(context: Any, request: Request) -> View:
         session.add(row)
         session.flush()
         session.add(Report(policy_id=row.id, since=row.revision_number, **_UNJUDGED))
+        history.record(context, row)
         return _fresh_view(context, row)
 
 
@@ -76,6 +78,8 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
         before = _view(row, ["id", "project_id", "status"])
         row.update(changes)
         session.flush()
+        if changes.keys() & {"text", "mode"}:
+            history.record(context, row)
         if changes.keys() - {"description"}:
             session.execute(
                 sa.update(Report)

@@ -12,6 +12,8 @@ from sqlalchemy.orm import Mapped, column_property, mapped_column
 from flowtap.server.db.models import EXACT_NAME, UUID, WORD, Json
 from flowtap.server.policies.definition import COLLECTION_NAME, RESOURCE_NAME
 
+_TEXT = sa.LargeBinary().with_variant(mysql.MEDIUMBLOB(), "mysql", "mariadb")
+
 
 class FlowTapPolicyReport(model_base.BASEV2):
     """Apart from its policy, whose revision number any write would raise."""
@@ -48,10 +50,7 @@ class FlowTapPolicy(
     # The name as other policies spell it; null if there is none.
     prefix: Mapped[str | None] = mapped_column(EXACT_NAME)
     # UTF-8 as bytes, since Neutron's connection may carry only three a character.
-    text: Mapped[bytes] = mapped_column(
-        sa.LargeBinary().with_variant(mysql.MEDIUMBLOB(), "mysql", "mariadb"),
-        deferred=True,
-    )
+    text: Mapped[bytes] = mapped_column(_TEXT, deferred=True)
     mode: Mapped[str] = mapped_column(WORD)
 
 
@@ -68,6 +67,20 @@ def _from_report(column: Any) -> Any:
 FlowTapPolicy.status = _from_report(FlowTapPolicyReport.status)
 FlowTapPolicy.status_detail = _from_report(FlowTapPolicyReport.status_detail)
 FlowTapPolicy.uncovered = _from_report(FlowTapPolicyReport.uncovered)
+
+
+class FlowTapPolicyVersion(model_base.BASEV2):
+    __tablename__ = "flowtap_policy_versions"
+
+    policy_id: Mapped[str] = mapped_column(
+        UUID, sa.ForeignKey("flowtap_policies.id", ondelete="CASCADE"), primary_key=True
+    )
+    version: Mapped[int] = mapped_column(primary_key=True, autoincrement=False)
+    created_at: Mapped[datetime.datetime]
+    user_id: Mapped[str] = mapped_column(sa.String(255))
+    user_name: Mapped[str] = mapped_column(Json)
+    mode: Mapped[str] = mapped_column(WORD)
+    text: Mapped[bytes] = mapped_column(_TEXT, deferred=True)
 
 
 class FlowTapPolicyTombstone(model_base.BASEV2):

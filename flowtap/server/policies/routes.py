@@ -7,10 +7,9 @@ from neutron_lib.db import constants as sizes
 from sqlalchemy.orm import Session
 
 from flowtap.server import convergence, outbox
-from flowtap.server.api import values
+from flowtap.server.api import routes, values
 from flowtap.server.api.attributes import FILTER_ONLY
 from flowtap.server.books import db as books
-from flowtap.server.monitors import routes as member_routes
 from flowtap.server.neutron_private import access, controllers, request_context
 from flowtap.server.policies import definition, heartbeats, judgements, stamps
 
@@ -55,9 +54,7 @@ class _Service(controllers.NeutronPecanController):
     @controllers.when(index, method="POST")
     def post(self, *args: Any, **kwargs: Any) -> Any:
         _require_service()
-        judged = values.record("the body", member_routes.body("judged"), ("judged",))[
-            "judged"
-        ]
+        judged = values.record("the body", routes.body("judged"), ("judged",))["judged"]
         if not isinstance(judged, dict):
             raise values.expected("judged", "an object", judged)
         port_id = values.identifier("a key of judged")

@@ -16,6 +16,7 @@ from flowtap_agent.compile import malformed, priorities
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile.features import (
     borrowing,
+    capture,
     channels,
     guard,
     lookups,
@@ -87,6 +88,8 @@ def flows(view: SourceView, port: SwitchPort) -> Iterator[SwitchFlow]:
         for stage in view.chain.towards(direction):
             if not stage.judges:
                 yield from _step(view, port, stage, direction)
+            if stage.action is Kind.CAPTURE:
+                yield from capture.flows(stage.contracts[0], direction)
             if stage.action not in SENDING:
                 continue
             takers = {

@@ -59,7 +59,7 @@ class MemorySwitch:
     def meter_stats(self):
         return dict.fromkeys(self.meters)
 
-    def add_meter(self, number, kbps, burst_kb):
+    def add_meter(self, number, kbps, burst_kb, of_frames):
         assert number not in self.meters
         self.meters[number] = kbps
 

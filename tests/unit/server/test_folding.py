@@ -1,6 +1,7 @@
 """What makes alerts repeats, which go first, and the form of their text."""
 
 import datetime
+import functools
 
 import pytest
 from hypothesis import given, settings
@@ -55,6 +56,7 @@ def test_a_late_report_folds_as_if_it_had_come_in_time():
     early = {"first_seen": NOW - HOUR, "last_seen": NOW - HOUR}
     early = ALERT | early | {"src_port": 1, "count": 4, "severity": "high"}
     expected = ALERT | {"first_seen": NOW - HOUR, "count": 5, "severity": "high"}
+    expected |= {"peer_port_id": None, "ahead": expected["count"]}
     assert folding.fold(ALERT, early) == folding.fold(early, ALERT) == expected
 
 
@@ -102,3 +104,16 @@ def test_text_stays_readable():
     assert printable("GET /café?q=日本 \\x") == "GET /café?q=日本 \\x"
     assert printable("\x1b[2J\r\n\x9b\u202e\udcff") == r"\x1b[2J\r\n\x9b\u202e\udcff"
     assert printable("a" * 11, 10) == "aaaaaaa..."
+
+
+@pytest.mark.parametrize(("reports", "count"), [("ab", 1), ("aabbb", 3), ("abbaa", 3)])
+def test_what_an_engine_finds_at_both_ends_counts_once(reports, count):
+    hit = ALERT | {"rule": "signature 1: x", "count": 1}
+    alerts = [hit | {"port_id": port} for port in reports]
+    folded = functools.reduce(folding.fold, alerts)
+    assert len({folding.key(each) for each in alerts}) == 1
+    assert [folded[n] for n in ("count", "port_id", "peer_port_id")] == [
+        count,
+        "a",
+        "b",
+    ]

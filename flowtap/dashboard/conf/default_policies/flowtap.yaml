@@ -44,6 +44,11 @@
   description: Get a contract's counts
   scope_types:
   - project
+- name: get_flowtap_frames
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Read a capture
+  scope_types:
+  - project
 - name: update_flowtap
   check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
   description: Update a contract
@@ -147,6 +152,51 @@
 - name: delete_flowtap_alert
   check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
   description: Delete an alert
+  scope_types:
+  - project
+- name: create_flowtap_sink
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Create a sink
+  scope_types:
+  - project
+- name: get_flowtap_sink
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Get sinks
+  scope_types:
+  - project
+- name: get_flowtap_sink:url
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Get a sink's URL
+  scope_types:
+  - project
+- name: get_flowtap_sink_secret
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Get a sink's key
+  scope_types:
+  - project
+- name: update_flowtap_sink
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Update a sink
+  scope_types:
+  - project
+- name: delete_flowtap_sink
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Delete a sink
+  scope_types:
+  - project
+- name: create_flowtap_log_query
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Search the project's logs
+  scope_types:
+  - project
+- name: get_flowtap_log_query
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Get what was found
+  scope_types:
+  - project
+- name: answer_flowtap_log_query
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s) or (role:flowtap_monitor and project_id:%(project_id)s)
+  description: Get the searches for a member, and answer them
   scope_types:
   - project
 - name: get_flowtap_link

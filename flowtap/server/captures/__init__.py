@@ -1,0 +1,1 @@
+"""The frames of captures, on their way from a node to a client."""

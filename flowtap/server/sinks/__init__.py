@@ -1,0 +1,1 @@
+"""Sinks, to which the alerts of a project are sent."""
