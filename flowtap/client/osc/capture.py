@@ -86,7 +86,7 @@ class Capture(base.Command):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), file.fileno())
             finally:
                 full = "; it has reached the cloud's limit on size" * capture.is_full
-                self._say(f"{_progress(capture)}{full}\n")
+                self._say(f"{_progress(capture)}{full}\n" * capture.is_active)
 
     def _copy(self, capture: Running, file: BinaryIO, name: str) -> None:
         # On a terminal that a reader of the frames writes to, no line can be rewritten.

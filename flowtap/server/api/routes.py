@@ -46,6 +46,7 @@ def beneath(
         def index(self, *args: Any, **kwargs: Any) -> Any:
             return answer()
 
-    known = dict.fromkeys(query, FILTER_ONLY)
+    # Neutron takes an empty map for none, and then fails.
+    known = dict.fromkeys(query or ["fields"], FILTER_ONLY)
     controller = Route(name, None, plugin=plugin, resource_info=known)
     return controllers.PecanResourceExtension(f"{parent}/{name}", controller, plugin)

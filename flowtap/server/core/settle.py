@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from flowtap import sync
-from flowtap.model.contract import Delivery, Status
+from flowtap.model.contract import Action, Delivery, Status
 from flowtap.model.monitor import Mode
 from flowtap.server.core import offers
 from flowtap.server.core.progress import Situation, advance, reached
@@ -48,7 +48,8 @@ def settle(watch: Watch, world: World) -> Watch:
     channels = list(_retire(now.channels.values(), used, now.coming, now.drained))
 
     source = None
-    if channels or offered or watch.member or watch.is_isolated:
+    is_captured = any(c.terms.action is Action.CAPTURE for c in watch.contracts)
+    if channels or offered or watch.member or watch.is_isolated or is_captured:
         source = _describe(channels, watch.member, now)
     mark = fingerprint(
         _news(source, {channel.number for channel in channels if channel.member_id}),
