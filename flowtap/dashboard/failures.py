@@ -21,7 +21,7 @@ def stale() -> str:
 
 def explain(error: Exception) -> str:
     """Sends the user to the login page instead if their token is no longer good."""
-    if isinstance(error, ExtensionMissing):
+    if isinstance(error, ExtensionMissing | exceptions.ResourceFailure):
         return str(error)
     if isinstance(error, exceptions.HttpException) and error.status_code:
         if error.status_code == http.HTTPStatus.UNAUTHORIZED:

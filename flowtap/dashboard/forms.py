@@ -1,5 +1,6 @@
 """Fields that keep text as it is, and forms that put the API's errors at a field."""
 
+import hashlib
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from django import forms
 from django.http import HttpRequest
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 from horizon.forms import SelfHandlingForm
 
 from flowtap.dashboard import api, failures, markup, mentions
@@ -65,6 +67,12 @@ def choices(words: Mapping[str, Any]) -> list[tuple[str, Any]]:
     return list(words.items())
 
 
+def one_of(label: str, words: Mapping[str, Any]) -> forms.Field:
+    """A filter."""
+    options = choices({"": gettext_lazy("Any"), **words})
+    return forms.ChoiceField(label=label, required=False, choices=options)
+
+
 def changes(old: Any, wanted: Mapping[str, Any]) -> dict[str, Any]:
     return {name: v for name, v in wanted.items() if v != getattr(old, name)}
 
@@ -118,6 +126,10 @@ class Form(SelfHandlingForm):
         else:
             self.add_error(None, mentions.named(self.request, cause))
 
+    def preface(self) -> object:
+        """Shown above the fields."""
+        return ""
+
     def shows(self, field: str) -> bool:
         return field in self.fields and not self[field].is_hidden
 
@@ -130,6 +142,28 @@ class Form(SelfHandlingForm):
         left = [field for field in visible if field.name not in self.secondary]
         right = [field for field in visible if field.name in self.secondary]
         return [left, right] if right else [left]
+
+
+class Unrevised(Form):
+    """For a resource that has no revision number."""
+
+    #: A digest of all that the user saw.
+    seen = forms.CharField(widget=forms.HiddenInput)
+
+    def __init__(self, request: HttpRequest, **kwargs: Any) -> None:
+        super().__init__(request, **kwargs)
+        if self.subject is None:
+            self.without("seen")
+        else:
+            shown = repr(sorted(self.initial.items())).encode()
+            self.initial["seen"] = hashlib.sha256(shown).hexdigest()
+
+    def handle(self, request: HttpRequest, data: dict[str, Any]) -> Any:
+        data = dict(data)
+        if data.pop("seen", None) != self.initial.get("seen"):
+            self.refuse(failures.stale())
+            return None
+        return super().handle(request, data)
 
 
 class Filters(forms.Form):

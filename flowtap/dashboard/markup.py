@@ -59,6 +59,14 @@ def lines(pieces: Iterable[object]) -> SafeString:
     return format_html_join("", "<div>{}</div>", ((piece,) for piece in pieces))
 
 
+def box(pieces: Iterable[object], style: str) -> SafeString:
+    return format_html('<div class="{}">{}</div>', style, joined(*pieces))
+
+
+def folded(summary: object, content: object) -> SafeString:
+    return format_html("<details><summary>{}</summary>{}</details>", summary, content)
+
+
 def bullets(pieces: Iterable[object]) -> SafeString:
     items = format_html_join("", "<li>{}</li>", ((piece,) for piece in pieces))
     return format_html('<ul class="flowtap-bullets">{}</ul>', items)

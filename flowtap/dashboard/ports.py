@@ -57,6 +57,9 @@ class Ports:
     def __contains__(self, id: str) -> bool:
         return id in self._by_id
 
+    def __getitem__(self, id: str) -> NamedPort:
+        return self._by_id[id]
+
     def label(self, id: str) -> str:
         return self._by_id[id].label if id in self._by_id else id
 

@@ -10,16 +10,18 @@ from typing import Any, TypeVar
 from django import shortcuts
 from django.http import HttpRequest, HttpResponse, JsonResponse
 from django.middleware import csrf
+from django.utils import timezone
 from django.utils.translation import gettext as _
 from django.views import generic
 from horizon import exceptions, messages, tables
 from horizon.forms import ModalFormView
+from horizon.utils.functions import get_timezone
 from horizon.utils.http import is_ajax
 from horizon.views import HorizonTemplateView
 from openstack_dashboard.utils.settings import get_page_size
 
 from flowtap.client.api import Client
-from flowtap.dashboard import addresses, api, failures, forms, markup, mentions, paging
+from flowtap.dashboard import addresses, api, forms, markup, mentions, paging
 from flowtap.dashboard.tables import Table
 
 # The ids of a page's rows must fit in a URL, and some rows cost a call each.
@@ -51,6 +53,8 @@ class Page(generic.View):
         if self.rule and not api.allowed(request, self.rule):
             raise exceptions.NotAuthorized
         if is_ajax(request):
+            # Horizon would leave the zone of whomever this thread served last.
+            timezone.activate(get_timezone(request))
             # Horizon would save the session as it was when this request began, and so
             # undo a switch of project that another tab makes meanwhile.
             request.session.modified = False
@@ -89,22 +93,26 @@ class Listing(Page, tables.DataTableView):
     def filters(self) -> forms.Filters:
         return self.filters_class(self.request.GET)
 
+    def fetch_page(self, size: int) -> paging.Page:
+        return paging.fetch(
+            functools.partial(self.each, **self.filters.query()),
+            self.order,
+            size,
+            self.request.GET.get("marker"),
+            self.request.GET.get("prev_marker"),
+        )
+
     def get_data(self) -> list[Any]:
         self.failed = not self.filters.is_valid()
         if self.failed:
             return []
         table: Table = self.get_table()
         try:
-            page = paging.fetch(
-                functools.partial(self.each, **self.filters.query()),
-                self.order,
-                max(1, min(get_page_size(self.request), self.most_rows)),
-                self.request.GET.get("marker"),
-                self.request.GET.get("prev_marker"),
-            )
+            size = max(1, min(get_page_size(self.request), self.most_rows))
+            page = self.fetch_page(size)
             table.prepare(page.items)
         except api.FAILURES as error:
-            messages.error(self.request, failures.explain(error))
+            messages.error(self.request, mentions.explain(self.request, error))
             self.failed = True
             return []
         table.page = page

@@ -8,19 +8,12 @@ from django.utils.translation import gettext_lazy as _
 from horizon.views import HorizonTemplateView
 from openstack_dashboard.api import base
 
-from flowtap.dashboard import api, failures, views
+from flowtap.dashboard import ages, api, failures, views
 from flowtap.dashboard.graph import model, page, rows, words
 from flowtap.dashboard.graph.directory import Grouping
 from flowtap.dashboard.graph.model import Arrow
 from ftc.errors import CloudError
 
-_WINDOWS = {
-    "15m": (_("Last 15 minutes"), datetime.timedelta(minutes=15)),
-    "1h": (_("Last hour"), datetime.timedelta(hours=1)),
-    "24h": (_("Last 24 hours"), datetime.timedelta(hours=24)),
-    "7d": (_("Last 7 days"), datetime.timedelta(days=7)),
-    "30d": (_("Last 30 days"), datetime.timedelta(days=30)),
-}
 _RULES = {"links": "get_flowtap_link", "alerts": "get_flowtap_alert"}
 
 
@@ -30,17 +23,17 @@ class IndexView(views.Page, HorizonTemplateView):
 
     def get_context_data(self, **kwargs: Any) -> dict[str, Any]:
         query = self.request.GET
-        window = query["since"] if query.get("since") in _WINDOWS else "24h"
+        window = query["since"] if query.get("since") in ages.WORDS else "24h"
         by = query["group"] if query.get("group") in list(Grouping) else Grouping.NAME
         options = {"since": window, "group": by}
         context: dict[str, Any] = super().get_context_data(**kwargs) | {
-            "windows": {name: text for name, (text, _age) in _WINDOWS.items()},
+            "windows": ages.WORDS,
             "groupings": words.GROUPINGS,
             "whole_url": f"?{urlencode(options)}",
             **options,
         }
         try:
-            found = self._fetch(_WINDOWS[window][1])
+            found = self._fetch(ages.start(window))
         except api.FAILURES as error:
             return context | {"failure": failures.explain(error)}
         except CloudError as error:
@@ -70,12 +63,12 @@ class IndexView(views.Page, HorizonTemplateView):
         context["alerts_url"] = self.url("alerts:index", since=window)
         return context
 
-    def _fetch(self, age: datetime.timedelta) -> rows.Rows:
+    def _fetch(self, since: datetime.datetime) -> rows.Rows:
         request = self.request
         return rows.fetch(
             api.connection(request),
             request.user.project_id,
-            datetime.datetime.now(datetime.UTC) - age,
+            since,
             has_servers=base.is_service_enabled(request, "compute"),
             withheld=[
                 n for n, rule in _RULES.items() if not api.allowed(request, rule)

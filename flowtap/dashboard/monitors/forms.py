@@ -1,6 +1,5 @@
 """The forms that create or change a monitor, and a member."""
 
-import hashlib
 from typing import Any
 
 from django import forms as fields
@@ -9,7 +8,7 @@ from django.utils.translation import gettext_lazy as _
 from horizon import messages
 
 from flowtap.client.resources import FlowTapMember, FlowTapMonitor
-from flowtap.dashboard import api, failures, forms, markup
+from flowtap.dashboard import api, forms, markup
 from flowtap.dashboard.contracts.words import DELIVERIES
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
@@ -71,9 +70,7 @@ class Monitor(forms.Form):
         return monitor
 
 
-class Member(forms.Form):
-    # A member has no revision number, so this holds all that the user saw.
-    seen = fields.CharField(widget=fields.HiddenInput)
+class Member(forms.Unrevised):
     name = forms.Line(_("Name"))
     port_id = fields.ChoiceField(
         label=_("Port"), help_text=_("Where frames enter the appliance.")
@@ -104,24 +101,18 @@ class Member(forms.Form):
         self._monitor = monitor
         if self.subject:
             self.without("port_id", "return_port_id")
-            shown = repr(sorted(self.initial.items())).encode()
-            self.initial["seen"] = hashlib.sha256(shown).hexdigest()
             return
-        self.without("seen")
         ports = Ports.of_project(request, monitor.project_id).choices()
         self.fields["port_id"].choices = [("", _("Select a port")), *ports]
         self.fields["return_port_id"].choices = [("", _("None")), *ports]
         if monitor.mode != "inline":
             self.without("return_port_id")
 
-    def save(self, data: dict[str, Any]) -> FlowTapMember | None:
+    def save(self, data: dict[str, Any]) -> FlowTapMember:
         if self.subject is None:
             given = {name: value for name, value in data.items() if value != ""}
             member = self.client.create_member(self._monitor, **given)
             done = _("Added member %s.")
-        elif data.pop("seen") != self.initial["seen"]:
-            self.refuse(failures.stale())
-            return None
         else:
             changes = forms.changes(self.subject, data)
             member = self.client.update_member(self._monitor, self.subject, **changes)
