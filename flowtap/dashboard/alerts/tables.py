@@ -1,9 +1,7 @@
 """The table of alerts, and its filters."""
 
-import datetime
 from typing import Any
 
-from django import forms as fields
 from django.core.validators import validate_ipv46_address
 from django.template.defaultfilters import truncatechars
 from django.utils.safestring import SafeString
@@ -11,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext, pgettext_lazy
 
 from flowtap.client.resources import FlowTapAlert
-from flowtap.dashboard import api, forms, markup, tables
+from flowtap.dashboard import ages, api, forms, markup, tables
 from flowtap.dashboard.contracts import tables as contracts
 
 _VERDICTS = {"blocked": _("Blocked"), "logged": _("Logged")}
@@ -20,19 +18,7 @@ _SEVERITIES = {
     "medium": pgettext_lazy("severity", "Medium"),
     "low": pgettext_lazy("severity", "Low"),
 }
-_AGES = {
-    "15m": (_("Last 15 minutes"), datetime.timedelta(minutes=15)),
-    "1h": (_("Last hour"), datetime.timedelta(hours=1)),
-    "24h": (_("Last 24 hours"), datetime.timedelta(hours=24)),
-    "7d": (_("Last 7 days"), datetime.timedelta(days=7)),
-    "30d": (_("Last 30 days"), datetime.timedelta(days=30)),
-}
 _CHARACTERS_IN_A_CELL = 120
-
-
-def _one_of(label: str, words: dict[str, Any]) -> fields.Field:
-    options = forms.choices({"": _("Any"), **words})
-    return fields.ChoiceField(label=label, required=False, choices=options)
 
 
 class Filters(forms.Filters):
@@ -40,9 +26,9 @@ class Filters(forms.Filters):
     src_ip = forms.Line(_("Source IP"), validators=[validate_ipv46_address])
     dst_ip = forms.Line(_("Destination IP"), validators=[validate_ipv46_address])
     rule = forms.Line(_("Rule"))
-    verdict = _one_of(_("Verdict"), _VERDICTS)
-    severity = _one_of(_("Severity"), _SEVERITIES)
-    since = _one_of(_("Seen"), {name: age[0] for name, age in _AGES.items()})
+    verdict = forms.one_of(_("Verdict"), _VERDICTS)
+    severity = forms.one_of(_("Severity"), _SEVERITIES)
+    since = forms.one_of(_("Seen"), ages.WORDS)
     src_service = forms.Line(_("Source Service"))
     dst_service = forms.Line(_("Destination Service"))
     dst_port = forms.Line(_("Destination Port"))
@@ -58,8 +44,7 @@ class Filters(forms.Filters):
     def query(self) -> dict[str, Any]:
         query = super().query()
         if age := query.pop("since", None):
-            since = datetime.datetime.now(datetime.UTC) - _AGES[age][1]
-            query["seen_since"] = since.strftime("%Y-%m-%dT%H:%M:%SZ")
+            query["seen_since"] = ages.start(age).isoformat()
         return query
 
 
@@ -83,6 +68,11 @@ class Quarantine(contracts.Quarantine):
         return self.table.url(self.url, port_id=datum.port_id)
 
 
+class Capture(contracts.Capture):
+    def get_link_url(self, datum: Any = None) -> str:
+        return self.table.url(self.url, port_id=datum.port_id)
+
+
 class Alerts(tables.Table):
     seen = tables.Column(_("Last Seen"), classes=["text-nowrap"])
     verdict = tables.Column(_("Verdict"))
@@ -102,7 +92,7 @@ class Alerts(tables.Table):
             "would have been."
         )
         table_actions = (Delete,)
-        row_actions = (Delete, Quarantine)
+        row_actions = (Delete, Capture, Quarantine)
 
     def fetch(self, id: str) -> FlowTapAlert:
         return api.client(self.request).get_alert(id)

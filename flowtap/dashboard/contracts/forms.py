@@ -11,7 +11,7 @@ from horizon import messages
 
 from flowtap.client.resources import FlowTap, FlowTapMonitor
 from flowtap.dashboard import api, forms, markup, usable_monitors
-from flowtap.dashboard.contracts import words
+from flowtap.dashboard.contracts import expiry, words
 from flowtap.dashboard.ports import Ports
 from flowtap.model import limits
 from flowtap.model.contract import SENDING, TERMS, Action, Status, Terms, fixed_by
@@ -45,16 +45,8 @@ class _Json(forms.Text):
 
 class Filters(forms.Filters):
     name = forms.Line(_("Name"))
-    action = fields.ChoiceField(
-        label=_("Action"),
-        required=False,
-        choices=forms.choices({"": _("Any"), **words.ACTIONS}),
-    )
-    status = fields.ChoiceField(
-        label=_("Status"),
-        required=False,
-        choices=[("", _("Any")), *((s.value, markup.STATES[s][0]) for s in Status)],
-    )
+    action = forms.one_of(_("Action"), words.ACTIONS)
+    status = forms.one_of(_("Status"), {s.value: markup.STATES[s][0] for s in Status})
     owner = forms.Line(_("Owner"))
     src_port_id = forms.Line(_("Source Port ID"))
     monitor_id = forms.Line(_("Monitor ID"))
@@ -62,7 +54,7 @@ class Filters(forms.Filters):
     linked = ("owner", "src_port_id", "monitor_id")
 
 
-class Contract(forms.Form):
+class Contract(expiry.Expiring):
     revision_number = forms.revision()
     name = forms.Line(_("Name"))
     description = forms.Line(_("Description"))
@@ -87,10 +79,7 @@ class Contract(forms.Form):
         _("Filter"),
         rows=2,
         example="tcp; tp_dst = 80",
-        help_text=_(
-            "Terms joined by semicolons, all of which must hold. Leave it empty for "
-            "every frame."
-        ),
+        help_text=words.FILTER_HELP,
     )
     exclude = forms.Lines(
         _("Excludes"),
@@ -165,9 +154,12 @@ class Contract(forms.Form):
         help_text=_("For a provider contract, in place of the source."),
     )
 
-    field_of = {"dst_port_id": "destination", "monitor_id": "destination"}
+    field_of = {
+        **dict.fromkeys(("dst_port_id", "monitor_id"), "destination"),
+        "expires_at": "expiry_time",
+    }
     secondary = (
-        *("order", *_ONLY_FOR, "rules", "tags", "owner"),
+        *("expiry", "expiry_time", "order", *_ONLY_FOR, "rules", "tags", "owner"),
         *("member_id", "provider", "other_source"),
     )
 
@@ -259,7 +251,8 @@ class Contract(forms.Form):
         return data
 
     def save(self, data: dict[str, Any]) -> FlowTap:
-        wanted = _attributes(data)
+        end = expiry.take(data)
+        wanted = _attributes(data) | end
         if self.subject is None:
             given = {name: v for name, v in wanted.items() if v not in (None, [])}
             # Neutron demands an admin's rights for this attribute even when it is

@@ -35,6 +35,27 @@ class Quarantine(tables.Link):
     rule = "create_flowtap"
 
 
+class Capture(tables.Link):
+    name = "capture"
+    verbose_name = _("Capture Traffic")
+    url = "contracts:capture"
+    classes = ("ajax-modal",)
+    icon = "download"
+    rule = "get_flowtap_frames"
+
+
+class CaptureAtSource(Capture):
+    name = "capture_at_source"
+
+    def get_link_url(self, datum: Any = None) -> str:
+        return self.table.url(self.url, port_id=datum.src_port_id)
+
+
+def _is_capture(contract: FlowTap | None) -> bool:
+    """Whoever reads its frames has set its terms, so it can only be deleted."""
+    return contract is not None and contract.action == Action.CAPTURE
+
+
 class Release(tables.Batch):
     name = "release"
     rule = "delete_flowtap"
@@ -63,6 +84,9 @@ class Release(tables.Batch):
 
 class _Switch(tables.Switch):
     rule = "update_flowtap"
+
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        return not _is_capture(datum) and super().allowed(request, datum)
 
     def act(self, table: tables.Table, id: str) -> None:
         api.client(table.request).update_flowtap(id, admin_state_up=self.admin_state_up)
@@ -106,6 +130,9 @@ class Edit(tables.Link):
     classes = ("ajax-modal",)
     rule = "update_flowtap"
 
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        return not _is_capture(datum) and super().allowed(request, datum)
+
 
 class Delete(tables.Delete):
     rule = "delete_flowtap"
@@ -143,9 +170,9 @@ class Contracts(tables.Table):
             "No contracts yet. A contract forwards or redirects a port's traffic to "
             "a security monitor."
         )
-        table_actions = (Create, Quarantine, Delete)
+        table_actions = (Create, Capture, Quarantine, Delete)
         table_actions_menu = (Enable, Disable)
-        row_actions = (Release, Edit, Enable, Disable, Delete)
+        row_actions = (Release, Edit, Enable, Disable, CaptureAtSource, Delete)
 
     def prepare(self, items: list[FlowTap]) -> None:
         client = api.client(self.request)
@@ -184,7 +211,9 @@ class Contracts(tables.Table):
         return self._ports.show(contract.src_port_id)
 
     def show_action(self, contract: FlowTap) -> Any:
-        return words.ACTIONS.get(contract.action, contract.action)
+        end = contract.expires_at and _("Until %s") % markup.moment(contract.expires_at)
+        action = words.ACTIONS.get(contract.action, contract.action)
+        return markup.joined(action, markup.note(end))
 
     def show_destination(self, contract: FlowTap) -> SafeString:
         if id := contract.monitor_id:

@@ -11,13 +11,13 @@ from flowtap.client.resources import FlowTap
 from flowtap.dashboard import api, markup, usable_monitors, views
 from flowtap.dashboard.contracts import forms, rules, tables, words
 from flowtap.dashboard.mentions import Mentions
-from flowtap.model.contract import SENDING
+from flowtap.model.contract import ISOLATING, Action
 
 # Not the rules, which may be a megabyte each.
 _LISTED = [
     *("id", "name", "project_id", "owner", "provider", "status", "status_detail"),
     *("src_port_id", "dst_port_id", "monitor_id"),
-    *("action", "flow", "exclude", "direction", "admin_state_up"),
+    *("action", "flow", "exclude", "direction", "admin_state_up", "expires_at"),
 ]
 
 
@@ -79,7 +79,8 @@ class Detail(views.Detail):
             (_("Status"), table.show_status(contract)),
             (_("Admin State"), _("Up") if contract.admin_state_up else _("Down")),
             (_("Source"), table.show_source(contract)),
-            (_("Action"), table.show_action(contract)),
+            (_("Action"), words.ACTIONS.get(contract.action, contract.action)),
+            (_("Expires"), markup.moment(contract.expires_at) or _("Never")),
             (_("Destination"), table.show_destination(contract)),
             (_("Owner"), table.show_owner(contract)),
             (_("Tags"), markup.lines(map(markup.text, sorted(contract.tags)))),
@@ -104,11 +105,15 @@ def _traffic(contract: FlowTap) -> list[Any]:
         (_("Direction"), words.DIRECTIONS.get(contract.direction, contract.direction)),
         (_("Include Replies"), markup.yes_or_no(contract.replies)),
         (_("Order"), contract.order),
+    ]
+    if contract.action == Action.CAPTURE:
+        return rows
+    rows += [
         (_("Delivery"), words.DELIVERIES.get(contract.delivery, contract.delivery)),
         (_("VLAN ID"), contract.vlan_id),
     ]
     mode = words.FAILURE_MODES.get(contract.failure_mode, contract.failure_mode)
-    if contract.action not in SENDING:
+    if contract.action in ISOLATING:
         return [(_("Order"), contract.order), (_("Failure Mode"), mode)]
     if contract.action == "redirect":
         offload = markup.yes_or_no(contract.offload)

@@ -8,7 +8,12 @@ ACTIONS = {
     "redirect": pgettext_lazy("action", "Redirect"),
     "isolate": pgettext_lazy("action", "Isolate"),
     "quarantine": pgettext_lazy("action", "Quarantine"),
+    "capture": pgettext_lazy("action", "Capture"),
 }
+FILTER_HELP = _(
+    "Terms joined by semicolons, all of which must hold. Leave it empty for every "
+    "frame."
+)
 DIRECTIONS = {
     "both": _("Both directions"),
     "ingress": _("Ingress: to the source"),

@@ -4,7 +4,7 @@ import enum
 from collections.abc import Collection, Iterable
 
 from flowtap.dashboard.graph.rows import Row
-from flowtap.model.contract import SENDING, Action, Direction, Status
+from flowtap.model.contract import ISOLATING, Action, Direction, Status
 
 
 class Coverage(enum.StrEnum):
@@ -30,7 +30,7 @@ def of_port(contracts: Collection[Row]) -> Coverage:
     active = [each for each in contracts if each["status"] == Status.ACTIVE]
     if _take_all(each for each in active if each["action"] == Action.REDIRECT):
         return Coverage.REDIRECTED
-    if any(each["action"] not in SENDING for each in active):
+    if any(each["action"] in ISOLATING for each in active):
         return Coverage.ISOLATED
     return Coverage.COPIED if _take_all(active) else Coverage.PARTLY
 

@@ -12,6 +12,7 @@ from flowtap.dashboard.graph.directory import Crowd, Directory, Grouping, Key, O
 from flowtap.dashboard.graph.reading import Spoken, Traits
 from flowtap.dashboard.graph.rows import Row, Rows
 from flowtap.model.alert import Verdict
+from flowtap.model.contract import Action
 from flowtap.model.rules import Direction, Transport
 
 _ANYONE = Key(Origin.CROWD, Crowd.ANYONE)
@@ -154,7 +155,12 @@ def build(rows: Rows, grouping: Grouping = Grouping.NAME) -> Graph:
     own = {port["id"] for port in rows.ports}
     # An admin's project may have provider contracts, about other projects' ports.
     foreign = {each["src_port_id"] for each in rows.contracts} - own
-    contracts = [each for each in rows.contracts if each["src_port_id"] in own]
+    contracts = [
+        each
+        for each in rows.contracts
+        # A capture brings nothing to a monitor.
+        if each["src_port_id"] in own and each["action"] != Action.CAPTURE
+    ]
     ruled = [each for each in contracts if each.get("rules")]
     directory = Directory(
         rows, ((each["src_port_id"], each["rules"]) for each in ruled), grouping

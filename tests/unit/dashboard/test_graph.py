@@ -319,3 +319,8 @@ def test_an_arrow_tells_what_is_read_on_each_of_its_channels():
     links = [link(DB, WEB, 443), link(DB, WEB, 22)]
     (arrow,) = build(Rows(PORTS, [web], links)).arrows
     assert arrow.spoken == {("tcp", (443,)): [("http", True), ("grpc", False)]}
+
+
+def test_a_capture_does_not_make_a_port_watched():
+    graph = build(Rows(PORTS, [contract("db", action="capture")]))
+    assert graph.services[Key(Origin.PORTS, "db")].coverage == "unwatched"
