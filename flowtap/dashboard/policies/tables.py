@@ -15,7 +15,7 @@ from flowtap.dashboard import api, markup, tables
 from flowtap.dashboard.mentions import Mentions
 from flowtap.dashboard.ports import Ports
 
-_MODES = {
+MODES = {
     "enforce": pgettext_lazy("mode", "Enforce"),
     "audit": pgettext_lazy("mode", "Audit"),
 }
@@ -35,6 +35,13 @@ class Edit(tables.Link):
     verbose_name = _("Edit Policy")
     url = "policies:edit"
     rule = "update_flowtap_policy"
+
+
+class History(tables.Link):
+    name = "history"
+    verbose_name = _("View History")
+    url = "policies:history"
+    rule = "get_flowtap_policy"
 
 
 class Delete(tables.Delete):
@@ -72,7 +79,7 @@ class Policies(tables.Table):
             "keeps the contracts for that up to date."
         )
         table_actions = (Create, Delete)
-        row_actions = (Edit, Delete)
+        row_actions = (Edit, History, Delete)
 
     def prepare(self, items: list[FlowTapPolicy]) -> None:
         self._mentions = Mentions(self.request, (p.status_detail for p in items))
@@ -86,7 +93,7 @@ class Policies(tables.Table):
         return markup.joined(link, markup.note(policy.description))
 
     def show_mode(self, policy: FlowTapPolicy) -> Any:
-        return _MODES.get(policy.mode, policy.mode)
+        return MODES.get(policy.mode, policy.mode)
 
     def show_status(self, policy: FlowTapPolicy) -> SafeString:
         return markup.live(policy.id, "status", cells(policy, self._mentions)["status"])

@@ -2,7 +2,7 @@
 
 from django.urls import path
 
-from flowtap.dashboard.policies import editor, upload, views
+from flowtap.dashboard.policies import editor, history, upload, views
 
 app_name = "policies"
 urlpatterns = [
@@ -12,4 +12,10 @@ urlpatterns = [
     path("upload/", upload.Upload.as_view(), name="upload"),
     path("<slug:id>/", views.Detail.as_view(), name="detail"),
     path("<slug:id>/edit/", editor.Edit.as_view(), name="edit"),
+    path("<slug:id>/history/", history.History.as_view(), name="history"),
+    path(
+        "<slug:id>/history/<int:version>/roll-back/",
+        history.Dialog.as_view(),
+        name="roll_back",
+    ),
 ]

@@ -37,11 +37,13 @@ class Detail(views.Detail):
             for name, content in _in_full(self.request, policy).items()
         }
         contracts = self.url("index", owner=policy.id)
+        history = self.url("policies:history", policy.id)
         rows = [
             (_("Description"), policy.description and markup.text(policy.description)),
             (_("Mode"), table.show_mode(policy)),
             (_("Status"), live["status"]),
             (_("Contracts"), markup.link(contracts, _("Show this policy's contracts"))),
+            (_("History"), markup.link(history, _("Show its versions, or roll back"))),
         ]
         sections = [(_("Policy"), rows), views.record(policy)]
         return {
