@@ -10,6 +10,8 @@ urlpatterns = [
     path("contracts/", include("flowtap.dashboard.contracts.urls")),
     path("policies/", include("flowtap.dashboard.policies.urls")),
     path("alerts/", include("flowtap.dashboard.alerts.urls")),
+    path("sinks/", include("flowtap.dashboard.sinks.urls")),
+    path("monitors/<slug:id>/logs/", include("flowtap.dashboard.logs.urls")),
     path("graph/", include("flowtap.dashboard.graph.urls")),
     path("monitors/", include((monitors.patterns(), "monitors"))),
 ]

@@ -10,6 +10,7 @@ from tests.harness.waiting import eventually
 
 # Nothing but the contract's own attributes may differ between two readings.
 _VOLATILE = {"revision_number", "updated_at", "status", "status_detail", "location"}
+_WRITING = ".data-table-action:not([id$=_history], [id$=_logs])"
 
 
 def terms(contract):
@@ -149,11 +150,13 @@ def test_alerts_are_filtered_paged_and_shown(browser, client, alerts):
 def test_a_reader_sees_all_and_has_no_button_that_writes(browser, client, alerts):
     (contract,) = client.flowtaps(src_port_id=alerts[0].port_id)
     policy = client.create_policy(name="site", text="fact(1)")
+    client.update_policy(policy, text="fact(2)")
     pages = {
         f"?src_port_id={contract.src_port_id}": "site-web",
         f"contracts/{contract.id}/": "site-web",
         "policies/": "site",
         f"policies/{policy.id}/": "Enforce",
+        f"policies/{policy.id}/history/": "+fact(2)",
         "alerts/?service=site-web": "GET /23",
         "monitors/": contract.monitor_id[:8],
         f"monitors/{contract.monitor_id}/": "site-ids",
@@ -163,7 +166,7 @@ def test_a_reader_sees_all_and_has_no_button_that_writes(browser, client, alerts
         for path, text in pages.items():
             browser.open(PANEL + path)
             assert text in browser.text()
-            assert bool(browser.all(".data-table-action")) == writes, path
+            assert bool(browser.all(_WRITING)) == writes, path
 
     # Only the panel can refuse a preview, as the API has no part in it.
     preview = """

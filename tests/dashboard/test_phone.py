@@ -7,9 +7,9 @@ from tests.dashboard.browser import PANEL
 pytestmark = pytest.mark.slow
 
 LONG = "a-name-with-no-place-to-break" + "x" * 60
-# What reaches beyond the screen, unless it is in a box that scrolls.
+# What reaches beyond the screen, unless it is in a box that scrolls or clips it.
 _SPILLS = """
-    const scrolls = '.flowtap-scrolls, #flowtap-graph-canvas, .flowtap-gutter';
+    const scrolls = '.flowtap-scrolls, #flowtap-graph-canvas, .breadcrumb > li';
     return [...document.querySelectorAll('#content_body *, .modal *')]
         .filter(each => each.checkVisibility() && !each.parentElement.closest(scrolls))
         .filter(each => {
@@ -32,12 +32,17 @@ def test_each_page_fits(phone, client, site, alerts):
     (contract,) = client.flowtaps(src_port_id=site.web.port_id)
     client.update_flowtap(contract, name=LONG)
     policy = client.create_policy(name=LONG, text=f"fact(1) # {LONG}")
+    client.update_policy(policy, text=f"fact(2) # {LONG}")
     pages = {
         "contracts": "",
         "contract": f"contracts/{contract.id}/",
         "policies": "policies/",
         "policy": f"policies/{policy.id}/",
         "editor": f"policies/{policy.id}/edit/",
+        "history": f"policies/{policy.id}/history/",
+        "capture": "contracts/capture/",
+        "sinks": "sinks/",
+        "logs": f"monitors/{contract.monitor_id}/logs/",
         "alerts": "alerts/",
         "alert": f"alerts/{alerts[-1].id}/",
         "graph": "graph/",

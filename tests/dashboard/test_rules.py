@@ -5,7 +5,7 @@ import uuid
 import pytest
 
 from tests.dashboard.browser import PANEL
-from tests.harness.waiting import eventually
+from tests.harness.waiting import holds
 
 pytestmark = pytest.mark.slow
 
@@ -36,11 +36,9 @@ def contract(client, site):
     client.create_monitor(name="site-gate", mode="inline")
     policy = client.create_policy(name="site", text=RULES)
 
-    def made():
-        (found,) = client.flowtaps(owner=policy.id)
-        return found
-
-    return eventually(made)
+    assert holds(lambda: list(client.flowtaps(owner=policy.id)))
+    (made,) = client.flowtaps(owner=policy.id)
+    return made
 
 
 def test_the_contracts_page_has_each_rule(browser, contract, site):

@@ -60,16 +60,24 @@ class Detail(views.Detail):
 
     def _origin(self, alert: FlowTapAlert) -> list[Any]:
         """An alert outlives its port and its monitor."""
-        ports = Ports.among(self.request, [alert.port_id], alert.project_id)
-        monitor = alert.monitor_id
+        watched = [id for id in (alert.port_id, alert.peer_port_id) if id]
+        ports = Ports.among(self.request, watched, alert.project_id)
+        monitor, logs = alert.monitor_id, []
         if name := usable_monitors.names(self.client, [monitor]).get(monitor):
+            if alert.community_id:
+                where = f"community_id={alert.community_id}"
+                url = self.url("logs:index", monitor, where=where)
+                logs = [
+                    (_("Logs"), markup.link(url, _("Show this connection's records")))
+                ]
             monitor = markup.link(self.url("monitors:detail", monitor), name)
         contracts = self.url("index", src_port_id=alert.port_id)
         member = usable_monitors.member(self.request, alert.monitor_id, alert.member_id)
         return [
             (_("ID"), alert.id),
-            (_("Watched Port"), ports.show(alert.port_id)),
+            (_("Seen At"), markup.lines(map(ports.show, watched))),
             (_("Contracts"), markup.link(contracts, _("Show this port's contracts"))),
             (_("Monitor"), monitor),
+            *logs,
             *([(_("Member"), member)] if member else []),
         ]

@@ -31,6 +31,17 @@ class Edit(tables.Link):
     rule = "update_flowtap_monitor"
 
 
+class Logs(tables.Link):
+    name = "logs"
+    verbose_name = _("View Logs")
+    url = "logs:index"
+    rule = "create_flowtap_log_query"
+
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        """The records are the user's project's, whoever owns the monitor."""
+        return not addresses.is_admin_panel(request) and api.allowed(request, self.rule)
+
+
 class Delete(tables.Delete):
     rule = "delete_flowtap_monitor"
     help_text = _("Its members are removed too. Their instances and ports stay.")
@@ -68,7 +79,7 @@ class Monitors(tables.Table):
             "No monitors yet. A monitor is a set of appliances that inspect traffic."
         )
         table_actions = (Create, Delete)
-        row_actions = (Edit, Delete)
+        row_actions = (Edit, Logs, Delete)
 
     def __init__(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
         super().__init__(request, *args, **kwargs)

@@ -95,6 +95,10 @@ class Detail(views.Listing):
             rows.append(
                 (_("Contracts"), markup.link(url, _("Show this monitor's contracts")))
             )
+            logs = self.url("logs:index", monitor.id)
+            rows.append(
+                (_("Logs"), markup.link(logs, _("Show this project's records")))
+            )
         sections = [(_("Monitor"), rows), views.record(monitor)]
         context = views.details(table, monitor, self.index, sections)
         if addresses.is_admin_panel(self.request):
