@@ -98,3 +98,18 @@ def test_leaving_ends_it_and_frees_its_turn(browser, client, site, downloads):
         leave(cancel)
         assert has_ended(client, site)
     assert not list(downloads.iterdir())
+
+
+@pytest.mark.slow
+def test_a_web_process_runs_only_two(browser, client, site):
+    open_dialog(browser)
+    start(browser)
+    with browser.another_tab():
+        open_dialog(browser)
+        start(browser)
+        with browser.another_tab():
+            open_dialog(browser)
+            browser.click(START)
+            assert "under way" in browser.text(".modal .alert-danger")
+    browser.click(".modal-footer .cancel")
+    assert has_ended(client, site)

@@ -107,3 +107,23 @@ def test_messages_have_names_in_place_of_ids(browser, client, site):
     browser.follow(".modal-footer .btn-primary")
     said = browser.text(".alert-danger, .has-error .help-block")
     assert "site-ids" in said and site.ids.port_id not in said
+
+
+@pytest.mark.slow
+def test_an_alert_leads_to_both_ports_its_logs_and_a_capture(
+    browser, alerts, site, lab
+):
+    id, connection = alerts[0].id, "1:a+b/c="
+    lab.sql(
+        "UPDATE flowtap_alerts SET peer_port_id = %s, community_id = %s WHERE id = %s",
+        [site.client.port_id, connection, id],
+    )
+    browser.open(f"{PANEL}alerts/{id}/")
+    ports = browser.texts(".flowtap-sections a[href*='/ports/']")
+    assert ports == ["site-web", "site-client"]
+    browser.act("alerts", id, "capture")
+    assert browser.find("#id_port_id").get_property("value") == site.web.port_id
+    browser.open(browser.path)
+    browser.follow(".flowtap-sections a[href*='/logs/']")
+    where = browser.find("#filter_where").get_property("value")
+    assert where == f"community_id={connection}"

@@ -18,6 +18,9 @@ _SPILLS = """
         })
         .map(each => each.outerHTML.slice(0, 120));
 """
+_SCROLLS_SIDEWAYS = (
+    "const page = document.documentElement; return page.scrollWidth > page.clientWidth"
+)
 
 
 @pytest.fixture
@@ -54,6 +57,7 @@ def test_each_page_fits(phone, client, site, alerts):
         phone.open(PANEL + path)
         phone.screenshot(f"phone-{name}")
         spills[name] = phone.driver.execute_script(_SPILLS)[:3]
+        assert phone.driver.execute_script(_SCROLLS_SIDEWAYS) is False, name
     assert {name: found for name, found in spills.items() if found} == {}
 
 
