@@ -170,14 +170,15 @@ def test_curl_and_nginx_agree_on_http_2(gate, red, identity, tmp_path):
         ssl_certificate {identity.path}; ssl_certificate_key {identity.path}; }}"""
 
     def curl(path, *more):
-        argv = ["curl", "-s", "-w", " %{http_code}", "--cacert", identity.path, *more]
+        argv = ["curl", "-s", "-w", "%header{flowtap-alert} %{http_code}", *more]
+        argv += ["--cacert", identity.path]
         argv += ["--resolve", f"{NAME}:{PORT}:{SERVER}", f"https://{NAME}:{PORT}{path}"]
         return subprocess.check_output([*red.client.enter, *argv], text=True)
 
     with inside(red.server, backends.nginx(tmp_path, site, PORT)):
         assert curl("/ok") == "HTTP/2.0 200"
         assert curl("/ok", "--http1.1") == "HTTP/1.1 200"
-        assert curl("/admin").endswith("GET /admin\n 403")
+        assert curl("/admin").endswith("GET /admin 403")
 
 
 def test_postgres_binds_its_login_to_the_certificate(gate, red, identity):

@@ -14,6 +14,7 @@ import dns.message
 import dns.name
 import dns.opcode
 import dns.rcode
+import dns.rdataclass
 import dns.rdatatype
 
 from flowtap.model.rules.leases import Lease, Leases, lifetime
@@ -190,7 +191,11 @@ def _chain(
 
     Other records of the answer are about what was not asked.
     """
-    sets = {(each.name, each.rdtype): each for each in answer.answer if len(each)}
+    sets = {
+        (each.name, each.rdtype): each
+        for each in answer.answer
+        if len(each) and each.rdclass == dns.rdataclass.IN
+    }
     ttl = _WRAP
     while alias := sets.pop((name, dns.rdatatype.CNAME), None):
         name, ttl = alias[0].target, min(ttl, alias.ttl)

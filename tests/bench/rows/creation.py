@@ -12,7 +12,7 @@ from tests.harness import switch
 from tests.harness.waiting import PATIENCE, holds
 
 MARK = b"first copy"
-_ALL_PROTOCOLS = 3
+ALL_PROTOCOLS = 3
 
 
 def measure(cloud):
@@ -21,14 +21,14 @@ def measure(cloud):
         source=(net, 1), peer=(net, 1), monitor=(quarters, 1)
     )
     service = cloud.undo.enter_context(peers.tap_service(cloud, monitor))
-    with _stream(source, peer):
+    with stream(source, peer):
         yield from _first_copy(cloud, source, monitor, service)
     if not cloud.quick:
         yield from _hundred(cloud, monitor, service)
 
 
 @contextlib.contextmanager
-def _stream(source, peer):
+def stream(source, peer):
     """A datagram every 2 ms."""
     ended = threading.Event()
 
@@ -60,7 +60,7 @@ def _first_copy(cloud, source, monitor, service):
             monitor.socket(socket.AF_PACKET, socket.SOCK_RAW) as listener,
             concurrent.futures.ThreadPoolExecutor() as pool,
         ):
-            listener.bind(("eth0", _ALL_PROTOCOLS))
+            listener.bind(("eth0", ALL_PROTOCOLS))
             listener.settimeout(PATIENCE)
             arrived, began = pool.submit(arrival, listener), time.monotonic()
             with peers.resource(cloud, collection, **attributes):

@@ -182,6 +182,13 @@ def test_tcp_cannot_show_the_resolver_another_question(trick):
     assert not port.hear(True, *again).allowed
 
 
+def test_a_record_of_another_class_is_no_address():
+    port, told = Port(), answer("api.example.com", f"api.example.com. 60 A {API}")
+    port.hear(True, query("api.example.com").to_wire())
+    assert port.hear(False, told[:-12] + b"\0\x09" + told[-10:]).allowed
+    assert not port.opens()
+
+
 def test_damaged_answers_do_no_harm():
     chance, port = random.Random(1), Port()
     records = "api.example.com. 9 CNAME a.test.", "a.test. 9 CNAME api.example.com."
