@@ -53,8 +53,8 @@ def test_an_end_is_set_kept_moved_and_removed(browser, client, site):
 
     with time_zone(browser, "Asia/Tokyo"):
         browser.act("contracts", contract.id, "edit")
-        assert "Asia/Tokyo" in browser.find(".modal-body").get_property("textContent")
         set_time("")
+        assert browser.text("label[for=id_expiry_time]") == "Time (Asia/Tokyo)"
         assert "required" in browser.refusal("expiry_time")
         set_time("2020-01-01T09:00")
         assert "has passed" in browser.refusal("expiry_time")

@@ -190,7 +190,8 @@ def test_an_admin_runs_a_monitor_that_tenants_see_without_members(
     browser.open(f"{PANEL}monitors/")
     row = f"#monitors__row__{shared.id}"
     assert "Run by the operator" in browser.text(row)
-    assert not browser.all(f"{row} .data-table-action, a[href^='/admin']")
+    assert browser.texts(f"{row} .data-table-action") == ["View Logs"]
+    assert not browser.all("a[href^='/admin']")
     browser.follow(f"{row} a")
     assert "VLAN" in browser.text() and not browser.all("#members")
 
