@@ -1,0 +1,1 @@
+"""Contracts, monitors and policies as Heat resources and Ansible modules."""
