@@ -16,6 +16,7 @@ import pymysql
 from flowtap.lab import (
     config,
     guest,
+    heat,
     horizon,
     host,
     layout,
@@ -81,6 +82,8 @@ class Lab:
         _check_neighbours(options)
         if "nova" in options.features:
             nova.check_machine()
+        if "heat" in options.features:
+            heat.check_machine()
         try:
             self.files.root.mkdir(parents=True)
         except FileExistsError:
@@ -113,6 +116,9 @@ class Lab:
         if has_nova := "nova" in options.features:
             nova.write_files(self.files, options)
             catalog |= {kind: nova_config.url(kind) for kind in nova_config.ENDPOINTS}
+        if has_heat := "heat" in options.features:
+            heat.write_files(self.files)
+            catalog["orchestration"] = heat.URL
 
         def when_ready(service: Service) -> None:
             if service.name == "keystone":
@@ -133,6 +139,8 @@ class Lab:
                 schema.migrate(mariadb, neighbour.project)
         if has_nova:
             nova.create_schemas(self.files, self.control, self.sql)
+        if has_heat:
+            heat.create_schema(self.files, self.control, self.sql)
         start_all(self.services(), when_ready)
         processes.wait_for("the agents to register", self._have_agents_registered)
         if has_nova:

@@ -12,7 +12,7 @@ Config = Mapping[str, Mapping[str, Any]]
 
 BACKENDS = ("ovs", "ovn")
 FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
-FEATURES = ("dhcp", "l3", "dvr", "horizon", "nova", *NEIGHBOURS)
+FEATURES = ("dhcp", "l3", "dvr", "heat", "horizon", "nova", *NEIGHBOURS)
 PARTS = ("plugin", "agent")
 DATAPATHS = ("netdev", "system")
 MAX_NODES = 50

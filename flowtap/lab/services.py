@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pymysql
 
-from flowtap.lab import daemon, horizon, layout, ovn
+from flowtap.lab import daemon, heat, horizon, layout, ovn
 from flowtap.lab.daemon import Kind, Service
 from flowtap.lab.host import Argv
 from flowtap.lab.node import Node
@@ -272,4 +272,5 @@ KINDS = {
         nodes=_under("ovs", _l3_nodes),
     ),
     **nova.KINDS,
+    **heat.KINDS,
 }
