@@ -1,0 +1,3 @@
+requires_ansible: ">=2.19"
+action_groups:
+  all: [contract, member, monitor, policy]
