@@ -15,6 +15,7 @@ from tests.bench import cloud, plots
 from tests.bench.rows import (
     agents,
     bystanders,
+    capture,
     chains,
     confinement,
     creation,
@@ -32,7 +33,7 @@ LAB_ROWS = {
     row.__name__.rpartition(".")[2]: row
     for row in (
         *(placements, web, bystanders, filters, chains, isolation),
-        *(confinement, creation, agents, scale, replicas, idle),
+        *(confinement, creation, agents, scale, replicas, idle, capture),
     )
 }
 # The gate's are first, so that no lab runs beside them.

@@ -1,6 +1,7 @@
 """DNS names as peers, between dnsmasq and the C library's resolver."""
 
 import contextlib
+import itertools
 import socket
 import ssl
 import subprocess
@@ -117,6 +118,24 @@ def test_an_answer_opens_the_way_to_its_addresses_alone(demo, internet, source):
         assert {link.dst_service for link in links if link.dst_port} == {"pay"}
 
     eventually(named)
+
+
+def test_an_address_is_not_named_after_a_service_that_has_lost_its_names(
+    demo, internet, town
+):
+    web, api = town.web, internet.api
+    contract = internet.isolate(web)
+    ask(web, internet.resolver, "api.example.com")
+
+    def service_in_an_alert():
+        assert_shut(web, api, port := next(ports))
+        found = holds(lambda: [a for a in internet.alerts() if a.dst_port == port])
+        return found[0].dst_service
+
+    ports = itertools.count(OTHER_TCP + 100)
+    assert holds(lambda: service_in_an_alert() == "pay")
+    demo.wait(demo.client.update_flowtap(contract, rules=isolation.document([])))
+    assert service_in_an_alert() == ""
 
 
 @pytest.mark.cross_section

@@ -12,7 +12,6 @@ from sqlalchemy.orm import Session
 
 from flowtap import sync
 from flowtap.model.contract import SENDING, Action, Terms
-from flowtap.model.rules import Capability
 from flowtap.server.core import offers
 from flowtap.server.core.settle import share
 from flowtap.server.db import addressing
@@ -33,9 +32,6 @@ from flowtap.server.monitors.rosters import read_rosters
 from flowtap.server.neutron_private import SubPort, Trunk
 
 _ONLY_FOR_MONITORS = ("requests", "integrity", "linger", "unseen")
-_HAS_NAMES = sa.type_coerce(FlowTap.rules_needs, sa.Text).contains(
-    json.dumps(Capability.NAMES)
-)
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
 _TOUCHING = sa.union(
     sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
@@ -74,11 +70,11 @@ _INVOLVING = (
 _ENABLED = (
     sa.select(
         *(FlowTap.id, FlowTap.number, FlowTap.src_port_id, *TERM_COLUMNS),
-        sa.type_coerce(sa.case((ISOLATES | _HAS_NAMES, FlowTap.rules)), sa.Text).label(
-            "rules"
-        ),
+        sa.type_coerce(
+            sa.case((ISOLATES | leases_db.HAS_NAMES, FlowTap.rules)), sa.Text
+        ).label("rules"),
         ISOLATES.label("isolates"),
-        _HAS_NAMES.label("has_names"),
+        leases_db.HAS_NAMES.label("has_names"),
         FlowTap.book_id,
         FlowTapProgress.channel,
         FlowTapProgress.monitor_id.label("monitor_in_use"),

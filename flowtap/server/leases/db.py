@@ -1,5 +1,6 @@
 """Read and write leases."""
 
+import json
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -11,8 +12,15 @@ from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
 
 from flowtap import sync
+from flowtap.model.rules import Capability
+from flowtap.server.db.models import FlowTap
 from flowtap.server.db.models import FlowTapPort as Port
 from flowtap.server.leases.models import FlowTapLeases as Row
+
+#: Whether a contract's rules have DNS names.
+HAS_NAMES = sa.type_coerce(FlowTap.rules_needs, sa.Text).contains(
+    json.dumps(Capability.NAMES)
+)
 
 
 def read(
@@ -42,10 +50,24 @@ def store(context: Any, given: Sequence[sync.PortLeases]) -> None:
 def servers(session: Session, seen: Sequence[Mapping[str, Any]]) -> list[str]:
     """For each link or alert, the service whose name led its port to ``dst_ip``."""
     stored = read(session, {each["port_id"] for each in seen})
+    named = _named(session, stored)
     services = {
         (kept.port_id, kept.provider, lease.target): lease.service
         for some in stored.values()
         for kept in some
         for lease in sorted(kept.leases, key=lambda lease: lease.expires)
+        if (kept.port_id, kept.provider, lease.service) in named
     }
     return [services.get((e["port_id"], e["provider"], e["dst_ip"]), "") for e in seen]
+
+
+def _named(session: Session, port_ids: Collection[str]) -> set[tuple[str, bool, str]]:
+    """The services that have names at present. Leases outlive their contracts."""
+    query: Any = sa.select(FlowTap.src_port_id, FlowTap.provider, FlowTap.rules).where(
+        FlowTap.src_port_id.in_(port_ids), FlowTap.admin_state_up, HAS_NAMES
+    )
+    return {
+        (port_id, provider, service)
+        for port_id, provider, rules in (session.execute(query) if port_ids else ())
+        for service in rules.get("names", ())
+    }
