@@ -88,7 +88,7 @@ class Gate(Engine):
         return Clue(record["vlan"], when, when, port_id=record["port_id"])
 
     def alert(self, log: str, record: Record) -> Record | None:
-        return record if log == ALERTS else None
+        return record if log == ALERTS else super().alert(log, record)
 
 
 class LoneGate(Gate):

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from flowtap.monitor.config import MEGABYTE
-from flowtap.monitor.engines import connections
+from flowtap.monitor.engines import connections, zeek_notices
 from flowtap.monitor.engines.base import Answer, Engine, Record, Site
 from flowtap.monitor.host import commands, detour, files
 from flowtap.monitor.host.program import Pulse
@@ -55,7 +55,9 @@ class Zeek(Engine):
                 record[name] = value
         record["_path"] = log
         vlan = record.get("vlan", record.get("id.ctx.vlan"))
-        addresses = [record[k] for k in ("id.orig_h", "id.resp_h") if k in record]
+        hosts = ("src", "dst") if log == zeek_notices.LOG else ()
+        ends = ("id.orig_h", "id.resp_h", *hosts)
+        addresses = [record[key] for key in ends if key in record]
         if vlan is None and (self.site.tagged or not (start or addresses)):
             return None
         last = record.get("ts")
@@ -73,6 +75,9 @@ class Zeek(Engine):
 
     def connection(self, log: str, record: Record) -> connections.Connection | None:
         return connections.of_zeek(log, record)
+
+    def alert(self, log: str, record: Record) -> Record | None:
+        return zeek_notices.read(record) if log == zeek_notices.LOG else None
 
 
 class PassiveZeek(Zeek):
