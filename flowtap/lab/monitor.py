@@ -26,6 +26,7 @@ from flowtap.lab.fabric import MANAGEMENT
 from flowtap.lab.host import Host
 from flowtap.lab.vm import Vm
 from flowtap.monitor import config
+from flowtap.monitor.daemon import keeper
 
 if TYPE_CHECKING:
     from flowtap.lab.lab import Lab
@@ -206,6 +207,20 @@ class Daemon:
             return bool(status.get("member_id")) and all(pids)
 
         processes.wait_for(f"flowtap-monitor; see {self.output}", ready)
+
+    def reload(self) -> None:
+        """As ``systemctl reload``, but wait until the old daemon has ended."""
+        self.wait()
+        old, start = self.status["daemon_pid"], self.output.stat().st_size
+        self._signal(signal.SIGHUP, _family(self.pid)[:1])
+
+        def done() -> bool:
+            said = self.output.read_bytes()[start:].decode(errors="replace")
+            if keeper.FAILED in said or not self.pid:
+                raise LabError(f"flowtap-monitor was not reloaded:\n{said[-3000:]}")
+            return bool(self.status.get("daemon_pid", old) != old)
+
+        processes.wait_for(f"the reload; see {self.output}", done)
 
     @property
     def status(self) -> dict[str, Any]:

@@ -138,7 +138,9 @@ def test_a_notice_without_tags_finds_its_port(bench, tmp_path):
     assert (alert["port_id"], alert["src_ip"]) == ("port-of-red", CLIENT)
 
 
-@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize(
+    "mode", ["passive", pytest.param("inline", marks=pytest.mark.slow)]
+)
 def test_signatures(bench, tmp_path, mode):
     (own := tmp_path / "own.rules").write_text(LEAK)
     agent = {"asked": "User-Agent: sqlmap\r\n"}

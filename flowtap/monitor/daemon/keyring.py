@@ -15,6 +15,7 @@ from keystoneauth1.session import Session
 RENEW_SECONDS = 60.0
 _RETRY_SECONDS = 5.0
 _MAX_BYTES = 64 << 10
+_SILENCE = {"error": "Barbican does not answer"}
 
 
 class _Refused(Exception):
@@ -35,11 +36,13 @@ class Keyring:
         self._entries: dict[tuple[str, str], dict[str, str]] = {}
         self._due: dict[tuple[str, str], float] = {}
         self._assignments: object = None
+        #: Whether each key has been fetched or refused.
+        self.is_complete = False
         self._write()
 
     def refresh(self, assignments: Iterable[Mapping[str, Any]]) -> None:
         if assignments is not self._assignments:
-            self._assignments = assignments
+            self._assignments, self.is_complete = assignments, False
             self._want(assignments)
         for key, due in self._due.items():
             if due <= time.monotonic():
@@ -48,6 +51,7 @@ class Keyring:
                 if entry != self._entries.get(key):
                     self._entries[key] = entry
                     self._write()
+        self.is_complete = _SILENCE not in self._entries.values()
 
     def _want(self, assignments: Iterable[Mapping[str, Any]]) -> None:
         self._due = {
@@ -75,7 +79,7 @@ class Keyring:
             return {"error": "the cloud has no Barbican"}, RENEW_SECONDS
         except exceptions.ClientException:
             known = self._entries.get((project, name))
-            return known or {"error": "Barbican does not answer"}, _RETRY_SECONDS
+            return known or _SILENCE, _RETRY_SECONDS
 
     def _from_file(self, project: str, name: str) -> bytes:
         try:

@@ -4,14 +4,14 @@ import contextlib
 import functools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from oslo_config import cfg
 
 from flowtap.client.api import Client
 from flowtap.monitor.config import AUTH_GROUP, ENDPOINT_OPTIONS
-from flowtap.monitor.daemon import setup
+from flowtap.monitor.daemon import berths, setup
 from flowtap.monitor.daemon.calls import Calls
 from flowtap.monitor.daemon.chores import Chore, Complaints
 from flowtap.monitor.daemon.keyring import Keyring
@@ -20,12 +20,19 @@ from flowtap.monitor.daemon.membership import Membership, Monitor
 from flowtap.monitor.daemon.outbox import Outbox
 from flowtap.monitor.daemon.reporter import Reporter
 from flowtap.monitor.daemon.station import Station
+from flowtap.monitor.daemon.succession import Succession
 from flowtap.monitor.engines.base import Answer, Site
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.host.wiring import Wiring
 
 _TICK_SECONDS = 0.2
 _PARTING_SECONDS = 3
+
+_Duty = tuple[Complaints, Callable[[], object]]
+
+
+class _Stopped(Exception):
+    pass
 
 
 class Daemon:
@@ -36,6 +43,7 @@ class Daemon:
         membership: Membership,
         monitor: Monitor,
         wiring: Wiring,
+        succession: Succession | None,
         undo: contextlib.ExitStack,
     ) -> None:
         state = Path(conf.member.state_directory).absolute()
@@ -43,17 +51,25 @@ class Daemon:
         directory = Path(conf.member.key_directory)
         self._keyring = Keyring(client.connection.session, endpoint, directory)
         keys = self._keyring.descriptor
-        site = Site(conf.engine, state, monitor.inline, monitor.tagged, wiring, keys)
+        home = berths.homes(state)[wiring.berth]
+        site = Site(conf.engine, home, monitor.inline, monitor.tagged, wiring, keys)
+        if not succession:
+            setup.end_leftovers(state, conf.engine.stop_timeout)
+            wiring.clear_other_berth()
         outbox, links = Outbox(state / "alerts.json"), Links()
         self._conf = conf
         self._site = site
         self._membership = membership
         self._outbox = outbox
+        self._succession = succession
         self._assigned: Answer | None = None
         self._fatal: MonitorError | None = None
-        self._stations = setup.stations(conf, site, membership, outbox, links, undo)
+        self._stations = stations = setup.stations(
+            conf, site, state, membership, outbox, links, undo
+        )
+        interval = conf.member.report_interval
         self._reporter = Reporter(
-            site, self._stations, membership, conf.member.report_interval, self._give_up
+            site, state, stations, membership, interval, self._give_up
         )
         self._calls = Calls(
             conf.member,
@@ -72,10 +88,8 @@ class Daemon:
 
     def run(self, stop: threading.Event) -> None:
         self._assign()
-        sorting = Chore("sort the logs", self._sort, _TICK_SECONDS)
         fetching = Chore("fetch keys", self._fetch_keys, _TICK_SECONDS)
-        self._calls.start()
-        duties: list[tuple[Complaints, Callable[[], object]]] = [
+        care: list[_Duty] = [
             (Complaints("give the engine its assignments"), self._assign),
             *(
                 (
@@ -84,23 +98,61 @@ class Daemon:
                 )
                 for station in self._stations
             ),
+        ]
+        try:
+            with contextlib.suppress(_Stopped):
+                self._take_frames(stop, care)
+                self._serve(stop, care)
+        finally:
+            fetching.stop(0)
+            self._stop_programs()
+
+    def _take_frames(self, stop: threading.Event, care: Sequence[_Duty]) -> None:
+        if not self._succession:
+            self._site.wiring.open()
+            return
+        follow = Complaints("follow the old daemon"), self._membership.load
+        self._succession.run(
+            functools.partial(self._work, stop, [follow, *care]),
+            self._site,
+            self._membership,
+            self._reporter,
+            self._keyring,
+        )
+
+    def _serve(self, stop: threading.Event, care: Sequence[_Duty]) -> None:
+        """The state directory is now this daemon's alone."""
+        self._outbox.open()
+        sorting = Chore("sort the logs", self._sort, _TICK_SECONDS)
+        self._calls.start()
+        duties = [
+            *care,
             (Complaints("measure the load"), self._reporter.measure),
             (Complaints("write the status"), self._reporter.write_status),
         ]
         try:
-            while not stop.wait(_TICK_SECONDS):
-                for complaints, duty in duties:
-                    complaints.attempt(duty)
-                if self._fatal:
-                    raise self._fatal
+            self._work(stop, duties, lambda: False)
         finally:
-            fetching.stop(0)
-            for station in reversed(self._stations):
-                station.supervisor.stop(self._conf.engine.stop_timeout)
+            self._stop_programs()
             sorting.stop(self._conf.engine.stop_timeout)
             Complaints("sort the last records").attempt(self._finish_logs)
             self._calls.stop(_PARTING_SECONDS)
             self._reporter.remove_status()
+
+    def _work(
+        self, stop: threading.Event, duties: Sequence[_Duty], until: Callable[[], bool]
+    ) -> None:
+        while not until():
+            if stop.wait(_TICK_SECONDS):
+                raise _Stopped
+            for complaints, duty in duties:
+                complaints.attempt(duty)
+            if self._fatal:
+                raise self._fatal
+
+    def _stop_programs(self) -> None:
+        for station in reversed(self._stations):
+            station.supervisor.stop(self._conf.engine.stop_timeout)
 
     def _fetch_keys(self) -> None:
         self._keyring.refresh(self._membership.answer["assignments"])

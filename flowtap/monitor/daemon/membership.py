@@ -47,20 +47,36 @@ class Membership:
         self._seat = seat
         self._path = path
         self._saved_at = 0.0
-        saved = files.load(path) or {}
+        self._stamp: tuple[int, int] | None = None
+        self.tenures = Tenures((), time.time())
+        self.monitor: Monitor | None = None
+        self.member_id: str | None = None
+        #: As the API gave it. A new object after each change.
+        self.answer: Mapping[str, Any] = _NOTHING
+        #: Whether Neutron has confirmed the member since the daemon started.
+        self.registered = False
+        self.deleted = False
+        self.load()
+
+    def load(self) -> None:
+        """Take in what an earlier daemon has saved, which may still be running."""
+        try:
+            status = self._path.stat()
+        except FileNotFoundError:
+            return
+        if (stamp := (status.st_ino, status.st_mtime_ns)) == self._stamp:
+            return
+        saved = files.load(self._path) or {}
         self.tenures = Tenures(
             (Tenure(**fields) for fields in saved.get("tenures", ())),
             saved.get("confirmed", time.time()),
         )
-        if saved.get("seat") != list(seat) or not saved["monitor"]:
+        if saved.get("seat") != list(self._seat) or not saved["monitor"]:
             saved = {}
         self.monitor = Monitor(*saved["monitor"]) if saved else None
-        self.member_id: str | None = saved.get("member_id")
-        #: As the API gave it. A new object after each change.
-        self.answer: Mapping[str, Any] = saved.get("answer") or _NOTHING
-        #: Whether Neutron has confirmed the member since the daemon started.
-        self.registered = False
-        self.deleted = False
+        self.member_id = saved.get("member_id")
+        self.answer = saved.get("answer") or _NOTHING
+        self._stamp = stamp
 
     def find_monitor(self) -> Monitor:
         name = self._seat.monitor

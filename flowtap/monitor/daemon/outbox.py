@@ -65,6 +65,9 @@ class Outbox:
         self._lock = threading.Lock()
         self._queues: dict[str, dict[str, Alert]] = collections.defaultdict(dict)
         self._sending: list[Alert] = []
+
+    def open(self) -> None:
+        """Before any other call, and once no other daemon uses the file."""
         self._journal.replace(self._fold(self._journal.read()))
 
     def add(self, records: Iterable[Mapping[str, Any]]) -> None:

@@ -1,7 +1,9 @@
 """Make the member's report for Neutron, and its status file."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 from flowtap.monitor.daemon.membership import Membership
@@ -11,11 +13,14 @@ from flowtap.monitor.engines.base import Site
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.host import files
 
+STATUS = "status.json"
+
 
 class Reporter:
     def __init__(
         self,
         site: Site,
+        state: Path,
         stations: Sequence[Station],
         membership: Membership,
         interval: float,
@@ -24,6 +29,7 @@ class Reporter:
         #: A new object whenever Neutron is to be told.
         self.report: dict[str, Any] | None = None
         self._site = site
+        self._status_path = state / STATUS
         self._engine_name = choice.name(site)
         self._stations = stations
         self._membership = membership
@@ -50,6 +56,12 @@ class Reporter:
         is_open = all(each.supervisor.pulse for each in holders)
         return list(pulse.loaded) if pulse and is_open else []
 
+    def readiness(self) -> dict[str, Any]:
+        return {
+            "loaded": self._loaded(),
+            "running": all(station.supervisor.pulse for station in self._stations),
+        }
+
     def measure(self) -> None:
         now = time.monotonic()
         due = now - self._measured_at >= self._interval
@@ -67,10 +79,7 @@ class Reporter:
                         )
                     )
                 raise
-        urgent = {
-            "loaded": self._loaded(),
-            "running": all(station.supervisor.pulse for station in self._stations),
-        }
+        urgent = self.readiness()
         # Contracts wait for these, so a change does not wait for the next report.
         if due or self.report is None or self.report | urgent != self.report:
             capabilities = self._stations[-1].engine.capabilities
@@ -88,6 +97,7 @@ class Reporter:
         status = {
             "member_id": membership.member_id,
             "registered": membership.registered and not membership.deleted,
+            "daemon_pid": os.getpid(),
             "engine_pid": supervisors[0].pid,
             "engine_starts": supervisors[0].starts,
             "cgroups": [str(group) for each in supervisors for group in each.cgroups],
@@ -97,8 +107,8 @@ class Reporter:
             gate = supervisors[-1]
             status |= {"gate_pid": gate.pid, "gate_starts": gate.starts}
         if status != self._status:
-            files.save(self._site.state / "status.json", status)
+            files.save(self._status_path, status)
             self._status = status
 
     def remove_status(self) -> None:
-        (self._site.state / "status.json").unlink(missing_ok=True)
+        self._status_path.unlink(missing_ok=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 from oslo_config import cfg
 
 from flowtap.monitor.config import MEGABYTE
+from flowtap.monitor.daemon import berths
 from flowtap.monitor.daemon.links import Links
 from flowtap.monitor.daemon.membership import Membership
 from flowtap.monitor.daemon.outbox import Outbox
@@ -26,17 +27,32 @@ _ROLES = ("engine", "gate")
 _USER_DATA = ("/var/lib/cloud", "/run/cloud-init", "/mnt/config")
 
 
+def end_leftovers(state: Path, grace: float) -> None:
+    """The programs of a daemon that was killed, perhaps in the middle of a reload."""
+    for home in berths.homes(state):
+        for lock in _locks(home):
+            if lock.exists():
+                process.end_leftovers(lock, grace)
+
+
+def _locks(home: Path) -> list[Path]:
+    return [home / f"{role}.lock" for role in _ROLES]
+
+
 def stations(
     conf: cfg.ConfigOpts,
     site: Site,
+    state: Path,
     membership: Membership,
     outbox: Outbox,
     links: Links,
     undo: contextlib.ExitStack,
 ) -> list[Station]:
     """In the order in which a frame meets them. None is started yet."""
+    for home in berths.homes(state):
+        home.mkdir(exist_ok=True)
     engines = choice.engines(site, choice.name(site))
-    locks = [site.state / f"{role}.lock" for role in _ROLES]
+    locks = _locks(site.state)
     for lock in locks:
         process.end_leftovers(lock, conf.engine.stop_timeout)
 
@@ -46,7 +62,7 @@ def stations(
     sorters = [
         Sorter(
             engine,
-            site.state,
+            state,
             archive,
             outbox,
             lambda: membership.tenures,
@@ -58,7 +74,15 @@ def stations(
 
     confinements = []
     for role, engine in zip(_ROLES, engines, strict=False):
-        others = [each.directory for each in engines if each is not engine]
+        others = [
+            home / each.name
+            for home in berths.homes(state)
+            for each in engines
+            if each is not engine
+        ]
+        for directory in others:
+            # Only what exists can be hidden.
+            directory.mkdir(exist_ok=True)
         name = f"flowtap-{role}-{zlib.crc32(bytes(site.state)):08x}"
         confinements.append(_confine(conf, name, others, undo))
     undo.callback(site.wiring.remove)

@@ -1,5 +1,6 @@
 """Take each record from the engine's logs to those of its project."""
 
+import functools
 import itertools
 import json
 import logging
@@ -43,13 +44,19 @@ class Sorter:
         self._fresh = []
         for home in engine.log_directories():
             name = "-".join((engine.name, *home.relative_to(engine.directory).parts))
-            self._fresh.append(Spool(home, state / f"{name}-read.json"))
-        # Records with an unknown VLAN id wait here, unchanged, for the next poll.
-        self._waiting = Spool(
-            state / f"{engine.name}-waiting", state / f"{engine.name}-waiting.json"
-        )
+            self._fresh.append(Spool(home, engine.site.state / f"{name}-read.json"))
+        self._state = state
         self._retried_for: float | None = None
         self._lock = threading.Lock()
+
+    @functools.cached_property
+    def _waiting(self) -> Spool:
+        """Records with an unknown VLAN id wait here, unchanged, for the next poll.
+
+        Both berths share it, so it is opened only when the predecessor has ended.
+        """
+        name = f"{self._engine.name}-waiting"
+        return Spool(self._state / name, self._state / f"{name}.json")
 
     def engine_ended(self) -> None:
         with self._lock:

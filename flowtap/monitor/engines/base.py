@@ -22,7 +22,7 @@ class Site(NamedTuple):
 
     #: The ``[engine]`` options.
     options: Any
-    #: The daemon's state directory.
+    #: The berth's part of the daemon's state directory.
     state: Path
     inline: bool
     tagged: bool

@@ -108,8 +108,9 @@ class Suricata(Engine):
 
     def clue(self, log: str, record: Record) -> Clue | None:
         tags = record.get("vlan") or [None]
-        lane = record.get("in_iface")
-        if lane != self.site.device("data") or (self.site.tagged and not tags[0]):
+        # A record that has waited may be from before a reload.
+        is_data = record.get("in_iface") in self.site.wiring.far_ends("data")
+        if not is_data or (self.site.tagged and not tags[0]):
             return None
         self._keep_ftp_apart(record, tags[0])
         flow, ether = record.get("flow", {}), record.get("ether", {})

@@ -132,7 +132,8 @@ def _captures(site: Site, holds: bool) -> list[dict[str, Any]]:
         capture = {
             "interface": site.device(lane),
             "threads": threads if lane in ("data", "out") else 1,
-            "cluster-id": number,
+            # Without isolation, both berths draw from one set of ids.
+            "cluster-id": number + 100 * site.wiring.berth,
             "cluster-type": "cluster_flow",
             # The kernel would reassemble across tags.
             "defrag": "no",

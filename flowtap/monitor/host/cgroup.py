@@ -10,7 +10,7 @@ from flowtap.monitor.errors import MonitorError
 
 # Short, since a throttled inline engine holds frames until the period ends.
 _PERIOD_MICROSECONDS = 50_000
-# In version 2, the group that the daemon moves itself to.
+# In version 2, the group that the daemon moves itself and its keeper to.
 _LEAF = "flowtap-daemon"
 
 
@@ -63,6 +63,8 @@ class Cgroup:
             if not (leaf := home / _LEAF).exists():
                 leaf.mkdir()
             _set(leaf / "cgroup.procs", os.getpid())
+            if str(keeper := os.getppid()) in _words(home / "cgroup.procs"):
+                _set(leaf / "cgroup.procs", keeper)
             _set(home / "cgroup.subtree_control", f"+{controller}")
         group = home / self._name
         if group not in self.directories:

@@ -7,9 +7,11 @@ import json
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from flowtap.model.monitor import PROBE_SOURCE, PROBE_TYPE
+from flowtap.model.monitor import LEASES_TYPE, PROBE_SOURCE, PROBE_TYPE
 
 PROBES = f"ether saddr {PROBE_SOURCE} vlan type {PROBE_TYPE:#x}"
+_LEASES = f"ether saddr {PROBE_SOURCE} vlan type {LEASES_TYPE:#x}"
+_PRIORITY = -500
 _FORBIDDEN = b"HTTP/1.1 403".hex()
 
 # How the gate ends a connection. A reader that missed this would take the next one
@@ -64,16 +66,44 @@ def ruleset(
     devices: Mapping[str, str],
     interface: str,
     way_back: str | None,
-    tagged: bool,
 ) -> str:
     """``path`` is one program, or a reader and the gate. ``devices`` ends each lane.
 
     A frame that one hands back goes to the next, and from the last to ``way_back``.
+    Until `opening` is applied too, the gate only overhears what the nodes say of
+    DNS names.
     """
-    copies: list[str] = []
-    if len(path) > 1 and not path[0].returns:
-        copies = [f"{rule} return" for rule in _routes(path[0], "dup", devices)]
-    taker = path[1] if copies else path[0]
+    overheard = [f'{_LEASES} dup to "{devices[path[-1].names[0]]}"'] if way_back else []
+    chains = [
+        _chain("overheard", interface, overheard, _PRIORITY - 1),
+        _chain("arrivals", interface, ()),
+    ]
+    for lanes, back in zip(path, _returns(path, devices, way_back), strict=True):
+        for lane in lanes.names:
+            returns = lanes.returns and lane not in lanes.held
+            chains.append(
+                _chain(f"from_{lane}", devices[lane], back if returns else ["drop"])
+            )
+    return "\n".join(
+        [
+            removal(table),
+            f"table netdev {table} {{",
+            "counter offered {}",
+            "set tags { typeof vlan id; size 4096; flags dynamic; counter; }",
+            "set ip_sources { type ipv4_addr; counter; }",
+            "set ip6_sources { type ipv6_addr; counter; }",
+            *("chain copies {", *_copies(path, devices), "}"),
+            *chains,
+            "}\n",
+        ]
+    )
+
+
+def opening(
+    table: str, path: Sequence[Lanes], devices: Mapping[str, str], tagged: bool
+) -> str:
+    """Steer the interface's frames down the lanes."""
+    taker = path[1] if _copies(path, devices) else path[0]
     if tagged:
         probes = f'fwd to "{devices[taker.probes]}"' if taker.probes else "drop"
         rules = [
@@ -98,26 +128,20 @@ def ruleset(
             ),
             f'dup to "{devices["data"]}"',
         ]
-    chains = [_chain("arrivals", interface, rules)]
-    for lanes, back in zip(path, _returns(path, devices, way_back), strict=True):
-        for lane in lanes.names:
-            returns = lanes.returns and lane not in lanes.held
-            chains.append(
-                _chain(f"from_{lane}", devices[lane], back if returns else ["drop"])
-            )
-    return "\n".join(
-        [
-            removal(table),
-            f"table netdev {table} {{",
-            "counter offered {}",
-            "set tags { typeof vlan id; size 4096; flags dynamic; counter; }",
-            "set ip_sources { type ipv4_addr; counter; }",
-            "set ip6_sources { type ipv6_addr; counter; }",
-            *("chain copies {", *copies, "}"),
-            *chains,
-            "}\n",
-        ]
-    )
+    added = "".join(f"add rule netdev {table} arrivals {rule}\n" for rule in rules)
+    overheard = f"chain netdev {table} overheard\n"
+    return f"flush {overheard}delete {overheard}{added}"
+
+
+def closing(table: str) -> str:
+    """No more frames arrive, but those that its programs hold still go back."""
+    return f"flush chain netdev {table} arrivals\n"
+
+
+def _copies(path: Sequence[Lanes], devices: Mapping[str, str]) -> list[str]:
+    if len(path) == 1 or path[0].returns:
+        return []
+    return [f"{rule} return" for rule in _routes(path[0], "dup", devices)]
 
 
 def _returns(
@@ -137,8 +161,10 @@ def _routes(lanes: Lanes, verb: str, devices: Mapping[str, str]) -> list[str]:
     return [f'{match} {verb} to "{devices[lane]}"' for match, lane in lanes.routes]
 
 
-def _chain(name: str, device: str, rules: Iterable[str]) -> str:
-    hook = f'type filter hook ingress device "{device}" priority -500;'
+def _chain(
+    name: str, device: str, rules: Iterable[str], priority: int = _PRIORITY
+) -> str:
+    hook = f'type filter hook ingress device "{device}" priority {priority};'
     return "\n".join([f"chain {name} {{", hook, *rules, "}"])
 
 

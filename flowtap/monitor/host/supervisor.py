@@ -16,6 +16,7 @@ from flowtap.monitor.host.watchdog import Backoff, Watchdog
 LOG = logging.getLogger(__name__)
 
 _HUNG_GRACE_SECONDS = 5
+_STARTING_GRACE_SECONDS = 2
 # The engine gets only these of our variables, since others may hold credentials.
 _VARIABLES = ("PATH", "LANG", "TZ", "PYTHONPATH", "LD_LIBRARY_PATH", "ZEEK", "SC_")
 
@@ -122,6 +123,9 @@ class Supervisor:
         return cpu_share(before, self._measured, self._cores)
 
     def stop(self, grace: float) -> None:
+        if self.pulse is None:
+            # As a namespace's first process, it may not yet heed SIGTERM.
+            grace = min(grace, _STARTING_GRACE_SECONDS)
         run, self._run, self.pulse, self.pid = self._run, None, None, None
         if run:
             run.stop(grace)

@@ -17,6 +17,9 @@ LOG = logging.getLogger(__name__)
 # stay as they are: the kernel does in software what the interface cannot.
 # Some drivers, such as e1000, lose the priority of a tag that the NIC has taken off.
 _OFFLOADS = ("gro", "lro", "rx-gro-hw", "rx-vlan-filter", "rxvlan")
+# For each berth, what ends its table's name and what stands before its lanes' names.
+_SUFFIXES = ("", "_second")
+_SEPARATORS = ("-", "_")
 
 
 class Interface:
@@ -49,14 +52,21 @@ class Interface:
 
 
 class Wiring:
-    def __init__(self, interface: Interface, way_back: Interface | None) -> None:
+    """The lanes of one berth, which is 0 or 1."""
+
+    def __init__(
+        self, interface: Interface, way_back: Interface | None, berth: int
+    ) -> None:
+        self.berth = berth
         self._interface = interface
         self._way_back = way_back
         self._index = interface.read("ifindex")
-        self._table = f"flowtap_monitor_{self._index}"
+        tables = [f"flowtap_monitor_{self._index}{suffix}" for suffix in _SUFFIXES]
+        self._table, self._other_table = tables[berth], tables[1 - berth]
         self._ours: dict[str, Interface] = {}
         self._networks: dict[str, str | None] = {}
         self._addresses: set[str] = set()
+        self._opening = ""
         self.mtu = int(interface.read("mtu"))
         # An abstract name belongs to the network namespace, and ends with us.
         self._claim = socket.socket(socket.AF_UNIX)
@@ -68,10 +78,20 @@ class Wiring:
             ) from None
 
     def near_end(self, lane: str) -> str:
-        return f"ft{self._index}-{lane}"
+        return f"ft{self._index}{_SEPARATORS[self.berth]}{lane}"
 
     def far_end(self, lane: str) -> str:
-        return f"fe{self._index}-{lane}"
+        return self.far_ends(lane)[self.berth]
+
+    def far_ends(self, lane: str) -> list[str]:
+        """In each berth."""
+        return [f"fe{self._index}{separator}{lane}" for separator in _SEPARATORS]
+
+    def clear_other_berth(self) -> None:
+        """Raises `MonitorError` if a daemon is using it."""
+        other = Wiring(self._interface, None, 1 - self.berth)
+        with other._claim:
+            other.remove()
 
     def build(
         self, path: Sequence[tuple[steering.Lanes, str | None]], tagged: bool
@@ -84,15 +104,20 @@ class Wiring:
             for lane in lanes.names:
                 there = None if lane in lanes.own else network
                 self._add_lane(lane, there, lanes.takes_offloads)
+        order = [lanes for lanes, _ in path]
+        ends = {lane: near.name for lane, near in self._ours.items()}
+        way_back = self._way_back.name if self._way_back else None
         rules = steering.ruleset(
-            self._table,
-            [lanes for lanes, _ in path],
-            {lane: near.name for lane, near in self._ours.items()},
-            self._interface.name,
-            self._way_back.name if self._way_back else None,
-            tagged,
+            self._table, order, ends, self._interface.name, way_back
         )
         commands.run("nft", "-f", "-", input=rules)
+        self._opening = steering.opening(self._table, order, ends, tagged)
+
+    def open(self) -> None:
+        """Take the frames. The other berth loses them in the same transaction."""
+        other = self._other_table
+        closing = steering.closing(other) if other in _tables() else ""
+        commands.run("nft", "-f", "-", input=closing + self._opening)
 
     def _add_lane(self, lane: str, network: str | None, offloads: bool) -> None:
         near, far = self.near_end(lane), self.far_end(lane)
@@ -127,7 +152,7 @@ class Wiring:
         return steering.counts(listing)
 
     def is_whole(self) -> bool:
-        return self._table in commands.run("nft", "list", "tables", "netdev").split()
+        return self._table in _tables()
 
     def delivered(self, lanes: steering.Lanes) -> int:
         """How many frames have gone down a program's main lane."""
@@ -150,3 +175,7 @@ class Wiring:
         commands.run("nft", "-f", "-", input=steering.removal(self._table))
         for path in Path("/sys/class/net").glob(self.near_end("*")):
             devices.remove(path.name)
+
+
+def _tables() -> list[str]:
+    return commands.run("nft", "list", "tables", "netdev").split()

@@ -1,5 +1,6 @@
 """Hangs, restarts, load, fragments' ids and limits."""
 
+import os
 import struct
 from pathlib import Path
 
@@ -126,6 +127,14 @@ def test_limits_in_cgroup_version_2(unified):
     assert group == unified / "service/engine"
     assert (group / "cpu.max").read_text() == "25000 50000"
     assert (group / "memory.max").read_text() == str(2**30)
+
+
+def test_the_keeper_leaves_the_group_that_hands_out_controllers(unified):
+    (unified / "service/cgroup.controllers").write_text("cpu\n")
+    (unified / "service/cgroup.procs").write_text(f"{os.getppid()}\n")
+    Cgroup("engine", 0.5, None, unified)
+    (moved,) = (unified / "service").glob("*-daemon/cgroup.procs")
+    assert moved.read_text().startswith(str(os.getppid()))
 
 
 def test_a_second_programs_group_lies_beside_the_first(unified):

@@ -78,27 +78,33 @@ def alert(port, number=0, rule="r"):
     return {"port_id": port, "rule": rule, "src_port": number, "ts": number, "vlan": 1}
 
 
+def opened(directory):
+    outbox = Outbox(directory / "alerts")
+    outbox.open()
+    return outbox
+
+
 def test_a_flood_of_alerts_keeps_its_count_and_delays_no_other_port(tmp_path):
     flood = (alert("loud", n) for n in range(1000))
-    Outbox(tmp_path / "alerts").add([*flood, alert("quiet")])
-    outbox, posts = Outbox(tmp_path / "alerts"), []
+    opened(tmp_path).add([*flood, alert("quiet")])
+    outbox, posts = opened(tmp_path), []
     while outbox.send(posts.append):
         pass
     assert "quiet" in {each["port_id"] for each in posts[0]}
     counts = [each["count"] for post in posts for each in post]
     assert sum(counts) == 1001 and len(counts) < 250
-    assert Outbox(tmp_path / "alerts").is_empty()
+    assert opened(tmp_path).is_empty()
 
 
 def test_the_outbox_writes_in_proportion_to_its_alerts(tmp_path):
     def written():
         return psutil.Process().io_counters().write_chars
 
-    before, outbox, posts = written(), Outbox(tmp_path / "alerts"), []
+    before, outbox, posts = written(), opened(tmp_path), []
     for n in range(10_000):
         outbox.add([alert(f"port-{n % 100}", n)])
     assert outbox.send(posts.extend)
-    outbox = Outbox(tmp_path / "alerts")
+    outbox = opened(tmp_path)
     while outbox.send(posts.extend):
         pass
     assert sorted(each["src_port"] for each in posts) == list(range(10_000))
@@ -110,13 +116,13 @@ def test_the_outbox_opens_as_format_1_or_a_crash_left_it(tmp_path):
     waiting = [{"port_id": port, "rule": "r", "count": 2} for port in "ab"]
     for tail in ("", '\n[{"port_id": "c", "cou'):
         (tmp_path / "alerts").write_text(json.dumps(waiting) + tail)
-        Outbox(tmp_path / "alerts").add([{"port_id": "b", "rule": "r"}])
-        Outbox(tmp_path / "alerts").send((posts := []).extend)
+        opened(tmp_path).add([{"port_id": "b", "rule": "r"}])
+        opened(tmp_path).send((posts := []).extend)
         assert posts == [waiting[0], {**waiting[1], "count": 3}]
 
 
 def test_an_alert_survives_an_outage_and_a_neighbour_that_is_refused(tmp_path):
-    outbox, taken = Outbox(tmp_path / "alerts"), []
+    outbox, taken = opened(tmp_path), []
     outbox.add([alert("p", rule="bad"), alert("p", rule="good")])
 
     def away(_):
