@@ -6,8 +6,10 @@
 #       --network management --port ids-1 --use-config-drive \
 #       --user-data flowtap-monitor.yaml
 #
-# Replace SOURCE with the URL of a FlowTap source archive, and ID and SECRET with an
-# application credential that has the role flowtap_monitor alone.
+# Replace SOURCE with the URL of a FlowTap source archive. Take the values of monitor
+# and [service_auth] from:
+#
+#   openstack flowtap monitor credential create ids --nic ens4
 
 # The member's NIC gets no route, since its network's default one would hide Keystone.
 bootcmd:

@@ -129,8 +129,12 @@ def _start_monitor(lab: Lab, args: argparse.Namespace) -> None:
     from flowtap.lab import monitor
 
     vm = lab.vm(args.vm)
-    login = monitor.login_for(lab, vm, args.user)
-    daemon = monitor.start(lab, vm, args.monitor, args.engine, login=login)
+    if args.user:
+        credential = monitor.credential_for(lab, args.monitor, args.user)
+        name, login = credential.monitor_id, credential.login
+    else:
+        name, login = args.monitor, monitor.login_for(lab, vm)
+    daemon = monitor.start(lab, vm, name, args.engine, login=login)
     print(f"{vm.name} is member {daemon.member_id}; see {daemon.log_directory}")
 
 
@@ -252,7 +256,8 @@ def _add_monitor_commands(monitor: Any) -> None:
         "--as",
         dest="user",
         choices=USERS,
-        help="default: monitor, which is given its role in that project",
+        help="use a credential of this user that can do only the daemon's job; "
+        "default: the user monitor, which is given its role in that project",
     )
     start.add_argument(
         "--engine", choices=("zeek", "suricata", "none"), help="default: the daemon's"

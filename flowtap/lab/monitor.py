@@ -19,7 +19,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import psutil
+from openstack.exceptions import SDKException
 
+from flowtap.client.api import Client
+from flowtap.client.calls.credentials import MonitorCredential
 from flowtap.lab import guest, layout, processes, users
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT
@@ -81,18 +84,26 @@ def start(
     return daemon
 
 
-def login_for(lab: "Lab", vm: Vm, user: str | None = None) -> dict[str, str]:
-    """A login to the project of the VM's port. The default user is given its role."""
+def login_for(lab: "Lab", vm: Vm) -> dict[str, str]:
+    """That of the user ``monitor``, who is given its role in the port's project."""
     admin: Any = lab.connect("admin")
     project_id = admin.network.get_port(vm.port_id).project_id
-    if user is None:
-        user, keystone = "monitor", admin.identity
-        (role,) = users.USERS[user].roles
-        found = keystone.find_user(user), keystone.find_role(role)
-        keystone.assign_project_role_to_user(project_id, *found)
+    user, keystone = "monitor", admin.identity
+    (role,) = users.USERS[user].roles
+    found = keystone.find_user(user), keystone.find_role(role)
+    keystone.assign_project_role_to_user(project_id, *found)
     login = {"auth_type": "password", **users.credentials(user)}
     del login["project_name"]
     return login | {"project_id": project_id}
+
+
+def credential_for(lab: "Lab", monitor: str, user: str) -> MonitorCredential:
+    """As that user would make it, with no help from an admin."""
+    client = Client(lab.connect(user))
+    try:
+        return client.create_monitor_credential(client.find_monitor(monitor))
+    except SDKException as error:
+        raise LabError(f"{user} cannot run {monitor}: {error.message}") from None
 
 
 def _has(host: Host, device: str) -> bool:

@@ -1,7 +1,9 @@
 """Be a member of a monitor: register, and know the assignments, Neutron up or not."""
 
+import contextlib
 import dataclasses
 import logging
+import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple
 from openstack import exceptions
 
 from flowtap.client.api import Client, ExtensionMissing
+from flowtap.client.resources import FlowTapMonitor
 from flowtap.model.contract import Delivery
 from flowtap.model.monitor import Mode
 from flowtap.monitor.errors import MonitorError
@@ -21,6 +24,7 @@ LOG = logging.getLogger(__name__)
 # The file is saved this often. A time of confirmation that is too old only sends more
 # records to the operator's log.
 _SAVE_SECONDS = 20
+_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REFUSALS = (400, 401, 403, 404, 409)
 _NOTHING: Mapping[str, Any] = {"version": None, "assignments": []}
 
@@ -81,7 +85,7 @@ class Membership:
     def find_monitor(self) -> Monitor:
         name = self._seat.monitor
         try:
-            found = self._client.find_monitor(name)
+            found = self._look_up(name)
         except (exceptions.NotFoundException, exceptions.DuplicateResource) as error:
             raise MonitorError(
                 f"{error.message}; check [member] monitor, and that the user has the "
@@ -94,6 +98,17 @@ class Membership:
                 "[member] return_interface"
             )
         return Monitor(found.id, inline, found.delivery == Delivery.VLAN)
+
+    def _look_up(self, name: str) -> FlowTapMonitor:
+        """A credential for one monitor may get that one by its id, but list none."""
+        if not _ID.fullmatch(name):
+            return self._client.find_monitor(name)
+        try:
+            return self._client.get_monitor(name)
+        except exceptions.NotFoundException:
+            with contextlib.suppress(exceptions.HttpException):
+                return self._client.find_monitor(name)
+            raise
 
     def register(self, monitor: Monitor, name: str, weight: int) -> None:
         """Find the port's member, or else create it."""
