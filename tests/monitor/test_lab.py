@@ -18,6 +18,7 @@ from tests.harness.tenant import Tenant
 from tests.harness.traffic import transfer
 from tests.harness.waiting import eventually, holds
 from tests.monitor import traffic
+from tests.monitor.test_projects import NOTICES, SCRIPTS
 from tests.monitor.traffic import IPS_RULES, NIKTO, SQLMAP
 
 ZEEK = pytest.param("zeek", marks=pytest.mark.zeek)
@@ -298,6 +299,19 @@ def test_a_signatures_hit_is_an_alert_of_its_project(lab, cloud, serve, mode):
     nikto = f"{NIKTO} {'blocked' if mode == 'inline' else 'logged'}"
     assert holds(lambda: listed("demo") == {f"{SQLMAP} logged", nikto}), listed("demo")
     assert not listed("alt-demo")
+
+
+@pytest.mark.zeek
+@pytest.mark.parametrize("mode", ["inline", "passive"])
+def test_a_notice_is_an_alert_of_its_project(cloud, serve, tmp_path, mode):
+    (script := tmp_path / "own.zeek").write_text(NOTICES)
+    shared, _ = serve("zeek", mode, zeek_scripts=[*SCRIPTS, script])
+    browse(cloud.tenants, 40040 + (mode == "inline"))
+    for tenant in cloud.tenants:
+        wanted = {"monitor_id": shared.monitor_id, "rule": "notice Seen"}
+        (alert,) = holds(lambda t=tenant, w=wanted: list(t.client.alerts(**w)))
+        assert (alert.src_ip, alert.dst_ip) == (CLIENT_IP, SERVER_IP)
+        assert (alert.verdict, alert.detail) == ("logged", f"/{tenant.project_id}")
 
 
 @pytest.mark.slow

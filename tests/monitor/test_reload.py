@@ -230,6 +230,21 @@ def test_the_new_gate_knows_at_once_where_a_dns_name_has_led(bench):
 
 
 @SLOW
+def test_a_reload_gives_up_no_keys_while_barbican_is_silent(bench):
+    keys = ["barbican:6f0e2a1c-58b4-4d7e-9c1a-3b2f7d9e0a45"]
+    rules = NOTHING_ALLOWED | {"speaks": [{"keys": keys}]}
+    daemon = bench.daemon("none", "inline", [assignment(5, "red", [rules])])
+    daemon.start()
+    assert holds(lambda: "Assignments: 1" in daemon.output.read_text())
+    # The same server plays Barbican.
+    bench.neutron.up = False
+    daemon.configure(start_timeout=15)
+    with pytest.raises(LabError, match="Barbican did not answer"):
+        daemon.reload()
+    assert answers(bench.wire)
+
+
+@SLOW
 def test_a_start_clears_up_after_a_crash_in_the_middle_of_a_reload(bench):
     daemon = bench.start("none", "inline", GUARDED)
     before = leftovers(bench)
