@@ -18,7 +18,7 @@ from flowtap.monitor.host import files
 
 LOG = logging.getLogger(__name__)
 
-# Suricata answers just before it captures, and the gate reads keys a tick late.
+# The gate reads its keys, and starts its inspectors, a little after its rules.
 _SETTLE_SECONDS = 0.5
 # A node tells the gate every 2 s which addresses the DNS names in rules have led to.
 _OVERHEAR_SECONDS = 2

@@ -7,6 +7,7 @@ import os
 import signal
 import socket
 import stat
+import struct
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -24,6 +25,8 @@ from flowtap.monitor.logs.tenures import Clue
 # The longest that Suricata, as shipped, keeps a silent flow, with room to spare.
 _FLOW_TIMEOUT_SECONDS = 3600.0
 _FTP_SESSIONS = 10_000
+# How long it may answer before it counts as working, if its rings cannot be seen.
+_RING_SECONDS = 5
 
 
 def require_files(options: Any) -> None:
@@ -57,12 +60,16 @@ class Suricata(Engine):
         self.lanes = suricata_config.lanes(site, self.holds)
         self.buffer_frames = suricata_config.buffer_frames(site)
         self._ftp_tags: dict[int, int | None] = {}
+        self._rings = 0
+        self._rings_due: float | None = None
         require_files(self.options)
 
     def prepare(self) -> list[str]:
         (self.directory / suricata_config.SOCKET).unlink(missing_ok=True)
         path = self.directory / "suricata.yaml"
         settings = suricata_config.overlay(self.site, self.holds)
+        self._rings = sum(capture["threads"] for capture in settings["af-packet"])
+        self._rings_due = None
         text = yaml.safe_dump(settings, sort_keys=False, version=(1, 1))
         files.replace(path, text)
         return [
@@ -90,7 +97,20 @@ class Suricata(Engine):
                 return reply.get("message")
 
             exchange({"version": "0.2"})
+            self._require_rings(link)
             yield lambda name, **given: exchange({"command": name, "arguments": given})
+
+    def _require_rings(self, link: socket.socket) -> None:
+        """It answers a moment before its threads capture, and frames would be lost."""
+        now = time.monotonic()
+        if self._rings_due is None:
+            self._rings_due = now + _RING_SECONDS
+        if now < self._rings_due:
+            peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 4)
+            maps = Path(f"/proc/{struct.unpack('i', peer)[0]}/maps").read_bytes()
+            if maps.count(b"socket:[") < self._rings:
+                raise OSError("Suricata does not capture yet")
+            self._rings_due = 0.0
 
     def pulse(self) -> Pulse | None:
         lanes = dict.fromkeys(lane for _, lane in self.lanes.routes)
