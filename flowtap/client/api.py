@@ -6,6 +6,7 @@ from flowtap.client.calls.alerts import AlertCalls
 from flowtap.client.calls.books import BookCalls
 from flowtap.client.calls.captures import CaptureCalls
 from flowtap.client.calls.collection import EXTENSION, ExtensionMissing
+from flowtap.client.calls.credentials import CredentialCalls
 from flowtap.client.calls.links import LinkCalls
 from flowtap.client.calls.logs import LogCalls
 from flowtap.client.calls.monitors import MonitorCalls
@@ -20,6 +21,7 @@ __all__ = ["EXTENSION", "Client", "ExtensionMissing", "FlowTap", "FlowTapPolicy"
 class Client(
     QuarantineCalls,
     CaptureCalls,
+    CredentialCalls,
     LogCalls,
     SinkCalls,
     BookCalls,
