@@ -114,6 +114,16 @@ class Channel:
     readiness: Readiness
     return_port_id: str | None = None
     """The second arm of a monitor's member, on the same node."""
+    remote: str | None = None
+    """A sensor outside the cloud, as `flowtap.model.remote` reads it.
+
+    The channel then has no node, and its ``port_id`` is the member's id. An older agent
+    takes that for a deleted port, and sends nothing.
+    """
+
+    def is_judged_on(self, host: str) -> bool:
+        """Whether that node's report has a finding for it."""
+        return bool(self.remote or (self.node and self.node.host == host))
 
 
 @dataclass(frozen=True)
@@ -316,7 +326,8 @@ class SourceReport:
     contracts: tuple[Finding, ...]
     """One for each contract that the node was given."""
     channels: tuple[Finding, ...]
-    """One for each channel that ends on the node. ``ACTIVE`` means ready.
+    """One for each channel that ends on the node, or leaves it for a sensor. ``ACTIVE``
+    means ready.
 
     An ``ACTIVE`` channel with a detail loses the source's largest frames, which
     is a warning for a forward and an ``ERROR`` for a redirect. It says nothing of

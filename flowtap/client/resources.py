@@ -126,7 +126,7 @@ class FlowTapMonitor(_Standard):
 
 
 class FlowTapMember(Resource):
-    """One appliance of a monitor."""
+    """One appliance of a monitor: a port, or a ``remote`` sensor."""
 
     noun, plural = "member", "members"
     resource_key = "member"
@@ -134,12 +134,19 @@ class FlowTapMember(Resource):
     base_path = "/flowtap-monitors/%(monitor_id)s/members"
 
     _query_mapping = resource.QueryParameters(
-        *_LISTING, "name", "port_id", "return_port_id", "weight", "admin_state_up"
+        *_LISTING,
+        "name",
+        "port_id",
+        "return_port_id",
+        "remote",
+        "weight",
+        "admin_state_up",
     )
 
     monitor_id = resource.URI("monitor_id")
     port_id = Body("port_id")
     return_port_id = Body("return_port_id")
+    remote = Body("remote")
     weight = Body("weight")
     admin_state_up = Body("admin_state_up")
     host = Body("host")

@@ -86,6 +86,15 @@ OPTIONS: list[cfg.Opt] = [
         "sink_ca_file",
         help="Certificate authorities that sinks may use, besides the system's.",
     ),
+    cfg.ListOpt(
+        "export_networks",
+        item_type=_Network(),
+        default=[],
+        help="The IPv4 networks of the sensors to which any project may have the nodes "
+        "send copies. If empty, there are none. List no network that has an address of "
+        "the cloud's own machines. The nodes' tunnel addresses, and loopback, "
+        "link-local and multicast ones, are always refused.",
+    ),
     cfg.StrOpt(
         "keystone_exchange",
         default="keystone",

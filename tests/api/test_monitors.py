@@ -98,6 +98,7 @@ def test_members_are_stored_edited_and_listed(demo, admin):
         "name": "b",
         "port_id": b.port_id,
         "return_port_id": None,
+        "remote": None,
         "weight": 1,
         "admin_state_up": True,
         "health": "DOWN",

@@ -89,7 +89,8 @@ def choose(
 def can_serve(
     member: Member, roster: Roster, demand: Demand, port: NeutronPort
 ) -> bool:
-    return _fits(member, roster, port) and member.can_enforce(demand.needs)
+    is_able = not member.is_barred and member.can_enforce(demand.needs)
+    return is_able and _fits(member, roster, port)
 
 
 def _fits(member: Member, roster: Roster, port: NeutronPort) -> bool:
@@ -101,6 +102,8 @@ def _shortage(roster: Roster, demand: Demand, port: NeutronPort) -> str:
     members = [member for member in roster.members.values() if not member.drained]
     if not members:
         return ""
+    if not (members := [m for m in members if not m.is_barred]):
+        return "The cloud no longer exports to the address of the monitor's sensor."
     if not (members := [m for m in members if _fits(m, roster, port)]):
         return (
             "No member of the monitor can take this port's frames. A member needs a "

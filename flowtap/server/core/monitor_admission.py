@@ -1,6 +1,6 @@
 """The rules that a monitor, a member and a contract with a monitor must meet."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -26,6 +26,19 @@ def delivery(mode: str, shared: bool, given: str | None, old: str) -> str:
             reason=f"{kind} monitor always uses vlan, to tell its sources apart.",
         )
     return Delivery.VLAN.value
+
+
+def check_kind(arms: Collection[str], remote: str | None) -> None:
+    """``arms`` are the names of the port attributes that a new member is given."""
+    if bool(remote) == ("port_id" in arms):
+        raise errors.FlowTapInvalid(
+            attribute="port_id",
+            reason="a member needs exactly one of port_id and remote.",
+        )
+    if remote and arms:
+        raise errors.FlowTapInvalid(
+            attribute="return_port_id", reason="a remote member hands no frames back."
+        )
 
 
 def check_arms(

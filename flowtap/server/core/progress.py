@@ -1,6 +1,6 @@
 """Where each contract's frames go for now, and how far its last change has come."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from flowtap.model.contract import Action, Delivery, Status
@@ -10,6 +10,7 @@ from flowtap.server.core.status import (
     judge,
     judge_in_switch,
     judge_with_monitor,
+    too_old,
 )
 from flowtap.server.core.watch import Channel, Contract, Offer, Progress
 from flowtap.server.core.world import NeutronPort, World, fingerprint
@@ -32,6 +33,8 @@ class Situation:
     plans: Mapping[tuple[str, bool], Plan]
     offers: Mapping[tuple[str, bool], Offer]
     """Those of the plans, and those that were made last time."""
+    remotes: Mapping[int, str]
+    """By the number of each channel that leads to a sensor."""
 
     def bare(self, contract: Contract) -> Channel:
         key = contract.dst_port_id, contract.terms.provider
@@ -114,7 +117,7 @@ def _judged_with_monitor(
         contract,
         now.port,
         progress,
-        plan.shortage,
+        plan.shortage or _inability(offered, answer, now),
         [now.channels[number] for number in used],
         now.world,
         answer,
@@ -126,6 +129,15 @@ def _judged_with_monitor(
         status_detail=detail,
         established=progress.established or status is Status.ACTIVE,
     )
+
+
+def _inability(offered: Sequence[int], answer: Answer, now: Situation) -> str:
+    """An older agent says nothing of a channel to a sensor."""
+    for number in now.remotes.keys() & offered:
+        is_told = answer.generation >= (now.channels[number].since or now.coming)
+        if is_told and number not in answer.channels:
+            return too_old("export")
+    return ""
 
 
 def _redirecting(contract: Contract) -> bool:

@@ -89,6 +89,8 @@ def _survey(watch: Watch, world: World, answers: Mapping[str, Answer]) -> Situat
     rosters = [world.monitors[demand.monitor_id] for demand in demands]
     channels = {c.number: _follow(c, rosters, world, coming) for c in watch.channels}
     readiness = {n: _readiness(c, rosters, world, answers) for n, c in channels.items()}
+    remotes = _remotes(watch.channels, rosters)
+    readiness |= dict.fromkeys(remotes, Readiness.READY)  # No far node must answer.
     using = {n for finding in home.contracts.values() for n in finding.using}
     plans = {d.key: offers.plan(d, watch, readiness, using, world) for d in demands}
 
@@ -108,8 +110,19 @@ def _survey(watch: Watch, world: World, answers: Mapping[str, Answer]) -> Situat
                 channels[number], plan.offer, port, watch.contracts, leaving, world
             )
     return Situation(
-        port, world, coming, drained, answers, channels, readiness, plans, offered
+        *(port, world, coming, drained, answers, channels),
+        *(readiness, plans, offered, remotes),
     )
+
+
+def _remotes(channels: Iterable[Channel], rosters: list[Roster]) -> dict[int, str]:
+    return {
+        channel.number: member.remote
+        for channel in channels
+        for roster in rosters
+        if (member := roster.members.get(channel.member_id or ""))
+        if member.remote and not member.is_barred
+    }
 
 
 def _candidates(offered: Iterable[Offer]) -> set[int]:
@@ -221,6 +234,7 @@ def _describe(
             vlan_id=channel.vlan_id,
             readiness=now.readiness[channel.number],
             return_port_id=channel.return_port_id,
+            remote=now.remotes.get(channel.number),
         )
 
     ids = [port.id, *(channel.dst_port_id for channel in channels)]

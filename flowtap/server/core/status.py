@@ -74,12 +74,16 @@ def judge_in_switch(
     if answer.generation < since:
         return Status.BUILD, "Waiting for the source port's node to confirm."
     if contract.number not in answer.contracts:
-        return Status.ERROR, (
-            "The source port's node has a release of FlowTap that cannot "
-            f"{'isolate' if contract.terms.isolates else 'capture'}. Ask the cloud's "
-            "operator to upgrade it."
-        )
+        job = "isolate" if contract.terms.isolates else "capture"
+        return Status.ERROR, too_old(job)
     return _verdict("source", answer.contracts[contract.number])
+
+
+def too_old(job: str) -> str:
+    return (
+        f"The source port's node has a release of FlowTap that cannot {job}. Ask the "
+        "cloud's operator to upgrade it."
+    )
 
 
 def judge_with_monitor(

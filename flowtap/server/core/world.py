@@ -78,6 +78,13 @@ class Member:
     # It is left out of fingerprints, since it changes nothing for the sources that have
     # a VLAN id already.
     out_of_vlans: bool = field(default=False, repr=False)
+    remote: str | None = None
+    """For a sensor, whose `port` is only a stand-in with the member's id."""
+
+    @property
+    def is_barred(self) -> bool:
+        """Whether it is a sensor to which nothing may be sent any more."""
+        return bool(self.remote) and self.down
 
     @functools.cached_property
     def mark(self) -> str:

@@ -207,7 +207,7 @@ def reopen_members(context: Any) -> None:
     state = FlowTapMemberState
     in_use = (
         sa.select(sa.func.count(FlowTapChannel.vlan_id))
-        .where(FlowTapChannel.dst_port_id == FlowTapMember.port_id)
+        .where(FlowTapChannel.dst_port_id == FlowTapMember.end)
         .scalar_subquery()
     )
     query = (

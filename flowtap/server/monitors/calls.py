@@ -52,7 +52,7 @@ class MonitorCalls:
         convergence.announce(news)
         # A port that changed during the transaction raised its event too early.
         with convergence.left_to_sweep():
-            convergence.catch_up([view["port_id"]])
+            convergence.catch_up({view["port_id"]} - {None})
         return _seen_by(context, view)
 
     def create_flowtap_monitor_member_bulk(self, context: Any, **_: Any) -> None:
@@ -102,6 +102,10 @@ class MonitorCalls:
 
     def report_member(self, context: Any, monitor_id: str, id: str, body: Any) -> View:
         member = permitted(context, monitor_id, id, "report_flowtap_monitor_member")
+        if member["remote"]:
+            raise errors.FlowTapConflict(
+                reason=f"Member {id} is remote, and so has no daemon that could report."
+            )
         report = definition.report(body)
         # This comes first. Otherwise a daemon's first report would mark what it has
         # loaded as pending.

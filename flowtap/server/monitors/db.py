@@ -18,6 +18,7 @@ from flowtap.server.db import locks
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.watches import Watches
+from flowtap.server.monitors import rosters
 from flowtap.server.monitors.models import (
     FlowTapMember,
     FlowTapMemberState,
@@ -114,9 +115,15 @@ def delete(context: Any, id: str) -> News:
             raise db_exc.RetryRequest(LookupError("the members have changed"))
         for port_id in port_ids:
             watches.dismiss(port_id, notify=True)
+        farewells = News()
+        for member in _remotes(session, row.id):
+            farewells.notifications.append(rosters.farewell(member))
+            rosters.remove(session, member, farewells)
         locks.forget(session, row.id)
         session.delete(row)
-        return watches.store()
+        news = watches.store()
+        news.notifications += farewells.notifications
+        return news
 
 
 def _check_changes(session: Session, row: Any, changes: Request) -> None:
@@ -125,6 +132,8 @@ def _check_changes(session: Session, row: Any, changes: Request) -> None:
         reason = "is used by other projects, so it must stay shared"
     elif "delivery" in changes and _is_used(session, row):
         reason = f"is in use, so its delivery cannot become {changes['delivery']}"
+    elif changes.get("delivery") == Delivery.MAC_REWRITE and _remotes(session, row.id):
+        reason = "has remote members, which have no MAC to which to address frames"
     elif changes.get("selection", MemberSelection.LOCAL) != MemberSelection.LOCAL and (
         _is_used(session, row, FlowTap.rules_digest.is_not(None))
     ):
@@ -141,7 +150,12 @@ def _is_used(session: Session, row: Any, *where: Any) -> bool:
 
 def _member_ports(session: Session, id: str) -> set[str]:
     query = sa.select(FlowTapMember.port_id).filter_by(monitor_id=id)
-    return set(session.scalars(query))
+    return set(filter(None, session.scalars(query)))
+
+
+def _remotes(session: Session, id: str) -> list[FlowTapMember]:
+    query = sa.select(FlowTapMember).filter_by(monitor_id=id, port_id=None)
+    return list(session.scalars(query))
 
 
 def _fresh_view(context: Any, row: Any) -> View:

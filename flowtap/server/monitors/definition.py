@@ -7,6 +7,8 @@ from neutron_lib.db import constants as sizes
 from flowtap.model import limits
 from flowtap.model.contract import Delivery
 from flowtap.model.monitor import MemberSelection, Mode
+from flowtap.model.remote import Remote
+from flowtap.server import errors
 from flowtap.server.api import values
 from flowtap.server.api.attributes import FILTER_ONLY, editable, fixed, read_only
 
@@ -14,6 +16,7 @@ RESOURCE_NAME = "flowtap_monitor"
 COLLECTION_NAME = "flowtap_monitors"
 MEMBER = "member"
 MEMBERS = "members"
+REMOTE_CHARACTERS = 64
 
 _WORD_CHARACTERS = 64
 _CAPABILITIES = 64
@@ -22,6 +25,18 @@ _RATES = ("cpu", "packets_per_second", "bits_per_second", "drops_per_second")
 
 _NAME = editable(values.text("name", sizes.NAME_FIELD_SIZE), "", is_sort_key=True)
 _PROJECT = values.text("project_id", sizes.PROJECT_ID_FIELD_SIZE)
+
+
+def _remote(value: Any) -> str | None:
+    if value is None:
+        return None
+    text = values.check_text("remote", value, REMOTE_CHARACTERS)
+    try:
+        Remote.parse(text)
+    except ValueError as error:
+        raise errors.FlowTapInvalid(attribute="remote", reason=f"{error}.") from None
+    return text
+
 
 ATTRIBUTES = {
     "id": read_only(primary_key=True, is_sort_key=True),
@@ -53,7 +68,10 @@ MEMBER_ATTRIBUTES = {
     "project_id": fixed(_PROJECT, required_by_policy=True),
     "monitor_id": read_only(is_filter=False),
     "name": _NAME,
-    "port_id": fixed(values.identifier("port_id"), is_sort_key=True),
+    "port_id": fixed(
+        values.identifier("port_id", nullable=True), default=None, is_sort_key=True
+    ),
+    "remote": fixed(_remote, default=None),
     "return_port_id": fixed(
         values.identifier("return_port_id", nullable=True), default=None
     ),

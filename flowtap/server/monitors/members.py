@@ -13,15 +13,15 @@ from sqlalchemy.orm import Session
 
 from flowtap import capacity
 from flowtap.model.monitor import Health, Mode
-from flowtap.server import errors
-from flowtap.server.core import admission, monitor_admission
+from flowtap.server import errors, outbox
+from flowtap.server.core import admission, export, monitor_admission
 from flowtap.server.core.health import Fault
 from flowtap.server.db import locks
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.watches import Watches
-from flowtap.server.monitors import db
+from flowtap.server.monitors import db, remotes, rosters
 from flowtap.server.monitors.definition import HELD, VITALS
 from flowtap.server.monitors.models import FlowTapMember as Member
 from flowtap.server.monitors.models import FlowTapMemberState as State
@@ -32,8 +32,8 @@ View = dict[str, Any]
 
 _MISSED_REPORTS, _SPARE_SECONDS = 2, 5
 _EDITABLE = ("name", "weight", "admin_state_up")
-_FIXED = ("port_id", "return_port_id")
-_IDENTITY = ("id", "project_id", "monitor_id", "port_id")
+_ARMS = ("port_id", "return_port_id")
+_IDENTITY = ("id", "project_id", "monitor_id", "port_id", "remote")
 _SHOWN = (
     *(*_IDENTITY, "return_port_id", *_EDITABLE),
     *("host", "health", "health_detail", "sources", "load"),
@@ -70,34 +70,48 @@ def search(
 
 @db_api.retry_if_session_inactive()
 def create(context: Any, monitor_id: str, request: Request) -> tuple[View, News]:
-    arms = {name: request[name] for name in _FIXED if request[name]}
+    arms = {name: request[name] for name in _ARMS if request[name]}
+    monitor_admission.check_kind(arms, request["remote"])
     with db_api.CONTEXT_WRITER.using(context) as session:
         numbers = Numbers(session, [monitor_id], [locks.PROVIDER])
         watches = Watches(context, arms.values(), numbers)
         monitor = db.find(context, monitor_id)
         watches.learn([monitor.id])
+        roster = watches.world.monitors[monitor.id]
+        export.check_alike(roster, bool(request["remote"]))
+        if request["remote"]:
+            remotes.admit(session, roster, request["remote"])
+            id = _add(session, monitor, request, Health.UP, 0)
+            news = News()
+            news.members[monitor.id].add(id)
+            return _fresh_view(context, monitor.id, id), news
         ports = {
             name: admission.usable_port(watches.world, name, id, monitor.project_id)
             for name, id in arms.items()
         }
         port = ports["port_id"]
-        monitor_admission.check_arms(
-            watches.world.monitors[monitor.id], port, ports.get("return_port_id")
-        )
+        monitor_admission.check_arms(roster, port, ports.get("return_port_id"))
         _check_free(session, monitor.id, arms.values())
-        id = uuidutils.generate_uuid()
-        given = {name: request[name] for name in (*_FIXED, *_EDITABLE)}
-        session.add(
-            Member(id=id, project_id=monitor.project_id, monitor_id=monitor.id, **given)
-        )
-        session.flush()
-        unknown = {"health": Health.UNKNOWN.value, "health_detail": ""}
-        session.add(State(member_id=id, mtu=port.mtu, in_trunk=False, **unknown))
-        session.flush()
+        id = _add(session, monitor, request, Health.UNKNOWN, port.mtu)
         watches.enlist(port.id)
         news = watches.store()
         news.members[monitor.id].add(port.id)
         return _fresh_view(context, monitor.id, id), news
+
+
+def _add(
+    session: Session, monitor: Any, request: Request, health: Health, mtu: int
+) -> str:
+    id: str = uuidutils.generate_uuid()
+    given = {name: request[name] for name in (*_ARMS, "remote", *_EDITABLE)}
+    session.add(
+        Member(id=id, project_id=monitor.project_id, monitor_id=monitor.id, **given)
+    )
+    session.flush()
+    found = {"health": health.value, "health_detail": ""}
+    session.add(State(member_id=id, mtu=mtu, in_trunk=False, **found))
+    session.flush()
+    return id
 
 
 @db_api.retry_if_session_inactive()
@@ -110,7 +124,7 @@ def update(
         row = _find(context, monitor_id, id)
         row.update({name: request[name] for name in _EDITABLE if name in request})
         news = News()
-        news.members[row.monitor_id].add(row.port_id)
+        news.members[row.monitor_id].add(row.end)
         return _fresh_view(context, monitor_id, id), news
 
 
@@ -119,6 +133,10 @@ def delete(context: Any, monitor_id: str, id: str) -> News:
     port_id = identify(context, monitor_id, id)["port_id"]
     with db_api.CONTEXT_WRITER.using(context) as session:
         locks.claim(session, [monitor_id])
+        if port_id is None:
+            news = News()
+            rosters.remove(session, _find(context, monitor_id, id), news)
+            return news
         watches = Watches(context, [port_id])
         identify(context, monitor_id, id)
         watches.dismiss(port_id, notify=False)
@@ -152,7 +170,11 @@ def take_load(context: Any, member: View, report: Request) -> tuple[News, bool]:
 
 @db_api.retry_if_session_inactive()
 def mark_silent(context: Any) -> list[str]:
-    """Mark the passive members whose report is overdue, and return their ports."""
+    """Mark the passive members whose report is overdue, and return their ports.
+
+    Remote members have neither, and are marked by their addresses.
+    """
+    outbox.send(remotes.review(context))
     overdue = State.due_at < timeutils.utcnow()
     with db_api.CONTEXT_READER.using(context) as session:
         query: Any = sa.select(Member.id, Member.port_id).where(overdue)

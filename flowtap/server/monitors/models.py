@@ -17,7 +17,11 @@ from flowtap.server.db.models import (
     FlowTapChannel,
     Json,
 )
-from flowtap.server.monitors.definition import COLLECTION_NAME, RESOURCE_NAME
+from flowtap.server.monitors.definition import (
+    COLLECTION_NAME,
+    REMOTE_CHARACTERS,
+    RESOURCE_NAME,
+)
 
 
 class FlowTapMonitor(
@@ -58,7 +62,9 @@ class FlowTapMember(model_base.BASEV2, model_base.HasId, model_base.HasProject):
         UUID, sa.ForeignKey("flowtap_monitors.id"), index=True
     )
     name: Mapped[str] = mapped_column(sa.String(sizes.NAME_FIELD_SIZE))
-    port_id: Mapped[str] = mapped_column(UUID, unique=True)
+    # It has either a port or a remote.
+    port_id: Mapped[str | None] = mapped_column(UUID, unique=True)
+    remote: Mapped[str | None] = mapped_column(sa.String(REMOTE_CHARACTERS))
     return_port_id: Mapped[str | None] = mapped_column(UUID, unique=True)
     weight: Mapped[int]
     admin_state_up: Mapped[bool]
@@ -98,6 +104,10 @@ def _from_state(column: Any) -> Any:
     )
 
 
+# The ``dst_port_id`` of its channels.
+FlowTapMember.end = column_property(
+    sa.func.coalesce(FlowTapMember.port_id, FlowTapMember.id).label("end")
+)
 FlowTapMember.host = _from_state(FlowTapMemberState.host)
 FlowTapMember.health = _from_state(FlowTapMemberState.health)
 FlowTapMember.health_detail = _from_state(FlowTapMemberState.health_detail)

@@ -1,7 +1,7 @@
 """Read monitors as settling needs them, and store what it finds out about members."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import sqlalchemy as sa
@@ -26,6 +26,7 @@ _MEMBER, _STATE, _MONITOR = FlowTapMember, FlowTapMemberState, FlowTapMonitor
 _ASKED = (
     *(_MEMBER.id, _MEMBER.project_id, _MEMBER.monitor_id, _MEMBER.name),
     *(_MEMBER.port_id, _MEMBER.return_port_id, _MEMBER.weight, _MEMBER.admin_state_up),
+    _MEMBER.remote,
 )
 _FOUND = (_STATE.health, _STATE.health_detail, _STATE.host, _STATE.mtu, _STATE.in_trunk)
 _AT: Any = (
@@ -42,16 +43,15 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
     members: dict[str, dict[str, Member]] = defaultdict(dict)
     row: Any
     for row in session.execute(
-        sa.select(
-            *_ASKED, *_FOUND, _STATE.capabilities, _STATE.out_of_vlans, _STATE.fault
-        )
+        sa.select(*_ASKED, *_FOUND, _MEMBER.end)
+        .add_columns(_STATE.capabilities, _STATE.out_of_vlans, _STATE.fault)
         .join(_STATE, _STATE.member_id == _MEMBER.id)
         .where(_MEMBER.monitor_id.in_(monitor_ids))
     ):
         members[row.monitor_id][row.id] = Member(
             id=row.id,
             port=NeutronPort(
-                row.port_id, "", "", row.mtu, in_trunk=row.in_trunk, host=row.host
+                row.end, "", "", row.mtu, in_trunk=row.in_trunk, host=row.host
             ),
             return_port_id=row.return_port_id,
             weight=row.weight,
@@ -60,6 +60,7 @@ def read_rosters(session: Session, monitor_ids: Collection[str]) -> dict[str, Ro
             capabilities=None if row.capabilities is None else tuple(row.capabilities),
             deaf=bool(row.fault),
             out_of_vlans=row.out_of_vlans,
+            remote=row.remote,
         )
     query = sa.select(_MONITOR.__table__).where(_MONITOR.id.in_(monitor_ids))
     return {
@@ -111,19 +112,23 @@ def observe(
     ):
         news.members[member.monitor_id].add(member.port_id)
     if "health" in changed:
-        payload = {
-            **{name: getattr(member, name) for name in ("id", "project_id", "name")},
-            **{name: getattr(member, name) for name in ("monitor_id", "port_id")},
-            **{name: facts[name] for name in ("health", "health_detail")},
-            "previous_health": member.health,
-        }
-        news.notifications.append(("flowtap_member.health.update", {"member": payload}))
+        news.notifications.append(health_update(member, facts))
+
+
+def health_update(member: Any, facts: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    payload = {
+        **{name: getattr(member, name) for name in ("id", "project_id", "name")},
+        **{name: getattr(member, name) for name in ("monitor_id", "port_id")},
+        **{name: facts[name] for name in ("health", "health_detail")},
+        "previous_health": member.health,
+    }
+    return "flowtap_member.health.update", {"member": payload}
 
 
 def remove(session: Session, member: Any, news: News) -> None:
     """Delete a member. Contracts that preferred it lose their ``member_id``."""
     session.execute(sa.delete(_MEMBER).filter_by(id=member.id))
-    news.members[member.monitor_id].add(member.port_id)
+    news.members[member.monitor_id].add(member.port_id or member.id)
 
 
 def farewell(member: Any) -> tuple[str, dict[str, Any]]:
