@@ -17,6 +17,7 @@ from flowtap_agent.compile.compiler import Compiler, Program
 from flowtap_agent.compile.features.lookups import PRESENCE
 from flowtap_agent.compile.flows import SwitchFlow
 from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort, Topology
+from flowtap_agent.exports import Exports
 from flowtap_agent.health.probing import Probing
 from flowtap_agent.lookups.relay import Relay
 from flowtap_agent.schedule import Chore
@@ -77,6 +78,7 @@ class Enforcer:
         self._relay = relay
         self._compiler = Compiler()
         self._tunnel_port = TunnelPort(ovsdb, settings, options.udp_port)
+        self._exports = Exports(ovsdb, settings, options)
 
         self._rounds = Chore(options.probe_interval)
         self._counting = Chore(options.stats_interval)
@@ -204,11 +206,11 @@ class Enforcer:
         if self._tunnel_port.fit(self._state.sources()[0]):
             self._backend.ports_changed()
         bridge, sources, earlier = self._backend.read()
-        books = self._state.books
+        books, exits = self._state.books, self._exports.fit(sources.values())
 
         def compile_now() -> Program:
             verdicts = self._probing.tunnels.crosses, self._probing.members.alive
-            self._topology = Topology(self._settings, bridge, *verdicts)
+            self._topology = Topology(self._settings, bridge, *verdicts, exits)
             return self._compiler.compile(sources, self._topology, earlier, books)
 
         program = compile_now()
@@ -227,6 +229,7 @@ class Enforcer:
             refused = self.reconciler.apply(switch, program.sections | leased)
         if rewriting:
             self._refresh.put_off()
+        self._exports.prune()
         self._sightings.follow(program.judging, anew=rewriting)
         # If the switch refused a section that all sources share, all of them have
         # failed.
@@ -257,6 +260,7 @@ class Enforcer:
 
     def _round(self, switch: Switch) -> None:
         self._probing.probe_tunnels()
+        self._exports.probe()
         intact = self.reconciler.audit(switch)
         if (
             self._backend.tend(self._program)
@@ -264,6 +268,7 @@ class Enforcer:
             or self._state.has_expired()
             or self._relay.is_due
             or self._probing.tunnels.crosses != self._topology.crosses
+            or self._exports.exits() != self._topology.exits
         ):
             self._apply(switch)
         if self._presence.take_turn():

@@ -9,7 +9,7 @@ from flowtap.model.contract import Status
 from flowtap.model.monitor import MemberSelection, Mode
 from flowtap.sync import Candidate, Monitor, Source
 from flowtap_agent.compile import pipeline as p
-from flowtap_agent.compile.routes import Route
+from flowtap_agent.compile.routes import Route, largest_copy
 
 BUCKETS = 1 << p.BUCKET.width
 
@@ -68,7 +68,21 @@ def choose(
         if contract.terms.snaplen and (cause := _why_uncut(ways, kernel)):
             detail = f"No copy is sent, as {cause}. Unset snaplen to get whole frames."
             choices[contract.number] = Choice(Route(Status.ERROR, detail), ())
+        elif detail := _why_too_large(ways, largest_copy(source, contract.terms)):
+            choices[contract.number] = Choice(Route(Status.ERROR, detail), ())
     return choices
+
+
+def _why_too_large(routes: Sequence[Route], size: int) -> str:
+    # The switch would drop the large copies, and count them as delivered.
+    room = min((route.exit.room for route in routes if route.exit), default=size)
+    if room >= size:
+        return ""
+    return (
+        f"No copy is sent, as the path to the sensor takes frames of {room} bytes, and "
+        f"the largest has {size}. Lower the network's MTU by {size - room}, set "
+        "snaplen, or ask the cloud's operator for a path with a larger MTU."
+    )
 
 
 def _why_uncut(routes: Sequence[Route], kernel: bool) -> str:

@@ -3,9 +3,11 @@
 import ipaddress
 from dataclasses import dataclass, replace
 
-from flowtap.model.contract import Status
+from flowtap.model.contract import Delivery, Status, Terms
 from flowtap.model.monitor import Mode
+from flowtap.model.remote import Remote
 from flowtap.sync import Channel, Readiness, Source
+from flowtap_agent.compile.export import OVERHEAD, Exit, Exits, Path
 from flowtap_agent.compile.pipeline import DIRECTIONS
 from flowtap_agent.compile.stages import Chain
 from flowtap_agent.compile.topology import (
@@ -16,14 +18,14 @@ from flowtap_agent.compile.topology import (
     Topology,
 )
 
-_ETHERNET_HEADER = 14
+_ETHERNET_HEADER, _TAG = 14, 4
 # How Neutron names br-int's patches to a trunk's parent and to its subports.
 _TRUNK_PATCHES = ("tpi-", "spi-")
 
 
 @dataclass(frozen=True)
 class Route:
-    """At most one of `port` and `address` is set."""
+    """At most one of `port`, `address` and `exit` is set."""
 
     status: Status
     detail: str = ""
@@ -38,6 +40,7 @@ class Route:
     """False unless the destination's node has said that it takes this channel."""
     alive: bool | None = True
     """Whether a member answers its probes; None while it is too early to say."""
+    exit: Exit | None = None
 
     @property
     def usable(self) -> bool:
@@ -45,7 +48,7 @@ class Route:
 
     @property
     def leads_somewhere(self) -> bool:
-        return self.port is not None or self.address is not None
+        return bool(self.port or self.address or self.exit)
 
     @property
     def arms(self) -> tuple[SwitchPort, ...]:
@@ -58,6 +61,12 @@ class Route:
 
 def ends_here(channel: Channel, topology: Topology) -> bool:
     return channel.node is not None and channel.node.host == topology.settings.host
+
+
+def largest_copy(source: Source, terms: Terms) -> int:
+    """The switch cuts a frame before it adds the tag."""
+    whole = source.mtu + _ETHERNET_HEADER
+    return min(whole, terms.snaplen or whole) + _TAG * (terms.delivery is Delivery.VLAN)
 
 
 def probes(source: Source, address: str) -> tuple[Probe, Probe]:
@@ -74,6 +83,8 @@ def find(
 ) -> Route:
     """`theirs` is the chain on the destination's own port, and `mode` is that of its
     monitor if it is a member that this node may choose."""
+    if channel.remote:
+        return _outward(Remote.parse(channel.remote), topology.exits)
     if channel.node is None:
         return Route(Status.DOWN, "The destination port is deleted or not bound.")
     alive = topology.alive.get(channel.port_id)
@@ -146,6 +157,20 @@ def _local(
         )
     second = ports[1] if ports[1:] else None
     return Route(Status.ACTIVE, port=ports[0], return_port=second, warning=warning)
+
+
+def _outward(remote: Remote, exits: Exits) -> Route:
+    path = exits.paths.get(str(remote.address), Path())
+    if path.obstacle:
+        return Route(Status.ERROR, path.obstacle)
+    if (ofport := exits.ofports.get(remote.encapsulation)) is None:
+        return Route(
+            Status.ERROR,
+            f"The source's node cannot send {remote.encapsulation} to sensors. Use "
+            "another kind, or ask the cloud's operator.",
+        )
+    room = path.mtu - OVERHEAD[remote.encapsulation]
+    return Route(Status.ACTIVE, alive=path.alive, exit=Exit(ofport, remote, room))
 
 
 def _remote(

@@ -49,7 +49,7 @@ def report(view: SourceView, snooping: bool) -> SourceReport:
     source, host = view.source, view.settings.host
     channels = []
     for channel in source.channels:
-        if channel.node and channel.node.host == host:
+        if channel.is_judged_on(host):
             route = view.routes[channel.number]
             detail = route.detail or route.warning
             channels.append(Finding(channel.number, route.status, detail))
@@ -156,7 +156,7 @@ def failure(source: Source, host: str, status: Status, detail: str) -> SourceRep
         tuple(
             Finding(channel.number, status, detail)
             for channel in source.channels
-            if channel.node and channel.node.host == host
+            if channel.is_judged_on(host)
         ),
         Finding(0, status, detail)
         if source.member and _is_home(source, host)

@@ -5,6 +5,8 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from flowtap_agent.compile.export import Exits
+
 DEAD_VLAN = 4095
 
 
@@ -108,6 +110,7 @@ class Topology:
     """Whether probes come back. Absent while it is too early to say."""
     alive: Mapping[str, bool] = field(default_factory=dict)
     """The same for the probes of members, by the id of their port."""
+    exits: Exits = field(default_factory=Exits)
 
     def uplink(self, port: SwitchPort) -> SwitchPort | None:
         """By which the port's network reaches this node."""

@@ -16,6 +16,7 @@ from neutron_lib.plugins.ml2 import ovs_constants as ovs
 
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile import priorities
+from flowtap_agent.compile.export import Exit
 from flowtap_agent.compile.flows import (
     TO_CONTROLLER,
     TO_IN_PORT,
@@ -59,6 +60,13 @@ def send(
         _address_field("dst", address).load(int(ipaddress.ip_address(address))),
         Output(ofport, max_len),
     ]
+
+
+def export(way: Exit, max_len: int | None) -> list[Action]:
+    """To a sensor, which is outside this format: the number is the member's key."""
+    # A frame that a monitor has handed back may have come by an IPv6 underlay.
+    forget = _address_field("dst", "::").load(0)
+    return [forget, *send(way.ofport, str(way.remote.address), way.remote.key, max_len)]
 
 
 def received(address: str, number: int) -> list[Term]:

@@ -12,7 +12,7 @@ from flowtap_agent.compile.topology import DEAD_VLAN
 from flowtap_agent.ovn.errors import StartError
 from flowtap_agent.ovn.rows import Rows
 from flowtap_agent.ovn.seating import Place, Seat, Vif
-from flowtap_agent.switch.ovsdb import TUNNEL_PORT, WATCHED, Ovsdb, is_news
+from flowtap_agent.switch.ovsdb import TUNNELS, WATCHED, Ovsdb, is_news
 
 FRONT_BRIDGE = "br-flowtap"
 
@@ -101,11 +101,11 @@ class FrontBridge(Ovsdb):
         api, datapath = self._api, self.datapath_type()
         with self._lock:
             # One that ML2/OVS has left in br-int would keep us from having ours.
-            tunnel, front = self._find("Port", TUNNEL_PORT), self._row()
-            is_astray = tunnel and not (front and tunnel in front.ports)
+            tunnels, front = [self._find("Port", name) for name in TUNNELS], self._row()
+            astray = [t.name for t in tunnels if t and not (front and t in front.ports)]
         with api.transaction(check_error=True) as txn:
-            if is_astray:
-                txn.add(api.del_port(TUNNEL_PORT))
+            for name in astray:
+                txn.add(api.del_port(name))
             for name, mode in (
                 (FRONT_BRIDGE, "standalone"),
                 (PARKING_BRIDGE, "secure"),

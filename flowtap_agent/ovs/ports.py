@@ -7,7 +7,14 @@ from ovsdbapp.backend.ovs_idl import event, idlutils
 
 from flowtap_agent.compile.topology import DEAD_VLAN, Bridge, SwitchPort
 from flowtap_agent.neutron_private import watch_rows
-from flowtap_agent.switch.ovsdb import TUNNEL_PORT, WATCHED, Ovsdb, is_news, optional
+from flowtap_agent.switch.ovsdb import (
+    TUNNEL_PORT,
+    TUNNELS,
+    WATCHED,
+    Ovsdb,
+    is_news,
+    optional,
+)
 
 #: Why a port must pass no frame unless FlowTap's flows are in the switch.
 REDIRECTED, WAITING = "redirected", "waiting"
@@ -87,7 +94,7 @@ class IntegrationBridge(Ovsdb):
             aging = row.other_config.get("mac-aging-time", "")
             snooping = row.mcast_snooping_enable
         return Bridge(
-            tuple(port for port in ports if port.name != TUNNEL_PORT),
+            tuple(port for port in ports if port.name not in TUNNELS),
             next((port.ofport for port in ports if port.name == TUNNEL_PORT), None),
             int(aging) if aging.isdecimal() else Bridge.mac_aging,
             snooping,

@@ -1,12 +1,25 @@
-"""What both back ends keep in OVSDB: the tunnel, and the listener for probes."""
+"""What both back ends keep in OVSDB: the tunnels, and the listener for probes."""
 
 from typing import Any
 
 from ovsdbapp.backend.ovs_idl import idlutils
 
+from flowtap.model.remote import Encapsulation
 from flowtap_agent.compile.topology import DEAD_VLAN
 
 TUNNEL_PORT = "flowtap-vxlan"
+#: The ports by which copies leave for sensors.
+EXITS = {each: f"ftx-{each}" for each in Encapsulation}
+VXLAN_UDP_PORT = 4789
+# No header has room for this key, so the port takes no packet, with or without our
+# flows. Nor can it take one from a tunnel of Neutron's on the same UDP port.
+_IMPOSSIBLE_KEY = 1 << 40
+_EXIT_OPTIONS = {
+    Encapsulation.VXLAN: {"dst_port": str(VXLAN_UDP_PORT)},
+    Encapsulation.GRE: {},
+    Encapsulation.ERSPAN: {"erspan_ver": "1", "erspan_idx": "0"},  # Type II.
+}
+TUNNELS = (TUNNEL_PORT, *EXITS.values())
 
 #: The columns that flows depend on. Others, such as statistics, change all the time.
 WATCHED = {
@@ -23,6 +36,11 @@ def is_news(table: str, old: Any) -> bool:
 
 def optional(column: list[Any]) -> Any:
     return column[0] if column else None
+
+
+def _ofport(interface: Any) -> int | None:
+    ofport = interface and optional(interface.ofport)
+    return ofport if ofport and ofport > 0 else None
 
 
 class Ovsdb:
@@ -49,9 +67,29 @@ class Ovsdb:
     def tunnel(self) -> int | None:
         """Its ofport."""
         with self._lock:
-            row = self._find("Interface", TUNNEL_PORT)
-            ofport = row and optional(row.ofport)
-        return ofport if ofport and ofport > 0 else None
+            return _ofport(self._find("Interface", TUNNEL_PORT))
+
+    def exits(self) -> dict[Encapsulation, int | None]:
+        """The ofport of each that exists, or None if the switch has refused it."""
+        with self._lock:
+            rows = {each: self._find("Interface", name) for each, name in EXITS.items()}
+            return {each: _ofport(row) for each, row in rows.items() if row}
+
+    def tunnel_ends(self) -> set[str]:
+        """The far addresses of Neutron's or OVN's tunnels, on any bridge."""
+        with self._lock:
+            rows = self._api.tables["Interface"].rows.values()
+            return {
+                options.get("remote_ip")
+                for options in (row.options for row in rows if row.type)
+                if "flow" in (options.get("key"), options.get("in_key"))
+            }
+
+    def is_on_bridge(self, device: str) -> bool:
+        """Whether the device is a bridge's own, or another internal port of one."""
+        with self._lock:
+            row = self._find("Interface", device)
+            return bool(row and row.type == "internal")
 
     def set_listener(self, target: str, is_wanted: bool) -> None:
         """Have the switch connect to it too, beside any other controller."""
@@ -87,11 +125,29 @@ class Ovsdb:
             # a frame as large that holds IPv6 or has the DF bit.
             "df_default": "true",
         }
+        self._add(TUNNEL_PORT, "vxlan", options)
+
+    def remove_exit(self, encapsulation: Encapsulation) -> None:
+        self._api.del_port(EXITS[encapsulation]).execute(check_error=True)
+
+    def add_exit(self, encapsulation: Encapsulation) -> None:
+        """It has no ``local_ip``, so the route to each sensor chooses that."""
+        options = {
+            "remote_ip": "flow",
+            "out_key": "flow",
+            "in_key": str(_IMPOSSIBLE_KEY),
+            # So that a router further on may fragment a copy, and need not drop it.
+            "df_default": "false",
+            **_EXIT_OPTIONS[encapsulation],
+        }
+        self._add(EXITS[encapsulation], encapsulation.value, options)
+
+    def _add(self, name: str, kind: str, options: dict[str, str]) -> None:
         with self._api.transaction(check_error=True) as txn:
-            txn.add(self._api.add_port(self.name, TUNNEL_PORT, may_exist=True))
+            txn.add(self._api.add_port(self.name, name, may_exist=True))
             txn.add(
                 self._api.db_set(
-                    "Interface", TUNNEL_PORT, ("type", "vxlan"), ("options", options)
+                    "Interface", name, ("type", kind), ("options", options)
                 )
             )
             # NORMAL floods no network to it, and drops what comes from it if our
@@ -99,7 +155,7 @@ class Ovsdb:
             txn.add(
                 self._api.db_set(
                     "Port",
-                    TUNNEL_PORT,
+                    name,
                     ("tag", DEAD_VLAN),
                     ("vlan_mode", "trunk"),
                     ("trunks", [DEAD_VLAN]),

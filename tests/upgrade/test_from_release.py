@@ -15,6 +15,8 @@ from tests.api.cloud import report
 from tests.harness import scenarios, traffic
 from tests.harness.frames import udp
 from tests.harness.guest import check
+from tests.harness.monitors import Monitor
+from tests.harness.sensor import VACANT
 from tests.harness.tenant import Tenant
 from tests.harness.waiting import eventually
 
@@ -158,7 +160,15 @@ def test_a_cloud_of_the_last_release_upgrades_whole(
     assert_active(7)
     old("ftc", "destroy", "--name", "q")
 
+    tenant = old_cloud.tenant
+    outside = Monitor(tenant, mode="passive")
+    tenant.client.create_member(outside.monitor_id, remote=f"gre:{VACANT}")
+    export = outside.watch(late, wait=False)
+    tenant.wait(export, "ERROR", "cannot export")
+
     upgrade_agents(lab)
+    tenant.wait(export, "DOWN", "does not answer")
+    outside.close()
     eventually(lambda: assert_active(5))
     assert_enforced()
 

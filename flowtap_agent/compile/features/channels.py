@@ -51,10 +51,12 @@ def send(
     # A frame cannot leave by the port that it came in on, and this one may have
     # come from the monitor or through the tunnel.
     actions: list[Action] = [p.WRITABLE_IN_PORT.load(0)]
+    tag = direction if with_tag else None
+    if route.exit is not None:
+        return actions + _tagging(channel, tag) + tunnel.export(route.exit, snaplen)
     if terms.delivery is Delivery.MAC_REWRITE:
         actions.append(p.ETH_DST.load(p.mac_number(channel.mac)))
     if route.port is not None:
-        tag = direction if with_tag else None
         return actions + _hand_over(view, channel, route.port, tag, snaplen)
     if route.address is not None and view.tunnel is not None:
         kind = tunnel.Kind.TAGGED if with_tag else tunnel.Kind.UNTAGGED
@@ -70,11 +72,7 @@ def _hand_over(
     tag: Direction | None,
     snaplen: int | None = None,
 ) -> list[Action]:
-    actions: list[Action] = []
-    if tag is not None:
-        assert channel.vlan_id is not None
-        tci = sum(term[1] for term in _tag(channel.vlan_id, tag))
-        actions += [PushVlan(), p.TCI.load(tci)]
+    actions = _tagging(channel, tag)
     if watched := view.watched_destinations.get(channel.port_id):
         # Otherwise a project could send frames through a channel, past the provider's
         # contract on this port.
@@ -85,6 +83,13 @@ def _hand_over(
             return actions + enter(Then.OUTPUT)
         actions.append(clone(*enter(Then.NOTHING)))
     return [*actions, *wires.output(monitor, snaplen)]
+
+
+def _tagging(channel: Channel, tag: Direction | None) -> list[Action]:
+    if tag is None:
+        return []
+    assert channel.vlan_id is not None
+    return [PushVlan(), p.TCI.load(sum(term[1] for term in _tag(channel.vlan_id, tag)))]
 
 
 def _tag(vlan_id: int, direction: Direction) -> list[Term]:
