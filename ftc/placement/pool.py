@@ -36,8 +36,11 @@ class Pool:
     def ports(self, may_move: Callable[[Stored], bool]) -> list[PlacedPort]:
         """A port moves with all of its contracts, or not at all.
 
-        One with rules stays, since another member would reset its connections.
+        One with rules stays, since another member would reset its connections. So do
+        all ports of a monitor of remote members, which have no node and report no load.
         """
+        if any(member.get("remote") for member in self.members):
+            return []
         return [
             _port(id_, self.hosts.get(id_), contracts)
             for id_, contracts in sorted(self.sources.items())

@@ -105,3 +105,9 @@ def test_a_damaged_snapshot_is_refused(plan):
 def test_a_port_with_rules_never_moves():
     guarded = contract("db", "guard", rules=RULES)
     assert [port.id for port in pool(guarded).ports(lambda _: True)] == ["web1", "web2"]
+
+
+def test_the_ports_of_remote_members_stay():
+    sensor = member(1, {}) | {"remote": "gre:192.0.2.7", "host": None, "load": None}
+    remote = Pool("cloud-ids", [sensor], [contract("db", member_id="m1")], {})
+    assert pool().ports(lambda _: True) and not remote.ports(lambda _: True)
