@@ -39,6 +39,7 @@ _TABLE = base.Table(
         "return_port_id": "Return Port",
         "host": "Host",
         "load": "Load",
+        "remote": "Remote",
     },
     only_shown=["monitor_id"],
     in_words={"load": _load},
@@ -97,7 +98,7 @@ def _wait(
 
 
 class AddMember(base.ShowOne):
-    """Add an appliance's port to a monitor."""
+    """Add an appliance's port, or a sensor outside the cloud, to a monitor."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         options.add_subject(parser, "monitor")
@@ -111,6 +112,11 @@ class AddMember(base.ShowOne):
         port.add_argument(
             "--port", dest="port_option", metavar="<port>", help="The same as <port>"
         )
+        port.add_argument(
+            "--remote",
+            metavar="<kind>:<address>[,key=<key>]",
+            help="A sensor outside the cloud, reached by vxlan, gre or erspan",
+        )
         parser.add_argument(
             "--return-port",
             metavar="<port>",
@@ -121,7 +127,7 @@ class AddMember(base.ShowOne):
     def take_action(self, args: argparse.Namespace) -> base.Shown:
         client = self.client
         monitor = client.find_monitor(args.monitor)
-        attrs = options.given(args, _ATTRIBUTES)
+        attrs = options.given(args, (*_ATTRIBUTES, "remote"))
         for name, port in (
             ("port_id", args.port_option if args.port is None else args.port),
             ("return_port_id", args.return_port),
