@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import orm
@@ -37,7 +38,7 @@ _HAS_NAMES = sa.type_coerce(FlowTap.rules_needs, sa.Text).contains(
     json.dumps(Capability.NAMES)
 )
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
-_TOUCHING = sa.union(
+_TOUCHING: Any = sa.union(
     sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
     sa.select(FlowTapChannel.src_port_id).where(FlowTapChannel.dst_port_id.in_(IDS)),
     sa.select(FlowTapMember.port_id).where(FlowTapMember.return_port_id.in_(IDS)),
