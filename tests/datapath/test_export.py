@@ -133,6 +133,7 @@ def test_a_copy_that_would_not_fit_is_an_error(lab, demo, town, sensor, export):
     frame = frames.full_size(web, near)
     tagged = frames.tagged(frame, contract.vlan_id)
     assert sent(sensor, web, frame, near) == [("gre", 0, tagged)]
+    demo.assert_counts(contract, "egress", packets=1, no_monitor=0)
 
     device = node.check(["ip", "route", "get", ADDRESS]).split()[2]
     route = [ADDRESS, "dev", device, "mtu", str(web.mtu + 45)]
