@@ -17,7 +17,7 @@ from flowtap_agent.compile.compiler import Compiler, Program
 from flowtap_agent.compile.features.lookups import PRESENCE
 from flowtap_agent.compile.flows import SwitchFlow
 from flowtap_agent.compile.topology import Bridge, Settings, SwitchPort, Topology
-from flowtap_agent.exports import Exports
+from flowtap_agent.health.exports import Exports
 from flowtap_agent.health.probing import Probing
 from flowtap_agent.lookups.relay import Relay
 from flowtap_agent.schedule import Chore
