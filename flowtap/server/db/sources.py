@@ -5,6 +5,7 @@ import json
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import replace
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import orm
@@ -33,7 +34,7 @@ from flowtap.server.neutron_private import SubPort, Trunk
 
 _ONLY_FOR_MONITORS = ("requests", "integrity", "linger", "unseen")
 _INVOLVES = FlowTapInvolvement.src_port_id == FlowTapPort.port_id
-_TOUCHING = sa.union(
+_TOUCHING: Any = sa.union(
     sa.select(FlowTapPort.port_id).where(FlowTapPort.port_id.in_(IDS)),
     sa.select(FlowTapChannel.src_port_id).where(FlowTapChannel.dst_port_id.in_(IDS)),
     sa.select(FlowTapMember.port_id).where(FlowTapMember.return_port_id.in_(IDS)),
