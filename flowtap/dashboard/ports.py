@@ -64,10 +64,10 @@ class Ports:
         return self._by_id[id].label if id in self._by_id else id
 
     def name_member(self, member: FlowTapMember) -> str:
-        """One that has no name goes by the port that was chosen for it."""
+        """One that has no name goes by the port or the sensor that was given."""
         if not member.name and member.port_id in self:
             return self.label(member.port_id)
-        return markup.name_of(member)
+        return str(member.name or member.remote or markup.name_of(member))
 
     def show(self, id: str) -> SafeString:
         if id not in self._by_id:

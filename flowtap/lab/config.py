@@ -111,6 +111,10 @@ def _server(files: Layout, options: Options) -> Config:
         # Without a limit, every write would wait for a broker that is down.
         "oslo_messaging_notifications": {"driver": "messagingv2", "retry": 0},
         "quotas": {f"quota_{name}": 100_000 for name in _QUOTAS},
+        "flowtap": {
+            "export_networks": "198.19.0.128/25",
+            "sink_networks": "198.18.0.0/24",
+        },
         "ml2": {
             "type_drivers": "vxlan,gre,vlan,flat",
             "project_network_types": "vxlan",

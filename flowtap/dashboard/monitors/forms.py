@@ -75,6 +75,14 @@ class Member(forms.Unrevised):
     port_id = fields.ChoiceField(
         label=_("Port"), help_text=_("Where frames enter the appliance.")
     )
+    remote = forms.Line(
+        _("Or a Remote Sensor"),
+        example="vxlan:203.0.113.7,key=1",
+        help_text=_(
+            "One outside the cloud, as vxlan:ADDRESS, gre:ADDRESS or erspan:ADDRESS. "
+            "The cloud's operator says which addresses are allowed."
+        ),
+    )
     return_port_id = fields.ChoiceField(
         label=_("Return Port"),
         required=False,
@@ -100,13 +108,23 @@ class Member(forms.Unrevised):
         super().__init__(request, **kwargs)
         self._monitor = monitor
         if self.subject:
-            self.without("port_id", "return_port_id")
+            self.without("port_id", "remote", "return_port_id")
             return
         ports = Ports.of_project(request, monitor.project_id).choices()
         self.fields["port_id"].choices = [("", _("Select a port")), *ports]
         self.fields["return_port_id"].choices = [("", _("None")), *ports]
-        if monitor.mode != "inline":
+        if monitor.mode == "inline":
+            self.without("remote")
+        else:
             self.without("return_port_id")
+            self.fields["port_id"].required = False
+
+    def clean(self) -> dict[str, Any]:
+        data: dict[str, Any] = super().clean()
+        has_both = {"port_id", "remote"} <= data.keys()
+        if has_both and bool(data["port_id"]) == bool(data["remote"]):
+            self.add_error("port_id", _("Give either a port or a remote sensor."))
+        return data
 
     def save(self, data: dict[str, Any]) -> FlowTapMember:
         if self.subject is None:

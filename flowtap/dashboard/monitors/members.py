@@ -98,7 +98,7 @@ class Members(tables.Table):
     """Its ``parent`` is the monitor."""
 
     title = tables.Column(_("Name"))
-    port = tables.Column(_("Port"))
+    port = tables.Column(_("Port or Sensor"))
     host = tables.Column(
         _("Host"), policy_rules=[("flowtap", "get_flowtap_monitor_member:host")]
     )
@@ -134,6 +134,8 @@ class Members(tables.Table):
         return markup.text(markup.name_of(member))
 
     def show_port(self, member: FlowTapMember) -> SafeString:
+        if member.remote:
+            return markup.joined(markup.code(member.remote), markup.note(_("Remote")))
         ids = filter(None, (member.port_id, member.return_port_id))
         return markup.lines(map(self._ports.show, ids))
 
