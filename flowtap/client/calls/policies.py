@@ -1,12 +1,12 @@
 """The client's methods for stored policies."""
 
-import difflib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from openstack import exceptions
 from openstack.connection import Connection
 
+from flowtap.client import difference
 from flowtap.client.calls.collection import Collection, id_of
 from flowtap.client.calls.waiting import NotYet, wait
 from flowtap.client.resources import FlowTapPolicy
@@ -69,9 +69,9 @@ class PolicyCalls:
         new, old = self.policy_version(policy, version)["text"], ""
         if any(each["version"] == version - 1 for each in self.policy_history(policy)):
             old = self.policy_version(policy, version - 1)["text"]
-        names = f"version {version - 1}", f"version {version}"
-        texts = old.splitlines(), new.splitlines()
-        return "\n".join(difflib.unified_diff(*texts, *names, lineterm=""))
+        lines = list(difference.unified(old, new))
+        names = [f"--- version {version - 1}", f"+++ version {version}"]
+        return "\n".join(names + lines) if lines else ""
 
     def roll_back_policy(
         self, policy: FlowTapPolicy | str, version: int | None = None

@@ -10,9 +10,9 @@ from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 from horizon import messages
 
+from flowtap.client import difference
 from flowtap.client.resources import FlowTapPolicy
 from flowtap.dashboard import forms, markup, tables, views
-from flowtap.dashboard.policies import difference
 from flowtap.dashboard.policies.tables import MODES
 
 _LINES = 2000

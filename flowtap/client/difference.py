@@ -1,6 +1,6 @@
 """Compare two texts in a bounded time.
 
-They are a tenant's, and some would keep difflib, and so a web process, busy for hours.
+They are a tenant's, and some would keep difflib busy for hours.
 """
 
 import difflib
@@ -35,13 +35,19 @@ def unified(old_text: str, new_text: str) -> Iterator[str]:
     old, new = old_text.splitlines(), new_text.splitlines()
     # Blank lines repeat so often that they would use up the steps of a long policy.
     for group in _Matcher(_anchored(old), _anchored(new)).get_grouped_opcodes():
-        yield f"@@ -{group[0][1] + 1} +{group[0][3] + 1} @@"
+        first, last = group[0], group[-1]
+        yield f"@@ -{_span(first[1], last[2])} +{_span(first[3], last[4])} @@"
         for kind, old_start, old_end, new_start, new_end in group:
             if kind == "equal":
                 yield from (f" {line}" for line in old[old_start:old_end])
             else:
                 yield from (f"-{line}" for line in old[old_start:old_end])
                 yield from (f"+{line}" for line in new[new_start:new_end])
+
+
+def _span(start: int, end: int) -> str:
+    """An empty one goes by the line before it."""
+    return f"{min(start + 1, end)},{end - start}"
 
 
 def _anchored(lines: list[str]) -> list[str]:

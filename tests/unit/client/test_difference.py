@@ -5,14 +5,15 @@ import random
 
 import pytest
 
-from flowtap.dashboard.policies import difference
+from flowtap.client import difference
 
 
 def applied(old, lines):
     old, new, at = old.splitlines(), [], 0
     for line in lines:
         if line[0] == "@":
-            start = int(line.split()[1][1:]) - 1
+            first, count = map(int, line.split()[1][1:].split(","))
+            start = first - bool(count)
             new, at = new + old[at:start], start
             continue
         if line[0] != "+":
