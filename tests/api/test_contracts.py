@@ -39,6 +39,7 @@ def test_a_new_contract_has_the_defaults(demo):
         "max_kbps": None,
         "provider": False,
         "offload": False,
+        "expires_at": None,
         "admin_state_up": True,
         "revision_number": 0,
         "status": "DOWN",

@@ -23,7 +23,7 @@ class FlowTapLink(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoIn
     port_id: Mapped[str] = mapped_column(UUID)
     src_ip: Mapped[str] = mapped_column(_ADDRESS)
     dst_ip: Mapped[str] = mapped_column(_ADDRESS)
-    dst_service: Mapped[str] = mapped_column(EXACT_NAME, server_default="")
+    dst_service: Mapped[str] = mapped_column(EXACT_NAME, server_default=sa.text("''"))
     protocol: Mapped[str] = mapped_column(WORD)
     dst_port: Mapped[int | None]
     answered: Mapped[bool]
