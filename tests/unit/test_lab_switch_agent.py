@@ -1,4 +1,4 @@
-"""The lab's way round a race in Neutron's agent."""
+"""The lab's way round two races in Neutron's agent."""
 
 import subprocess
 import sys
@@ -34,6 +34,28 @@ time.sleep(1)
 print(monitors[-1].is_running, flush=True)
 os._exit(0)
 """
+# The main loop looks at the monitor while its next process is being made.
+RESPAWN = """
+import os, sys, time
+from flowtap.lab import switch_agent
+from neutron.agent.common import async_process, ovsdb_monitor
+
+def create(*arguments, real=async_process.utils.create_process, **settings):
+    monitor.is_active()
+    return real(*arguments, **settings)
+
+async_process.utils.create_process = create
+monitor = eval(sys.argv[1])(respawn_interval=0)
+async_process.AsyncProcess.__init__(monitor, ["cat"], respawn_interval=0)
+monitor.start(block=True)
+first = monitor._process
+first.kill()
+while monitor._process is first:
+    time.sleep(0.05)
+time.sleep(0.2)
+print(monitor.is_active(), flush=True)
+os._exit(0)
+"""
 
 
 @pytest.mark.parametrize(
@@ -49,3 +71,17 @@ os._exit(0)
 def test_the_old_monitors_readers_spare_the_new_one(manager, survives):
     argv = [sys.executable, "-c", RESTART, manager]
     assert subprocess.check_output(argv, text=True).strip() == str(survives)
+
+
+@pytest.mark.parametrize(
+    ("monitor", "is_read"),
+    [
+        ("switch_agent.CurrentMonitor", True),
+        pytest.param(
+            "ovsdb_monitor.SimpleInterfaceMonitor", False, marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_respawned_monitor_is_read(monitor, is_read):
+    argv = [sys.executable, "-c", RESPAWN, monitor]
+    assert subprocess.check_output(argv, text=True, timeout=60).strip() == str(is_read)
