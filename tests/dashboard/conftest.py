@@ -112,3 +112,11 @@ def alerts(client, tenant, site):
             common | hostile,
         ]
     )
+
+
+@pytest.fixture
+def downloads(browser, tmp_path):
+    asked = {"behavior": "allow", "downloadPath": str(tmp_path)}
+    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", asked)
+    yield tmp_path
+    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "deny"})

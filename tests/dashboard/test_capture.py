@@ -11,14 +11,6 @@ from tests.harness.waiting import holds
 START = ".modal-footer .btn-primary"
 
 
-@pytest.fixture
-def downloads(browser, tmp_path):
-    asked = {"behavior": "allow", "downloadPath": str(tmp_path)}
-    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", asked)
-    yield tmp_path
-    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "deny"})
-
-
 def start(browser, **values):
     browser.fill(**{"flow": f"udp; tp_dst = {OPEN_UDP}", "duration": 300, **values})
     browser.click(START)

@@ -1,6 +1,7 @@
 """The client's method for a login that can do only the job of one monitor's daemon."""
 
 import dataclasses
+import re
 import secrets
 import urllib.parse
 from typing import Any
@@ -26,6 +27,8 @@ DAEMON_CALLS = (
     ("POST", f"{_MONITOR}/members/*/log-pages"),
     ("POST", "/flowtap-alerts"),
 )
+#: The name of a network interface, as Linux allows it and a configuration can hold it.
+INTERFACE = re.compile(r"\A\w[\w.-]{0,14}\Z", re.ASCII)
 # Either suffices, and the first allows less.
 _ROLES = ("flowtap_monitor", "member")
 
@@ -50,6 +53,18 @@ class MonitorCredential:
             "application_credential_secret": self.secret,
             **({"region_name": self.region_name} if self.region_name else {}),
         }
+
+    def configuration(self, interface: str, port_id: str | None = None) -> str:
+        """The text of the daemon's file."""
+        member = {"monitor": self.monitor_id, "interface": interface}
+        member |= {"port_id": port_id} if port_id else {}
+        lines = [
+            "# Install as /etc/flowtap-monitor/flowtap-monitor.conf, with mode 0600.",
+            f"# To revoke it: openstack application credential delete {self.id}",
+        ]
+        for section, values in (("member", member), ("service_auth", self.login)):
+            lines += ["", f"[{section}]", *(f"{k} = {v}" for k, v in values.items())]
+        return "\n".join(lines) + "\n"
 
 
 def access_rules(monitor_id: str, endpoint: str) -> list[dict[str, str]]:

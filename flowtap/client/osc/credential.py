@@ -1,14 +1,14 @@
 """``openstack flowtap monitor credential create``."""
 
 import argparse
-import re
 
+from flowtap.client.calls.credentials import INTERFACE
 from flowtap.client.osc import base, options
 from flowtap.client.osc.lookup import find_port
 
 
 def _interface(text: str) -> str:
-    if not re.fullmatch(r"\w[\w.-]{0,14}", text, re.ASCII):
+    if not INTERFACE.match(text):
         raise argparse.ArgumentTypeError(f"{text!r} is not a name such as ens4")
     return text
 
@@ -35,14 +35,8 @@ class CreateCredential(base.Command):
     def take_action(self, args: argparse.Namespace) -> None:
         client = self.client
         monitor = client.find_monitor(args.monitor)
-        member = {"monitor": monitor.id, "interface": args.nic}
+        port_id = None
         if args.port is not None:
-            member["port_id"] = find_port(client, args.port, monitor.project_id).id
+            port_id = find_port(client, args.port, monitor.project_id).id
         credential = client.create_monitor_credential(monitor)
-        lines = [
-            "# Install as /etc/flowtap-monitor/flowtap-monitor.conf, with mode 0600.",
-            f"# To revoke it: openstack application credential delete {credential.id}",
-        ]
-        for section, values in (("member", member), ("service_auth", credential.login)):
-            lines += ["", f"[{section}]", *(f"{k} = {v}" for k, v in values.items())]
-        print(*lines, sep="\n", file=self.app.stdout)
+        self.app.stdout.write(credential.configuration(args.nic, port_id))

@@ -42,6 +42,18 @@ class Logs(tables.Link):
         return not addresses.is_admin_panel(request) and api.allowed(request, self.rule)
 
 
+class Credential(tables.Link):
+    name = "credential"
+    verbose_name = _("Download Configuration")
+    url = "monitors:credential"
+    rule = "create_flowtap_monitor_member"
+
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        """A credential is for the project that the user is logged in to."""
+        is_ours = datum.project_id == request.user.project_id
+        return is_ours and super().allowed(request, datum)
+
+
 class Delete(tables.Delete):
     rule = "delete_flowtap_monitor"
     help_text = _("Its members are removed too. Their instances and ports stay.")
@@ -79,7 +91,7 @@ class Monitors(tables.Table):
             "No monitors yet. A monitor is a set of appliances that inspect traffic."
         )
         table_actions = (Create, Delete)
-        row_actions = (Edit, Logs, Delete)
+        row_actions = (Edit, Logs, Credential, Delete)
 
     def __init__(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
         super().__init__(request, *args, **kwargs)

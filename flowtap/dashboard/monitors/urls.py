@@ -4,7 +4,7 @@ from typing import Any
 
 from django.urls import path
 
-from flowtap.dashboard.monitors import views
+from flowtap.dashboard.monitors import credential, views
 
 
 def patterns() -> list[Any]:
@@ -16,6 +16,7 @@ def patterns() -> list[Any]:
         path("live/", views.Live.as_view(), name="live"),
         path("<slug:id>/", views.Detail.as_view(), name="detail"),
         path("<slug:id>/edit/", views.Edit.as_view(), name="edit"),
+        path("<slug:id>/credential/", credential.Page.as_view(), name="credential"),
         path(members + "add/", views.AddMember.as_view(), name="add_member"),
         path(members + "live/", views.LiveMembers.as_view(), name="live_members"),
         path(
