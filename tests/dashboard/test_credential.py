@@ -27,14 +27,15 @@ def test_the_file_logs_in_for_the_daemons_job_alone(browser, client, site, downl
     login = dict(file["service_auth"])
     where = {"service_type": "network", "region_name": login.pop("region_name", None)}
     loader = loading.get_plugin_loader(login.pop("auth_type"))
-    daemon = session.Session(loader.load_from_options(**login))
+    cloud = client.connection
+    # Only the lab's own HTTP session leads into its namespace.
+    daemon = session.Session(loader.load_from_options(**login), cloud.session.session)
 
     def status(path):
         return daemon.get(path, endpoint_filter=where, raise_exc=False).status_code
 
     assert status(f"/v2.0/flowtap-monitors/{monitor.id}") == 200
     assert status("/v2.0/ports") == 401
-    cloud = client.connection
     cloud.identity.delete_application_credential(
         cloud.current_user_id, login["application_credential_id"]
     )
