@@ -2,10 +2,13 @@
 
 import configparser
 
+import pytest
 from keystoneauth1 import loading, session
 
 from tests.dashboard.browser import PANEL
 from tests.harness.waiting import holds
+
+pytestmark = pytest.mark.slow
 
 
 def test_the_file_logs_in_for_the_daemons_job_alone(browser, client, site, downloads):
