@@ -1,7 +1,6 @@
 """What the Ansible modules take and do. Those in ``collection`` only call this."""
 
 import json
-import uuid
 from typing import Any
 
 import openstack
@@ -12,6 +11,7 @@ from flowtap.as_code import fields
 from flowtap.as_code.fields import DeclarationError, Field, Values
 from flowtap.as_code.kinds import KINDS, Kind, MissingReference, Monitor
 from flowtap.client.api import Client
+from flowtap.model.ids import as_uuid
 
 _STATE = Field(
     "state", str, "Whether it should exist.", "present", ("present", "absent")
@@ -102,7 +102,7 @@ def _ensure_present(module: Any, calls: Kind, result: dict[str, Any]) -> None:
     if "name" in calls.identity:
         if found is not None:
             given = given | {"name": found.name}
-        elif _is_id(given["name"]):
+        elif as_uuid(given["name"]):
             raise DeclarationError(f"No {calls.noun} has the ID {given['name']}")
     stored = {} if found is None else calls.stored(found)
     try:
@@ -139,10 +139,3 @@ def _ensure_present(module: Any, calls: Kind, result: dict[str, Any]) -> None:
 def _changed(module: Any, before: Values, after: Values) -> dict[str, Any]:
     diff = {"diff": {"before": before, "after": after}} if module._diff else {}
     return {"changed": True, **diff}
-
-
-def _is_id(name: str) -> bool:
-    try:
-        return str(uuid.UUID(name)) == name
-    except ValueError:
-        return False

@@ -111,10 +111,10 @@ class Kind(abc.ABC):
             return str(lookup.find_member(self.client, wanted["monitor"], name).id)
         except exceptions.NotFoundException as error:
             raise MissingReference(f"{field}: {error.message}") from None
+        except lookup.NoSuchPort as error:
+            raise MissingReference(f"{field}: {error}") from None
         except CommandError as error:
-            is_missing = str(error).startswith("No port")
-            failure = MissingReference if is_missing else DeclarationError
-            raise failure(f"{field}: {error}") from None
+            raise DeclarationError(f"{field}: {error}") from None
 
 
 class Contract(Kind):

@@ -304,6 +304,11 @@ class FlowTapSink(Resource):
     status_detail = Body("status_detail")
     delivered_seq = Body("delivered_seq")
 
+    @property
+    def is_webhook(self) -> bool:
+        """False for a reader, who does not see the URL."""
+        return (self.url or "").lower().startswith("http")
+
 
 class FlowTapLogQuery(Resource):
     """A search of a monitor's logs, and the page that it has found."""

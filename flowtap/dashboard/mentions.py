@@ -9,9 +9,10 @@ from django.http import HttpRequest
 
 from flowtap.dashboard import api, failures
 from flowtap.dashboard.ports import Ports
+from flowtap.model.ids import UUID
 from flowtap.model.limits import IDS_IN_A_QUERY
 
-_ID = re.compile(r"\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b")
+_ID = re.compile(rf"\b{UUID}\b")
 # So that a page of long messages costs a bounded number of calls.
 _MOST_IDS = 2 * IDS_IN_A_QUERY
 

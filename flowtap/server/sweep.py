@@ -14,7 +14,7 @@ from flowtap.server.contracts import expiry
 from flowtap.server.db import dues, nodes, sources
 from flowtap.server.db.numbers import reopen_members
 from flowtap.server.logs import db as logs_db
-from flowtap.server.monitors import members
+from flowtap.server.monitors import members, remotes
 from flowtap.server.policies import heartbeats
 
 SOURCES_IN_A_ROUND = 500
@@ -32,6 +32,7 @@ class Sweep:
             logs_db.forget_old(context())
             nodes.expect(context())
             convergence.notice_silence()
+            outbox.send(remotes.review(context()))
             convergence.follow_members(members.mark_silent(context()))
             outbox.send(heartbeats.notice_silence())
             reopen_members(context())

@@ -2,10 +2,10 @@
 
 import re
 
+from flowtap.model.ids import UUID
 from flowtap.model.rules import SPECIAL_ACTIONS, SQL, Protocol
 from ftc.compile.rules.requests import Request
 
-UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 TOKEN = (
     rf"{UUID}"
     r"|(?=[a-f]*\d)[0-9a-f]{12,}"

@@ -7,6 +7,7 @@ import pytest
 
 from flowtap.client.api import Client
 from flowtap.lab.options import Options
+from tests.harness.subnets import plain_network
 from tests.manual.conftest import ROOT, steps  # noqa: F401
 
 
@@ -20,14 +21,7 @@ def _cloud(make_lab, request):
     client = Client(lab.connect("demo"))
     api = client.connection.network
     with contextlib.ExitStack() as undo:
-        network = api.create_network()
-        undo.callback(api.delete_network, network)
-        api.create_subnet(
-            network_id=network.id,
-            cidr="10.7.0.0/24",
-            ip_version=4,
-            is_dhcp_enabled=False,
-        )
+        network = plain_network(api, undo)
         ports = {}
         for name in ("web", "sensor", "db", "spare"):
             ports[name] = api.create_port(network_id=network.id, name=name).id

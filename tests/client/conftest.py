@@ -9,6 +9,7 @@ import pytest
 
 from flowtap.client.api import Client
 from flowtap.lab.layout import SCRIPTS
+from tests.harness.subnets import plain_network
 
 
 @pytest.fixture(scope="module")
@@ -21,14 +22,7 @@ def ports(lab, client):
     """``web``, ``ids`` and ``waf``, unplugged. Deleting them deletes the contracts."""
     api, suffix = client.connection.network, uuid.uuid4().hex[:6]
     with contextlib.ExitStack() as undo:
-        network = api.create_network()
-        undo.callback(api.delete_network, network)
-        api.create_subnet(
-            network_id=network.id,
-            cidr="10.7.0.0/24",
-            ip_version=4,
-            is_dhcp_enabled=False,
-        )
+        network = plain_network(api, undo)
         made = {}
         for role in ("web", "ids", "waf"):
             made[role] = api.create_port(network_id=network.id, name=f"{role}-{suffix}")

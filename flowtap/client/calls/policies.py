@@ -1,5 +1,6 @@
 """The client's methods for stored policies."""
 
+import contextlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -67,8 +68,10 @@ class PolicyCalls:
     def policy_diff(self, policy: FlowTapPolicy | str, version: int) -> str:
         """What that version changed in the text, as a unified diff."""
         new, old = self.policy_version(policy, version)["text"], ""
-        if any(each["version"] == version - 1 for each in self.policy_history(policy)):
-            old = self.policy_version(policy, version - 1)["text"]
+        if version > 1:
+            # The oldest that is kept has none before it.
+            with contextlib.suppress(exceptions.NotFoundException):
+                old = self.policy_version(policy, version - 1)["text"]
         lines = list(difference.unified(old, new))
         names = [f"--- version {version - 1}", f"+++ version {version}"]
         return "\n".join(names + lines) if lines else ""

@@ -11,10 +11,11 @@ from typing import Any
 from osc_lib.exceptions import CommandError
 
 from flowtap.client.osc import base, options, times
-from flowtap.client.osc.lookup import as_uuid, port_filter, project_attribute
+from flowtap.client.osc.lookup import port_filter, project_attribute
 from flowtap.client.osc.output import inert
 from flowtap.client.resources import FlowTapAlert
 from flowtap.model.alert import Severity, Verdict
+from flowtap.model.ids import as_uuid
 
 _TABLE = base.Table(
     short={

@@ -47,12 +47,7 @@ class Capture(base.Command):
             type=options.positive,
             help="End after so many frames",
         )
-        parser.add_argument(
-            "--provider",
-            action="store_const",
-            const=True,
-            help="Watch any project's port, hidden from that project (admin only)",
-        )
+        options.add_provider(parser)
         parser.add_argument(
             "-w",
             "--write",

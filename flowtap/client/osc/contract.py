@@ -82,12 +82,7 @@ class CreateFlowTap(base.ShowOne):
         )
         destination.add_options(parser)
         options.add_terms(parser, creating=True)
-        parser.add_argument(
-            "--provider",
-            action="store_const",
-            const=True,
-            help="Watch any project's port, hidden from that project (admin only)",
-        )
+        options.add_provider(parser)
         parser.add_argument(
             "--owner",
             metavar="<owner>",

@@ -10,17 +10,11 @@ from typing import Any
 from flowtap.client.osc import base, options, times
 from flowtap.client.osc.lookup import port_filter, project_attribute
 from flowtap.client.osc.output import Formatted
+from flowtap.client.records import COMMON, DESTINATION, SOURCE
 from flowtap.model import limits
 
 LOG = logging.getLogger(__name__)
 
-# Zeek's names, and Suricata's, which the alerts nearly share.
-_ENDS = (
-    (("id.orig_h", "src_ip"), ("id.orig_p", "src_port")),
-    (("id.resp_h", "dest_ip", "dst_ip"), ("id.resp_p", "dest_port", "dst_port")),
-)
-_KNOWN = {"ts", "timestamp", "_path", "project_id", "port_id", "vlan", "community_id"}
-_KNOWN |= {name for end in _ENDS for names in end for name in names}
 _BRIEF = 100
 
 
@@ -102,9 +96,9 @@ def _row(found: dict[str, Any], long: bool) -> list[Any]:
     moment = datetime.datetime.fromtimestamp(found["time"], datetime.UTC)
     ends = (
         " ".join(str(record[name]) for names in end for name in names if name in record)
-        for end in _ENDS
+        for end in (SOURCE, DESTINATION)
     )
-    rest = json.dumps({k: v for k, v in record.items() if long or k not in _KNOWN})
+    rest = json.dumps({k: v for k, v in record.items() if long or k not in COMMON})
     words = rest if long or len(rest) <= _BRIEF else f"{rest[:_BRIEF]}..."
     return [
         f"{moment:%Y-%m-%dT%H:%M:%SZ}",

@@ -13,6 +13,11 @@ from osc_lib.exceptions import CommandError
 
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTapMember, FlowTapMonitor
+from flowtap.model.ids import as_uuid
+
+
+class NoSuchPort(CommandError):
+    pass
 
 
 def client_of(running: command.Command) -> Client:
@@ -62,7 +67,7 @@ def _by_address_or_server(client: Client, text: str, project_id: str | None) -> 
         found = list(network.ports(**by))
     found = [port for port in found if port.project_id == project_id] or found
     if not found:
-        raise CommandError(
+        raise NoSuchPort(
             f"No port has the name or ID '{text}', nor is it an address or a server"
         )
     if found[1:]:
@@ -87,11 +92,6 @@ def port_filter(
     if port is None:
         return {}
     return {"port_id": as_uuid(port) or find_port(client, port, project_id).id}
-
-
-def as_uuid(text: str) -> str | None:
-    pattern = "[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-    return text if re.fullmatch(pattern, text) else None
 
 
 def find_member(

@@ -202,6 +202,15 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
     )
 
 
+def add_provider(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--provider",
+        action="store_const",
+        const=True,
+        help="Watch any project's port, hidden from that project (admin only)",
+    )
+
+
 def add_project(parser: argparse.ArgumentParser, text: str) -> None:
     parser.add_argument("--project", metavar="<project>", help=f"{text} (name or ID)")
     parser.add_argument(

@@ -50,7 +50,7 @@ class CreateSink(_Show):
         if args.wait:
             with base.waiting("The sink was created, but has not been reached."):
                 sink = client.wait_for_sink(sink, args.wait_timeout)
-        return self.shown(sink, sink.url.lower().startswith("http"))
+        return self.shown(sink, sink.is_webhook)
 
 
 class ListSink(base.Lister):

@@ -10,20 +10,11 @@ from django.template.defaultfilters import truncatechars
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
 
+from flowtap.client.records import COMMON, DESTINATION, SOURCE
 from flowtap.dashboard import ages, forms, markup, tables
 from flowtap.dashboard.ports import Ports
 
-# The address and the port, as Zeek, Suricata and the alerts call them.
-_SOURCE = ("id.orig_h", "src_ip"), ("id.orig_p", "src_port")
-_DESTINATION = (
-    ("id.resp_h", "dest_ip", "dst_ip"),
-    ("id.resp_p", "dest_port", "dst_port"),
-)
-_NOT_IN_BRIEF = {
-    *("ts", "timestamp", "_path", "project_id", "port_id", "vlan", "community_id"),
-    *("uid", "flow_id", "in_iface", "pkt_src", "ether"),
-    *(name for names in (*_SOURCE, *_DESTINATION) for name in names),
-}
+_NOT_IN_BRIEF = COMMON | {"uid", "flow_id", "in_iface", "pkt_src", "ether"}
 _CHARACTERS_IN_BRIEF = 160
 
 
@@ -97,10 +88,10 @@ class Records(tables.Table):
         return self.kwargs["ports"].show(str(id)) if id else None
 
     def show_source(self, record: Record) -> SafeString | None:
-        return _end(record, *_SOURCE)
+        return _end(record, *SOURCE)
 
     def show_destination(self, record: Record) -> SafeString | None:
-        return _end(record, *_DESTINATION)
+        return _end(record, *DESTINATION)
 
     def show_content(self, record: Record) -> SafeString:
         # JSON's escapes keep an attacker's control characters from misleading the eye.

@@ -58,9 +58,8 @@ class Detail(views.Detail):
             (_("Status"), table.show_status(sink)),
             (_("ID"), sink.id),
         ]
-        is_webhook = (sink.url or "").lower().startswith("http")
         rule = "get_flowtap_sink_secret"
-        if is_webhook and api.allowed(self.request, rule, sink.project_id):
+        if sink.is_webhook and api.allowed(self.request, rule, sink.project_id):
             key = markup.code(self.client.sink_secret(sink))
             rows.append((_("Signing Key"), markup.folded(_("Show"), key)))
         return {

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
+from flowtap.model.ids import UUID
 from flowtap.model.rules import redis
 
 VERSION = 1
@@ -30,10 +31,7 @@ GRPC, WEBSOCKET = "grpc", "websocket"
 CONNECT = "connect"
 INSPECTOR_NAME = r"[a-z][a-z0-9_-]{0,31}"
 MAX_INSPECTORS = 8
-KEY_NAME = (
-    r"barbican:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
-    r"|file:[A-Za-z0-9][A-Za-z0-9_.-]{0,99}"
-)
+KEY_NAME = rf"barbican:{UUID}|file:[A-Za-z0-9][A-Za-z0-9_.-]{{0,99}}"
 MAX_KEYS = 16
 
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network

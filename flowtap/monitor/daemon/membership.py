@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import logging
-import re
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,6 +13,7 @@ from openstack import exceptions
 from flowtap.client.api import Client, ExtensionMissing
 from flowtap.client.resources import FlowTapMonitor
 from flowtap.model.contract import Delivery
+from flowtap.model.ids import as_uuid
 from flowtap.model.monitor import Mode
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.host import files
@@ -24,7 +24,6 @@ LOG = logging.getLogger(__name__)
 # The file is saved this often. A time of confirmation that is too old only sends more
 # records to the operator's log.
 _SAVE_SECONDS = 20
-_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _REFUSALS = (400, 401, 403, 404, 409)
 _NOTHING: Mapping[str, Any] = {"version": None, "assignments": []}
 
@@ -101,7 +100,7 @@ class Membership:
 
     def _look_up(self, name: str) -> FlowTapMonitor:
         """A credential for one monitor may get that one by its id, but list none."""
-        if not _ID.fullmatch(name):
+        if not as_uuid(name):
             return self._client.find_monitor(name)
         try:
             return self._client.get_monitor(name)

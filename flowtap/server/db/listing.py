@@ -1,18 +1,30 @@
-"""How the tables of what monitors found, alerts and links, are listed and emptied."""
+"""How the rows of a table are found, listed and deleted."""
 
 import datetime
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from neutron_lib.db import model_query
 from oslo_db.sqlalchemy.utils import paginate_query
+from oslo_utils import uuidutils
 from sqlalchemy.orm import Session
 
 View = dict[str, Any]
 
 #: Rows that one transaction of a sweep deletes.
 DELETED_AT_ONCE = 1000
+
+
+def find(context: Any, model: Any, id: str, missing: Callable[..., Exception]) -> Any:
+    """The row, if the caller may see it. ``missing`` is called with the ``id``."""
+    row = None
+    if uuidutils.is_uuid_like(id):
+        query = model_query.query_with_hooks(context, model)
+        row = query.filter(model.id == id).one_or_none()
+    if row is None:
+        raise missing(id=id)
+    return row
 
 
 def page(

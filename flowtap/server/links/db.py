@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from neutron_lib import context as n_context
 from neutron_lib.db import api as db_api
 from neutron_lib.db import model_query
-from oslo_utils import timeutils, uuidutils
+from oslo_utils import timeutils
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
 
@@ -39,11 +39,8 @@ model_query.register_hook(
 
 @db_api.retry_if_session_inactive()
 def get(context: Any, id: str) -> View:
-    wanted = Link.id == id if uuidutils.is_uuid_like(id) else sa.false()
     with db_api.CONTEXT_READER.using(context):
-        row = model_query.query_with_hooks(context, Link).filter(wanted).one_or_none()
-        if row is None:
-            raise errors.FlowTapLinkNotFound(id=id)
+        row = listing.find(context, Link, id, errors.FlowTapLinkNotFound)
         return listing.view(row, _SHOWN, None)
 
 

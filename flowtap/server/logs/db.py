@@ -10,7 +10,6 @@ from typing import Any
 
 import sqlalchemy as sa
 from neutron_lib.db import api as db_api
-from neutron_lib.db import model_query
 from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
@@ -68,11 +67,8 @@ def create(context: Any, request: Mapping[str, Any]) -> View:
 
 @db_api.retry_if_session_inactive()
 def get(context: Any, id: str) -> View:
-    wanted = Query.id == id if uuidutils.is_uuid_like(id) else sa.false()
     with db_api.CONTEXT_READER.using(context) as session:
-        row = model_query.query_with_hooks(context, Query).filter(wanted).one_or_none()
-        if row is None:
-            raise errors.FlowTapLogQueryNotFound(id=id)
+        row = listing.find(context, Query, id, errors.FlowTapLogQueryNotFound)
         return _view(session, row)
 
 

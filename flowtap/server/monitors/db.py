@@ -14,7 +14,7 @@ from flowtap.model.contract import Delivery
 from flowtap.model.monitor import MemberSelection
 from flowtap.server import errors
 from flowtap.server.core import monitor_admission
-from flowtap.server.db import locks
+from flowtap.server.db import listing, locks
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.db.watches import Watches
@@ -35,13 +35,7 @@ _SHOWN = ("id", "project_id", *_EDITABLE, "mode", "delivery", "revision_number")
 
 def find(context: Any, id: str) -> Any:
     """One that the caller's project owns or that is shared; any for an admin."""
-    row = None
-    if uuidutils.is_uuid_like(id):
-        query = model_query.query_with_hooks(context, Monitor)
-        row = query.filter(Monitor.id == id).one_or_none()
-    if row is None:
-        raise errors.FlowTapMonitorNotFound(id=id)
-    return row
+    return listing.find(context, Monitor, id, errors.FlowTapMonitorNotFound)
 
 
 @db_api.retry_if_session_inactive()

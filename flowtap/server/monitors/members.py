@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import capacity
 from flowtap.model.monitor import Health, Mode
-from flowtap.server import errors, outbox
+from flowtap.server import errors
 from flowtap.server.core import admission, export, monitor_admission
 from flowtap.server.core.health import Fault
 from flowtap.server.db import locks
@@ -170,11 +170,7 @@ def take_load(context: Any, member: View, report: Request) -> tuple[News, bool]:
 
 @db_api.retry_if_session_inactive()
 def mark_silent(context: Any) -> list[str]:
-    """Mark the passive members whose report is overdue, and return their ports.
-
-    Remote members have neither, and are marked by their addresses.
-    """
-    outbox.send(remotes.review(context))
+    """Mark the passive members whose report is overdue, and return their ports."""
     overdue = State.due_at < timeutils.utcnow()
     with db_api.CONTEXT_READER.using(context) as session:
         query: Any = sa.select(Member.id, Member.port_id).where(overdue)

@@ -13,6 +13,7 @@ from oslo_utils import timeutils, uuidutils
 from sqlalchemy.orm import Session
 
 from flowtap.server import errors
+from flowtap.server.db import listing
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.policies import history
@@ -136,13 +137,7 @@ def setting(
 
 
 def _find(context: Any, id: str) -> Any:
-    row = None
-    if uuidutils.is_uuid_like(id):
-        query = model_query.query_with_hooks(context, Policy)
-        row = query.filter(Policy.id == id).one_or_none()
-    if row is None:
-        raise errors.FlowTapPolicyNotFound(id=id)
-    return row
+    return listing.find(context, Policy, id, errors.FlowTapPolicyNotFound)
 
 
 def _columns(request: Request) -> dict[str, Any]:

@@ -160,8 +160,4 @@ def _now() -> datetime.datetime:
 
 
 def _find(context: Any, id: str) -> Any:
-    wanted = Sink.id == id if uuidutils.is_uuid_like(id) else sa.false()
-    row = model_query.query_with_hooks(context, Sink).filter(wanted).one_or_none()
-    if row is None:
-        raise errors.FlowTapSinkNotFound(id=id)
-    return row
+    return listing.find(context, Sink, id, errors.FlowTapSinkNotFound)
