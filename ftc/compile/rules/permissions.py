@@ -13,7 +13,7 @@ from flowtap.model.rules import (
     ValueSource,
     dialects,
 )
-from flowtap.model.rules.document import SOURCES
+from flowtap.model.rules.consistency import SOURCES
 from ftc.compile.rules import tables
 from ftc.compile.rules.entries import Entries, Entry
 from ftc.compile.rules.requests import Request, advice, brief
