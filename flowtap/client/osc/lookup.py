@@ -58,7 +58,10 @@ def _by_address_or_server(client: Client, text: str, project_id: str | None) -> 
         found = [port for id in servers for port in network.ports(device_id=id)]
     else:
         subject = f"The address {text} is at"
-        floating = [ip.port_id for ip in network.ips(floating_ip_address=address)]
+        floating = []
+        # A cloud without routers has no such resource.
+        with contextlib.suppress(exceptions.NotFoundException):
+            floating = [ip.port_id for ip in network.ips(floating_ip_address=address)]
         by = (
             {"id": floating[0]}
             if any(floating)

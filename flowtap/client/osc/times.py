@@ -1,6 +1,7 @@
 """Read the times and spans of time on a command line."""
 
 import argparse
+import contextlib
 import datetime
 import re
 
@@ -20,10 +21,11 @@ def span(text: str) -> int:
 
 def past(text: str) -> str:
     seconds = None if text.isdigit() else _seconds(text)
-    if seconds is None:
-        return _moment(text, "an age")
-    ago = datetime.timedelta(seconds=seconds)
-    return (datetime.datetime.now(datetime.UTC) - ago).isoformat()
+    if seconds is not None:
+        with contextlib.suppress(OverflowError):
+            ago = datetime.timedelta(seconds=seconds)
+            return (datetime.datetime.now(datetime.UTC) - ago).isoformat()
+    return _moment(text, "an age")
 
 
 def expiry(text: str) -> dict[str, int | str]:
@@ -46,8 +48,11 @@ def add_since(parser: argparse.ArgumentParser, dest: str = "seen_since") -> None
 
 
 def _seconds(text: str) -> int | None:
-    found = re.fullmatch("([0-9]{1,5}) ?([smhd]?)", text.strip())
-    return int(found[1]) * _UNITS[found[2]] if found else None
+    """A long number with no unit is a date."""
+    found = re.fullmatch("([0-9]{1,12}) ?([smhd]?)", text.strip())
+    if not found or (len(found[1]) > 5 and not found[2]):
+        return None
+    return int(found[1]) * _UNITS[found[2]]
 
 
 def _moment(text: str, other: str) -> str:
