@@ -34,8 +34,10 @@ def assert_same_capture(source, monitor):
         own = source.sent + [f for f in source.received if f[0] & 1 or f[:6] == mac]
         assert own
         ours, theirs = collections.Counter(own), collections.Counter(monitor.received)
-        assert not [Ether(frame).summary() for frame in ours - theirs], "missed"
-        assert not [Ether(frame).summary() for frame in theirs - ours], "extra"
+        missed = [Ether(frame).summary() for frame in ours - theirs]
+        assert not missed, f"missed {missed}"
+        extra = [Ether(frame).summary() for frame in theirs - ours]
+        assert not extra, f"extra {extra}"
 
     quiet()
     eventually(same, seconds=5)
