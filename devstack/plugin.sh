@@ -35,6 +35,9 @@ case "$1 ${2:-}" in
         if is_service_enabled flowtap-ftc; then
             flowtap_configure_ftc
         fi
+        if is_service_enabled flowtap-edge; then
+            flowtap_configure_edge
+        fi
         if is_service_enabled keystone; then
             flowtap_create_accounts
         fi
@@ -50,6 +53,9 @@ case "$1 ${2:-}" in
         run_process flowtap-agent "$(flowtap_daemon_command)" root root
         run_process flowtap-ftc \
             "$(get_python_exec_prefix)/ftc serve --config-file $FLOWTAP_FTC_CONF"
+        if is_service_enabled flowtap-edge; then
+            flowtap_start_edge
+        fi
         ;;
     "stack test-config")
         if is_service_enabled tempest; then
@@ -60,11 +66,13 @@ case "$1 ${2:-}" in
         # The extension's flows and tunnel go with br-int, which DevStack deletes.
         stop_process flowtap-ftc
         flowtap_stop_daemon
+        flowtap_stop_edge
         flowtap_close_tunnel_port
         flowtap_remove_panel
         ;;
     clean*)
         flowtap_remove_files "$FLOWTAP_FTC_CONF" ftc
         flowtap_remove_files "$FLOWTAP_AGENT_CONF" flowtap-agent
+        flowtap_remove_files "$FLOWTAP_EDGE_CONF" flowtap-edge
         ;;
 esac

@@ -12,6 +12,10 @@ def agent() -> int:
     return _run("flowtap-agent", "ovn", "flowtap_agent.ovn.main")
 
 
+def edge() -> int:
+    return _run("flowtap-edge", "edge", "flowtap.edge.main")
+
+
 def lab() -> int:
     return _run("flowtap-lab", "lab", "flowtap.lab.cli")
 

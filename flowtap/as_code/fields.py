@@ -62,7 +62,7 @@ _TERM_DETAILS: dict[str, dict[str, Any]] = {
     "exclude": {"meaning": lambda filters: sorted(map(_filter, filters))},
     "action": {
         "default": None,
-        "choices": _words((*SENDING, Action.ISOLATE, Action.QUARANTINE)),
+        "choices": _words((*SENDING, Action.ISOLATE, Action.QUARANTINE, Action.BLOCK)),
         "help": "By default redirect to an inline monitor, and otherwise forward.",
     },
     "delivery": {

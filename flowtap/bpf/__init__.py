@@ -5,6 +5,6 @@ A program's source is ``NAME.bpf.c``, beside the module that uses it. Its object
 ``tools/build-bpf`` makes the objects, and ``tools/lint`` fails if one is out of date.
 """
 
-from flowtap.bpf.libbpf import BpfError, Filter, Map, Object
+from flowtap.bpf.libbpf import BpfError, Filter, Map, Object, detach_xdp, xdp_program
 
-__all__ = ["BpfError", "Filter", "Map", "Object"]
+__all__ = ["BpfError", "Filter", "Map", "Object", "detach_xdp", "xdp_program"]

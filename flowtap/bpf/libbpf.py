@@ -7,9 +7,10 @@ import functools
 import mmap
 import os
 import struct
+from collections.abc import Iterator, Mapping
 from ctypes import c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "libbpf_set_print": (c_void_p, [c_void_p]),
@@ -26,15 +27,26 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "bpf_map__value_size": (c_uint32, [c_void_p]),
     "bpf_map__max_entries": (c_uint32, [c_void_p]),
     "bpf_map__set_max_entries": (c_int, [c_void_p, c_uint32]),
+    "bpf_map__reuse_fd": (c_int, [c_void_p, c_int]),
     "bpf_map_lookup_elem": (c_int, [c_int, c_char_p, c_char_p]),
     "bpf_map_update_elem": (c_int, [c_int, c_char_p, c_char_p, c_uint64]),
     "bpf_map_delete_elem": (c_int, [c_int, c_char_p]),
     "bpf_tc_hook_create": (c_int, [c_char_p]),
     "bpf_tc_attach": (c_int, [c_char_p, c_char_p]),
     "bpf_tc_detach": (c_int, [c_char_p, c_char_p]),
+    "bpf_xdp_attach": (c_int, [c_int, c_int, c_uint32, c_void_p]),
+    "bpf_xdp_query_id": (c_int, [c_int, c_int, c_char_p]),
+    "bpf_prog_get_fd_by_id": (c_int, [c_uint32]),
+    "bpf_map_get_fd_by_id": (c_int, [c_uint32]),
+    "bpf_obj_get_info_by_fd": (c_int, [c_int, c_char_p, c_char_p]),
+    "bpf_prog_test_run_opts": (c_int, [c_int, c_char_p]),
 }
 # struct bpf_tc_hook and struct bpf_tc_opts. Each begins with its own size.
 _HOOK, _OPTIONS = struct.Struct("NiiI4x"), struct.Struct("NiIIII4x")
+# The beginnings of struct bpf_test_run_opts, bpf_prog_info and bpf_map_info.
+_RUN = struct.Struct("NPPIIPPIIIiI4x")
+_PROGRAM_INFO, _MAP_INFO = struct.Struct("52xIQ16s"), struct.Struct("16xI4x16s")
+_MOST_MAPS = 64
 _INGRESS, _EGRESS = 1, 2
 _REPLACE = _ONLY_IF_NEW = _HANDLE = 1
 _LOG_BYTES = 4 << 20
@@ -69,7 +81,7 @@ class Map:
     def __init__(self, name: str, handle: int) -> None:
         library = self._library = _library()
         self._name = name
-        self._descriptor = library.bpf_map__fd(handle)
+        self.descriptor: int = library.bpf_map__fd(handle)
         self._key_size = library.bpf_map__key_size(handle)
         self._entries = library.bpf_map__max_entries(handle)
         self.value_size: int = library.bpf_map__value_size(handle)
@@ -77,7 +89,7 @@ class Map:
 
     def get(self, key: bytes) -> bytes | None:
         lookup = self._library.bpf_map_lookup_elem
-        result = lookup(self._descriptor, self._key(key), self._value)
+        result = lookup(self.descriptor, self._key(key), self._value)
         if result == -errno.ENOENT:
             return None
         _check(result, f"read the map {self._name}")
@@ -88,7 +100,7 @@ class Map:
         if len(value) != self.value_size:
             raise ValueError(f"a value of {self._name} has {self.value_size} bytes")
         result = self._library.bpf_map_update_elem(
-            self._descriptor, self._key(key), value, _ONLY_IF_NEW * only_if_new
+            self.descriptor, self._key(key), value, _ONLY_IF_NEW * only_if_new
         )
         if result == -errno.EEXIST:
             return False
@@ -96,13 +108,13 @@ class Map:
         return True
 
     def discard(self, key: bytes) -> None:
-        result = self._library.bpf_map_delete_elem(self._descriptor, self._key(key))
+        result = self._library.bpf_map_delete_elem(self.descriptor, self._key(key))
         if result != -errno.ENOENT:
             _check(result, f"delete from the map {self._name}")
 
     def memory(self) -> mmap.mmap:
         """All values of an array with ``BPF_F_MMAPABLE``, shared with the kernel."""
-        return mmap.mmap(self._descriptor, self._entries * -(-self.value_size // 8) * 8)
+        return mmap.mmap(self.descriptor, self._entries * -(-self.value_size // 8) * 8)
 
     def _key(self, key: bytes) -> bytes:
         if len(key) != self._key_size:
@@ -133,11 +145,64 @@ class Filter:
         return ctypes.create_string_buffer(packed)
 
 
+class HeldMap(NamedTuple):
+    descriptor: int
+    entries: int
+
+
+class Attached(NamedTuple):
+    """A program that some process has attached, with its maps by name."""
+
+    name: str
+    maps: Mapping[str, HeldMap]
+
+
+@contextlib.contextmanager
+def xdp_program(device: int) -> Iterator[Attached | None]:
+    library, found = _library(), ctypes.create_string_buffer(4)
+    _check(library.bpf_xdp_query_id(device, 0, found), f"query device {device}")
+    if not (id := struct.unpack("I", found.raw)[0]):
+        yield None
+        return
+    with contextlib.ExitStack() as undo:
+
+        def opened(descriptor: int) -> int:
+            _check(descriptor, f"open device {device}'s program, as CAP_SYS_ADMIN can")
+            undo.callback(os.close, descriptor)
+            return descriptor
+
+        ids, maps = (c_uint32 * _MOST_MAPS)(), {}
+        asked = _MOST_MAPS, ctypes.addressof(ids), b""
+        program = opened(library.bpf_prog_get_fd_by_id(id))
+        count, _, name = _info(program, _PROGRAM_INFO, *asked)
+        for map_id in ids[:count]:
+            descriptor = opened(library.bpf_map_get_fd_by_id(map_id))
+            entries, label = _info(descriptor, _MAP_INFO, 0, b"")
+            maps[label.rstrip(b"\0").decode()] = HeldMap(descriptor, entries)
+        yield Attached(name.rstrip(b"\0").decode(), maps)
+
+
+def _info(descriptor: int, layout: struct.Struct, *asked: Any) -> tuple[Any, ...]:
+    info = ctypes.create_string_buffer(layout.pack(*asked), layout.size)
+    size = ctypes.create_string_buffer(struct.pack("I", layout.size))
+    _check(_library().bpf_obj_get_info_by_fd(descriptor, info, size), "read an object")
+    return layout.unpack(info.raw)
+
+
+def detach_xdp(device: int) -> None:
+    _check(_library().bpf_xdp_attach(device, -1, 0, None), f"clear device {device}")
+
+
 class Object(contextlib.AbstractContextManager["Object"]):
     """The programs and maps of one ``NAME.bpf.o``, loaded into the kernel."""
 
-    def __init__(self, path: Path, **entries: int) -> None:
-        """`entries` gives maps another size than their source does."""
+    def __init__(
+        self, path: Path, shared: Mapping[str, int] | None = None, **entries: int
+    ) -> None:
+        """`entries` gives maps another size than their source does.
+
+        `shared` has the descriptors of maps to use in place of new ones.
+        """
         library = _library()
         self._handle = library.bpf_object__open_file(bytes(path), None)
         if not self._handle:
@@ -148,6 +213,9 @@ class Object(contextlib.AbstractContextManager["Object"]):
                     self._find("map", name), count
                 )
                 _check(result, f"resize the map {name}")
+            for name, descriptor in (shared or {}).items():
+                result = library.bpf_map__reuse_fd(self._find("map", name), descriptor)
+                _check(result, f"share the map {name}")
             self._load(path)
         except BaseException:
             self.close()
@@ -180,8 +248,24 @@ class Object(contextlib.AbstractContextManager["Object"]):
         self, name: str, device: int, egress: bool = False, priority: int = 1
     ) -> Filter:
         """`device` is an interface's index."""
-        program = _library().bpf_program__fd(self._find("program", name))
-        return Filter(program, device, egress, priority)
+        return Filter(self._program(name), device, egress, priority)
+
+    def attach_xdp(self, name: str, device: int) -> None:
+        """It replaces the device's program at one instant, and outlasts the process."""
+        result = _library().bpf_xdp_attach(device, self._program(name), 0, None)
+        _check(result, f"attach an XDP program to device {device}")
+
+    def run(self, name: str, frame: bytes = b"") -> int:
+        """What the program returns. The frame goes nowhere."""
+        start = ctypes.cast(c_char_p(frame), c_void_p).value if frame else 0
+        packed = _RUN.pack(_RUN.size, start, 0, len(frame), *[0] * 8)
+        options = ctypes.create_string_buffer(packed, _RUN.size)
+        result = _library().bpf_prog_test_run_opts(self._program(name), options)
+        _check(result, f"run {name}")
+        return int(_RUN.unpack(options.raw)[-3])
+
+    def _program(self, name: str) -> int:
+        return int(_library().bpf_program__fd(self._find("program", name)))
 
     def close(self) -> None:
         handle, self._handle = self._handle, None

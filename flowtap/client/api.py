@@ -7,6 +7,7 @@ from flowtap.client.calls.books import BookCalls
 from flowtap.client.calls.captures import CaptureCalls
 from flowtap.client.calls.collection import EXTENSION, ExtensionMissing
 from flowtap.client.calls.credentials import CredentialCalls
+from flowtap.client.calls.edges import EdgeCalls
 from flowtap.client.calls.links import LinkCalls
 from flowtap.client.calls.logs import LogCalls
 from flowtap.client.calls.monitors import MonitorCalls
@@ -22,6 +23,7 @@ class Client(
     QuarantineCalls,
     CaptureCalls,
     CredentialCalls,
+    EdgeCalls,
     LogCalls,
     SinkCalls,
     BookCalls,

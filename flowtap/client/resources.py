@@ -5,6 +5,7 @@ no type: the SDK would turn "false" into True, or "ten" into 0, where the server
 the one and refuses the other.
 """
 
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from openstack import resource
@@ -308,6 +309,81 @@ class FlowTapSink(Resource):
     def is_webhook(self) -> bool:
         """False for a reader, who does not see the URL."""
         return (self.url or "").lower().startswith("http")
+
+
+class FlowTapEdge(Resource):
+    """The firewall in front of an external network."""
+
+    noun, plural = "edge", "edges"
+    resource_key = "flowtap_edge"
+    resources_key = "flowtap_edges"
+    base_path = "/flowtap-edges"
+
+    _query_mapping = resource.QueryParameters(*_LISTING, "name", "network_id", "mode")
+
+    network_id = Body("network_id")
+    mode = Body("mode")
+    failure_mode = Body("failure_mode")
+    status = Body("status")
+    status_detail = Body("status_detail")
+
+
+class FlowTapShard(Resource):
+    """A machine that serves an edge."""
+
+    noun, plural = "shard", "shards"
+    resource_key = "flowtap_edge_shard"
+    resources_key = "flowtap_edge_shards"
+    base_path = "/flowtap-edge-shards"
+
+    _query_mapping = resource.QueryParameters(*_LISTING, "edge_id", "host", "drained")
+
+    edge_id = Body("edge_id")
+    host = Body("host")
+    drained = Body("drained")
+    status = Body("status")
+    addresses = Body("addresses")
+    packets = Body("packets")
+    seen_at = Body("seen_at")
+
+
+class FlowTapEdgeAddress(Resource):
+    """A public address that an edge guards."""
+
+    noun, plural = "address", "addresses"
+    resource_key = "flowtap_edge_address"
+    resources_key = "flowtap_edge_addresses"
+    base_path = "/flowtap-edge-addresses"
+
+    _query_mapping = resource.QueryParameters(
+        "sort_key", "sort_dir", "address", "project_id", "source", "protocol", "port"
+    )
+
+    address = Body("address")
+    port_id = Body("port_id")
+    edge_id = Body("edge_id")
+    mode = Body("mode")
+    status = Body("status")
+    rules = Body("rules")
+    denied = Body("denied")
+    last_denied_at = Body("last_denied_at")
+    denials = Body("denials")
+    trace = Body("trace")
+
+    @staticmethod
+    def words(item: Mapping[str, Any]) -> str:
+        """For one of its ``rules`` or ``denials``."""
+        sources = ", ".join(item.get("sources") or [item["source"]])
+        origin = item.get("origin") and f"({item['origin']})"
+        parts = (
+            item.get("action"),
+            item["protocol"],
+            item["ports"],
+            "from",
+            sources,
+            origin,
+        )
+        return " ".join(filter(None, parts))
 
 
 class FlowTapLogQuery(Resource):

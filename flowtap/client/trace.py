@@ -156,6 +156,8 @@ def _follow(
     steps = []
     for terms, flowtap in known:
         meets, words = _meets(terms, packet, direction)
+        if terms.action is Action.BLOCK:
+            meets, words = Meets.NO, "It acts at the edge; see 'flowtap edge trace'."
         if is_set_aside(terms.action, terms.provider, quarantines):
             meets, words = Meets.NO, "The port's quarantine sets this contract aside."
         if meets in (Meets.YES, Meets.MAYBE):

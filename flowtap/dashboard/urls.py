@@ -11,6 +11,7 @@ urlpatterns = [
     path("policies/", include("flowtap.dashboard.policies.urls")),
     path("alerts/", include("flowtap.dashboard.alerts.urls")),
     path("sinks/", include("flowtap.dashboard.sinks.urls")),
+    path("edge/", include("flowtap.dashboard.edge.urls")),
     path("monitors/<slug:id>/logs/", include("flowtap.dashboard.logs.urls")),
     path("graph/", include("flowtap.dashboard.graph.urls")),
     path("monitors/", include((monitors.patterns(), "monitors"))),

@@ -50,9 +50,9 @@ def write_all(files: Layout, options: Options) -> None:
             continue
         write(files.config("agent", n), *ours, _switch_agent(options, n), *theirs)
         # The L3 agent reads the same option, but has other extensions.
-        no_extensions = {"agent": {"extensions": ""}}
-        for service in ("dhcp", "l3"):
-            write(files.config(service, n), *ours, *theirs, no_extensions)
+        for service, extensions in (("dhcp", ""), ("l3", "port_forwarding")):
+            own = {"agent": {"extensions": extensions}}
+            write(files.config(service, n), *ours, *theirs, own)
 
 
 def _database(files: Layout, name: str) -> Config:
@@ -77,6 +77,8 @@ def _server(files: Layout, options: Options) -> Config:
     # OVN's maintenance worker fails without its router plugin.
     if options.routed or options.backend == "ovn":
         plugins.append("ovn-router" if options.backend == "ovn" else "router")
+    if options.routed:
+        plugins.append("port_forwarding")
     for neighbour in neighbours.among(options.features):
         plugins += neighbour.plugins
     if "plugin" not in options.without:

@@ -31,6 +31,8 @@ class Kind:
     listen: Callable[[layout.Layout], socket.socket] | None = None
     #: Runs only as a feature of that name, or once somebody starts it.
     on_request: bool = False
+    #: It runs on the machine of this name, if the lab has that.
+    machine: str | None = None
 
 
 class Service:

@@ -28,6 +28,7 @@ from flowtap.lab import (
     users,
 )
 from flowtap.lab.daemon import Service, start_all
+from flowtap.lab.edge.frontier import Frontier
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT, Fabric
 from flowtap.lab.host import Argv, Host
@@ -127,7 +128,7 @@ class Lab:
                 api.populate_keystone(self.control, catalog)
             progress(f"{service.label} is ready")
 
-        self._attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
+        self.attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
         self.service("rabbitmq").start(wait=False)
         mariadb = self.service("mariadb")
         schema.restore(mariadb, progress)
@@ -145,6 +146,9 @@ class Lab:
         processes.wait_for("the agents to register", self._have_agents_registered)
         if has_nova:
             nova.open_for_use(self.files, options, self.control, self.connect())
+        if "edge" in options.features:
+            Frontier(self).build()
+            progress("the edge is ready")
         self.files.ready.touch()
 
     def _have_agents_registered(self) -> bool:
@@ -229,6 +233,10 @@ class Lab:
         """``node`` may be left out for a service that runs in one place only."""
         if name not in KINDS:
             raise LabError(f"unknown service {name!r}; choose from {', '.join(KINDS)}")
+        if machine := KINDS[name].machine:
+            if not Host(self.files, machine).exists():
+                raise LabError(f"lab {self.name} was brought up without {name}")
+            return Service(self.files, name, KINDS[name], Host(self.files, machine))
         places = list(KINDS[name].nodes(self.options))
         number = node.number if isinstance(node, Node) else node
         if not places:
@@ -251,6 +259,7 @@ class Lab:
             if not kind.on_request
             or name in self.options.features
             or self.files.record(name).exists()
+            if not kind.machine or Host(self.files, kind.machine).exists()
             for node in kind.nodes(self.options)
         ]
 
@@ -321,14 +330,16 @@ class Lab:
             raise LabError(f"outside host {name} exists; choose another name")
         cidr = guest.parse_address(address).cidr
         machine.boot()
-        self._attach(machine, physnet, cidr)
+        self.attach(machine, physnet, cidr)
         return machine
 
-    def _attach(self, machine: Host, segment: str, cidr: str) -> None:
-        end = f"host-{machine.pid}"
-        self.fabric.cable(end, machine, "eth0", self.options.mtu)
+    def attach(
+        self, machine: Host, segment: str, *cidrs: str, device: str = "eth0"
+    ) -> None:
+        end = f"{'host' if device == 'eth0' else device}-{machine.pid}"
+        self.fabric.cable(end, machine, device, self.options.mtu)
         self.fabric.attach(end, segment)
-        guest.bring_up(machine, "eth0", [guest.Address(cidr)])
+        guest.bring_up(machine, device, map(guest.Address, cidrs))
 
 
 def _check_machine(options: Options) -> None:
@@ -336,6 +347,7 @@ def _check_machine(options: Options) -> None:
         raise LabError("the lab makes network namespaces, so it needs root; use sudo")
     path = ovn.variables()["PATH"]
     programs = [*_PROGRAMS, *(ovn.PROGRAMS if options.backend == "ovn" else ())]
+    programs += ["bird"] * ("edge" in options.features)
     missing = [name for name in programs if not shutil.which(name, path=path)]
     missing += [name for name in _MODULES if not importlib.util.find_spec(name)]
     if missing:

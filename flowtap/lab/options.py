@@ -12,7 +12,7 @@ Config = Mapping[str, Mapping[str, Any]]
 
 BACKENDS = ("ovs", "ovn")
 FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
-FEATURES = ("dhcp", "l3", "dvr", "heat", "horizon", "nova", *NEIGHBOURS)
+FEATURES = ("dhcp", "l3", "dvr", "edge", "heat", "horizon", "nova", *NEIGHBOURS)
 PARTS = ("plugin", "agent")
 DATAPATHS = ("netdev", "system")
 MAX_NODES = 50
@@ -58,6 +58,8 @@ class Options:
             )
         for number in (*self.node_config, *self.no_tunnels):
             self.check_node(number)
+        if "edge" in self.features and "plugin" in self.without:
+            raise LabError("an edge needs FlowTap's plugin")
         _choose("back end", [self.backend], BACKENDS)
         if self.backend == "ovn":
             self._check_ovn()
@@ -79,7 +81,7 @@ class Options:
 
     @property
     def routed(self) -> bool:
-        return bool(self.features & {"l3", "dvr"})
+        return bool(self.features & {"l3", "dvr", "edge"})
 
     @property
     def tunnel_type(self) -> str:

@@ -9,6 +9,7 @@ import pymysql
 
 from flowtap.lab import daemon, heat, horizon, layout, ovn
 from flowtap.lab.daemon import Kind, Service
+from flowtap.lab.edge import services as edge
 from flowtap.lab.host import Argv
 from flowtap.lab.node import Node
 from flowtap.lab.nova import services as nova
@@ -273,4 +274,5 @@ KINDS = {
     ),
     **nova.KINDS,
     **heat.KINDS,
+    **edge.KINDS,
 }

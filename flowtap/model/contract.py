@@ -21,6 +21,8 @@ class Action(enum.StrEnum):
     """Isolates the port, and sets its redirects and other isolation aside."""
     CAPTURE = "capture"
     """Copies to the API's client."""
+    BLOCK = "block"
+    """The edge drops what the filter's sources send to the port's public addresses."""
 
     @property
     def noun(self) -> str:
@@ -33,6 +35,8 @@ SENDING = (Action.FORWARD, Action.REDIRECT)
 ISOLATING = (Action.ISOLATE, Action.QUARANTINE)
 #: Those that never keep a frame from going on.
 COPYING = (Action.FORWARD, Action.CAPTURE)
+#: Those for which the port's switch may have to keep one back.
+INTERCEPTING = (Action.REDIRECT, *ISOLATING)
 
 
 class Direction(enum.StrEnum):
@@ -110,8 +114,7 @@ class Terms:
     @property
     def is_closed(self) -> bool:
         """Whether its frames must never pass uninspected."""
-        intercepts = self.action not in COPYING
-        return intercepts and self.failure_mode is FailureMode.CLOSED
+        return self.action in INTERCEPTING and self.failure_mode is FailureMode.CLOSED
 
     @classmethod
     def of(cls, holder: object) -> "Terms":

@@ -60,7 +60,7 @@ def catch_up(port_ids: Collection[str], *, is_sweep: bool = False) -> None:
         for locked in _batches(read(sources.stale, compared), _LOCKED_AT_ONCE):
             # One source that cannot be settled must not hold up all the others.
             with left_to_sweep() if is_sweep else contextlib.nullcontext():
-                _settle(locked)
+                amend(locked)
 
 
 def announce(news: News) -> None:
@@ -95,22 +95,22 @@ def notice_silence() -> None:
 
 def follow_members(port_ids: Collection[str]) -> None:
     """Find their health anew."""
-    _settle(port_ids)
+    amend(port_ids)
 
 
 def take_reports(host: str, reports: Sequence[SourceReport]) -> None:
     latest = {r.port_id: r for r in sorted(reports, key=lambda r: r.generation)}
-    _settle(latest, lambda watch: hear(watch, host, latest[watch.port_id]))
+    amend(latest, lambda watch: hear(watch, host, latest[watch.port_id]))
 
 
 def take_loaded(member_id: str, loaded: Mapping[tuple[int | None, str], str]) -> None:
     changed = read(assignments.newly_loaded, member_id, loaded)
-    _settle(changed, lambda watch: offers.take_loaded(watch, member_id, loaded))
+    amend(changed, lambda watch: offers.take_loaded(watch, member_id, loaded))
 
 
 def reclaim_vlans(dst_port_id: str) -> None:
     senders = read(sources.touching, [dst_port_id])
-    _settle(senders, lambda watch: release_vlan(watch, dst_port_id))
+    amend(senders, lambda watch: release_vlan(watch, dst_port_id))
 
 
 @contextlib.contextmanager
@@ -122,9 +122,10 @@ def left_to_sweep() -> Iterator[None]:
         LOG.exception("Could not settle FlowTap sources; the sweep will try again")
 
 
-def _settle(
+def amend(
     port_ids: Collection[str], change: Callable[[Watch], Watch] = lambda watch: watch
 ) -> None:
+    """Change these ports' watches under their locks, and settle them."""
     for batch in _batches(port_ids, _LOCKED_AT_ONCE):
         # Few sources need new channels, and all of a monitor's share the lock on those.
         outcome = _settle_at_once(batch, change, None)

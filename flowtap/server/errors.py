@@ -47,6 +47,14 @@ class FlowTapSinkNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap sink %(id)s could not be found."
 
 
+class FlowTapEdgeNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap edge %(id)s could not be found."
+
+
+class FlowTapShardNotFound(_Refusal, exceptions.NotFound):
+    message = "FlowTap shard %(id)s could not be found."
+
+
 class FlowTapLogQueryNotFound(_Refusal, exceptions.NotFound):
     message = "FlowTap log query %(id)s has ended, or has given way to newer ones."
 

@@ -24,6 +24,8 @@ from flowtap.server.books.calls import BookCalls
 from flowtap.server.contracts.calls import ContractCalls
 from flowtap.server.db import addressing, dues, schema
 from flowtap.server.db.news import News
+from flowtap.server.edges.calls import EdgeCalls
+from flowtap.server.edges.events import EdgeEvents
 from flowtap.server.links.calls import LinkCalls
 from flowtap.server.logs.calls import LogCalls
 from flowtap.server.monitors.calls import MonitorCalls
@@ -40,6 +42,8 @@ class FlowTapPlugin(
     AlertCalls,
     BookCalls,
     ContractCalls,
+    EdgeCalls,
+    EdgeEvents,
     LinkCalls,
     LogCalls,
     MonitorCalls,

@@ -30,6 +30,10 @@ _LINK = "/flowtap-links/{id}"
 _SINKS = "/flowtap-sinks"
 _SINK = "/flowtap-sinks/{id}"
 _QUERIES = "/flowtap-log-queries"
+_EDGES = "/flowtap-edges"
+_EDGE = "/flowtap-edges/{id}"
+_SHARDS = "/flowtap-edge-shards"
+_SHARD = "/flowtap-edge-shards/{id}"
 
 _OR_DAEMON = " or (role:flowtap_monitor and project_id:%(project_id)s)"
 _OR_SHARED = " or (role:reader and 'True':%(shared)s)"
@@ -210,6 +214,34 @@ _RULES = [
         "Set a policy's status and release new ports, as ftc serve does",
         "PUT",
         [_POLICY + "/report_policy_status", "/flowtap-policy-service"],
+    ),
+    ("create_flowtap_edge", rules.ADMIN, "Create an edge", "POST", [_EDGES]),
+    ("get_flowtap_edge", rules.ADMIN, "Get edges", "GET", [_EDGES, _EDGE]),
+    ("update_flowtap_edge", rules.ADMIN, "Update an edge", "PUT", [_EDGE]),
+    ("delete_flowtap_edge", rules.ADMIN, "Delete an edge", "DELETE", [_EDGE]),
+    (
+        "export_flowtap_edge",
+        rules.ADMIN,
+        "Get an edge's heaviest rules",
+        "POST",
+        [_EDGE + "/export"],
+    ),
+    ("get_flowtap_edge_shard", rules.ADMIN, "Get shards", "GET", [_SHARDS, _SHARD]),
+    ("update_flowtap_edge_shard", rules.ADMIN, "Drain a shard", "PUT", [_SHARD]),
+    ("delete_flowtap_edge_shard", rules.ADMIN, "Forget a shard", "DELETE", [_SHARD]),
+    (
+        "get_flowtap_edge_address",
+        _READER,
+        "Get the rules and drops of public addresses",
+        "GET",
+        ["/flowtap-edge-addresses"],
+    ),
+    (
+        "call_as_flowtap_edge",
+        rules.SERVICE,
+        "Get the rules of all public addresses, as flowtap-edge does",
+        "POST",
+        ["/flowtap-edge-calls"],
     ),
     (
         "call_as_flowtap_agent",

@@ -13,6 +13,7 @@ from flowtap.server import convergence, outbox
 from flowtap.server.contracts import expiry
 from flowtap.server.db import dues, nodes, sources
 from flowtap.server.db.numbers import reopen_members
+from flowtap.server.edges import blocks, shards
 from flowtap.server.logs import db as logs_db
 from flowtap.server.monitors import members, remotes
 from flowtap.server.policies import heartbeats
@@ -36,6 +37,8 @@ class Sweep:
             convergence.follow_members(members.mark_silent(context()))
             outbox.send(heartbeats.notice_silence())
             reopen_members(context())
+            shards.sweep(context())
+            blocks.review()
             some = convergence.read(sources.after, self._last, SOURCES_IN_A_ROUND)
             self._last = some[-1] if len(some) == SOURCES_IN_A_ROUND else ""
             marks, due = convergence.read(dues.read)

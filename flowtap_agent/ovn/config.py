@@ -1,11 +1,9 @@
 """The options of ``flowtap-agent``, beyond those that it shares with the extension."""
 
-from keystoneauth1 import loading
 from oslo_config import cfg
 
+from flowtap import service_login
 from flowtap_agent import config as shared
-
-AUTH_GROUP = "service_auth"
 
 _DEFAULT_OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt(
@@ -47,27 +45,12 @@ _OPTIONS: list[cfg.Opt] = [
     ),
 ]
 
-_ENDPOINT_OPTIONS: list[cfg.Opt] = [
-    cfg.StrOpt("region_name", help="The node's region."),
-    cfg.StrOpt(
-        "interface",
-        default="internal",
-        choices=["public", "internal", "admin"],
-        help="Which of Neutron's endpoints to use.",
-    ),
-]
-
 
 def list_opts() -> list[tuple[str | None, list[cfg.Opt]]]:
-    login = [
-        *loading.get_auth_common_conf_options(),
-        *loading.get_auth_plugin_conf_options("v3password"),
-        *loading.get_session_conf_options(),
-    ]
     return [
         (None, _DEFAULT_OPTIONS),
         (shared.GROUP, _OPTIONS),
-        (AUTH_GROUP, [*_ENDPOINT_OPTIONS, *login]),
+        service_login.options(),
     ]
 
 
@@ -81,8 +64,4 @@ def register(conf: cfg.ConfigOpts) -> None:
     )
     conf.register_opts(_DEFAULT_OPTIONS)
     conf.register_opts([*shared.OPTIONS, *_OPTIONS], shared.GROUP)
-    conf.register_opts(_ENDPOINT_OPTIONS, AUTH_GROUP)
-    loading.register_auth_conf_options(conf, AUTH_GROUP)
-    loading.register_session_conf_options(conf, AUTH_GROUP)
-    # Without one, a request that is never answered would stall the node for good.
-    conf.set_default("timeout", 60, AUTH_GROUP)
+    service_login.register(conf)

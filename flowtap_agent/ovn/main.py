@@ -14,12 +14,11 @@ from typing import NoReturn
 
 import oslo_messaging
 from keystoneauth1 import exceptions as keystone_errors
-from keystoneauth1 import loading
-from keystoneauth1.adapter import Adapter
 from neutron_lib import rpc
 from oslo_config import cfg
 from oslo_log import log as logging
 
+from flowtap import service_login
 from flowtap_agent.agent import Agent
 from flowtap_agent.compile.topology import Firewall, Settings
 from flowtap_agent.ovn import config, openflow
@@ -155,18 +154,9 @@ def _transport(conf: cfg.ConfigOpts) -> Transport:
     if conf.flowtap.link == "rpc":
         rpc.init(conf)
         return Rpc(conf.flowtap.rpc_timeout)
-    login = loading.load_auth_from_conf_options(conf, config.AUTH_GROUP)
-    if login is None:
+    if (neutron := service_login.neutron(conf)) is None:
         raise StartError("[flowtap] link is api, so [service_auth] needs an auth_type")
-    group = conf[config.AUTH_GROUP]
-    return Api(
-        Adapter(
-            loading.load_session_from_conf_options(conf, config.AUTH_GROUP, auth=login),
-            service_type="network",
-            interface=group.interface,
-            region_name=group.region_name,
-        )
-    )
+    return Api(neutron)
 
 
 def _hear_casts(agent: Agent) -> None:

@@ -120,7 +120,7 @@ class Text:
         yield f"{sign} {self._link(contract)}{end}"
         flow = (
             {"flow": contract.flow}
-            if contract.destination and not contract.offload
+            if contract.is_block or (contract.destination and not contract.offload)
             else {}
         )
         for name, value in (flow | contract.options()).items():
@@ -128,7 +128,9 @@ class Text:
                 yield f"    {name}: {_value(value) if value != '' else 'every frame'}"
 
     def _link(self, contract: Contract) -> str:
-        source, destination = map(self.port, contract.link[:2])
+        source, destination = map(
+            self.port, (contract.src_port_id, contract.destination)
+        )
         if not contract.destination:
             return f"{contract.action} {source}"
         kind = "monitor " if contract.monitor_id else ""

@@ -52,7 +52,9 @@ def links_of(
             )
         return links
     contracts = (stored.contract for stored in source.known_contracts())
-    ports = {c.src_port_id for c in contracts if c.offload or not c.destination}
+    ports = {
+        c.src_port_id for c in contracts if c.rules and (c.offload or not c.destination)
+    }
     if ports and isinstance(source, world.Live):
         return [link for link in source.links() if link["port_id"] in ports]
     if ports:

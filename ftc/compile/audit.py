@@ -17,11 +17,12 @@ _NO_AUDIT = (
 
 def of(said: Verdict) -> Verdict:
     blocking = set(filter(_needs_redirect, said.contracts))
-    audited = (_audited(c) for c in said.contracts if c not in blocking)
+    # A block has no form that only watches.
+    kept = (c for c in said.contracts if c not in blocking and not c.is_block)
     refused = {Uncovered(c.src_port_id, _NO_AUDIT) for c in blocking}
     return dataclasses.replace(
         said,
-        contracts=tuple(dict.fromkeys(audited)),
+        contracts=tuple(dict.fromkeys(map(_audited, kept))),
         uncovered=tuple(sorted({*said.uncovered, *refused})),
     )
 

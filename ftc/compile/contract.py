@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from flowtap.model.contract import Status, Terms, defaults_for
+from flowtap.model.contract import Action, Status, Terms, defaults_for
 from flowtap.model.roles import Stage
 
 
@@ -16,7 +16,7 @@ class Contract:
     """The fields are the API's attributes, in the form that the API returns.
 
     Enumerations are plain strings, as a newer server may know more values. With a
-    ``monitor_id``, or for a contract that isolates, ``dst_port_id`` is empty.
+    ``monitor_id``, or for one that isolates or blocks, ``dst_port_id`` is empty.
     """
 
     owner: str
@@ -55,7 +55,12 @@ class Contract:
     @property
     def link(self) -> tuple[str, str, bool]:
         """The API demands that contracts with one link have one ``stage``."""
-        return self.src_port_id, self.destination, self.provider
+        end = self.action if self.is_block else self.destination
+        return self.src_port_id, end, self.provider
+
+    @property
+    def is_block(self) -> bool:
+        return self.action == Action.BLOCK
 
     @property
     def stage(self) -> Stage:

@@ -3,11 +3,11 @@
 import time
 from collections.abc import Iterator
 
-from ftc.compile import tap
+from ftc.compile import block, tap
 from ftc.compile.rules import lint as rules_lint
 from ftc.language import safety, schema, validators
 from ftc.language.diagnostics import Report
-from ftc.language.program import TAP, Atom, Call, Program, Rule
+from ftc.language.program import EDGE_BLOCK, TAP, Atom, Call, Program, Rule
 from ftc.language.syntax import ANYTHING, Variable
 
 # A short filter or regex can be costly to compile. What this much processor
@@ -25,7 +25,10 @@ def check(program: Program, admin: bool, report: Report) -> None:
         for call in rule.body:
             if isinstance(call, Call) and time.thread_time() < deadline:
                 _check_regex(call, report)
-    for head in _tap_heads(program):
+    for head in _heads(program, EDGE_BLOCK):
+        if time.thread_time() < deadline:
+            _check_block(head, report)
+    for head in _heads(program, TAP):
         if time.thread_time() < deadline:
             _check_tap(head, admin, report)
     rules_lint.check(program, report, time.thread_time() + _SECONDS)
@@ -39,10 +42,20 @@ def require_rights(program: Program, admin: bool) -> None:
         report.finish()
 
 
-def _tap_heads(program: Program) -> Iterator[Atom]:
-    for table in program.defined(TAP):
+def _heads(program: Program, action: str) -> Iterator[Atom]:
+    for table in program.defined(action):
         yield from (rule.head for rule in program.rules.get(table, ()))
         yield from (Atom(table, *fact) for fact in program.facts.get(table, ()))
+
+
+def _check_block(head: Atom, report: Report) -> None:
+    for position, read in enumerate((tap.read_port, block.read_prefix)):
+        if not isinstance(term := head.terms[position], Variable):
+            try:
+                read(term)
+            except tap.TapError as error:
+                span = head.term_spans[position] if head.term_spans else head.span
+                report.error(span, "contract", error.message, error.hint)
 
 
 def _check_tap(head: Atom, admin: bool, report: Report) -> None:

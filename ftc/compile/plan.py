@@ -124,7 +124,7 @@ class Plan:
 
     def origin_of(self, contract: Contract, old: Stored | None = None) -> Origin:
         file = self.file_of(old) if old else self.files.get(contract.owner)
-        if self.tags is None or contract.action == Action.FORWARD:
+        if self.tags is None or contract.action in (Action.FORWARD, Action.BLOCK):
             return Origin(file)
         return Origin(file, self.tags.get(contract.src_port_id, ()))
 
@@ -152,12 +152,16 @@ class Plan:
     ) -> tuple[list[Stored], list[Stored]]:
         """Split stale contracts into those to delete and those that must stay."""
         unserved = self.unserved(refused)
-        idle = {stored.contract.src_port_id for stored in current if stored.idle}
+        # Only a block can be a block's successor, and it is no other contract's.
+        idle = {
+            (s.contract.src_port_id, s.contract.is_block) for s in current if s.idle
+        }
         delete: list[Stored] = []
         held: list[Stored] = []
         for old in stale:
             port = old.contract.src_port_id
-            stays = port in unserved or (port in idle and old.status == Status.ACTIVE)
+            awaits = (port, old.contract.is_block) in idle
+            stays = port in unserved or (awaits and old.status == Status.ACTIVE)
             (held if stays else delete).append(old)
         return delete, held
 

@@ -74,11 +74,11 @@ def _dropped(said: Verdict, existing: Iterable[Stored]) -> list[Stored]:
     had: dict[str, dict[Contract, Stored]] = defaultdict(dict)
     for stored in existing:
         old = stored.contract
-        if old.action != Action.FORWARD and old.admin_state_up:
+        if old.action != Action.FORWARD and old.admin_state_up and not old.is_block:
             had[old.src_port_id][old] = stored
     links = {old.link for olds in had.values() for old in olds}
     wanted = defaultdict(set)
-    for new in said.contracts:
+    for new in (each for each in said.contracts if not each.is_block):
         # In audit mode a forward stands for the redirect.
         if new.action != Action.FORWARD or new.link in links:
             wanted[new.src_port_id].add(new)

@@ -4,14 +4,14 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
 from flowtap.model.rules.books import Sets
-from ftc.compile import books, monitors, stranded, tap
+from ftc.compile import block, books, monitors, stranded, tap
 from ftc.compile.contract import Contract, Uncovered
 from ftc.compile.rules.compiler import Compiler
 from ftc.engine.evaluation import Facts, Model
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError, LimitError
 from ftc.language.diagnostics import Diagnostic, PolicyError
-from ftc.language.program import ACTIONS, TAP, Program, Table
+from ftc.language.program import ACTIONS, EDGE_BLOCK, TAP, Program, Table
 from ftc.language.values import in_order, show_fact
 
 _LINES = 100
@@ -104,6 +104,15 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
                 contracts[tap.contract_of(row, owners[table.policy], known)] = None
             except tap.TapError as error:
                 uncovered.add(Uncovered(str(row[0])[:255], str(error)))
+    for table in program.defined(EDGE_BLOCK):
+        rows = model.rows([table])
+        model.meter.spend(50 * len(rows))
+        for each in block.of(rows, owners[table.policy]):
+            if isinstance(each, Uncovered):
+                uncovered.add(each)
+            else:
+                contracts[each] = None
+        _require_room(model, len(contracts))
     advice: list[Diagnostic] = []
     absent: set[str] = set()
     wanted: dict[str, Sets] = {}

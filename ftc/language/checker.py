@@ -28,6 +28,7 @@ _ACTIONS = {
     "flowtap:protect": (_PROTECT_SHAPE, 2, 3),
     "flowtap:isolate": (_ISOLATE_SHAPE, 1, 2),
     "flowtap:inspect": (_INSPECT_SHAPE, 2, 1 + MAX_INSPECTORS),
+    "flowtap:edge_block": ("execute[flowtap:edge_block(port, prefix)]", 2, 2),
 }
 
 

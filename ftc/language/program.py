@@ -15,9 +15,10 @@ TAP = "execute[flowtap:tap]"
 PROTECT = "execute[flowtap:protect]"
 ISOLATE = "execute[flowtap:isolate]"
 INSPECT = "execute[flowtap:inspect]"
+EDGE_BLOCK = "execute[flowtap:edge_block]"
 #: The actions that enforce a service's rules.
 GUARDS = (PROTECT, ISOLATE)
-ACTIONS = (TAP, *GUARDS, INSPECT)
+ACTIONS = (TAP, *GUARDS, INSPECT, EDGE_BLOCK)
 
 
 class Table(NamedTuple):

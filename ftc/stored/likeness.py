@@ -14,7 +14,7 @@ from ftc.compile.rules import tables
 from ftc.engine.evaluation import Facts
 from ftc.facts import neutron
 from ftc.language import schema
-from ftc.language.program import TAP, Atom, Call, Program, Rule, Table
+from ftc.language.program import EDGE_BLOCK, TAP, Atom, Call, Program, Rule, Table
 from ftc.language.syntax import ANYTHING, Variable
 from ftc.language.values import Row, Value
 
@@ -23,7 +23,12 @@ Column = tuple[Table, int]
 Looks = frozenset[tuple[str, tuple[object, ...]]]
 
 # Where the compiler takes a value for a port, and not for a name or a filter.
-_FOR_PORTS = {TAP: (0, 1), **dict.fromkeys(tables.COLUMNS, ()), tables.SERVICE: (1,)}
+_FOR_PORTS = {
+    TAP: (0, 1),
+    EDGE_BLOCK: (0,),
+    **dict.fromkeys(tables.COLUMNS, ()),
+    tables.SERVICE: (1,),
+}
 
 
 @dataclass(frozen=True)

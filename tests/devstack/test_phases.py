@@ -204,10 +204,24 @@ def test_devstacks_default_of_ovn_gets_the_daemon(make_machine, sample, extras):
         assert neutron["service_plugins"] == "ovn-router,flowtap"
 
 
+def test_an_edge_is_started_on_request(make_machine):
+    devices = "FLOWTAP_EDGE_OUTSIDE=eth1\nFLOWTAP_EDGE_INSIDE=eth2"
+    machine = make_machine(DEFAULT, f"enable_service flowtap-edge\n{devices}")
+    machine.phases("stack")
+    assert machine.calls("pip")[0].endswith("[serve,ovn,edge]")
+    login = machine.ini("etc/flowtap-edge/flowtap-edge.conf")["service_auth"]
+    assert login["username"] == "flowtap-edge"
+    assert "start devstack@flowtap-edge.service" in machine.calls("systemctl")
+    machine.phases("unstack")
+    removal = [call for call in machine.calls("sudo") if "flowtap-edge remove" in call]
+    assert removal[0].endswith("--outside eth1 --inside eth2")
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("lines", "cause"),
     [
+        ("enable_service flowtap-edge", "FLOWTAP_EDGE_OUTSIDE"),
         ("unset Q_ML2_PLUGIN_MECHANISM_DRIVERS", "which is 'ovn'"),
         ("Q_AGENT=macvtap_agent", "with OVN or the Open vSwitch agent"),
         ("disable_service q-agt", "enable_service q-agt"),

@@ -141,7 +141,8 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
         "--action",
         Action,
         "Send the destination a copy, or the frame itself, which goes on only if "
-        "it is handed back, or have the switch enforce the rules"
+        "it is handed back, or have the switch enforce the rules, or have the edge "
+        "block the filter's sources"
         + default("forward; redirect for an inline monitor"),
     )
     add_choice(parser, "--direction", Direction, "As the VM sees it" + default("both"))

@@ -106,6 +106,8 @@ def _traffic(contract: FlowTap) -> list[Any]:
         (_("Include Replies"), markup.yes_or_no(contract.replies)),
         (_("Order"), contract.order),
     ]
+    if contract.action == Action.BLOCK:
+        return rows[:1]
     if contract.action == Action.CAPTURE:
         return rows
     rows += [

@@ -9,6 +9,7 @@ ACTIONS = {
     "isolate": pgettext_lazy("action", "Isolate"),
     "quarantine": pgettext_lazy("action", "Quarantine"),
     "capture": pgettext_lazy("action", "Capture"),
+    "block": pgettext_lazy("action", "Block at the edge"),
 }
 FILTER_HELP = _(
     "Terms joined by semicolons, all of which must hold. Leave it empty for every "

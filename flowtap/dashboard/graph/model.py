@@ -158,8 +158,9 @@ def build(rows: Rows, grouping: Grouping = Grouping.NAME) -> Graph:
     contracts = [
         each
         for each in rows.contracts
-        # A capture brings nothing to a monitor.
-        if each["src_port_id"] in own and each["action"] != Action.CAPTURE
+        if each["src_port_id"] in own
+        # These say nothing of how the port is watched.
+        if each["action"] not in (Action.CAPTURE, Action.BLOCK)
     ]
     ruled = [each for each in contracts if each.get("rules")]
     directory = Directory(

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from flowtap.client.api import Client
 from flowtap.lab import horizon
 from flowtap.lab.demo import app
+from flowtap.lab.demo.flood import Flood
 from flowtap.lab.demo.rentals import Rentals
 from flowtap.lab.demo.taps import ATTACK, ENGINES, Story
 from flowtap.lab.demo.telling import default_engine, gate_with, heading, say, show
@@ -62,7 +63,8 @@ def _parser() -> argparse.ArgumentParser:
         default="store",
         help="store confines the services of a DVD rental store; taps copies a web "
         "shop's requests to an IDS and passes them through a WAF; app "
-        "confines nginx, Django and Celery by a policy drawn from their traffic "
+        "confines nginx, Django and Celery by a policy drawn from their traffic; "
+        "edge keeps a flood away from a floating IP "
         "(default: store)",
     )
     return parser
@@ -117,7 +119,19 @@ def _app(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _
     return _Next(app.tell(lab, policies, engine, undo))
 
 
-_STORIES = {"store": _store, "taps": _taps, "app": _app}
+def _edge(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _Next:
+    story = Flood(lab)
+    story.tell()
+    heading("Done.")
+    commands = [
+        "run -- openstack flowtap edge shard list",
+        "run -- openstack flowtap edge shard drain edge1",
+        f"{_AS_DEMO} openstack flowtap edge address show {story.address}",
+    ]
+    return _Next(commands)
+
+
+_STORIES = {"store": _store, "taps": _taps, "app": _app, "edge": _edge}
 
 
 def _suggest(lab: Lab, ideas: _Next) -> None:
@@ -147,7 +161,7 @@ def main() -> int:
         lab = Lab()
         kind = "OVN" if args.backend == "ovn" else "Open vSwitch"
         heading(f"Starting Keystone, Neutron and three {kind} nodes")
-        features = frozenset({"horizon"} if args.keep else ())
+        features = frozenset({"horizon"} if args.keep else ()) | {"edge"} & {args.story}
         lab.up(Options(features=features, backend=args.backend), say)
         with contextlib.ExitStack() as undo:
             undo.callback(lab.down)

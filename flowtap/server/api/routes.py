@@ -1,4 +1,4 @@
-"""Routes beneath one resource, which the plugin serves.
+"""Routes that are no resources, which the plugin serves.
 
 Neutron's own member actions are told neither the parent's id nor the query, and it
 would rewrite an answer that has a key named like the action.
@@ -50,3 +50,19 @@ def beneath(
     known = dict.fromkeys(query or ["fields"], FILTER_ONLY)
     controller = Route(name, None, plugin=plugin, resource_info=known)
     return controllers.PecanResourceExtension(f"{parent}/{name}", controller, plugin)
+
+
+def posted(plugin: Any, path: str, call: Callable[[Any, Any], Any]) -> Any:
+    """A route at the top, for daemons. ``call`` gets the context and the body."""
+
+    class Route(controllers.NeutronPecanController):
+        @controllers.expose(generic=True)
+        def index(self, *args: Any, **kwargs: Any) -> None:
+            pecan.abort(405)
+
+        @controllers.when(index, method="POST")
+        def post(self, *args: Any, **kwargs: Any) -> Any:
+            return call(request_context(), body("the body"))
+
+    controller = Route(path, None, plugin=plugin, resource_info={})
+    return controllers.PecanResourceExtension(path, controller, plugin)

@@ -7,6 +7,8 @@ from flowtap.server.api import values
 from flowtap.server.books import db, definition
 from flowtap.server.books.db import View
 from flowtap.server.db.news import News
+from flowtap.server.edges import events
+from flowtap.server.edges.changes import Cause
 
 
 class BookCalls:
@@ -47,6 +49,7 @@ class BookCalls:
 
 def _announce(amended: db.Amended) -> View:
     outbox.send(News(books={amended.view["id"]}))
+    events.note([(Cause.BOOK, amended.view["id"])])
     with convergence.left_to_sweep():
         convergence.catch_up(amended.sources)
     return amended.view

@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from neutron_lib.db import api as db_api
 
-from flowtap.model.contract import Status
+from flowtap.model.contract import Action, Status
 from flowtap.server import convergence, errors
 from flowtap.server.api import values
 from flowtap.server.captures import db as captures
@@ -14,6 +14,7 @@ from flowtap.server.contracts import db as contracts_db
 from flowtap.server.contracts.db import View
 from flowtap.server.contracts.objects import FlowTap
 from flowtap.server.db.news import News
+from flowtap.server.edges import blocks
 from flowtap.server.neutron_private import Pager, access
 
 _T = TypeVar("_T")
@@ -129,3 +130,6 @@ def _recheck(views: list[View]) -> None:
     at_rest = [view for view in views if view["status"] != Status.BUILD]
     with convergence.left_to_sweep():
         convergence.catch_up(contracts_db.ports_of(at_rest))
+        # With no edge in front of the port, no report would come.
+        if any(view["action"] == Action.BLOCK for view in views):
+            blocks.review()

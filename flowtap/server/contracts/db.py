@@ -244,8 +244,9 @@ def _check_destination(
     terms, roster = Terms.of(row), None
     if terms.isolates:
         admission.check_isolation(terms, row.rules_needs)
-    elif terms.action is Action.CAPTURE and row.rules_digest:
-        raise errors.FlowTapInvalid(attribute="rules", reason="a capture has none.")
+    elif terms.action not in SENDING and row.rules_digest:
+        reason = f"{terms.action.noun} has none."
+        raise errors.FlowTapInvalid(attribute="rules", reason=reason)
     if terms.action not in SENDING:
         return
     if row.monitor_id:

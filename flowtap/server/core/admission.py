@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from flowtap.model import limits
+from flowtap.model import edge, flow, limits
 from flowtap.model.contract import (
     SENDING,
     Action,
@@ -51,7 +51,20 @@ def amend(terms: Terms, request: Mapping[str, Any]) -> Terms:
                 reason="rules that the switch enforces apply to every frame. Leave it "
                 "out.",
             )
+    if terms.action is Action.BLOCK:
+        _check_block(terms)
     return terms
+
+
+def _check_block(terms: Terms) -> None:
+    try:
+        edge.blocked(terms.flow)
+    except flow.FlowError as error:
+        raise errors.FlowTapInvalid(attribute="flow", reason=f"{error}.") from None
+    for name in _SELECTING[1:]:
+        if getattr(terms, name) != getattr(Terms, name):
+            reason = "a block applies to all that its sources send. Leave it out."
+            raise errors.FlowTapInvalid(attribute=name, reason=reason)
 
 
 def check_new_action(old: Action, new: Action) -> None:

@@ -8,6 +8,7 @@ from flowtap.server.core.offers import Plan
 from flowtap.server.core.status import (
     Answer,
     judge,
+    judge_at_edge,
     judge_in_switch,
     judge_with_monitor,
     too_old,
@@ -60,9 +61,10 @@ def advance(contract: Contract, before: Progress | None, now: Situation) -> Prog
         way = (number, wanted.number, wanted.host, destination and destination.mac)
     if contract.terms.isolates and contract.rules:
         way += (contract.rules.digest, world.addressing.get(port.id))
+    is_block = contract.terms.action is Action.BLOCK
     mark = fingerprint(
         (contract.id, contract.terms, contract.admin_state_up),
-        (port.host, port.mac, port.port_security),
+        () if is_block else (port.host, port.mac, port.port_security),
         way,
     )
     same = before if before and before.fingerprint == mark else None
@@ -83,6 +85,9 @@ def advance(contract: Contract, before: Progress | None, now: Situation) -> Prog
             m for m in reached(before, now.coming, now.drained) if m != monitor_id
         )
         progress = replace(progress, former_monitor_id=next(others, None))
+    if is_block:
+        status, detail = judge_at_edge(contract, same)
+        return replace(progress, status=status, status_detail=detail)
     if contract.monitor_id:
         return _judged_with_monitor(contract, progress, now)
     if wanted is None:

@@ -11,6 +11,7 @@ from flowtap.sync import Finding, SourceReport
 Standing = tuple[Status, str]
 
 _SEVERITY = [Status.ACTIVE, Status.BUILD, Status.DOWN, Status.ERROR]
+UNCONFIRMED = Status.BUILD, "Waiting for the edge's shards to confirm."
 _DISABLED = Status.DOWN, "The contract is administratively down."
 
 
@@ -49,7 +50,7 @@ def judge(
     if reason := mismatch(contract.terms, source, destination):
         troubles.append((Status.ERROR, reason))
     if troubles:
-        return _worst(troubles)
+        return worst(troubles)
 
     near, far = (answers.get(port.host or "", Answer()) for port in ends.values())
     for end, answer in zip(ends, (near, far), strict=True):
@@ -60,7 +61,7 @@ def judge(
     if loses_frames and contract.terms.action is Action.REDIRECT:
         arrival = Status.ERROR, arrival[1]
     # The destination comes first: its trouble is the cause of the source's.
-    return _worst([arrival, _verdict("source", near.contracts.get(contract.number))])
+    return worst([arrival, _verdict("source", near.contracts.get(contract.number))])
 
 
 def judge_in_switch(
@@ -77,6 +78,13 @@ def judge_in_switch(
         job = "isolate" if contract.terms.isolates else "capture"
         return Status.ERROR, too_old(job)
     return _verdict("source", answer.contracts[contract.number])
+
+
+def judge_at_edge(contract: Contract, same: Progress | None) -> Standing:
+    """For a block, whose status the edge's shards decide while it stays the same."""
+    if not contract.admin_state_up:
+        return _DISABLED
+    return (same.status, same.status_detail) if same else UNCONFIRMED
 
 
 def too_old(job: str) -> str:
@@ -105,7 +113,7 @@ def judge_with_monitor(
     if shortage:
         troubles.append((Status.ERROR, shortage + _effect(contract)))
     if troubles:
-        return _worst(troubles)
+        return worst(troubles)
     if answer.generation < progress.since:
         return Status.BUILD, "Waiting for the source port's node to confirm."
     if progress.monitor_id != contract.monitor_id:
@@ -168,5 +176,5 @@ def _verdict(end: str, finding: Finding | None) -> Standing:
     return finding.status, finding.detail
 
 
-def _worst(verdicts: list[Standing]) -> Standing:
+def worst(verdicts: list[Standing]) -> Standing:
     return max(verdicts, key=lambda v: (_SEVERITY.index(v[0]), bool(v[1])))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from flowtap.model.contract import Status, Terms
+from flowtap.model.contract import Action, Status, Terms
 from flowtap.server.core.world import fingerprint
 from flowtap.sync import Member, Monitor, Source, SourceReport
 
@@ -164,6 +164,18 @@ class Watch:
     @property
     def is_isolated(self) -> bool:
         return any(contract.terms.isolates for contract in self.contracts)
+
+    @property
+    def at_edge(self) -> set[tuple[object, ...]]:
+        """Changes whenever its contracts have another effect on an edge."""
+        return {
+            (c.id, c.terms, c.rules and (c.rules.digest, self._is_active(c)))
+            for c in self.contracts
+            if c.admin_state_up and (c.terms.isolates or c.terms.action is Action.BLOCK)
+        }
+
+    def _is_active(self, contract: Contract) -> bool:
+        return self.progress[contract.id].status is Status.ACTIVE
 
     @property
     def is_closed(self) -> bool:

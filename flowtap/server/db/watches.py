@@ -38,6 +38,7 @@ from flowtap.server.db.news import News
 from flowtap.server.db.numbers import Numbers
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.db.world import read_world
+from flowtap.server.edges import changes
 from flowtap.server.monitors import rosters
 
 _T = TypeVar("_T")
@@ -202,6 +203,7 @@ class Watches:
         places = addressing.read(self._session, isolated)
         self.world = replace(self.world, addressing=places)
         marks = sets.marks(self._session, self._with_books)
+        at_edge = []
         for watch in watches:
             # In a fixed order, on which the fingerprint depends.
             ordered = sorted(watch.contracts, key=lambda c: c.id)
@@ -211,8 +213,12 @@ class Watches:
                 replace(watch, contracts=contracts, channels=channels), self.world
             )
             self._write(self._stored[new.port_id], new, news)
+            if self._stored[new.port_id].at_edge != new.at_edge:
+                at_edge.append((changes.Cause.PORT, new.port_id))
             if member := self._members.get(new.port_id):
                 rosters.observe(self._session, member, new, self.world, news)
+        # In this transaction, so that no block counts as confirmed before it was noted.
+        changes.note(self._session, at_edge)
         self._session.flush()
         return news
 

@@ -5,9 +5,10 @@ from typing import Any
 from neutron_lib.api import attributes, extensions
 from neutron_lib.plugins import directory
 
-from flowtap.server import agent_routes, definition
+from flowtap import edge_sync, sync
+from flowtap.server import agent_calls, definition
 from flowtap.server.alerts import definition as alert_definition
-from flowtap.server.api.routes import beneath
+from flowtap.server.api.routes import beneath, posted
 from flowtap.server.contracts import definition as contract_definition
 from flowtap.server.contracts import tags
 from flowtap.server.monitors import definition as monitor_definition
@@ -70,9 +71,11 @@ class Flowtap(extensions.APIExtensionDescriptor):
             (["flowtap"], "frames", "POST", plugin.captured_frames),
             (["flowtap_policy"], "history", "GET", plugin.policy_history, ["version"]),
             (["flowtap_sink"], "secret", "GET", plugin.sink_secret),
+            (["flowtap_edge"], "export", "POST", plugin.export_edge),
         ]
         return [
             *(beneath(plugin, *route) for route in routes),
             service_routes.resource(plugin),
-            agent_routes.resource(plugin),
+            posted(plugin, sync.API_PATH, agent_calls.answer),
+            posted(plugin, edge_sync.API_PATH, plugin.hear_shard),
         ]

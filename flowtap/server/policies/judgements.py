@@ -10,7 +10,7 @@ from neutron_lib.db import api as db_api
 from sqlalchemy.dialects import mysql
 from sqlalchemy.orm import Session
 
-from flowtap.model.contract import COPYING, FailureMode
+from flowtap.model.contract import INTERCEPTING, FailureMode
 from flowtap.server.db.models import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.neutron_private import PortBinding, PortRow
@@ -19,7 +19,7 @@ from flowtap.server.policies.models import FlowTapPolicy as Policy
 from ftc.stored.policies import Mode
 
 IS_CLOSED = sa.and_(
-    FlowTap.action.not_in([each.value for each in COPYING]),
+    FlowTap.action.in_([each.value for each in INTERCEPTING]),
     FlowTap.failure_mode == FailureMode.CLOSED.value,
     FlowTap.admin_state_up,
 )

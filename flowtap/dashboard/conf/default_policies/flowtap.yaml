@@ -254,6 +254,56 @@
   description: Set a policy's status and release new ports, as ftc serve does
   scope_types:
   - project
+- name: create_flowtap_edge
+  check_str: rule:admin_only
+  description: Create an edge
+  scope_types:
+  - project
+- name: get_flowtap_edge
+  check_str: rule:admin_only
+  description: Get edges
+  scope_types:
+  - project
+- name: update_flowtap_edge
+  check_str: rule:admin_only
+  description: Update an edge
+  scope_types:
+  - project
+- name: delete_flowtap_edge
+  check_str: rule:admin_only
+  description: Delete an edge
+  scope_types:
+  - project
+- name: export_flowtap_edge
+  check_str: rule:admin_only
+  description: Get an edge's heaviest rules
+  scope_types:
+  - project
+- name: get_flowtap_edge_shard
+  check_str: rule:admin_only
+  description: Get shards
+  scope_types:
+  - project
+- name: update_flowtap_edge_shard
+  check_str: rule:admin_only
+  description: Drain a shard
+  scope_types:
+  - project
+- name: delete_flowtap_edge_shard
+  check_str: rule:admin_only
+  description: Forget a shard
+  scope_types:
+  - project
+- name: get_flowtap_edge_address
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Get the rules and drops of public addresses
+  scope_types:
+  - project
+- name: call_as_flowtap_edge
+  check_str: rule:service_api
+  description: Get the rules of all public addresses, as flowtap-edge does
+  scope_types:
+  - project
 - name: call_as_flowtap_agent
   check_str: rule:service_api
   description: Get a node's contracts and report on them, as flowtap-agent does

@@ -5,13 +5,10 @@ import typing
 from typing import Any
 
 import msgspec
-import pecan
 
-from flowtap import sync
 from flowtap.server import errors, rpc
 from flowtap.server.api import values
-from flowtap.server.api.routes import body
-from flowtap.server.neutron_private import access, controllers, request_context
+from flowtap.server.neutron_private import access
 
 _ACTION = "call_as_flowtap_agent"
 _METHODS = dict(inspect.getmembers(rpc.Endpoint(), inspect.ismethod))
@@ -33,19 +30,7 @@ def _answer(context: Any, name: Any, arguments: Any) -> Any:
         raise errors.FlowTapInvalid(attribute="arguments", reason=f"{error}.") from None
 
 
-class _Calls(controllers.NeutronPecanController):
-    @controllers.expose(generic=True)
-    def index(self, *args: Any, **kwargs: Any) -> None:
-        pecan.abort(405)
-
-    @controllers.when(index, method="POST")
-    def post(self, *args: Any, **kwargs: Any) -> Any:
-        context = request_context()
-        access.enforce(context, _ACTION, {})
-        call = values.record("the body", body("method"), ("method", "arguments"))
-        return {"answer": _answer(context, call["method"], call["arguments"])}
-
-
-def resource(plugin: Any) -> Any:
-    controller = _Calls(sync.API_PATH, None, plugin=plugin, resource_info={})
-    return controllers.PecanResourceExtension(sync.API_PATH, controller, plugin)
+def answer(context: Any, body: Any) -> Any:
+    access.enforce(context, _ACTION, {})
+    call = values.record("the body", body, ("method", "arguments"))
+    return {"answer": _answer(context, call["method"], call["arguments"])}

@@ -1,0 +1,1 @@
+"""``flowtap-edge``: a wire that drops what no security group would admit."""

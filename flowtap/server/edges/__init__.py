@@ -1,0 +1,1 @@
+"""Edges, their shards, and the rules of the addresses that they guard."""
