@@ -54,9 +54,9 @@ class Bird:
         except (OSError, subprocess.SubprocessError) as error:
             said = str(error)
         # birdc ends with status 0 even if BIRD has refused.
-        self.has_failed = "Reconfigur" not in said
+        had_failed, self.has_failed = self.has_failed, "Reconfigur" not in said
         self._announced = "" if self.has_failed else text
-        if self.has_failed:
+        if self.has_failed and not had_failed:
             LOG.error("BIRD has not taken the routes in %s: %s", self._path, said)
 
     def _write(self, text: str) -> None:

@@ -15,6 +15,8 @@ from flowtap.model.rules import Mode
 _REPORT_SECONDS = 2
 # Events can be lost, so all addresses are read again and again, at this pace.
 _PAGE_SECONDS, _REST_SECONDS = 1, 30
+# And so slowly that it takes only this share of one of Neutron's workers.
+_DUTY = 0.05
 _FEWEST_SHARES = 64
 
 
@@ -34,7 +36,7 @@ class Shard:
         self.wall = Wall(wire)
         self.tally = Tally(wire, self.wall)
         self.last: Answer | None = None
-        self.answered_at = 0.0
+        self._asked_at = self.answered_at = 0.0
         #: The mode in force, unless some rules may be missing.
         self.mode: Mode | None = None
         self._reported: tuple[float, Mode | None] = 0, None
@@ -50,6 +52,7 @@ class Shard:
 
     def call(self) -> Call:
         last, now = self.last, time.monotonic()
+        self._asked_at = now
         if last is None:
             return Call(self._me.edge, self._me.host)
         call = Call(last.edge_id, self._me.host, last.session, last.changes)
@@ -93,7 +96,8 @@ class Shard:
         if answer.cursor is not None:
             self._after = answer.cursor
             pause = _PAGE_SECONDS if answer.cursor else _REST_SECONDS
-            self._page_at = time.monotonic() + pause
+            now = time.monotonic()
+            self._page_at = now + max(pause, (now - self._asked_at) / _DUTY)
         self.answered_at = time.time()
         self.last, self.mode = answer, answer.mode if is_whole else None
 

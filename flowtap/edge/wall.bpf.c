@@ -19,6 +19,8 @@
 
 #define INLINE static __always_inline
 // The verifier checks a global function once, and not in every path that leads to it.
+// But where the kernel guards against speculation, each return costs as much as a lookup.
+// So the first few steps of a search are inline, and only the rest is apart.
 #define APART __attribute__((noinline))
 #define SECONDS 1000000000ULL
 #define GOLDEN 0x9e3779b97f4a7c15ULL
@@ -26,6 +28,8 @@
 
 enum { FIN = 1, SYN = 2, RST = 4, ACK = 16 };
 enum { PROJECTS = 1 << 16, EVERYBODY = PROJECTS - 1, CPUS = 4096, SAMPLES = 1 << 14 };
+enum { CENSUS_BITS = 18 };
+enum { NEAR_PROBES = 4, NEAR_RUNS = 4, NEAR_STEPS = 4, UNDECIDED = -2 };
 enum { MOST_PROBES = 512, MOST_RUNS = 10 * 129, MOST_HEADERS = 8 };
 // A packet's protocol or port, where a fragment or a long chain of headers hides it.
 enum { UNKNOWN = 1 << 16 };
@@ -141,6 +145,7 @@ MAP(prefixes, LPM_TRIE, struct prefix, struct record, 1 << 24, BPF_F_NO_PREALLOC
 MAP(cells, ARRAY, __u32, __u64, 1, BPF_F_MMAPABLE);
 // A new program takes these over from the old. Raise the number if a layout changes.
 MAP(flows_1, HASH, struct flow_key, struct flow, 1, BPF_F_NO_PREALLOC);
+MAP(census_1, ARRAY, __u32, __u32, 1 << CENSUS_BITS, 0);
 MAP(projects_1, ARRAY, __u32, struct project, PROJECTS, BPF_F_MMAPABLE);
 MAP(tallies_1, ARRAY, __u32, struct tally, CPUS, BPF_F_MMAPABLE);
 MAP(samples_1, ARRAY, __u32, struct sample, 2 * SAMPLES, BPF_F_MMAPABLE);
@@ -280,13 +285,8 @@ INLINE bool read_ipv6(struct xdp_md *frame, __u32 at, struct packet *p)
 	return true;
 }
 
-// `p` is blank but for `is_ipv6`. False if the frame is too short.
-APART int read_packet(struct xdp_md *frame, __u32 at, struct packet *p)
+INLINE bool read_ipv4(struct xdp_md *frame, __u32 at, struct packet *p)
 {
-	if (!p)
-		return false;
-	if (p->is_ipv6)
-		return read_ipv6(frame, at, p);
 	struct iphdr *ip = bytes_at(frame, at, sizeof(*ip));
 
 	if (!ip)
@@ -300,6 +300,17 @@ APART int read_packet(struct xdp_md *frame, __u32 at, struct packet *p)
 	else
 		read_transport(frame, at + 4 * ip->ihl, p);
 	return true;
+}
+
+APART int read_any(struct xdp_md *frame, __u32 at, struct packet *p)
+{
+	return p && (p->is_ipv6 ? read_ipv6(frame, at, p) : read_ipv4(frame, at, p));
+}
+
+// `p` is blank but for `is_ipv6`. False if the frame is too short.
+INLINE bool read_packet(struct xdp_md *frame, __u32 at, struct packet *p)
+{
+	return p->is_ipv6 ? read_any(frame, at, p) : read_ipv4(frame, at, p);
 }
 
 // The frame's type, or 0 if it belongs to another VLAN.
@@ -321,7 +332,7 @@ INLINE __u32 read_ethernet(struct xdp_md *frame, __u32 vlan_id, __u32 *at)
 // Rules
 
 // The slot of an address that Neutron has allocated, or -1.
-APART int slot_of(__u64 high, __u64 low)
+INLINE int probe(__u64 high, __u64 low, int most)
 {
 	struct settings *s = element(&settings, 0);
 
@@ -333,28 +344,36 @@ APART int slot_of(__u64 high, __u64 low)
 	hash = (hash ^ hash >> 32) * GOLDEN;
 	__u32 slot = (hash >> 32) * s->slots >> 32;
 
-	for (int i = 0; i < MOST_PROBES; i++, slot++) {
+	for (int i = 0; i < most; i++, slot++) {
 		struct record *r = element(&records, slot);
 
 		if (!r)
-			break;
+			return -1;
 		__u64 rules = *(volatile __u64 *)&r->rules, *key = (__u64 *)r->address;
 
 		if (!rules)
-			break;
+			return -1;
 		// The record of an address that is gone stays, but has no first cell.
 		if (!((key[0] ^ high) | (key[1] ^ low)))
 			return (__u32)rules ? slot : -1;
 	}
-	return -1;
+	return UNDECIDED;
+}
+
+APART int probe_far(__u64 high, __u64 low)
+{
+	return probe(high, low, MOST_PROBES);
 }
 
 // NULL for an address that the edge does not guard.
 INLINE struct record *record_of(const __be32 *address)
 {
-	int slot = slot_of((__u64)address[1] << 32 | address[0],
-			   (__u64)address[3] << 32 | address[2]);
+	__u64 high = (__u64)address[1] << 32 | address[0];
+	__u64 low = (__u64)address[3] << 32 | address[2];
+	int slot = probe(high, low, NEAR_PROBES);
 
+	if (slot == UNDECIDED)
+		slot = probe_far(high, low);
 	if (slot >= 0)
 		return element(&records, slot);
 	struct prefix key = { .length = 128 };
@@ -373,11 +392,11 @@ INLINE __u64 below(__u64 a, __u64 b)
 
 // These return the last port of the last entry of this source that begins no later than
 // `port`, or -1 if there is none.
-APART int search_ipv4(__u32 at, __u32 count, __u64 source, __u32 port)
+INLINE int search_ipv4(__u32 at, __u32 count, __u64 source, __u32 port, int steps)
 {
 	__u64 bound = source | (__u64)port << 16 | 0xffff, *cell;
 
-	for (int i = 0; i < 32 && count > 1; i++) {
+	for (int i = 0; i < steps && count > 1; i++) {
 		__u32 step = count / 2;
 
 		if (!(cell = element(&cells, at + step)))
@@ -423,12 +442,8 @@ INLINE __u64 top(__u64 word, int bits)
 }
 
 // What the run at this cell says.
-APART int match_run(__u32 at, struct question *q)
+INLINE int match_run(struct run *run, __u32 at, struct question *q, bool is_ipv6, int steps)
 {
-	struct run *run = element(&cells, at);
-
-	if (!run || !q)
-		return NO_RULE;
 	if (run->protocol && q->protocol != run->protocol && q->protocol != UNKNOWN)
 		return NO_RULE;
 	__u32 port = run->protocol ? q->port : q->protocol, start = port;
@@ -442,36 +457,62 @@ APART int match_run(__u32 at, struct question *q)
 	}
 	__u64 high = top(q->source[0], run->length);
 	__u64 low = top(q->source[1], run->length - 64);
-	int last = q->is_ipv6 ? search_ipv6(at + 1, run->count, high, low, start) :
-				search_ipv4(at + 1, run->count, high, start);
+	int last = is_ipv6 ? search_ipv6(at + 1, run->count, high, low, start) :
+			     search_ipv4(at + 1, run->count, high, start, steps);
 
 	if (last < (int)port)
 		return NO_RULE;
 	return run->blocks ? BLOCK : run->length + 1;
 }
 
-APART int match(__u64 rules, struct question *q)
+APART int match_any_run(__u32 at, struct question *q)
 {
-	if (!q)
-		return NO_RULE;
-	__u64 hash = (q->source[0] >> (q->is_ipv6 ? 16 : 40)) * GOLDEN;
-	__u32 bits = 1U << (hash >> 59) | 1U << (hash >> 54 & 31), at = rules;
-	__u32 width = q->is_ipv6 ? 3 : 1;
+	struct run *run = element(&cells, at);
 
-	if ((rules >> 32 & bits) != bits)
-		return NO_RULE;
-	for (int i = 0; i < MOST_RUNS; i++) {
+	return run && q ? match_run(run, at, q, q->is_ipv6, 32) : NO_RULE;
+}
+
+APART int match_far(__u32 at, struct question *q)
+{
+	for (int i = 0; q && i < MOST_RUNS; i++) {
 		struct run *run = element(&cells, at);
-		int found = match_run(at, q);
+		int found = match_any_run(at, q);
 
 		if (found || !run || run->is_last)
 			return found;
-		at += 1 + width * run->count;
+		at += 1 + (q->is_ipv6 ? 3 : 1) * run->count;
 	}
 	return NO_RULE;
 }
 
-INLINE int ask(struct record *r, struct packet *p, const __be32 *peer, __u32 port)
+INLINE int match(__u64 rules, struct question *q, int near_runs)
+{
+	__u64 hash = (q->source[0] >> (q->is_ipv6 ? 16 : 40)) * GOLDEN;
+	__u32 bits = 1U << (hash >> 59) | 1U << (hash >> 54 & 31), at = rules;
+
+	if ((rules >> 32 & bits) != bits)
+		return NO_RULE;
+	// The next cache line is then fetched beside the first, and not after it.
+	volatile __u64 *ahead = element(&cells, at + 8);
+
+	if (ahead)
+		(void)*ahead;
+	for (int i = 0; i < near_runs && !q->is_ipv6; i++) {
+		struct run *run = element(&cells, at);
+
+		if (!run || run->count > 1 << NEAR_STEPS)
+			break;
+		int found = match_run(run, at, q, false, NEAR_STEPS);
+
+		if (found || run->is_last)
+			return found;
+		at += 1 + run->count;
+	}
+	return match_far(at, q);
+}
+
+INLINE int ask(struct record *r, struct packet *p, const __be32 *peer, __u32 port,
+	       int near_runs)
 {
 	struct question q = { .protocol = p->protocol, .port = port, .is_ipv6 = p->is_ipv6 };
 
@@ -481,7 +522,7 @@ INLINE int ask(struct record *r, struct packet *p, const __be32 *peer, __u32 por
 	} else {
 		q.source[0] = (__u64)bpf_ntohl(peer[3]) << 32;
 	}
-	return match(*(volatile __u64 *)&r->rules, &q);
+	return match(*(volatile __u64 *)&r->rules, &q, near_runs);
 }
 
 // Flows
@@ -512,6 +553,24 @@ INLINE struct flow_key peer_of(const struct flow_key *key)
 	return peer;
 }
 
+// It counts the flows of all pairs of addresses with one hash. Where that is 0, as for
+// most of a flood, the far slower table of flows need not be asked.
+INLINE __u32 *census_of(const __be32 *own, const __be32 *peer)
+{
+	__u64 hash = 0;
+
+	for (int i = 0; i < 4; i++)
+		hash = (hash ^ ((__u64)own[i] << 32 | peer[i])) * GOLDEN;
+	return element(&census_1, hash >> (64 - CENSUS_BITS));
+}
+
+INLINE struct flow *find_flow(const struct flow_key *key)
+{
+	__u32 *census = census_of(key->own, key->peer);
+
+	return census && *census ? bpf_map_lookup_elem(&flows_1, key) : NULL;
+}
+
 INLINE bool is_live(const struct flow *flow, __u64 now)
 {
 	return flow && now <= flow->seen + flow->life * SECONDS;
@@ -540,9 +599,12 @@ APART int remember(struct flow_key *key, __u32 number, __u32 life, __u64 now)
 		old->seen = now;
 		return true;
 	}
-	if (project->flows < s->reserve ||
-	    (project->flows < s->ceiling && all->flows < s->spare)) {
+	__u32 *census = census_of(key->own, key->peer);
+
+	if (census && (project->flows < s->reserve ||
+		       (project->flows < s->ceiling && all->flows < s->spare))) {
 		if (!bpf_map_update_elem(&flows_1, key, &new, BPF_NOEXIST)) {
+			__sync_fetch_and_add(census, 1);
 			__sync_fetch_and_add(&project->flows, 1);
 			__sync_fetch_and_add(&all->flows, 1);
 			return true;
@@ -665,14 +727,14 @@ INLINE __u32 judge_error(struct xdp_md *frame, struct settings *s, struct record
 	struct packet quoted = { .is_ipv6 = p->is_ipv6 };
 	struct flow_key key = {};
 
-	if (!read_packet(frame, p->payload, &quoted) || !same(quoted.source, p->destination))
+	if (!read_any(frame, p->payload, &quoted) || !same(quoted.source, p->destination))
 		return DENIED;
 	key_of(&key, &quoted, true);
 	if (is_live(bpf_map_lookup_elem(&flows_1, &key), now))
 		return REPLY;
 	__u32 port = quoted.kind == ANSWER ? UNKNOWN : quoted.source_port;
 
-	if (ask(r, &quoted, quoted.destination, port) > 0)
+	if (ask(r, &quoted, quoted.destination, port, 0) > 0)
 		return REPLY;
 	return is_in_doubt(s, r, &quoted, now) ? DOUBTED : DENIED;
 }
@@ -685,7 +747,7 @@ INLINE __u32 judge_reply(struct settings *s, struct record *r, struct packet *p,
 	if (is_icmp(p) && p->kind != ANSWER && p->source_port != UNKNOWN)
 		return DENIED;
 	key_of(&key, p, false);
-	if (is_live(flow = bpf_map_lookup_elem(&flows_1, &key), now)) {
+	if (is_live(flow = find_flow(&key), now)) {
 		flow->seen = now;
 		follow_tcp_in(flow, p);
 		return REPLY;
@@ -695,7 +757,8 @@ INLINE __u32 judge_reply(struct settings *s, struct record *r, struct packet *p,
 	return is_in_doubt(s, r, p, now) ? DOUBTED : DENIED;
 }
 
-INLINE __u32 judge(struct xdp_md *frame, struct settings *s, struct tally *tally)
+INLINE __u32 judge(struct xdp_md *frame, struct settings *s, struct tally *tally,
+		   __u64 *time)
 {
 	__u32 at, type = read_ethernet(frame, s->vlan_id, &at), outcome;
 	struct packet p = { .is_ipv6 = type == ETH_P_IPV6 };
@@ -719,7 +782,7 @@ INLINE __u32 judge(struct xdp_md *frame, struct settings *s, struct tally *tally
 
 	if (!r)
 		return UNGUARDED;
-	int found = ask(r, &p, p.source, p.destination_port);
+	int found = ask(r, &p, p.source, p.destination_port, NEAR_RUNS);
 
 	if (found > 0 && !(p.flags & (FIN | RST))) {
 		if (is_drawn(s, tally->packets[ADMITTED]))
@@ -740,7 +803,7 @@ INLINE __u32 judge(struct xdp_md *frame, struct settings *s, struct tally *tally
 	if (p.kind >= HOUSEKEEPING && r->kind != UNALLOCATED &&
 	    (found != BLOCK || p.protocol != IPPROTO_UDP))
 		return ADMITTED;
-	__u64 now = bpf_ktime_get_coarse_ns();
+	__u64 now = *time = bpf_ktime_get_coarse_ns();
 
 	if (found == BLOCK)
 		outcome = BLOCKED;
@@ -768,11 +831,12 @@ int edge_inbound(struct xdp_md *frame)
 
 	if (!s || !tally)
 		return XDP_ABORTED;
-	__u32 outcome = judge(frame, s, tally);
+	__u64 now = 0;
+	__u32 outcome = judge(frame, s, tally, &now);
 
 	tally->packets[outcome % OUTCOMES]++;
 	if (outcome >= DENIED && s->enforcing &&
-	    (outcome == BLOCKED || bpf_ktime_get_coarse_ns() <= s->lease)) {
+	    (outcome == BLOCKED || (now ?: bpf_ktime_get_coarse_ns()) <= s->lease)) {
 		tally->dropped++;
 		return XDP_DROP;
 	}
@@ -796,12 +860,12 @@ INLINE void learn(struct xdp_md *frame, struct settings *s, struct tally *tally)
 		return;
 	key_of(&key, &p, true);
 	__u64 now = bpf_ktime_get_coarse_ns();
-	struct flow *flow = bpf_map_lookup_elem(&flows_1, &key);
+	struct flow *flow = find_flow(&key);
 
 	if (!is_live(flow, now) && p.kind != QUERY && (p.flags & (SYN | ACK)) != SYN) {
 		// A server's answers need no state. They count for their rule, whose own
 		// traffic the router may be sending around the wire.
-		int found = ask(r, &p, p.destination, p.source_port);
+		int found = ask(r, &p, p.destination, p.source_port, NEAR_RUNS);
 
 		if (found > 0 && is_drawn(s, tally->packets[OUTBOUND]))
 			take_sample(&p, true, found - 1, false);
@@ -851,8 +915,10 @@ static long sweep_one(void *map, struct flow_key *key, struct flow *flow, __u64 
 	}
 	struct project *project = element(&projects_1, flow->project);
 	struct project *all = element(&projects_1, EVERYBODY);
+	__u32 *census = census_of(key->own, key->peer);
 
-	if (project && all && !bpf_map_delete_elem(map, key)) {
+	if (project && all && census && !bpf_map_delete_elem(map, key)) {
+		__sync_fetch_and_add(census, -1);
 		__sync_fetch_and_add(&project->flows, -1);
 		__sync_fetch_and_add(&all->flows, -1);
 	}

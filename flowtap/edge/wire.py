@@ -16,7 +16,7 @@ from flowtap.edge.tables import Size, Tables
 _OBJECT = Path(__file__).with_name("wall.bpf.o")
 _INBOUND, _OUTBOUND = "edge_inbound", "edge_outbound"
 _FLOWS = "flows_1"
-_SHARED = (_FLOWS, "projects_1", "tallies_1", "samples_1")
+_SHARED = (_FLOWS, "census_1", "projects_1", "tallies_1", "samples_1")
 
 
 def _array(program: bpf.Object, name: str, kind: Any) -> layout.Array:

@@ -4,7 +4,7 @@ import enum
 import functools
 import ipaddress
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from flowtap.model import flow, rendezvous
 from flowtap.model.filter import notation
@@ -34,7 +34,8 @@ ANYWHERE = {4: network("0.0.0.0/0"), 6: network("::/0")}
 class Rule:
     """Admits packets, or shuts them out whatever other rules admit."""
 
-    sources: tuple[Network, ...]
+    # Thousands of addresses may share one tuple of thousands.
+    sources: tuple[Network, ...] = field(hash=False)
     protocol: int | None = None
     ports: range = PORTS
     """The destination's. That of ICMP is 256 times its type, plus its code."""
@@ -83,8 +84,13 @@ def deciding(
     return max(found, key=lambda rule: rule.blocks, default=None)
 
 
-def overlap(ours: Iterable[Network], theirs: Iterable[Network]) -> tuple[Network, ...]:
+def overlap(
+    ours: tuple[Network, ...], theirs: tuple[Network, ...]
+) -> tuple[Network, ...]:
     """The addresses that both have. They are all of one IP version."""
+    for one, other in ((ours, theirs), (theirs, ours)):
+        if one and not one[0].prefixlen:
+            return other
     sides = ((side, each) for side, some in enumerate((ours, theirs)) for each in some)
     ends, found = [-1, -1], []
     # Prefixes nest or are apart, so one is common if it begins within the other side.

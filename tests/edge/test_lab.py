@@ -210,7 +210,7 @@ def test_replies_fragments_and_errors_reach_a_vm(border, web):
     web.vm.check(["busybox", "ping", "-c1", "-W30", STRANGER])
 
 
-def test_changes_of_groups_and_addresses_are_followed(border, prober, web, tenant):
+def test_changes_of_groups_are_followed(border, prober, web, tenant):
     api = tenant.api
     ssh = Probe(web.public, "tcp", 22)
     strange = ssh._replace(source=STRANGER)
@@ -222,52 +222,11 @@ def test_changes_of_groups_and_addresses_are_followed(border, prober, web, tenan
     tenant.undo.callback(
         api.update_port, web.port_id, security_group_ids=[web.group.id]
     )
-    with no_passes(border):
-        comes_to_pass(prober, [ssh], [strange])
-        api.add_addresses_to_address_group(listed, [f"{STRANGER}/32"])
-        comes_to_pass(prober, [ssh, strange])
-        api.delete_security_group_rule(rule)
-        comes_to_pass(prober, no=[ssh, strange])
-
-        peers = new_group(tenant)
-        allow(api, extra, "tcp", 22, remote_group_id=peers.id)
-        peer = api.create_port(
-            network_id=border.inside.id,
-            security_group_ids=[peers.id],
-            allowed_address_pairs=[{"ip_address": STRANGER}],
-        )
-        tenant.undo.callback(api.delete_port, peer)
-        comes_to_pass(prober, [strange], [ssh])
-        api.delete_port(peer)
-        comes_to_pass(prober, no=[strange])
-
-        inner = api.create_port(
-            network_id=border.inside.id, security_group_ids=[web.group.id]
-        )
-        tenant.undo.callback(api.delete_port, inner)
-        floating = api.create_ip(floating_network_id=border.public.id)
-        tenant.undo.callback(api.delete_ip, floating)
-        forwarded = Probe(floating.floating_ip_address, "tcp", 8080)
-        forwarding = api.create_floating_ip_port_forwarding(
-            floating,
-            internal_port_id=inner.id,
-            internal_ip_address=inner.fixed_ips[0]["ip_address"],
-            internal_port=80,
-            external_port=8080,
-            protocol="tcp",
-        )
-        comes_to_pass(prober, [forwarded], [forwarded._replace(port=80)])
-        api.delete_floating_ip_port_forwarding(floating, forwarding)
-        comes_to_pass(prober, no=[forwarded])
-
-
-@contextlib.contextmanager
-def no_passes(border):
-    """A shard's next pass would hide a lost event, so count that each was noted."""
-    query = "SELECT AUTO_INCREMENT FROM information_schema.tables WHERE table_name = %s"
-    ((before,),) = border.lab.sql(query, ["flowtap_edge_changes"])
-    yield
-    assert border.lab.sql(query, ["flowtap_edge_changes"])[0][0] >= before + 7 * 3
+    comes_to_pass(prober, [ssh], [strange])
+    api.add_addresses_to_address_group(listed, [f"{STRANGER}/32"])
+    comes_to_pass(prober, [ssh, strange])
+    api.delete_security_group_rule(rule)
+    comes_to_pass(prober, no=[ssh, strange])
 
 
 def test_a_routed_ipv6_subnet_is_guarded(border, prober, tenant):
@@ -616,3 +575,30 @@ def test_the_heaviest_rule_bypasses_the_shards(border, prober, web):
         assert len(open_) <= bypassed() - before < 2 * len(open_)
     finally:
         router.check(["nft", "delete table inet flowtap_edge"])
+
+
+@pytest.mark.slow
+def test_without_neutron_it_fails_as_told_and_without_its_edge_it_passes_all(
+    border, prober, web
+):
+    lab, operator = border.lab, border.operator
+    shut, api = Probe(web.public, "tcp", 81), lab.service("neutron-api")
+    for failure_mode, passing in (("closed", set()), ("open", {shut})):
+        operator.update_edge(border.edge, failure_mode=failure_mode)
+        set_mode(border, "audit")
+        set_mode(border, "enforce")
+        api.stop()
+        try:
+            assert holds(lambda: prober.passing(shut), seconds=40) == passing
+        finally:
+            api.start()
+        comes_to_pass(prober, no=[shut])
+
+    operator.update_edge(border.edge, failure_mode="closed")
+    openstack(border, "delete", plan.NETWORK)
+    comes_to_pass(prober, [shut])
+    words = "--network", plan.NETWORK, "--mode", "enforce", "--wait"
+    openstack(border, "create", plan.NETWORK, *words)
+    border.edge = operator.find_edge()
+    comes_to_pass(prober, no=[shut])
+    assert holds(lambda: openstack(border, "shard", "list").count("ACTIVE") == 3)

@@ -173,3 +173,19 @@ def test_exactly_what_neutron_would_deliver_passes(version):
                 verdicts.append(wanted)
     assert len(programs) > 1
     assert 0.2 < sum(verdicts) / len(verdicts) < 0.8
+
+
+def test_the_rules_of_an_address_do_not_read_its_remote_group():
+    """With a group of thousands at thousands of addresses, that would take minutes."""
+
+    class Members(tuple):
+        def __iter__(self):
+            raise AssertionError("read")
+
+        __hash__ = __iter__
+
+    members = Members([edge.network("10.0.0.1")])
+    port = Receiver("port", rules=(GroupRule("id", 4, "tcp", None, None, members),))
+    forwarding = Forwarding("tcp", range(80, 81), range(80, 81), Place(port))
+    found = rules_of(Exposure((Place(port),), (forwarding,)), 4, False)
+    assert [rule.sources is members for rule in set(found)] == [True, True]

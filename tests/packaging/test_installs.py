@@ -23,6 +23,7 @@ EXTRAS = {
     "agent": "flowtap_agent",
     "ovn": "flowtap_agent.ovn",
     "serve": "ftc",
+    "edge": "flowtap.edge",
     "monitor": "flowtap.monitor",
     "dashboard": "flowtap.dashboard",
     "tempest": "flowtap_tempest_plugin",
@@ -118,6 +119,7 @@ def test_the_plain_install_has_all_that_it_imports(installs):
         ("flowtap-monitor", "monitor"),
         ("flowtap-lab up", "lab"),
         ("flowtap-agent", "ovn"),
+        ("flowtap-edge plan", "edge"),
     ],
 )
 def test_a_command_names_its_missing_extra(installs, command, extra):

@@ -29,10 +29,13 @@ def search(
     limit: int | None,
 ) -> list[View]:
     """Only addresses that are asked for by name come with their rules."""
-    key = IPAllocation.ip_address
-    conditions = [key > after if rises else key < after] if after else []
+    # Several edges' pages are merged here, and collations sort punctuation otherwise.
+    key = sa.cast(IPAllocation.ip_address, sa.BINARY)
+    conditions = (
+        [key > after.encode() if rises else key < after.encode()] if after else []
+    )
     for name, column in (
-        ("address", key),
+        ("address", IPAllocation.ip_address),
         ("project_id", territory.OWNER),
     ):
         conditions += [column.in_(filters[name])] if name in filters else []

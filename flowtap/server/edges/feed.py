@@ -54,29 +54,25 @@ def answer(
         reply.subnets = territory.subnets(session, found.network_id)
     if call.subnet_ids:
         asked = Subnet.id.in_(call.subnet_ids)
-        spots |= _allocated(session, found.network_id, asked)
+        spots |= territory.spots(
+            session.execute(_allocated(found.network_id).where(asked))
+        )
         spots |= _paired(session, found.network_id, asked)
     if after is not None:
-        page = _allocated(
-            session, found.network_id, IPAllocation.ip_address > after, is_page=True
-        )
-        is_last = len(page) < ADDRESSES_IN_A_PAGE
-        reply.cursor = "" if is_last else max(edge.text_of(s.prefix) for s in page)
-        spots |= page | (
-            set() if after else _paired(session, found.network_id, sa.true())
-        )
+        key = IPAllocation.ip_address
+        query = _allocated(found.network_id).where(key > after).order_by(key)
+        page = session.execute(query.limit(ADDRESSES_IN_A_PAGE)).all()
+        reply.cursor = page[-1].ip_address if len(page) == ADDRESSES_IN_A_PAGE else ""
+        spots |= territory.spots(page)
+    if after == "":
+        spots |= _paired(session, found.network_id, sa.true())
     _fill(reply, session, found.network_id, spots)
     return reply
 
 
-def _allocated(
-    session: Session, external_id: str, condition: Any, is_page: bool = False
-) -> set[Spot]:
+def _allocated(external_id: str) -> Any:
     query = FIXED.join(Subnet, Subnet.id == IPAllocation.subnet_id)
-    query = query.where(territory.is_guarded(external_id), condition)
-    if is_page:
-        query = query.order_by(IPAllocation.ip_address).limit(ADDRESSES_IN_A_PAGE)
-    return territory.spots(session.execute(query))
+    return query.where(territory.is_guarded(external_id))
 
 
 def _paired(session: Session, external_id: str, condition: Any) -> set[Spot]:
