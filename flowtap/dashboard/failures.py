@@ -30,6 +30,8 @@ def explain(error: Exception) -> str:
             return stale()
         if error.status_code < http.HTTPStatus.INTERNAL_SERVER_ERROR:
             return str(error.details)
+    elif isinstance(error, exceptions.NotFoundException):  # The client's own.
+        return str(error.message)
     # The error may name the operator's internal addresses.
     LOG.warning("A call to the cloud failed: %s", error)
     return str(_("The network service did not answer. Try again later."))

@@ -50,7 +50,7 @@ def tenant(lab):
 
 
 def changes(tenant, public, inside):
-    """Yields the name of each change that it has made."""
+    """Yields the name of each change that it has made, or None if no rule changes."""
     api, admin, client, later = (
         tenant.api,
         tenant.admin,
@@ -148,7 +148,8 @@ def changes(tenant, public, inside):
     client.delete_flowtap(block)
     yield "its deletion"
     api.update_ip(floating, port_id=vm.port_id)
-    yield "a floating IP's move"
+    # The unsecured VM could answer for the unbound port already.
+    yield None
     book = client.create_address_book(
         owner="edge", sets={"vm": [], "friends": ["192.0.2.1"]}
     )

@@ -167,7 +167,11 @@ def test_it_passes_exactly_what_neutron_delivers(border, prober, tenant):
         set_mode(border, "audit")
         passed, delivered = prober.send(probes, *guests)
         set_mode(border, "enforce")
-        assert prober.send(probes, *guests) == (delivered, delivered)
+        for seen in prober.send(probes, *guests):
+            assert seen == delivered, (
+                sorted(seen - delivered),
+                sorted(delivered - seen),
+            )
         assert delivered < passed
         return delivered
 
@@ -191,6 +195,9 @@ def test_it_passes_exactly_what_neutron_delivers(border, prober, tenant):
 @pytest.mark.cross_section
 def test_replies_fragments_and_errors_reach_a_vm(border, web):
     internet = border.frontier.internet
+    # OVN does not cut fragments smaller for its tunnels.
+    route = web.public, "via", plan.UPLINK[4].partition("/")[0], "mtu", "1300"
+    internet.check(["ip", "route", "replace", *route])
     with contextlib.ExitStack() as stack:
         server, client = (
             stack.enter_context(each.socket(type=socket.SOCK_DGRAM))

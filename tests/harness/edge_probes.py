@@ -76,10 +76,13 @@ class Prober:
             joined = b"".join(frames)
             return {probe for probe, n in numbers.items() if _mark(n) in joined}
 
+        def own(guest):
+            # A port without security also gets what the switch floods.
+            mac = bytes.fromhex(guest.mac.replace(":", ""))
+            return [frame for frame in guest.received if frame.startswith(mac)]
+
         def seen():
-            return among(self._inside.sent), among(
-                f for g in guests for f in g.received
-            )
+            return among(self._inside.sent), among(f for g in guests for f in own(g))
 
         quiet()
         holds(lambda: not guests or len(set(map(len, seen()))) == 1, seconds=1)

@@ -29,6 +29,7 @@ from flowtap.server.neutron_private import (
     SecurityGroupRule,
 )
 
+UNSECURED = "has port security off"
 # Octavia's provider for OVN names its ports so. The members' groups apply there.
 _BALANCER = "ovn-lb-vip-"
 
@@ -114,7 +115,7 @@ def _why_unfiltered(port: Any) -> str:
     if port.device_owner.startswith(constants.DEVICE_OWNER_NETWORK_PREFIX):
         return "is one of Neutron's own"
     if port.port_security_enabled is False:
-        return "has port security off"
+        return UNSECURED
     if (port.name or "").startswith(_BALANCER):
         return "is a load balancer's"
     is_metal = port.vnic_type == portbindings.VNIC_BAREMETAL

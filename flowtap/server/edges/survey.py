@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from flowtap.model import edge
 from flowtap.model.rules import Network
-from flowtap.server.core.exposure import Exposure, Forwarding, Place, rules_of
+from flowtap.server.core.exposure import Exposure, Forwarding, Place, Receiver, rules_of
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.edges import receivers, territory
 from flowtap.server.edges.territory import Spot
@@ -76,7 +76,7 @@ class _Inside:
         )
         for spot in (*spots, *(self.spot(*each) for each in owned)):
             ids.update(row.id for row in self.holders(spot))
-        self._ports = receivers.read(session, {*ids, *self._unsecured.values()})
+        self._ports = receivers.read(session, ids)
 
     def spot(self, port_id: str, address: str) -> Spot:
         return Spot(self._networks[port_id], edge.network(address))
@@ -95,10 +95,17 @@ class _Inside:
 
     def place(self, spot: Spot, port_id: str | None = None) -> Place:
         owner = self._ports[port_id] if port_id else None
-        others = [row.id for row in self.holders(spot) if row.id != port_id]
-        if owner and not owner.is_bound and spot.network_id in self._unsecured:
-            others.append(self._unsecured[spot.network_id])
-        return Place(owner, tuple(self._ports[id] for id in others))
+        others = [
+            self._ports[row.id] for row in self.holders(spot) if row.id != port_id
+        ]
+        if (
+            owner
+            and not owner.is_bound
+            and (id := self._unsecured.get(spot.network_id))
+        ):
+            # It stands for all such ports, so its own contracts do not count.
+            others.append(Receiver(id, unfiltered=receivers.UNSECURED))
+        return Place(owner, tuple(others))
 
     def at(self, port_id: str, address: str) -> Place:
         return self.place(self.spot(port_id, address), port_id)
