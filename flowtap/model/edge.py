@@ -129,7 +129,7 @@ def from_isolation(rules: Rules, version: int, origin: str) -> Iterator[Rule]:
     """The connections that an isolated port accepts."""
     numbers = {name: n for n, name in TRANSPORTS.items() if has_ports(n, version)}
     for each in rules.connections:
-        peers = rules.services[each.peer] if each.peer else ANYWHERE.values()
+        peers = rules.services.get(each.peer, ()) if each.peer else ANYWHERE.values()
         sources = tuple(peer for peer in peers if peer.version == version)
         if each.direction is Direction.IN and sources:
             protocol = numbers[each.protocol] if each.protocol else None

@@ -14,7 +14,7 @@ from tests.api.cloud import body, eventually, path
 FORMAT_1 = "f3b96d2a17c8"
 # What FlowTap reads of Neutron's.
 NEUTRON_TABLES = (
-    *("ports", "networks", "portsecuritybindings", "ipallocations", "trunks", "tags"),
+    *("ports", "portsecuritybindings", "ipallocations", "trunks", "tags"),
     *("subports", "ml2_port_bindings", "ml2_port_binding_levels", "agents"),
 )
 
@@ -48,7 +48,10 @@ def scratch(lab):
     url = settings["database"]["connection"].replace("/neutron?", "/scratch?")
     assert "/scratch?" in url
     lab.sql("CREATE DATABASE scratch CHARACTER SET utf8")
-    lab.sql("CREATE TABLE scratch.standardattributes LIKE standardattributes")
+    # A foreign key cannot lead to a view.
+    for table in ("standardattributes", "networks"):
+        lab.sql(f"CREATE TABLE scratch.{table} LIKE {table}")
+    lab.sql("INSERT INTO scratch.networks SELECT * FROM networks")
     for table in NEUTRON_TABLES:
         lab.sql(f"CREATE VIEW scratch.{table} AS SELECT * FROM neutron.{table}")
     yield "env", f"OS_DATABASE__CONNECTION={url}"

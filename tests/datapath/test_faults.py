@@ -91,6 +91,7 @@ def test_an_agent_restart_loses_no_frame(lab, demo, town, watched):
     assert_recovered(demo, town, watched)
 
 
+@pytest.mark.slow
 def test_counters_survive_restarts(lab, demo, town):
     contract = demo.tap(
         town.bare, town.local, flow="udp; tp_dst=5000", direction="egress"

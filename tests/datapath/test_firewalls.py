@@ -175,6 +175,7 @@ def test_metrics(cloud):
     eventually(counted)
 
 
+@pytest.mark.slow
 def test_distributed_routing(cloud):
     tenant = cloud.tenant
     external, outside = tenant.outside()

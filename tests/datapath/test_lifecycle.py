@@ -56,13 +56,14 @@ def test_a_redirect_follows_its_source(lab, demo, tenant, town, idle, secured):
     assert_enforced(demo, contract, vm, far, monitor)
     switch.assert_idle(lab.node(1), lab.node(2))
 
-    vm.ip = vm.ip.rsplit(".", 1)[0] + f".{200 + secured}"
+    vm.ip = tenant.free_address(town.net)
     tenant.api.update_port(vm.port_id, fixed_ips=[{"ip_address": vm.ip}])
     vm.vm.configure_addresses()
     assert traffic.pings(far, vm.ip, seconds=30)
     assert_enforced(demo, contract, vm, far, monitor)
 
 
+@pytest.mark.slow
 def test_a_redirect_follows_its_monitor(lab, demo, tenant, town, idle):
     web, far = town.web, town.far
     (monitor,) = tenant.vms(rover=(town.quarters, 3))

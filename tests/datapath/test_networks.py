@@ -115,6 +115,7 @@ def routed(tenant):
     return left, router, web, callers
 
 
+@pytest.mark.slow
 def test_routed_traffic_and_infrastructure_ports(lab, tenant, town, routed):
     network, router, web, callers = routed
     scenarios.routed_connections_are_whole(tenant, web, town.remote, callers)

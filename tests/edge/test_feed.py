@@ -7,6 +7,7 @@ import pytest
 
 from flowtap.client.api import Client
 from flowtap.edge_sync import API_PATH, Answer, Call
+from flowtap.model import limits
 from tests.harness.tenant import Tenant
 from tests.harness.waiting import holds
 
@@ -16,7 +17,7 @@ class Listener:
 
     def __init__(self, lab, edge, host):
         self._lab, self._call = lab, Call(edge.id, host)
-        self.rules = {}
+        self.rules, self.subnets = {}, []
 
     def _ask(self):
         said = self._lab.neutron(
@@ -24,6 +25,8 @@ class Listener:
         )
         answer = msgspec.convert(said, Answer)
         self._call.session, self._call.done = answer.session, answer.changes
+        if answer.subnets is not None:
+            self.subnets = sorted(each.cidr for each in answer.subnets)
         for group in answer.groups:
             self.rules |= dict.fromkeys(
                 group.addresses, (group.project_id, group.rules)
@@ -164,6 +167,11 @@ def changes(tenant, public, inside):
     yield "an isolation"
     client.update_address_book(book, sets={"friends": ["192.0.2.2"]})
     yield "its address book"
+    many = [
+        f"172.16.{n // 128}.{n % 128 * 2}" for n in range(limits.RULES_ADDRESSES + 1)
+    ]
+    client.update_address_book(book, sets={"friends": many})
+    yield "more peers than one document can have"
     client.delete_flowtap(wall)
     api.delete_ip(floating)
     yield "a floating IP's deletion"
@@ -179,7 +187,7 @@ def test_every_change_reaches_a_shard_without_a_pass(lab, tenant):
     following, fresh = Listener(lab, edge, "following"), Listener(lab, edge, "fresh")
     before = dict(following.start_over())
     for change in changes(tenant, public, inside):
-        assert holds(lambda: following.follow() == fresh.start_over(), 10), change
+        assert holds(lambda: following.follow() == fresh.start_over()), change
         assert (following.rules != before) == bool(change), change
         before = dict(following.rules)
 
@@ -188,3 +196,46 @@ def test_every_change_reaches_a_shard_without_a_pass(lab, tenant):
     for direction, wanted in (("asc", listed), ("desc", listed[::-1])):
         pages = tenant.client.edge_addresses(limit=2, sort_key="id", sort_dir=direction)
         assert [each.address for each in pages] == wanted
+
+
+def test_a_routed_subnet_is_guarded_only_in_the_external_address_scope(lab, tenant):
+    admin, later = tenant.admin, tenant.undo.callback
+    scope = admin.create_address_scope(name="edge", ip_version=4)
+    later(admin.delete_address_scope, scope)
+
+    def subnet(cidr, scope_id, **attrs):
+        pool = admin.create_subnet_pool(
+            name="edge", prefixes=[cidr], address_scope_id=scope_id
+        )
+        later(admin.delete_subnet_pool, pool)
+        network = admin.create_network(**attrs)
+        later(admin.delete_network, network)
+        return admin.create_subnet(
+            network_id=network.id,
+            ip_version=4,
+            subnet_pool_id=pool.id,
+            cidr=cidr,
+            is_dhcp_enabled=False,
+        )
+
+    public = subnet("192.0.2.0/26", scope.id, is_router_external=True)
+    routed, private = subnet("192.0.2.64/26", scope.id), subnet("192.0.2.128/26", None)
+    router = admin.create_router(
+        external_gateway_info={"network_id": public.network_id}
+    )
+    later(admin.delete_router, router)
+    operator = Client(lab.connect("admin"))
+    later(
+        operator.delete_edge, edge := operator.create_edge(network_id=public.network_id)
+    )
+    listener = Listener(lab, edge, "listening")
+    listener.start_over()
+    assert listener.subnets == [public.cidr]
+    with contextlib.ExitStack() as undo:
+        for each in (routed, private):
+            admin.add_interface_to_router(router, subnet=each.id)
+            undo.callback(admin.remove_interface_from_router, router, subnet=each.id)
+        listener.follow()
+        assert listener.subnets == [public.cidr, routed.cidr]
+    listener.follow()
+    assert listener.subnets == [public.cidr]

@@ -93,7 +93,6 @@ def openstack(border, *words, user="admin", status=0):
     return done.stderr if status else done.stdout
 
 
-@pytest.mark.cross_section
 def test_it_passes_exactly_what_neutron_delivers(border, prober, tenant):
     api, dice = tenant.api, random.Random(22)
     sources = [f"198.51.100.{n}" for n in (2, 66, 130, 200)]
@@ -149,7 +148,11 @@ def test_it_passes_exactly_what_neutron_delivers(border, prober, tenant):
             protocol=protocol,
         )
         tenant.undo.callback(api.delete_floating_ip_port_forwarding, shared, forwarding)
-    addresses += [shared.floating_ip_address, direct.ip, "203.0.113.250"]
+    addresses += [
+        shared.floating_ip_address,
+        direct.ip,
+        tenant.free_address(border.public),
+    ]
     kinds = [("icmp", 0), *((p, n) for p in ("tcp", "udp") for n in ports)]
     probes = [
         Probe(ip, *kind, source)
@@ -192,7 +195,6 @@ def test_it_passes_exactly_what_neutron_delivers(border, prober, tenant):
     eventually(with_the_holder)
 
 
-@pytest.mark.cross_section
 def test_replies_fragments_and_errors_reach_a_vm(border, web):
     internet = border.frontier.internet
     # OVN does not cut fragments smaller for its tunnels.
@@ -574,12 +576,16 @@ def test_the_heaviest_rule_bypasses_the_shards(border, prober, web):
         stop.set()
         thread.join()
     assert router.run(["nft", "-f", "-"], input=text).stderr == ""
-    try:
+    open_ = [Probe(web.public, "udp", 53, f"198.51.100.{n}") for n in range(10, 40)]
+    shut = [each._replace(protocol="tcp") for each in open_]
+
+    def only_the_rules_packets_bypass():
         before = bypassed()
-        open_ = [Probe(web.public, "udp", 53, f"198.51.100.{n}") for n in range(10, 40)]
-        shut = [each._replace(protocol="tcp") for each in open_]
         assert prober.send([*open_, *shut], web) == (set(open_), set(open_))
         assert len(open_) <= bypassed() - before < 2 * len(open_)
+
+    try:
+        eventually(only_the_rules_packets_bypass)
     finally:
         router.check(["nft", "delete table inet flowtap_edge"])
 

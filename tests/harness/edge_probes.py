@@ -85,6 +85,10 @@ class Prober:
             return among(self._inside.sent), among(f for g in guests for f in own(g))
 
         quiet()
+        # Once this is recorded, all that left before it has been too.
+        last = b"\x02" * 12 + b"\x88\xb5" + _mark(next(_NUMBERS))
+        self._inside.send(last)
+        assert holds(lambda: last in self._inside.sent)
         holds(lambda: not guests or len(set(map(len, seen()))) == 1, seconds=1)
         return seen()
 

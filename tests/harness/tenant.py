@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import ipaddress
 import itertools
 import types
 import uuid
@@ -78,6 +79,14 @@ class Tenant:
         host = self.lab.create_outside_host(uuid.uuid4().hex[:6], f"{address}/24")
         self.undo.callback(host.destroy)
         return network, types.SimpleNamespace(vm=host, ip=address)
+
+    def free_address(self, network):
+        """Of IPv4. Neutron gives addresses out at random, so no fixed one is safe."""
+        (subnet,) = self.admin.subnets(network_id=network.id, ip_version=4)
+        ports = self.admin.ports(network_id=network.id)
+        taken = {each["ip_address"] for port in ports for each in port.fixed_ips}
+        hosts = map(str, ipaddress.ip_network(subnet.cidr).hosts())
+        return next(ip for ip in hosts if ip not in {*taken, subnet.gateway_ip})
 
     def floating_ip(self, external, guest):
         floating = self.api.create_ip(

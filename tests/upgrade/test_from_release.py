@@ -76,6 +76,7 @@ def upgrade_agents(lab):
         lab.service("agent", node).start()
 
 
+@pytest.mark.slow
 def test_a_cloud_of_the_last_release_upgrades_whole(
     old_cloud, release, monkeypatch, tmp_path
 ):

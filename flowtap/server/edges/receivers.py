@@ -3,6 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from dataclasses import replace
 from typing import Any
 
 import sqlalchemy as sa
@@ -157,10 +158,17 @@ def _isolations(
             if each.rules and each.status == Status.ACTIVE and not each.provider
             if not is_set_aside(Action(each.action), each.provider, quarantines)
         ]
+    # Not filled and then parsed, since a book's sets may exceed a document's limit.
+    needed = sets.needed(session, [(row.rules, row.book_id) for row in rows])
+    books = {
+        id: {name: tuple(map(edge.network, texts)) for name, texts in some.items()}
+        for id, some in needed.items()
+    }
     found = defaultdict(list)
-    documents = sets.fill(session, [(row.rules, row.book_id) for row in rows])
-    for row, parsed in zip(rows, map(rules.parse, documents), strict=True):
+    for row in rows:
+        parsed = rules.parse(row.rules, with_book=True)
         if parsed.mode is rules.Mode.ENFORCE:
+            parsed = replace(parsed, services=books.get(row.book_id, parsed.services))
             found[row.src_port_id].append((_origin(row), parsed))
     return found
 
