@@ -1,4 +1,4 @@
-"""``[service_auth]``: the login with which a machine's daemon calls Neutron's API."""
+"""``[service_auth]``: the login with which an operator's daemon calls Neutron."""
 
 from keystoneauth1 import loading
 from keystoneauth1.adapter import Adapter
@@ -7,12 +7,12 @@ from oslo_config import cfg
 GROUP = "service_auth"
 
 _ENDPOINT_OPTIONS: list[cfg.Opt] = [
-    cfg.StrOpt("region_name", help="The node's region."),
+    cfg.StrOpt("region_name", help="The region that it serves."),
     cfg.StrOpt(
         "interface",
         default="internal",
         choices=["public", "internal", "admin"],
-        help="Which of Neutron's endpoints to use.",
+        help="Which of the catalog's endpoints to use.",
     ),
 ]
 
@@ -26,12 +26,12 @@ def options() -> tuple[str, list[cfg.Opt]]:
     ]
 
 
-def register(conf: cfg.ConfigOpts) -> None:
+def register(conf: cfg.ConfigOpts, timeout: int = 60) -> None:
     conf.register_opts(_ENDPOINT_OPTIONS, GROUP)
     loading.register_auth_conf_options(conf, GROUP)
     loading.register_session_conf_options(conf, GROUP)
-    # Without one, a request that is never answered would stall the node for good.
-    conf.set_default("timeout", 60, GROUP)
+    # Without one, a request that is never answered would stall the daemon for good.
+    conf.set_default("timeout", timeout, GROUP)
 
 
 def neutron(conf: cfg.ConfigOpts) -> Adapter | None:

@@ -34,10 +34,6 @@ class Wall:
         self._in_trie: set[bytes] = set()
 
     @property
-    def is_loaded(self) -> bool:
-        return self._held is None
-
-    @property
     def tables(self) -> Tables:
         return self._wire.program.tables
 
@@ -88,7 +84,7 @@ class Wall:
         records = self.tables.records[self.tables.live()]
         keys = records["address"][self.projects.are_owned(records["project"])]
         hosts = map(layout.unpacked, keys.view("V16").ravel().tolist())
-        return sorted(f"{each}/{128 if ':' in each else 32}" for each in hosts)
+        return [f"{each}/{128 if ':' in each else 32}" for each in hosts]
 
     def _batches(self, groups: Sequence[Group]) -> Iterator[Batch]:
         """Of only what has changed, which matters as every pass repeats the rest."""

@@ -71,11 +71,6 @@ def ports_text(protocol: int | None, ports: range) -> str:
     return str(ports[0]) if len(ports) == 1 else f"{ports[0]}-{ports[-1]}"
 
 
-def text_of(target: Network) -> str:
-    """A single address has no length."""
-    return str(target.network_address if target.num_addresses == 1 else target)
-
-
 def deciding(
     rules: Iterable[Rule], source: Address, protocol: int, port: int
 ) -> Rule | None:

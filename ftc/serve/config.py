@@ -1,11 +1,9 @@
 """The service's configuration options."""
 
-from keystoneauth1 import loading
 from oslo_config import cfg
 
+from flowtap import service_login
 from ftc.placement.model import SETTLE_SECONDS
-
-AUTH_GROUP = "service_auth"
 
 SERVE_OPTIONS: list[cfg.Opt] = [
     cfg.IntOpt(
@@ -87,28 +85,13 @@ COORDINATION_OPTIONS: list[cfg.Opt] = [
     ),
 ]
 
-ENDPOINT_OPTIONS: list[cfg.Opt] = [
-    cfg.StrOpt("region_name", help="The region whose policies are served."),
-    cfg.StrOpt(
-        "interface",
-        default="internal",
-        choices=["public", "internal", "admin"],
-        help="Which of the catalog's endpoints to use.",
-    ),
-]
-
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    login = [
-        *loading.get_auth_common_conf_options(),
-        *loading.get_auth_plugin_conf_options("v3password"),
-        *loading.get_session_conf_options(),
-    ]
     return [
         ("serve", SERVE_OPTIONS),
         ("placement", PLACEMENT_OPTIONS),
         ("coordination", COORDINATION_OPTIONS),
-        (AUTH_GROUP, [*ENDPOINT_OPTIONS, *login]),
+        service_login.options(),
     ]
 
 
@@ -116,8 +99,4 @@ def register(conf: cfg.ConfigOpts) -> None:
     conf.register_opts(SERVE_OPTIONS, "serve")
     conf.register_opts(PLACEMENT_OPTIONS, "placement")
     conf.register_opts(COORDINATION_OPTIONS, "coordination")
-    conf.register_opts(ENDPOINT_OPTIONS, AUTH_GROUP)
-    loading.register_auth_conf_options(conf, AUTH_GROUP)
-    loading.register_session_conf_options(conf, AUTH_GROUP)
-    # Without one, a request that is never answered would stall its project for good.
-    conf.set_default("timeout", 120, AUTH_GROUP)
+    service_login.register(conf, timeout=120)

@@ -17,6 +17,7 @@ from openstack.connection import Connection
 from oslo_config import cfg
 from oslo_log import log
 
+from flowtap import service_login
 from flowtap.client.api import Client
 from ftc.cloud.session import failing_as
 from ftc.errors import FtcError
@@ -90,14 +91,16 @@ def _as_bad_configuration() -> Iterator[None]:
 
 
 def _connect(conf: cfg.ConfigOpts) -> Connection:
-    auth = loading.load_auth_from_conf_options(conf, config.AUTH_GROUP)
+    auth = loading.load_auth_from_conf_options(conf, service_login.GROUP)
     if auth is None:
         raise FtcError(
-            f"[{config.AUTH_GROUP}] auth_type is not set; put the service's login in "
+            f"[{service_login.GROUP}] auth_type is not set; put the service's login in "
             "/etc/ftc/ftc.conf, or name another file with --config-file"
         )
-    group = conf[config.AUTH_GROUP]
-    session = loading.load_session_from_conf_options(conf, config.AUTH_GROUP, auth=auth)
+    group = conf[service_login.GROUP]
+    session = loading.load_session_from_conf_options(
+        conf, service_login.GROUP, auth=auth
+    )
     return Connection(
         session=session,
         region_name=group.region_name,
@@ -180,7 +183,8 @@ def _require_roles(connection: Connection) -> None:
         roles = auth.get_access(connection.session).role_names or ()
     if lacking := sorted(_ROLES - {role.lower() for role in roles}):
         raise FtcError(
-            f"the user in [{config.AUTH_GROUP}] needs the role {' and '.join(lacking)}"
+            f"the user in [{service_login.GROUP}] needs the role "
+            f"{' and '.join(lacking)}"
         )
 
 

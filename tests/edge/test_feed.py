@@ -27,6 +27,7 @@ class Listener:
         self._call.session, self._call.done = answer.session, answer.changes
         if answer.subnets is not None:
             self.subnets = sorted(each.cidr for each in answer.subnets)
+            self.foreign = {each.cidr: each.foreign for each in answer.subnets}
         for group in answer.groups:
             self.rules |= dict.fromkeys(
                 group.addresses, (group.project_id, group.rules)
@@ -231,6 +232,7 @@ def test_a_routed_subnet_is_guarded_only_in_the_external_address_scope(lab, tena
     listener = Listener(lab, edge, "listening")
     listener.start_over()
     assert listener.subnets == [public.cidr]
+    assert listener.foreign == {public.cidr: ("192.0.2.0/31", "192.0.2.63/32")}
     with contextlib.ExitStack() as undo:
         for each in (routed, private):
             admin.add_interface_to_router(router, subnet=each.id)

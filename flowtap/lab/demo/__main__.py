@@ -161,7 +161,9 @@ def main() -> int:
         lab = Lab()
         kind = "OVN" if args.backend == "ovn" else "Open vSwitch"
         heading(f"Starting Keystone, Neutron and three {kind} nodes")
-        features = frozenset({"horizon"} if args.keep else ()) | {"edge"} & {args.story}
+        features = frozenset({"horizon"} if args.keep else ())
+        if args.story == "edge":
+            features |= {"edge"}
         lab.up(Options(features=features, backend=args.backend), say)
         with contextlib.ExitStack() as undo:
             undo.callback(lab.down)

@@ -80,11 +80,12 @@ def set_apart(sets: Sets) -> Sets:
         enclosing.append(network)
     found: dict[str, list[str]] = defaultdict(list)
     for network, inside in holes.items():
-        found[owners[network]] += map(spelt, _without(network, inside))
+        found[owners[network]] += map(spelt, without(network, inside))
     return {name: tuple(sorted(found[name])) for name in sets}
 
 
-def _without(network: Network, holes: Collection[Network]) -> Iterable[Network]:
+def without(network: Network, holes: Collection[Network]) -> Iterable[Network]:
+    """The holes are apart, and in ascending order."""
     if not holes:
         return [network]
     address = type(network.network_address)

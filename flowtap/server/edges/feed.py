@@ -9,9 +9,9 @@ from sqlalchemy.orm import Session
 
 from flowtap import edge_sync
 from flowtap.edge_sync import Answer, Call
-from flowtap.model import edge
 from flowtap.model.contract import FailureMode
 from flowtap.model.rules import Mode
+from flowtap.model.rules.books import spelt
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.edges import effects, territory
 from flowtap.server.edges.changes import Cause
@@ -91,9 +91,9 @@ def _fill(
     findings, alike = survey(session, external_id, spots), defaultdict(list)
     for prefix, (project_id, rules) in findings.items():
         kind = prefix.version, prefix.num_addresses == 1
-        alike[project_id, tuple(rules), kind].append(edge.text_of(prefix))
+        alike[project_id, tuple(rules), kind].append(spelt(prefix))
     reply.groups = [
         edge_sync.Group(project_id, edge_sync.pack(rules), addresses)
         for (project_id, rules, _), addresses in alike.items()
     ]
-    reply.gone = [edge.text_of(s.prefix) for s in spots if s.prefix not in findings]
+    reply.gone = [spelt(s.prefix) for s in spots if s.prefix not in findings]

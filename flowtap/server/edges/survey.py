@@ -12,6 +12,7 @@ from sqlalchemy.orm import Session
 
 from flowtap.model import edge
 from flowtap.model.rules import Network
+from flowtap.model.rules.books import spelt
 from flowtap.server.core.exposure import Exposure, Forwarding, Place, Receiver, rules_of
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.edges import receivers, territory
@@ -121,7 +122,7 @@ def survey(
     """Those of these guarded spots that are nobody's are left out."""
     if not spots:
         return {}
-    texts = [edge.text_of(spot.prefix) for spot in spots]
+    texts = [spelt(spot.prefix) for spot in spots]
     query = territory.allocations(external_id).where(IPAllocation.ip_address.in_(texts))
     rows = session.execute(query).all()
     forwardings = defaultdict(list)

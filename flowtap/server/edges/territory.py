@@ -12,7 +12,7 @@ from sqlalchemy.orm import Session
 
 from flowtap import edge_sync
 from flowtap.model import edge
-from flowtap.model.rules import Network
+from flowtap.model.rules import Network, books
 from flowtap.server.neutron_private import (
     AllowedAddressPair,
     FloatingIP,
@@ -106,23 +106,14 @@ def subnets(session: Session, external_id: str) -> list[edge_sync.Subnet]:
     )
     pools: dict[tuple[str, str], list[Any]] = defaultdict(list)
     for id, cidr, *ends in session.execute(query):
-        pools[id, cidr] += [tuple(map(ipaddress.ip_address, ends))] if ends[0] else []
+        pool = map(ipaddress.ip_address, ends)
+        pools[id, cidr] += ipaddress.summarize_address_range(*pool) if ends[0] else ()
     return [
-        edge_sync.Subnet(id, cidr, _outside(edge.network(cidr), some))
+        edge_sync.Subnet(
+            id, cidr, tuple(map(str, books.without(edge.network(cidr), sorted(some))))
+        )
         for (id, cidr), some in pools.items()
     ]
-
-
-def _outside(whole: Network, pools: list[Any]) -> tuple[str, ...]:
-    kind = type(whole.network_address)
-    starts = [int(whole[0]), *sorted(int(last) + 1 for _, last in pools)]
-    stops = [*sorted(int(first) for first, _ in pools), int(whole[-1]) + 1]
-    return tuple(
-        str(part)
-        for start, stop in zip(starts, stops, strict=True)
-        if start < stop
-        for part in ipaddress.summarize_address_range(kind(start), kind(stop - 1))
-    )
 
 
 def within(session: Session, external_id: str, spots: Collection[Spot]) -> set[Spot]:
