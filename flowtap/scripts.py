@@ -24,6 +24,10 @@ def monitor() -> int:
     return _run("flowtap-monitor", "monitor", "flowtap.monitor.daemon.main")
 
 
+def pods() -> int:
+    return _run("flowtap-pods", "pods", "flowtap.pods.main")
+
+
 def _run(command: str, extra: str, module: str) -> int:
     # A trial import would prove little, since much is imported only by child processes.
     if missing := [name for name in _needs(extra) if not _is_installed(name)]:

@@ -1,0 +1,1 @@
+"""``flowtap-pods``: a stack of tc-BPF programs at each container."""
