@@ -70,7 +70,7 @@ def snapshot_(options: Namespace) -> Exit:
     """save the tables that policies use, or all, for offline work"""
     from ftc.cloud import inventory
 
-    tables = set(schema.TABLES)
+    tables = schema.TABLES.keys() - schema.CLUSTER_TABLES
     if options.files:
         tables = set(_program(options).datasource_tables)
     cloud = world.Live(options)

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import json
+from collections.abc import Iterable
 
 from flowtap.model import rules
 from flowtap.model.contract import Action, FailureMode
@@ -13,18 +14,34 @@ _NO_AUDIT = (
     "an inline monitor takes no copies, so a redirect to it cannot be audited, and "
     "one that exists stays in force; forward to a passive monitor instead"
 )
+_NO_POD_AUDIT = (
+    "an inline monitor takes no copies, so a redirect to it cannot be audited; forward "
+    "to a passive monitor instead"
+)
 
 
 def of(said: Verdict) -> Verdict:
-    blocking = set(filter(_needs_redirect, said.contracts))
-    # A block has no form that only watches.
-    kept = (c for c in said.contracts if c not in blocking and not c.is_block)
+    blocking = filter(_needs_redirect, said.contracts)
     refused = {Uncovered(c.src_port_id, _NO_AUDIT) for c in blocking}
+    pods = {uid: _watching(some) for uid, some in said.pods.items()}
+    unserved = {
+        uid: _NO_POD_AUDIT
+        for uid, some in said.pods.items()
+        if any(map(_needs_redirect, some))
+    }
     return dataclasses.replace(
         said,
-        contracts=tuple(dict.fromkeys(map(_audited, kept))),
+        contracts=_watching(said.contracts),
         uncovered=tuple(sorted({*said.uncovered, *refused})),
+        pods={uid: some for uid, some in pods.items() if some},
+        unserved_pods={**unserved, **said.unserved_pods},
     )
+
+
+def _watching(contracts: Iterable[Contract]) -> tuple[Contract, ...]:
+    # A block has no form that only watches.
+    kept = (c for c in contracts if not (_needs_redirect(c) or c.is_block))
+    return tuple(dict.fromkeys(map(_audited, kept)))
 
 
 def _needs_redirect(contract: Contract) -> bool:

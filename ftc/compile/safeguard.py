@@ -153,6 +153,7 @@ def _guess(
 class _Search:
     def __init__(self, model: Model, owners: Mapping[str, str]) -> None:
         self._model, self._owners = model, owners
+        self._pods = schema.pod_titles(model.facts)
         self._is_barren: dict[int, bool] = {}
 
     def failures(self, old: Contract) -> Iterator[proof.Attempt]:
@@ -186,8 +187,12 @@ class _Search:
             for attempt in proof.failures(model, table, [name]):
                 if self._yields_nothing(attempt.rule):
                     yield attempt
-        if not any(row[0] == name for row in model.rows([members])):
-            yield from proof.failures(model, members, [name, old.src_port_id])
+        left = {row[1] for row in model.rows([members]) if row[0] == name}
+        # The service's pods do not make up for the loss of all of its ports.
+        if left <= self._pods.keys():
+            for attempt in proof.failures(model, members, [name, old.src_port_id]):
+                if not left or self._yields_nothing(attempt.rule):
+                    yield attempt
 
     def _yields_nothing(self, rule: Rule) -> bool:
         if id(rule) not in self._is_barren:

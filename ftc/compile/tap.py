@@ -2,7 +2,7 @@
 
 import dataclasses
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -51,6 +51,22 @@ def contract_of(
     if monitor := (monitors or {}).get(contract.dst_port_id):
         return _to_monitor(contract, monitor, options.get("delivery"))
     return contract
+
+
+def contract_of_pod(row: Row, owner: str, others: Container[str]) -> Contract:
+    """The destination is a monitor's name, so it is none of the ids in ``others``."""
+    contract = contract_of(row, owner)
+    name = contract.dst_port_id
+    if name in others:
+        raise TapError(
+            f"a pod's frames go only to a monitor, and {_brief(name)} is not one",
+            "give the name under which a flowtap-monitor joins its node",
+        )
+    if contract.provider:
+        raise TapError("a pod has no provider contracts", "remove provider")
+    delivery = read_attributes(row[4]).get("delivery") if row[4:] else None
+    monitor = Monitor(name, name, "", False, delivery=Delivery.VLAN.value)
+    return _to_monitor(contract, monitor, delivery)
 
 
 def _to_monitor(contract: Contract, monitor: Monitor, delivery: str | None) -> Contract:

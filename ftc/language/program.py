@@ -89,8 +89,20 @@ class Program:
     warnings: tuple[Diagnostic, ...]
 
     @property
+    def named_tables(self) -> frozenset[str]:
+        """The datasource tables that the text itself reads."""
+        return frozenset(t.name for t in self.widths if t.name in schema.TABLES)
+
+    @property
+    def reads_cluster(self) -> bool:
+        return not self.named_tables.isdisjoint(schema.CLUSTER_TABLES)
+
+    @property
     def datasource_tables(self) -> frozenset[str]:
-        named = frozenset(t.name for t in self.widths if t.name in schema.TABLES)
+        """`named_tables`, and those that it takes to carry out the actions."""
+        named = self.named_tables
+        if self.reads_cluster:
+            named |= schema.POD_TABLES
         if self.defined(PROTECT):
             return named | schema.PROTECT_TABLES
         return named | schema.SERVICE_TABLES if self.guards else named

@@ -59,6 +59,18 @@ _COLUMNS = {
         "monitor_id member_id port_id host admin_state_up health cpu "
         "packets_per_second bits_per_second drops_per_second"
     ),
+    "kubernetes:pods": "uid namespace name node ip",
+    "kubernetes:pod_ips": "uid ip",
+    "kubernetes:pod_labels": "uid key value",
+    "kubernetes:pod_service_accounts": "uid namespace name",
+    "kubernetes:namespace_labels": "namespace key value",
+    "kubernetes:nodes": "name",
+    "kubernetes:node_ips": "node ip type",
+    "kubernetes:node_labels": "node key value",
+    "kubernetes:services": "namespace name type",
+    "kubernetes:service_ips": "namespace service ip",
+    "kubernetes:service_pods": "namespace service uid",
+    "kubernetes:endpoints": "namespace service ip port protocol",
 }
 TABLES = {table: tuple(columns.split()) for table, columns in _COLUMNS.items()}
 DATASOURCES = frozenset(table.partition(":")[0] for table in TABLES)
@@ -72,6 +84,12 @@ MONITORS = "flowtap:monitors"
 MONITOR_SETTINGS = "flowtap:monitor_settings"
 MONITOR_CAPABILITIES = "flowtap:monitor_capabilities"
 MEMBER_LOAD = "flowtap:member_load"
+PODS = "kubernetes:pods"
+POD_IPS = "kubernetes:pod_ips"
+
+CLUSTER_TABLES = frozenset(t for t in TABLES if t.startswith("kubernetes:"))
+# They tell a pod's uid from a port's id, and give its addresses.
+POD_TABLES = frozenset({PODS, POD_IPS})
 
 # Their first column is a port's id, and all that they say comes with that port.
 PORT_TABLES = frozenset(
@@ -91,6 +109,11 @@ BOOLEAN_COLUMNS = frozenset(
 # What a project's member cannot read through the APIs.
 ADMIN_TABLES = frozenset({PORT_HOSTS, MEMBER_LOAD, "nova:services", "nova:hypervisors"})
 ADMIN_COLUMNS = {"nova:servers": "host_name", "neutronv2:routers": "distributed"}
+
+
+def pod_titles(facts: Mapping[str, Collection[Row]]) -> dict[str, str]:
+    """By uid, each pod's ``NAMESPACE/NAME``."""
+    return {str(row[0]): f"{row[1]}/{row[2]}" for row in facts.get(PODS, ())}
 
 
 def tags_by_port(facts: Mapping[str, Collection[Row]]) -> dict[str, tuple[str, ...]]:

@@ -1,8 +1,9 @@
-"""Compile a policy's rule tables into one contract for each protected port."""
+"""Compile a policy's rule tables into one contract for each protected port or pod."""
 
 import dataclasses
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple, NoReturn
 
 from flowtap.model import limits, rules
@@ -28,7 +29,9 @@ from ftc.compile.rules.gaps import Gaps
 from ftc.compile.rules.permissions import Condition, Grant, Link, Permissions
 from ftc.compile.rules.requests import Request, brief
 from ftc.compile.rules.services import Services
+from ftc.compile.rules.tables import is_name
 from ftc.engine.evaluation import Model
+from ftc.language import schema
 from ftc.language.diagnostics import Diagnostic, Report, did_you_mean
 from ftc.language.program import INSPECT, ISOLATE, PROTECT
 
@@ -39,6 +42,7 @@ _PIECES_OF_AN_ADDRESS = 128
 class Protection(NamedTuple):
     """A row of ``execute[flowtap:protect]``."""
 
+    #: Neutron's, if the service has ports. Its pods know a monitor only by name.
     monitor: Monitor
     attributes: dict[str, Any]
     entry: Entry
@@ -51,6 +55,7 @@ class Compiler:
         self._report = report = Report()
         self._entries = entries = Entries(model.program, policy, report, model)
         self._monitors = monitors.of(model.facts)
+        self._sees_pods = schema.PODS in model.facts
         self.services = Services(entries, model.facts)
         self.permissions = Permissions(entries)
         self.protected: dict[str, Protection] = {}
@@ -67,6 +72,7 @@ class Compiler:
         Gaps(
             *(entries, self.services, self.permissions),
             *(self._guarded, self.protected, self.isolated),
+            sees_pods=self._sees_pods,
         ).report()
         report.finish()
 
@@ -95,6 +101,14 @@ class Compiler:
         ]
 
     @property
+    def unserved_pods(self) -> dict[str, str]:
+        return {
+            uid: reason
+            for uid, (names, reason) in self.services.misfits.items()
+            if any(name in self._guarded or not is_name(name) for name in names)
+        }
+
+    @property
     def absent(self) -> set[str]:
         """Services with no members, whose peers' rules therefore match nothing."""
         services = self.services
@@ -103,7 +117,7 @@ class Compiler:
             for link in self.permissions.links
             for own, peer in ((link.client, link.server), (link.server, link.client))
             if own in self._guarded
-            and own in services.ports
+            and services.can_guard(own)
             and not services.has_members(peer)
         }
 
@@ -125,6 +139,7 @@ class Compiler:
         return sets
 
     def contracts(self, owner: str) -> Iterator[Contract]:
+        """Those of ports and those of pods."""
         for service, (monitor, attributes, entry) in self.protected.items():
             terms = {name: attributes[name] for name in attributes.keys() & TERMS}
             terms = {"action": Action.REDIRECT.value, "offload": True} | terms
@@ -144,6 +159,7 @@ class Compiler:
         texts: dict[frozenset[rules.Network], str] = {}
         # Neutron's names end at U+FFFF.
         name = service if max(service) <= "\uffff" else ""
+        make = partial(Contract, owner, delivery=Delivery.VLAN.value, name=name)
         for port in self.services.ports.get(service, ()):
             self._entries.spend(200)
             resolvers = self.services.resolvers(port)
@@ -152,15 +168,14 @@ class Compiler:
             text = texts[resolvers]
             if monitor_id := terms.get("monitor_id"):
                 self._count(monitor_id, len(text), entry)
-            yield Contract(
-                owner,
-                port,
-                "",
-                delivery=Delivery.VLAN.value,
-                rules=text,
-                name=name,
-                **terms,
-            )
+            yield make(port, "", rules=text, **terms)
+        if pods := self.services.pods.get(service):
+            self._entries.spend(20 * len(pods))
+            # Each node adds its pods' resolvers.
+            text = self._text(service, frozenset(), entry)
+            if "monitor_id" in terms:
+                terms["monitor_id"] = entry.values["monitor"]
+            yield from (make(uid, "", rules=text, **terms) for uid in pods)
 
     def _rules(self, service: str, reads: bool) -> Rules:
         """All that is about the service, whichever end it is, but for addresses."""
@@ -342,7 +357,7 @@ class Compiler:
             )
             hint = "name all of them in one row, in their order"
         elif service not in self.protected:
-            if service not in self.services.ports:
+            if not self.services.can_guard(service):
                 return
             message = (
                 f"{brief(service)} is not protected, and inspectors need a monitor"
@@ -360,6 +375,8 @@ class Compiler:
 
     def _monitor(self, entry: Entry) -> Monitor | None:
         wanted, known = entry.values["monitor"], self._monitors
+        if self._sees_pods and entry.values["service"] not in self.services.ports:
+            return Monitor(wanted, wanted, "", shared=False)
         found = [m for m in known.values() if m.name == wanted]
         found = [known[wanted]] if wanted in known else found
         subject = f"the monitor {brief(wanted)}"

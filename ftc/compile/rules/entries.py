@@ -1,6 +1,6 @@
 """The rows of one policy's rule tables, read, and each with its place in the text."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, cast
 
@@ -10,7 +10,7 @@ from ftc.engine import proof
 from ftc.engine.evaluation import Model
 from ftc.errors import AdviceError
 from ftc.language.diagnostics import Report, did_you_mean
-from ftc.language.program import ISOLATE, Atom, Program, Rule, Table
+from ftc.language.program import GUARDS, INSPECT, ISOLATE, Atom, Program, Rule, Table
 from ftc.language.source import Span
 from ftc.language.syntax import Term, Variable
 from ftc.language.values import Row, Value, in_order
@@ -39,16 +39,27 @@ class Entries:
             for row, span in reversed(program.facts.get(Table(policy, name), ()))
         }
 
-    def of(self, name: str) -> Iterator[Entry]:
+    def of(self, name: str, rows: Iterable[Row] | None = None) -> Iterator[Entry]:
         """Leaves out, and reports, the rows with a value that makes no sense."""
-        table = Table(self._policy, name)
-        rows: Iterable[Row] = (row for row, _ in self._program.facts.get(table, ()))
-        if self._model and table in self._program.defined(name):
-            rows = in_order(self._model.rows([table]))
-        for row in rows:
+        for row in self._in_order(name) if rows is None else rows:
             self.spend(200)
             if entry := self._read(name, row):
                 yield entry
+
+    def rows(self, name: str) -> Collection[Row]:
+        table = Table(self._policy, name)
+        if self._model and table in self._program.defined(name):
+            return self._model.rows([table])
+        return [row for row, _ in self._program.facts.get(table, ())]
+
+    def _in_order(self, name: str) -> Iterable[Row]:
+        rows = self.rows(name)
+        if not self._model:
+            return rows
+        if name in (*GUARDS, INSPECT) and self._program.reads_cluster:
+            # From a pod's empty label. `Services` reports that pod.
+            rows = [r for r in rows if r[0] != "" or (name, r) in self._spans]
+        return in_order(rows)
 
     def check_heads(self) -> None:
         """Check the constants in the heads of rules."""
@@ -165,7 +176,7 @@ class Entries:
             else:
                 return None
         if self._model and table in self._program.widths:
-            names += (row[0] for row in in_order(self._model.rows([table])))
+            names += sorted({str(row[0]) for row in self._model.rows([table])})
         return dict.fromkeys(map(str, names))
 
     def _listed(self, name: Variable, rule: Rule) -> list[Value] | None:

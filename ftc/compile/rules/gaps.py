@@ -21,28 +21,34 @@ class Gaps:
     """The services that are protected or isolated."""
     protected: Collection[str]
     isolated: Mapping[str, Entry]
+    sees_pods: bool
 
     def report(self) -> None:
         self._check_members()
         self._check_enforced()
         self._check_names()
+        self._check_names_of_pods()
 
     def _check_members(self) -> None:
         """Only warnings: a service may have been scaled down to nothing."""
         services, told = self.services, set()
+        kind = "port or pod" if self.sees_pods else "port"
         for entry in (*self.guarded.values(), *self.permissions.links.values()):
             for column in tables.REFERENCES:
                 name = entry.values.get(column)
-                if name is None or name in told or name in services.ports:
+                if name is None or name in told or services.can_guard(name):
                     continue
                 if entry.table in GUARDS:
-                    message = f"{brief(name)} has no port, so nothing is protected"
+                    message = f"{brief(name)} has no {kind}, so nothing is protected"
                 elif not services.has_members(name):
-                    message = f"{brief(name)} has no port or address"
+                    message = (
+                        f"{brief(name)} has no {kind.replace(' or', ',')} or address"
+                    )
                 else:
                     continue
                 told.add(name)
                 hint = "check its rule in the table service, and the ports' tags"
+                hint += " or the pods' labels" * self.sees_pods
                 if self.entries.declared is None and name not in services.sets:
                     hint = did_you_mean(name, services.sets, hint)
                 self.entries.warning(entry, column, message, hint)
@@ -65,7 +71,7 @@ class Gaps:
                     "name one, with openstack subnet set --dns-nameserver",
                 )
         for service, rows in self.permissions.lookups.items():
-            if service in services.ports and service not in self.guarded:
+            if services.can_guard(service) and service not in self.guarded:
                 self.entries.error(
                     next(iter(rows.values())),
                     "service",
@@ -73,9 +79,28 @@ class Gaps:
                     "protect it, with flowtap:protect or flowtap:isolate",
                 )
 
+    def _check_names_of_pods(self) -> None:
+        with_pods = self.guarded.keys() & self.services.pods.keys()
+        for (client, server, *_), entry in self.permissions.links.items():
+            if client in with_pods and server in self.services.hosts:
+                self.entries.error(
+                    entry,
+                    "server",
+                    f"{brief(server)} has DNS names, which the pods of {brief(client)} "
+                    "cannot be held to",
+                    "give the server addresses or networks instead",
+                )
+        for service in sorted(with_pods & self.permissions.lookups.keys()):
+            self.entries.error(
+                next(iter(self.permissions.lookups[service].values())),
+                "service",
+                f"{brief(service)} has pods, whose lookups cannot be limited",
+                "remove this rule, or give the ports a service of their own",
+            )
+
     def _check_enforced(self) -> None:
         def unwatched(service: str, by: Collection[str] = self.protected) -> bool:
-            watched = service in by and service in self.services.ports
+            watched = service in by and self.services.can_guard(service)
             return self.services.has_members(service) and not watched
 
         hint = "protect it, with flowtap:protect"

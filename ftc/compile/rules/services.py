@@ -1,8 +1,8 @@
-"""The ports and addresses of each service."""
+"""The ports, pods and addresses of each service."""
 
 import ipaddress
 from collections import defaultdict
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from flowtap.model.rules import Network, books
 from flowtap.model.rules.books import Sets
@@ -12,7 +12,7 @@ from ftc.compile.rules.requests import brief
 from ftc.engine.evaluation import Facts
 from ftc.errors import FtcError
 from ftc.language import schema
-from ftc.language.values import Value
+from ftc.language.values import Row, Value, in_order
 
 _OWNER = schema.TABLES[schema.PORTS].index("device_owner")
 
@@ -32,12 +32,25 @@ class Services:
         #: The DNS names of each service that has some. Services may share one.
         self.hosts: dict[str, list[str]] = defaultdict(list)
         self._claims: dict[str | Network, Entry] = {}
-        for entry in entries.of(tables.SERVICE):
+        #: The uids of each service's pods.
+        self.pods: dict[str, list[str]] = defaultdict(list)
+        #: By uid, the services that all claim a pod, and why it is in none of them.
+        self.misfits: dict[str, tuple[list[str], str]] = {}
+        self._titles = schema.pod_titles(facts)
+        self._of_ports: set[str] = set()
+        rows = entries.rows(tables.SERVICE)
+        others = in_order(row for row in rows if row[1] not in self._titles)
+        for entry in entries.of(tables.SERVICE, others):
             self._add(entry)
+        owners = {
+            books.spelt(member): entry.values["name"]
+            for member, entry in self._claims.items()
+            if not isinstance(member, str)
+        }
+        self._add_pods([row for row in rows if row[1] in self._titles], owners)
         sets = defaultdict(list)
-        for member, entry in self._claims.items():
-            if not isinstance(member, str):
-                sets[entry.values["name"]].append(books.spelt(member))
+        for text, name in owners.items():
+            sets[name].append(text)
         self.sets: Sets = {name: tuple(sorted(texts)) for name, texts in sets.items()}
 
     @cached_property
@@ -46,7 +59,11 @@ class Services:
         return books.set_apart(self.sets)
 
     def has_members(self, service: str) -> bool:
-        return service in self.sets or service in self.ports or service in self.hosts
+        return service in self.sets or service in self.hosts or self.can_guard(service)
+
+    def can_guard(self, service: str) -> bool:
+        """Whether it has a port or a pod, at which its rules could be enforced."""
+        return service in self.ports or service in self.pods
 
     def resolvers(self, port: str) -> frozenset[Network]:
         """The name servers that DHCP tells the port of."""
@@ -86,6 +103,7 @@ class Services:
             self.ports[name].append(member)
             for network, _ in self._fixed.get(member, ()):
                 self._claim(network, entry, f"{network.network_address}, of {port},")
+                self._of_ports.add(books.spelt(network))
             if member not in self._fixed:
                 message = f"{port} has no fixed address, so its peers cannot know it"
                 hint = f'add its address, with service({brief(name)}, "ADDRESS")'
@@ -99,6 +117,50 @@ class Services:
             message = f"{brief(member)} is neither an address nor the id of a port"
             self._entries.warning(entry, "member", message, "has it been deleted?")
 
+    def _add_pods(self, rows: list[Row], owners: dict[str, str]) -> None:
+        """Whoever may label one pod must not be able to stop the whole policy."""
+        self._entries.spend(20 * len(rows))
+        claims = defaultdict(list)
+        for row in rows:
+            claims[str(row[1])].append(row)
+        addresses = defaultdict(list)
+        for pod, address in self._facts.get(schema.POD_IPS, ()):
+            addresses[pod].append(address)
+        for uid, found in sorted(claims.items()):
+            name = found[0][0]
+            if found[1:] or not tables.is_name(name):
+                self._leave_out(uid, in_order(found))
+                continue
+            self.pods[str(name)].append(uid)
+            for text in map(_spelt, addresses[uid]):
+                if (other := owners.get(text, name)) != name:
+                    self._report_shared(text, found[0], str(other))
+                owners[text] = str(name)
+
+    def _leave_out(self, uid: str, rows: list[Row]) -> None:
+        names = [row[0] for row in rows]
+        if names[1:]:
+            reason = f"is in both {brief(names[0])} and {brief(names[1])}"
+        else:
+            reason = f"is in {brief(names[0])}, which is not a name"
+        reason = f"the pod {self._titles[uid]} {reason}"
+        self.misfits[uid] = list(map(str, names)), reason
+        hint = "it counts as in no service; correct its labels, or this rule"
+        self._entries.warning(Entry(tables.SERVICE, rows[-1], {}), "", reason, hint)
+
+    def _report_shared(self, address: str, row: Row, other: str) -> None:
+        """An endpoint's address may outlast its pod, and be a new pod's already."""
+        entry, pod = Entry(tables.SERVICE, row, {}), self._titles[str(row[1])]
+        message = (
+            f"{address}, of the pod {pod}, is in both {brief(other)} and "
+            f"{brief(row[0])}"
+        )
+        if address in self._of_ports:
+            hint = "a port has it too; give pods and ports separate networks"
+            self._entries.error(entry, "member", message, hint)
+        else:
+            self._entries.warning(entry, "member", message, "the pod's service has it")
+
     @cached_property
     def _port_names(self) -> set[str]:
         return set(self._names.values())
@@ -111,6 +173,12 @@ class Services:
             hint = "a service is known by its addresses; keep it in one"
             self._entries.error(entry, "member", message, hint)
         return bool(names[0] == names[1])
+
+
+@lru_cache(maxsize=32768)
+def _spelt(address: Value) -> str:
+    """Cached, as a node evaluates the policy again after each pod's change."""
+    return books.spelt(_network(address))
 
 
 def _network(address: Value) -> Network:

@@ -96,20 +96,24 @@ def show_ports(ports: range | None) -> str | int:
     return ports[0] if len(ports) == 1 else f"{ports[0]}-{ports[-1]}"
 
 
+def is_name(value: Value) -> bool:
+    return (
+        isinstance(value, str)
+        and 0 < len(value) <= limits.RULES_CHARACTERS
+        and value.isprintable()
+        and value == value.strip() != ANY
+    )
+
+
 def _name(value: Value) -> str:
     most = limits.RULES_CHARACTERS
     if value == ANY:
         hint = 'for any address, define a service such as ("anyone", "0.0.0.0/0")'
         raise RuleError("a name cannot be a pattern", hint)
-    if not (
-        isinstance(value, str)
-        and 0 < len(value) <= most
-        and value.isprintable()
-        and value == value.strip()
-    ):
+    if not is_name(value):
         hint = f"give 1 to {most} printable characters, with no space at either end"
         raise RuleError(f"{brief(value)} is not a name", hint)
-    return value
+    return str(value)
 
 
 def _host(value: Value) -> Host:
