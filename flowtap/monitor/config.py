@@ -6,6 +6,8 @@ import psutil
 from keystoneauth1 import loading
 from oslo_config import cfg
 
+from flowtap.model.monitor import Mode
+
 AUTH_GROUP = "service_auth"
 MEGABYTE = 2**20
 
@@ -13,6 +15,17 @@ MEMBER_OPTIONS: list[cfg.Opt] = [
     cfg.StrOpt("monitor", required=True, help="The name or id of the monitor to join."),
     cfg.StrOpt(
         "interface", required=True, help="The network interface that frames arrive at."
+    ),
+    cfg.StrOpt(
+        "pods_socket",
+        help="To serve pods, the socket of the node's flowtap-pods, which is normally "
+        "/run/flowtap-pods/members/socket. That daemon then takes Neutron's place, "
+        "and makes the interface.",
+    ),
+    cfg.StrOpt(
+        "mode",
+        choices=[mode.value for mode in Mode],
+        help="With pods_socket, whether the monitor hands frames back or gets copies.",
     ),
     cfg.StrOpt(
         "return_interface",
@@ -41,7 +54,7 @@ MEMBER_OPTIONS: list[cfg.Opt] = [
         default=1.0,
         min=0.1,
         max=10,
-        help="Seconds between requests for the member's assignments.",
+        help="Seconds between requests to Neutron for the member's assignments.",
     ),
     cfg.FloatOpt(
         "report_interval",

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from cryptography.fernet import Fernet
+from keystoneauth1.adapter import Adapter
 
 from flowtap.lab import layout, users
 from flowtap.lab.certificates import Identity
@@ -70,8 +71,10 @@ def test_a_grant_is_for_its_project_and_can_be_taken_back(
     rules = [{"speaks": [{"keys": [name]}]}]
     assignments = [{"project_id": each, "rules": rules} for each in (own, other)]
 
+    secrets = Adapter(monitor.session, service_type="key-manager", version="1")
+
     def fetched(ring=None):
-        ring = ring or keyring.Keyring(monitor.session, {}, tmp_path)
+        ring = ring or keyring.Keyring(secrets, tmp_path)
         ring.refresh(assignments)
         found = json.loads(os.pread(ring.descriptor, 1 << 20, 0))
         assert "in its name" in found[other][name]["error"]

@@ -1,23 +1,22 @@
-"""The member's calls to Neutron, each repeated in a thread of its own."""
+"""The member's calls to its registrar, each repeated in a thread of its own."""
 
 import functools
-import socket
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-from flowtap.client.api import Client
 from flowtap.monitor.daemon.chores import Chore, Complaints
 from flowtap.monitor.daemon.links import Links
-from flowtap.monitor.daemon.membership import Membership, Monitor, is_refusal
-from flowtap.monitor.daemon.outbox import Alert, Outbox
+from flowtap.monitor.daemon.membership import Membership, is_refusal
+from flowtap.monitor.daemon.outbox import Outbox
+from flowtap.monitor.daemon.registrar import Monitor
 from flowtap.monitor.daemon.reporter import Reporter
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.logs import search
 
-_REPORT_SECONDS = 0.2
+# Only a report that is new is sent.
+_REPORT_SECONDS = 0.05
 _ALERT_SECONDS = 0.5
 # Whoever has asked for a page of the logs will soon ask for the next.
 _SEARCH_SECONDS, _NEXT_PAGE_SECONDS, _PAGING_SECONDS = 1.5, 0.1, 3
@@ -26,8 +25,6 @@ _SEARCH_SECONDS, _NEXT_PAGE_SECONDS, _PAGING_SECONDS = 1.5, 0.1, 3
 class Calls:
     def __init__(
         self,
-        options: Any,
-        client: Client,
         membership: Membership,
         monitor: Monitor,
         reporter: Reporter,
@@ -36,9 +33,7 @@ class Calls:
         give_up: Callable[[MonitorError], None],
         log_directory: Path,
     ) -> None:
-        """The options are those of ``[member]``."""
-        self._options = options
-        self._client = client
+        self._registrar = membership.registrar
         self._membership = membership
         self._monitor = monitor
         self._reporter = reporter
@@ -52,17 +47,17 @@ class Calls:
 
     def start(self) -> None:
         self._chores = [
-            Chore("get the assignments", self._poll, self._options.poll_interval),
+            Chore("get the assignments", self._poll, self._registrar.poll_interval),
             Chore("report", self._send_report, _REPORT_SECONDS),
             Chore("post alerts", self._send_alerts, _ALERT_SECONDS),
             Chore("search the logs", self._search, _NEXT_PAGE_SECONDS),
         ]
-        if interval := self._options.link_interval:
+        if interval := self._registrar.link_interval:
             links = Chore("report links", self._send_links, max(interval, 1))
             self._chores.append(links)
 
     def stop(self, seconds: float) -> None:
-        """A silent Neutron holds each call up for so long at most."""
+        """A silent registrar holds each call up for so long at most."""
         last = threading.Thread(
             target=Complaints("report the last links").attempt,
             args=(self._send_links,),
@@ -84,16 +79,16 @@ class Calls:
         membership.poll()
 
     def _register(self) -> None:
-        options, membership = self._options, self._membership
+        membership = self._membership
         try:
-            monitor = membership.find_monitor()
+            monitor = self._registrar.find_monitor()
             if monitor != self._monitor:
                 membership.forget()
                 raise MonitorError(
-                    f"monitor {options.monitor} has changed; start again"
+                    f"monitor {self._monitor.id} has changed; start again"
                 )
-            name = options.name or socket.gethostname()
-            membership.register(monitor, name, options.weight)
+            membership.register(monitor)
+            self._reported = None
         except Exception as error:
             # A member that has been registered before goes on with its saved state.
             if is_refusal(error) and not membership.member_id:
@@ -109,24 +104,22 @@ class Calls:
             self._reported = report
 
     def _send_alerts(self) -> bool:
-        ids = {"monitor_id": self._monitor.id, "member_id": self._membership.member_id}
-
-        def post(alerts: list[Alert]) -> None:
-            self._client.create_alerts([alert | ids for alert in alerts])
-
-        return self._membership.registered and self._outbox.send(post)
+        membership = self._membership
+        return membership.registered and self._outbox.send(
+            functools.partial(self._registrar.post_alerts, membership.member)
+        )
 
     def _search(self) -> None:
-        now, member_id = time.monotonic(), self._membership.member_id
+        now = time.monotonic()
         is_due = (
             now > self._asked + _SEARCH_SECONDS
             or now < self._searched + _PAGING_SECONDS
         )
-        if not (is_due and self._membership.registered and member_id):
+        if not (is_due and self._membership.registered):
             return
         self._asked, root = now, self._log_directory
         exchange = functools.partial(
-            self._client.exchange_log_pages, self._monitor.id, member_id
+            self._registrar.exchange_log_pages, self._membership.member
         )
         queries = exchange([])
         while queries:
@@ -135,11 +128,9 @@ class Calls:
 
     def _send_links(self) -> None:
         membership = self._membership
-        if membership.registered and (member_id := membership.member_id):
+        if membership.registered:
             self._links.send(
-                lambda some: self._client.report_links(
-                    self._monitor.id, member_id, some
-                ),
+                functools.partial(self._registrar.post_links, membership.member),
                 {
                     (each["vlan_id"], each["port_id"], each["project_id"])
                     for each in membership.answer["assignments"]

@@ -15,6 +15,8 @@ from collections.abc import Sequence
 
 NAME = "flowtap-monitor"
 FAILED = "the reload has failed, and the old daemon goes on"
+#: With this status a daemon asks to be started afresh.
+AGAIN = os.EX_TEMPFAIL
 
 _VARIABLE = "FLOWTAP_MONITOR_KEEPER"
 _FIRST, _SUCCESSOR = "first", "successor"
@@ -76,6 +78,14 @@ def keep(argv: Sequence[str]) -> int:
     signals: set[int] = set()
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
         signal.signal(number, lambda number, _: signals.add(number))
+    while (status := _run(argv, signals)) == AGAIN:
+        if signals - {signal.SIGHUP}:
+            return 0
+    return status
+
+
+def _run(argv: Sequence[str], signals: set[int]) -> int:
+    """A daemon and its successors, until all have ended."""
     serving = _Daemon(argv, _FIRST)
     starting: _Daemon | None = None
     leaving: _Daemon | None = None

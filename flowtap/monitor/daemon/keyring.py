@@ -9,7 +9,6 @@ from typing import Any
 
 from keystoneauth1 import exceptions
 from keystoneauth1.adapter import Adapter
-from keystoneauth1.session import Session
 
 #: After so long a key is fetched again, so that a grant can be taken back.
 RENEW_SECONDS = 60.0
@@ -23,13 +22,8 @@ class _Refused(Exception):
 
 
 class Keyring:
-    def __init__(
-        self, session: Session, endpoint: Mapping[str, Any], directory: Path
-    ) -> None:
-        """``endpoint`` may have ``interface`` and ``region_name``."""
-        self._barbican = Adapter(
-            session, service_type="key-manager", version="1", **endpoint
-        )
+    def __init__(self, barbican: Adapter | None, directory: Path) -> None:
+        self._barbican = barbican
         self._directory = directory
         #: Of a file in memory, in the form that `flowtap.monitor.gate.keys` reads.
         self.descriptor = os.memfd_create("keys")
@@ -91,6 +85,10 @@ class Keyring:
 
     def _from_barbican(self, project: str, secret: str) -> bytes:
         """Barbican does not say whose a secret is, and all grant theirs to one user."""
+        if self._barbican is None:
+            raise _Refused(
+                "a monitor for pods has no Barbican; name a key as file:NAME"
+            )
         path = f"/secrets/{secret}"
         try:
             about = self._barbican.get(path, raise_exc=True).json()

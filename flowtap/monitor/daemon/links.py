@@ -6,11 +6,10 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
-from openstack import exceptions
-
 from flowtap.model.limits import LINKS_IN_A_REQUEST
 from flowtap.model.link import Ends, Tally, expendable
 from flowtap.model.shares import surplus
+from flowtap.monitor.daemon.registrar import Rejected
 from flowtap.monitor.engines.connections import PlainEnds
 
 LOG = logging.getLogger(__name__)
@@ -86,7 +85,7 @@ class Links:
             while some := waiting[:LINKS_IN_A_REQUEST]:
                 try:
                     post([_as_posted(sighting) for sighting in some])
-                except exceptions.BadRequestException as error:
+                except Rejected as error:
                     LOG.error("Neutron refuses %d links: %s", len(some), error)
                 del waiting[: len(some)]
         except Exception:

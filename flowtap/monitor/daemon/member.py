@@ -9,15 +9,14 @@ from pathlib import Path
 
 from oslo_config import cfg
 
-from flowtap.client.api import Client
-from flowtap.monitor.config import AUTH_GROUP, ENDPOINT_OPTIONS
 from flowtap.monitor.daemon import berths, setup
 from flowtap.monitor.daemon.calls import Calls
 from flowtap.monitor.daemon.chores import Chore, Complaints
 from flowtap.monitor.daemon.keyring import Keyring
 from flowtap.monitor.daemon.links import Links
-from flowtap.monitor.daemon.membership import Membership, Monitor
+from flowtap.monitor.daemon.membership import Membership
 from flowtap.monitor.daemon.outbox import Outbox
+from flowtap.monitor.daemon.registrar import Monitor
 from flowtap.monitor.daemon.reporter import Reporter
 from flowtap.monitor.daemon.station import Station
 from flowtap.monitor.daemon.succession import Succession
@@ -31,6 +30,10 @@ _PARTING_SECONDS = 3
 _Duty = tuple[Complaints, Callable[[], object]]
 
 
+class InterfaceLost(MonitorError):
+    """The registrar can give another, for which everything must be wired anew."""
+
+
 class _Stopped(Exception):
     pass
 
@@ -39,7 +42,6 @@ class Daemon:
     def __init__(
         self,
         conf: cfg.ConfigOpts,
-        client: Client,
         membership: Membership,
         monitor: Monitor,
         wiring: Wiring,
@@ -47,9 +49,8 @@ class Daemon:
         undo: contextlib.ExitStack,
     ) -> None:
         state = Path(conf.member.state_directory).absolute()
-        endpoint = {each.dest: conf[AUTH_GROUP][each.dest] for each in ENDPOINT_OPTIONS}
         directory = Path(conf.member.key_directory)
-        self._keyring = Keyring(client.connection.session, endpoint, directory)
+        self._keyring = Keyring(membership.registrar.barbican, directory)
         keys = self._keyring.descriptor
         home = berths.homes(state)[wiring.berth]
         site = Site(conf.engine, home, monitor.inline, monitor.tagged, wiring, keys)
@@ -58,6 +59,7 @@ class Daemon:
             wiring.clear_other_berth()
         outbox, links = Outbox(state / "alerts.json"), Links()
         self._conf = conf
+        self._state = state
         self._site = site
         self._membership = membership
         self._outbox = outbox
@@ -72,8 +74,6 @@ class Daemon:
             site, state, stations, membership, interval, self._give_up
         )
         self._calls = Calls(
-            conf.member,
-            client,
             membership,
             monitor,
             self._reporter,
@@ -131,9 +131,12 @@ class Daemon:
             (Complaints("measure the load"), self._reporter.measure),
             (Complaints("write the status"), self._reporter.write_status),
         ]
+        if self._membership.registrar.gives_interface:
+            duties.append((Complaints("find the interface"), self._check_interface))
         try:
             self._work(stop, duties, lambda: False)
         finally:
+            Complaints("take leave").attempt(self._leave)
             self._stop_programs()
             sorting.stop(self._conf.engine.stop_timeout)
             Complaints("sort the last records").attempt(self._finish_logs)
@@ -151,6 +154,20 @@ class Daemon:
             if self._fatal:
                 raise self._fatal
 
+    def _check_interface(self) -> None:
+        if not self._site.wiring.has_interface():
+            self._give_up(
+                InterfaceLost(
+                    f"{self._conf.member.interface} has been removed, perhaps because "
+                    "another member of the monitor has joined on this node"
+                )
+            )
+
+    def _leave(self) -> None:
+        """Unless a successor has the frames by now."""
+        if berths.in_use(self._state) == self._site.wiring.berth:
+            self._membership.leave()
+
     def _stop_programs(self) -> None:
         for station in reversed(self._stations):
             station.supervisor.stop(self._conf.engine.stop_timeout)
@@ -163,13 +180,14 @@ class Daemon:
         return sum(station.sorter.step() for station in self._stations) > 0
 
     def _finish_logs(self) -> None:
-        """A record whose project Neutron has yet to confirm waits for the next run."""
+        """A record whose project is yet to be confirmed waits for the next run."""
         ended = time.time()
         for station in self._stations:
             station.sorter.engine_ended()
         while self._sort():
             pass
-        while time.time() < ended + _PARTING_SECONDS + self._conf.member.poll_interval:
+        latest = ended + _PARTING_SECONDS + self._membership.registrar.poll_interval
+        while time.time() < latest:
             if not self._membership.registered:
                 return
             polled = self._membership.tenures.confirmed >= ended

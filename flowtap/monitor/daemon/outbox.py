@@ -1,4 +1,4 @@
-"""Alerts on their way to Neutron: folded, bounded, and kept while it is away."""
+"""Alerts on their way to the registrar: folded, bounded, and kept while it is away."""
 
 import collections
 import contextlib
@@ -10,8 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from openstack import exceptions
-
+from flowtap.monitor.daemon.registrar import Rejected
 from flowtap.monitor.host import files
 
 LOG = logging.getLogger(__name__)
@@ -111,15 +110,13 @@ class Outbox:
             return False
         try:
             self._post(post, len(self._sending))
-        except exceptions.BadRequestException:
-            # An alert that Neutron will never accept must not hold up the others.
+        except Rejected:
+            # An alert that will never be accepted must not hold up the others.
             while self._sending:
                 try:
                     self._post(post, 1)
-                except exceptions.BadRequestException as error:
-                    LOG.error(
-                        "Neutron refuses the alert %r: %s", self._sending[0], error
-                    )
+                except Rejected as error:
+                    LOG.error("The alert %r is refused: %s", self._sending[0], error)
                     self._done(1)
         return True
 

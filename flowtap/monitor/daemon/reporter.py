@@ -1,4 +1,4 @@
-"""Make the member's report for Neutron, and its status file."""
+"""Make the member's report for its registrar, and its status file."""
 
 import os
 import time
@@ -26,7 +26,7 @@ class Reporter:
         interval: float,
         give_up: Callable[[MonitorError], None],
     ) -> None:
-        #: A new object whenever Neutron is to be told.
+        #: A new object whenever the registrar is to be told.
         self.report: dict[str, Any] | None = None
         self._site = site
         self._status_path = state / STATUS

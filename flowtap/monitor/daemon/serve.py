@@ -10,19 +10,19 @@ import threading
 from collections.abc import Sequence
 from pathlib import Path
 
-from keystoneauth1 import loading
 from keystoneauth1.exceptions import ClientException
-from openstack.connection import Connection
 from oslo_config import cfg
 from oslo_log import log
 
-from flowtap.client.api import Client
 from flowtap.monitor import config
-from flowtap.monitor.daemon import berths, identity
+from flowtap.monitor.daemon import berths
 from flowtap.monitor.daemon.chores import EXPECTED
-from flowtap.monitor.daemon.keeper import NAME, Line
-from flowtap.monitor.daemon.member import Daemon
-from flowtap.monitor.daemon.membership import Membership, Monitor, Seat, is_refusal
+from flowtap.monitor.daemon.keeper import AGAIN, NAME, Line
+from flowtap.monitor.daemon.member import Daemon, InterfaceLost
+from flowtap.monitor.daemon.membership import Membership, is_refusal
+from flowtap.monitor.daemon.neutron import Neutron
+from flowtap.monitor.daemon.pods import Pods
+from flowtap.monitor.daemon.registrar import Monitor, Registrar
 from flowtap.monitor.daemon.reporter import STATUS
 from flowtap.monitor.daemon.succession import Succession
 from flowtap.monitor.errors import MonitorError
@@ -30,7 +30,7 @@ from flowtap.monitor.host.wiring import Interface, Wiring
 
 LOG = logging.getLogger(__name__)
 
-_RETRY_SECONDS = 3
+_RETRY_SECONDS = 2
 
 
 def run(argv: Sequence[str], line: Line) -> int:
@@ -42,9 +42,12 @@ def run(argv: Sequence[str], line: Line) -> int:
     signal.signal(signal.SIGHUP, lambda *_: None)
     os.umask(0o027)
     try:
-        conf, client = _configure(argv)
+        conf, registrar = _configure(argv)
         with contextlib.ExitStack() as undo:
-            _serve(conf, client, line, stop, undo)
+            _serve(conf, registrar, line, stop, undo)
+    except InterfaceLost as error:
+        LOG.warning("Starting again: %s", error)
+        return AGAIN
     except (MonitorError, OSError) as error:
         print(f"{NAME}: error: {error}", file=sys.stderr)
         return 1
@@ -52,7 +55,7 @@ def run(argv: Sequence[str], line: Line) -> int:
     return 0
 
 
-def _configure(argv: Sequence[str]) -> tuple[cfg.ConfigOpts, Client]:
+def _configure(argv: Sequence[str]) -> tuple[cfg.ConfigOpts, Registrar]:
     conf = cfg.ConfigOpts()
     config.register(conf)
     log.register_options(conf)
@@ -63,45 +66,19 @@ def _configure(argv: Sequence[str]) -> tuple[cfg.ConfigOpts, Client]:
         for group in ("member", "engine", "logs", config.AUTH_GROUP):
             dict(conf[group])
         log.setup(conf, NAME)
-        auth = loading.load_auth_from_conf_options(conf, config.AUTH_GROUP)
-        if auth is None:
-            raise MonitorError(
-                f"[{config.AUTH_GROUP}] auth_type is not set; put the member's login "
-                f"in /etc/{NAME}/{NAME}.conf"
-            )
-        login = loading.load_session_from_conf_options(
-            conf, config.AUTH_GROUP, auth=auth
-        )
+        return conf, Pods(conf) if conf.member.pods_socket else Neutron(conf)
     except (cfg.Error, ClientException, UnicodeError) as error:
         raise MonitorError(f"the configuration is not valid: {error}") from None
-    endpoint = conf[config.AUTH_GROUP]
-    connection = Connection(
-        session=login,
-        region_name=endpoint.region_name,
-        interface=endpoint.interface,
-        app_name=NAME,
-    )
-    return conf, Client(connection)
 
 
 def _serve(
     conf: cfg.ConfigOpts,
-    client: Client,
+    registrar: Registrar,
     line: Line,
     stop: threading.Event,
     undo: contextlib.ExitStack,
 ) -> None:
     options = conf.member
-    arrivals = way_back = Interface(options.interface, "interface")
-    return_port_id = None
-    if options.return_interface not in (None, "", options.interface):
-        way_back = Interface(options.return_interface, "return_interface")
-        return_port_id = _port_id(conf, way_back, "return_port_id")
-    elif options.return_port_id:
-        raise MonitorError(
-            "[member] return_port_id needs a return_interface of its own"
-        )
-    seat = Seat(options.monitor, _port_id(conf, arrivals, "port_id"), return_port_id)
     if os.geteuid():
         raise MonitorError("it sets up interfaces and captures, so it must run as root")
     state = Path(options.state_directory)
@@ -110,35 +87,30 @@ def _serve(
         raise MonitorError(
             f"another {NAME} is using {state}; stop it, or set [member] state_directory"
         )
-    membership = Membership(client, seat, state / "member.json")
+    membership = Membership(registrar, state / "member.json")
     berth, succession = berths.in_use(state), None
     if line.is_successor:
         _require_same_member(membership)
         berth, succession = 1 - berth, Succession(line, state, lock)
     else:
         (state / STATUS).unlink(missing_ok=True)
-    if monitor := membership.monitor or _find_monitor(membership, stop):
+    if monitor := _take_seat(membership, options.interface, stop):
+        arrivals, way_back = registrar.interfaces()
         wiring = Wiring(arrivals, way_back if monitor.inline else None, berth)
-        Daemon(conf, client, membership, monitor, wiring, succession, undo).run(stop)
-
-
-def _port_id(conf: cfg.ConfigOpts, interface: Interface, option: str) -> str:
-    if given := conf.member[option]:
-        return str(given).lower()
-    mac = interface.read("address")
-    return identity.find_port(mac, conf.member.network_data, option)
+        Daemon(conf, membership, monitor, wiring, succession, undo).run(stop)
 
 
 def _require_same_member(membership: Membership) -> None:
     """A login that Neutron refuses must not replace one that works."""
+    registrar = membership.registrar
     try:
         is_same = (
-            membership.member_id and membership.monitor == membership.find_monitor()
+            membership.member_id and membership.monitor == registrar.find_monitor()
         )
     except EXPECTED as error:
         if is_refusal(error):
             raise MonitorError(f"cannot find the monitor: {error}") from None
-        LOG.warning("Reloading without Neutron: %s", error)
+        LOG.warning("Reloading without %s: %s", registrar.name, error)
         return
     if not is_same:
         raise MonitorError(
@@ -147,14 +119,24 @@ def _require_same_member(membership: Membership) -> None:
         )
 
 
-def _find_monitor(membership: Membership, stop: threading.Event) -> Monitor | None:
-    """On the very first start, only Neutron can say which mode to run in."""
+def _take_seat(
+    membership: Membership, interface: str, stop: threading.Event
+) -> Monitor | None:
+    """Wait for what only the registrar can give: the mode, or the interface."""
+    registrar = membership.registrar
     while True:
+        aim = "find"
         try:
-            return membership.find_monitor()
+            monitor = membership.monitor or registrar.find_monitor()
+            has_joined = membership.member_id and Interface.exists(interface)
+            if registrar.gives_interface and not has_joined:
+                aim = "join"
+                membership.register(monitor)
         except EXPECTED as error:
             if is_refusal(error):
-                raise MonitorError(f"cannot find the monitor: {error}") from None
-            LOG.warning("Waiting for Neutron: %s", error)
+                raise MonitorError(f"cannot {aim} the monitor: {error}") from None
+            LOG.warning("Waiting for %s: %s", registrar.name, error)
+        else:
+            return monitor
         if stop.wait(_RETRY_SECONDS):
             return None

@@ -67,7 +67,7 @@ def stations(
             outbox,
             lambda: membership.tenures,
             logs.max_backlog_mb * MEGABYTE / len(engines),
-            links if conf.member.link_interval else None,
+            links if membership.registrar.link_interval else None,
         )
         for engine in engines
     ]
@@ -103,6 +103,9 @@ def _confine(
     secrets = [*conf.config_file, conf.member.key_directory]
     for directory in conf.config_dirs:
         secrets += Path(directory).glob("*.conf")
+    if conf.member.pods_socket:
+        # Its directory, since the socket is made anew at each start of flowtap-pods.
+        secrets.append(Path(conf.member.pods_socket).parent)
     logs = [Path(conf.logs.directory, name) for name in ("projects", "operator")]
     hidden = [Path(path).resolve() for path in (*secrets, *_USER_DATA, *logs)]
     hidden += others

@@ -26,12 +26,17 @@ class Interface:
     def __init__(self, name: str, option: str) -> None:
         self.name = name
         self._sys = Path("/sys/class/net", name)
-        if not re.fullmatch(r"\w[\w.-]*", name) or not self._sys.exists():
+        if not self.exists(name):
             names = sorted(path.name for path in Path("/sys/class/net").iterdir())
             raise MonitorError(
                 f"there is no network interface {name!r}; set [member] {option} to "
                 f"one of {', '.join(names)}"
             )
+
+    @staticmethod
+    def exists(name: str) -> bool:
+        is_name = re.fullmatch(r"\w[\w.-]*", name)
+        return bool(is_name) and Path("/sys/class/net", name).exists()
 
     def read(self, attribute: str) -> str:
         return (self._sys / attribute).read_text().strip()
@@ -61,6 +66,7 @@ class Wiring:
         self._interface = interface
         self._way_back = way_back
         self._index = interface.read("ifindex")
+        self._mac = interface.read("address")
         tables = [f"flowtap_monitor_{self._index}{suffix}" for suffix in _SUFFIXES]
         self._table, self._other_table = tables[berth], tables[1 - berth]
         self._ours: dict[str, Interface] = {}
@@ -150,6 +156,14 @@ class Wiring:
     def offered(self) -> steering.Counts:
         listing = commands.run("nft", "--json", "list", "table", "netdev", self._table)
         return steering.counts(listing)
+
+    def has_interface(self) -> bool:
+        """Whether it is still the same device. A new one may get the old index."""
+        try:
+            now = self._interface.read("ifindex"), self._interface.read("address")
+        except OSError:
+            return False
+        return now == (self._index, self._mac)
 
     def is_whole(self) -> bool:
         return self._table in _tables()

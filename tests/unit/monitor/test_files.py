@@ -4,10 +4,10 @@ import json
 
 import psutil
 import pytest
-from openstack import exceptions
 
 from flowtap.monitor.daemon import identity
 from flowtap.monitor.daemon.outbox import Outbox
+from flowtap.monitor.daemon.registrar import Rejected
 from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.logs.archive import Archive, Bounds, append_all
 from flowtap.monitor.logs.spool import Spool
@@ -130,7 +130,7 @@ def test_an_alert_survives_an_outage_and_a_neighbour_that_is_refused(tmp_path):
 
     def choosy(alerts):
         if any(each["rule"] == "bad" for each in alerts):
-            raise exceptions.BadRequestException
+            raise Rejected
         taken.extend(alerts)
 
     with pytest.raises(OSError):

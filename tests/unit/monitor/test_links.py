@@ -3,10 +3,10 @@
 import random
 
 import pytest
-from openstack import exceptions
 
 from flowtap.model.link import Ends, Tally, expendable
 from flowtap.monitor.daemon import links
+from flowtap.monitor.daemon.registrar import Rejected
 from flowtap.monitor.engines import connections
 
 WEB, DB = "10.0.0.1", "10.0.0.2"
@@ -99,7 +99,7 @@ def test_links_wait_out_an_outage_and_go_on_folding():
 
 def test_a_refused_batch_is_not_sent_for_ever():
     def refuse(_):
-        raise exceptions.BadRequestException
+        raise Rejected
 
     held = links.Links()
     held.add(at(SOURCE, REAL.items()))
