@@ -11,6 +11,8 @@ from typing import Any, NoReturn
 from flowtap.lab import horizon, layout
 from flowtap.lab.errors import LabError
 from flowtap.lab.host import Host
+from flowtap.lab.kubernetes import plan as kubernetes
+from flowtap.lab.kubernetes.cluster import Cluster
 from flowtap.lab.lab import Lab
 from flowtap.lab.options import BACKENDS, DATAPATHS, FEATURES, FIREWALLS, PARTS, Options
 from flowtap.lab.services import KINDS
@@ -79,11 +81,20 @@ def _up(lab: Lab, args: argparse.Namespace) -> None:
 
     lab.up(options, progress)
     progress(f"lab {lab.name} is up; its logs are in {lab.files.root / 'log'}")
+    _tell_of_kubernetes(lab)
     _tell_of_horizon(lab)
 
 
+def _tell_of_kubernetes(lab: Lab) -> None:
+    if "kubernetes" in lab.options.features:
+        print(
+            "'flowtap-lab run -- kubectl' reaches Kubernetes, "
+            f"with KUBECONFIG={kubernetes.kubeconfig(lab.files)}"
+        )
+
+
 def _tell_of_horizon(lab: Lab) -> None:
-    if lab.service("horizon").is_running():
+    if lab.options.has_openstack and lab.service("horizon").is_running():
         print(horizon.describe(lab.files))
 
 
@@ -103,9 +114,10 @@ def _status(lab: Lab, args: argparse.Namespace) -> int:
     print(f"lab {lab.name} is up; its logs are in {lab.files.root / 'log'}")
     for service in lab.services():
         state = "running" if service.is_running() else "stopped"
-        print(f"  {service.label:<22} {state}")
+        print(f"  {service.label:<23} {state}")
     for vm in lab.vms():
-        print(f"  vm {vm.name:<19} node {vm.node}  {vm.port_id}  {' '.join(vm.ips)}")
+        print(f"  vm {vm.name:<20} node {vm.node}  {vm.port_id}  {' '.join(vm.ips)}")
+    _tell_of_kubernetes(lab)
     _tell_of_horizon(lab)
     return 0
 
@@ -117,6 +129,13 @@ def _become(host: Host, command: list[str]) -> NoReturn:
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)
     os.execvpe(argv[0], argv, host.environment())
+
+
+def _enter_node(lab: Lab, args: argparse.Namespace) -> None:
+    if args.node.isdecimal():
+        _become(lab.node(int(args.node)), args.command)
+    nodes = {node.name: node for node in Cluster(lab).nodes}
+    _become(nodes[args.node], args.command)
 
 
 def _create_vm(lab: Lab, args: argparse.Namespace) -> None:
@@ -152,6 +171,12 @@ def _numbers(text: str) -> list[int]:
     if not all(name.isdecimal() for name in _names(text)):
         raise argparse.ArgumentTypeError(f"{text!r} is not a list of node numbers")
     return [int(name) for name in _names(text)]
+
+
+def _node(text: str) -> str:
+    if not (text.isdecimal() or text in map(kubernetes.node_name, kubernetes.NUMBERS)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no node's number or name")
+    return text
 
 
 def _setting(text: str) -> tuple[str, str, str]:
@@ -202,7 +227,7 @@ def _add_up_options(up: argparse.ArgumentParser) -> None:
         "--without",
         type=_names,
         metavar="PART[,...]",
-        help=f"parts of FlowTap to leave out: {', '.join(PARTS)}",
+        help=f"what to leave out: {', '.join(PARTS)}",
     )
     add_list(
         "--no-tunnels", type=_numbers, metavar="N[,...]", help="nodes without br-tun"
@@ -294,10 +319,12 @@ def build_parser() -> argparse.ArgumentParser:
     enter = _add(
         node.add_subparsers(required=True, metavar="COMMAND"),
         "exec",
-        lambda lab, a: _become(lab.node(a.node), a.command),
+        _enter_node,
         "run a command; ovs-ofctl and ovs-vsctl reach that node's switch",
     )
-    enter.add_argument("node", type=int, metavar="N")
+    enter.add_argument(
+        "node", type=_node, metavar="N", help="its number, or kube1 or kube2"
+    )
     _add_command(enter)
 
     service = _add(top, "service", _control_service, "stop or start a daemon")

@@ -32,6 +32,10 @@ from flowtap.lab.edge.frontier import Frontier
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT, Fabric
 from flowtap.lab.host import Argv, Host
+from flowtap.lab.kubernetes import cgroups, cluster
+from flowtap.lab.kubernetes import config as kubernetes_config
+from flowtap.lab.kubernetes import plan as kubernetes_plan
+from flowtap.lab.kubernetes import services as kubernetes_services
 from flowtap.lab.node import Node
 from flowtap.lab.nova import config as nova_config
 from flowtap.lab.nova import setup as nova
@@ -85,6 +89,8 @@ class Lab:
             nova.check_machine()
         if "heat" in options.features:
             heat.check_machine()
+        if "kubernetes" in options.features:
+            cluster.check_machine()
         try:
             self.files.root.mkdir(parents=True)
         except FileExistsError:
@@ -106,6 +112,19 @@ class Lab:
         host.pin_membership(self.files)
         self.fabric.build()
         self.control.boot()
+        self.attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
+        if has_cluster := "kubernetes" in options.features:
+            kubernetes_config.write_all(self.files)
+        if options.has_openstack:
+            self._build_cloud(options, progress)
+        else:
+            start_all(self.services(), lambda each: progress(f"{each.label} is ready"))
+        if has_cluster:
+            cluster.Cluster(self).build()
+            progress("the Kubernetes nodes and their DNS are ready")
+        self.files.ready.touch()
+
+    def _build_cloud(self, options: Options, progress: Callable[[str], None]) -> None:
         if options.datapath == "system" and (launcher := remote.launcher()):
             remote.boot(self.files, self.fabric, launcher)
             progress("the QEMU guest is ready")
@@ -128,7 +147,6 @@ class Lab:
                 api.populate_keystone(self.control, catalog)
             progress(f"{service.label} is ready")
 
-        self.attach(self.control, MANAGEMENT, f"{layout.CONTROL_ADDRESS}/24")
         self.service("rabbitmq").start(wait=False)
         mariadb = self.service("mariadb")
         schema.restore(mariadb, progress)
@@ -149,7 +167,6 @@ class Lab:
         if "edge" in options.features:
             Frontier(self).build()
             progress("the edge is ready")
-        self.files.ready.touch()
 
     def _have_agents_registered(self) -> bool:
         options = self.options
@@ -171,6 +188,7 @@ class Lab:
             return
         self.files.ready.unlink(missing_ok=True)
         host.kill_membership(self.files)
+        cgroups.remove(self.files)
         shutil.rmtree(self.files.root)
         with contextlib.suppress(OSError):  # Other labs may be in it.
             layout.ROOT.rmdir()
@@ -193,8 +211,11 @@ class Lab:
         return api.Rest(login, f"{layout.NEUTRON_URL}/v2.0")
 
     def shell(self, user: str = "admin") -> Host:
-        """The control host, with that user's ``OS_*`` variables."""
-        return Host(self.files, "control", users.variables(user))
+        """The control host, with that user's ``OS_*`` variables, and kubectl's."""
+        variables = users.variables(user)
+        if "kubernetes" in self.options.features:
+            variables |= kubernetes_plan.variables(self.files)
+        return Host(self.files, "control", variables)
 
     def run(
         self, argv: Argv, user: str = "admin", **kwargs: Any
@@ -237,7 +258,7 @@ class Lab:
             if not Host(self.files, machine).exists():
                 raise LabError(f"lab {self.name} was brought up without {name}")
             return Service(self.files, name, KINDS[name], Host(self.files, machine))
-        places = list(KINDS[name].nodes(self.options))
+        places = self._places(name)
         number = node.number if isinstance(node, Node) else node
         if not places:
             raise LabError(f"lab {self.name} was brought up without {name}")
@@ -260,8 +281,13 @@ class Lab:
             or name in self.options.features
             or self.files.record(name).exists()
             if not kind.machine or Host(self.files, kind.machine).exists()
-            for node in kind.nodes(self.options)
+            for node in self._places(name)
         ]
+
+    def _places(self, name: str) -> list[int | None]:
+        if self.options.has_openstack or name in kubernetes_services.KINDS:
+            return list(KINDS[name].nodes(self.options))
+        return []
 
     def horizon_url(self) -> str:
         """Where Horizon is, on the machine's own loopback. Starts it unless it runs."""
@@ -345,6 +371,8 @@ class Lab:
 def _check_machine(options: Options) -> None:
     if os.geteuid():
         raise LabError("the lab makes network namespaces, so it needs root; use sudo")
+    if not options.has_openstack:
+        return
     path = ovn.variables()["PATH"]
     programs = [*_PROGRAMS, *(ovn.PROGRAMS if options.backend == "ovn" else ())]
     programs += ["bird"] * ("edge" in options.features)

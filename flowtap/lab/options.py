@@ -12,8 +12,11 @@ Config = Mapping[str, Mapping[str, Any]]
 
 BACKENDS = ("ovs", "ovn")
 FIREWALLS = ("openvswitch", "iptables_hybrid", "noop")
-FEATURES = ("dhcp", "l3", "dvr", "edge", "heat", "horizon", "nova", *NEIGHBOURS)
-PARTS = ("plugin", "agent")
+FEATURES = (
+    *("dhcp", "l3", "dvr", "edge", "heat", "horizon", "kubernetes", "nova"),
+    *NEIGHBOURS,
+)
+PARTS = ("plugin", "agent", "openstack")
 DATAPATHS = ("netdev", "system")
 MAX_NODES = 50
 
@@ -26,7 +29,7 @@ class Options:
     #: One driver for all nodes, or one for each, separated by commas.
     firewall: str = "openvswitch"
     features: frozenset[str] = frozenset()
-    #: Parts of FlowTap to leave out.
+    #: What to leave out: parts of FlowTap, or all of OpenStack.
     without: frozenset[str] = frozenset()
     datapath: str = "netdev"
     #: oslo.config values, {section: {key: value}}, for the server and all agents.
@@ -48,7 +51,7 @@ class Options:
         if not 1280 <= self.mtu <= 9000:
             raise LabError(f"the MTU must be from 1280 to 9000, not {self.mtu}")
         _choose("feature", self.features, FEATURES)
-        _choose("part of FlowTap", self.without, PARTS)
+        _choose("part", self.without, PARTS)
         _choose("datapath", [self.datapath], DATAPATHS)
         _choose("firewall", self._firewalls, FIREWALLS)
         if len(self._firewalls) not in (1, self.nodes):
@@ -60,6 +63,10 @@ class Options:
             self.check_node(number)
         if "edge" in self.features and "plugin" in self.without:
             raise LabError("an edge needs FlowTap's plugin")
+        if not self.has_openstack and self.features != {"kubernetes"}:
+            raise LabError(
+                "a lab without openstack has kubernetes, and no other feature"
+            )
         _choose("back end", [self.backend], BACKENDS)
         if self.backend == "ovn":
             self._check_ovn()
@@ -76,8 +83,12 @@ class Options:
         return [name.strip() for name in self.firewall.split(",")]
 
     @property
+    def has_openstack(self) -> bool:
+        return "openstack" not in self.without
+
+    @property
     def numbers(self) -> range:
-        return range(1, self.nodes + 1)
+        return range(1, self.nodes + 1 if self.has_openstack else 1)
 
     @property
     def routed(self) -> bool:
@@ -92,6 +103,8 @@ class Options:
         return self._firewalls[(node - 1) % len(self._firewalls)]
 
     def check_node(self, number: int) -> None:
+        if not self.has_openstack:
+            raise LabError(f"there is no node {number} in a lab without openstack")
         if number not in self.numbers:
             raise LabError(
                 f"there is no node {number}; this lab has nodes 1 to {self.nodes}"

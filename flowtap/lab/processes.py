@@ -73,7 +73,7 @@ class Record:
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGTERM)
             holds_within(grace, lambda: self.pid is None)
-        _kill_all(lambda other: os.getpgid(other) == pid)
+        kill_all(lambda other: os.getpgid(other) == pid)
 
 
 def kill_members(kind: str, namespace: Path) -> None:
@@ -81,12 +81,13 @@ def kill_members(kind: str, namespace: Path) -> None:
     # While it is open, the kernel cannot give its inode number to another one.
     with namespace.open("rb") as held:
         identity = os.fstat(held.fileno())
-        _kill_all(
+        kill_all(
             lambda pid: os.path.samestat(identity, os.stat(f"/proc/{pid}/ns/{kind}"))
         )
 
 
-def _kill_all(chosen: Callable[[int], bool]) -> None:
+def kill_all(chosen: Callable[[int], bool]) -> None:
+    """Kill every process whose id is chosen, except the caller."""
     killed: dict[int, str] = {}
 
     def none_left() -> bool:
@@ -100,4 +101,4 @@ def _kill_all(chosen: Callable[[int], bool]) -> None:
     wait_for("killed processes to end", none_left)
     # One of them may have forked just before it died.
     if killed:
-        _kill_all(chosen)
+        kill_all(chosen)

@@ -11,6 +11,7 @@ from flowtap.lab import daemon, heat, horizon, layout, ovn
 from flowtap.lab.daemon import Kind, Service
 from flowtap.lab.edge import services as edge
 from flowtap.lab.host import Argv
+from flowtap.lab.kubernetes import services as kubernetes
 from flowtap.lab.node import Node
 from flowtap.lab.nova import services as nova
 from flowtap.lab.options import Options
@@ -275,4 +276,5 @@ KINDS = {
     **nova.KINDS,
     **heat.KINDS,
     **edge.KINDS,
+    **kubernetes.KINDS,
 }

@@ -1,0 +1,1 @@
+"""A Kubernetes cluster of two nodes in a lab."""
