@@ -91,9 +91,14 @@ def dumps(snapshot: Snapshot) -> str:
 
 
 def read(path: str | Path) -> Snapshot:
+    return loads(read_text(path), path)
+
+
+def loads(text: str, path: str | Path) -> Snapshot:
+    """``path`` says in errors where the text is from."""
     try:
         with collector_paused():
-            return _load(read_text(path))
+            return _load(text)
     except json.JSONDecodeError as error:
         where = f"{path}:{error.lineno}:{error.colno}"
         raise FtcError(f"{where}: invalid JSON: {error.msg}; {_SHAPE}") from None

@@ -1,0 +1,1 @@
+"""What a node learns from the Kubernetes API, and what it tells it."""

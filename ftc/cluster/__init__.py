@@ -1,0 +1,1 @@
+"""A Kubernetes cluster, as its API server tells of it."""
