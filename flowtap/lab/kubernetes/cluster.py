@@ -4,7 +4,7 @@ import json
 import shutil
 from typing import Any, Protocol
 
-from flowtap.lab import processes
+from flowtap.lab import certificates, processes
 from flowtap.lab.daemon import Service, start_all
 from flowtap.lab.errors import LabError
 from flowtap.lab.fabric import MANAGEMENT
@@ -61,6 +61,8 @@ class Cluster:
             self._control.configure(f"ip route add {node.addresses[0]} via {address}")
             node.prepare()
         self.apply(*map(_registration, self.nodes))
+        role = "--clusterrole=system:kubelet-api-admin", f"--user={certificates.NAME}"
+        self.kubectl("create", "clusterrolebinding", "api-server-to-kubelets", *role)
         names = (name for name, kind in services.KINDS.items() if kind.machine)
         start_all(map(self.lab.service, names), lambda service: None)
         self.load_image("busybox")
