@@ -11,6 +11,7 @@ from flowtap.client.calls.edges import EdgeCalls
 from flowtap.client.calls.links import LinkCalls
 from flowtap.client.calls.logs import LogCalls
 from flowtap.client.calls.monitors import MonitorCalls
+from flowtap.client.calls.pods import PodCalls
 from flowtap.client.calls.policies import PolicyCalls
 from flowtap.client.calls.quarantine import QuarantineCalls
 from flowtap.client.calls.sinks import SinkCalls
@@ -31,6 +32,7 @@ class Client(
     PolicyCalls,
     AlertCalls,
     LinkCalls,
+    PodCalls,
 ):
     """Methods take a resource or its id, and raise openstacksdk's exceptions."""
 

@@ -14,6 +14,7 @@ from openstack.resource import Body
 
 from flowtap.model.contract import TERMS
 
+_OF_PODS = "pod", "pod_uid", "pod_service"
 _LISTING = ("id", "fields", "sort_key", "sort_dir")
 _STANDARD = ("name", "description", "project_id", "revision_number", "changed_since")
 
@@ -191,6 +192,8 @@ class FlowTapAlert(Resource):
         "seen_since",
         "monitor_id",
         "port_id",
+        *_OF_PODS,
+        "node",
         "severity",
         "rule",
         "verdict",
@@ -214,6 +217,10 @@ class FlowTapAlert(Resource):
     vlan_id = Body("vlan_id")
     port_id = Body("port_id")
     peer_port_id = Body("peer_port_id")
+    pod = Body("pod")
+    pod_uid = Body("pod_uid")
+    pod_service = Body("pod_service")
+    node = Body("node")
     severity = Body("severity")
     rule = Body("rule")
     verdict = Body("verdict")
@@ -252,7 +259,7 @@ class FlowTapAlert(Resource):
 
 
 class FlowTapLink(Resource):
-    """The connections from one address to one server's port, at a watched port."""
+    """The connections from one address to one server's port, at a port or a pod."""
 
     noun, plural = "link", "links"
     resource_key = "flowtap_link"
@@ -268,6 +275,7 @@ class FlowTapLink(Resource):
         "project_id",
         "seen_since",
         "port_id",
+        *_OF_PODS,
         "provider",
         "src_ip",
         "dst_ip",
@@ -277,9 +285,13 @@ class FlowTapLink(Resource):
     )
 
     port_id = Body("port_id")
+    pod = Body("pod")
+    pod_uid = Body("pod_uid")
+    pod_service = Body("pod_service")
     provider = Body("provider")
     src_ip = Body("src_ip")
     dst_ip = Body("dst_ip")
+    src_service = Body("src_service")
     dst_service = Body("dst_service")
     protocol = Body("protocol")
     dst_port = Body("dst_port")

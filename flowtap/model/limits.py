@@ -43,6 +43,8 @@ LOG_QUERIES = 8
 
 ALERTS_IN_A_REQUEST = 1000
 LINKS_IN_A_REQUEST = 1000
+# Of a project's pods, the series of alerts whose counts are remembered.
+POD_SERIES = 100_000
 
 # The rules of one protected port.
 RULES_BYTES = 2**20

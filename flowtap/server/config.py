@@ -31,7 +31,8 @@ OPTIONS: list[cfg.Opt] = [
         default=1000,
         min=1,
         help="Number of alerts kept for a project. Beyond it, the oldest go from "
-        "the largest crowd of like alerts, those of lower severity first.",
+        "the largest crowd of like alerts, those of lower severity first. Its pods "
+        "may have as many again.",
     ),
     cfg.IntOpt(
         "alert_days",
@@ -46,7 +47,8 @@ OPTIONS: list[cfg.Opt] = [
         default=5000,
         min=1,
         help="Number of links kept for a project. Beyond it, the project's port "
-        "with the most links loses those that look like a scan or a crowd.",
+        "with the most links loses those that look like a scan or a crowd. Its pods "
+        "may have as many again.",
     ),
     cfg.IntOpt(
         "link_days",

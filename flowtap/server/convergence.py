@@ -82,11 +82,15 @@ def raise_alerts(reports: list[dict[str, Any]]) -> list[dict[str, Any]]:
     reports = read(sets.with_strangers_named, reports)
     views: list[dict[str, Any]]
     views = alerts_db.store(n_context.get_admin_context(), reports, most)
-    changed = {view["id"]: view for view in views}.values()
+    tell_of(views)
+    return views
+
+
+def tell_of(alerts: Sequence[dict[str, Any]]) -> None:
+    changed = {view["id"]: view for view in alerts}.values()
     # Copies, since they are sent after Neutron has had the answer.
     events = [("flowtap_alert.raised", {"flowtap_alert": dict(v)}) for v in changed]
     outbox.send(News(notifications=events))
-    return views
 
 
 def notice_silence() -> None:

@@ -177,6 +177,20 @@ _RULES = [
         [_ONE_MEMBER + "/links"],
     ),
     (
+        "report_flowtap_pods",
+        _MEMBER,
+        "Report the alerts and links of the project's pods",
+        "POST",
+        ["/flowtap-pod-reports"],
+    ),
+    (
+        "get_flowtap_marks",
+        _READER,
+        "Learn whether the project's resources have changed",
+        "GET",
+        ["/flowtap-marks"],
+    ),
+    (
         "create_flowtap_address_book",
         _AUTHOR,
         "Create an address book",

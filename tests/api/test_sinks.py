@@ -115,3 +115,13 @@ def test_only_members_see_its_url_and_secret(client, hook, reader, other):
     assert reader.send("GET", f"{path}/secret").status_code == 403
     for each in (path, f"{path}/secret"):
         assert other.send("GET", each).status_code == 404
+
+
+@pytest.mark.slow
+def test_a_pods_alert_reaches_a_sink(client, hook):
+    sink = client.wait_for_sink(client.create_sink(url=hook.url))
+    secret = client.sink_secret(sink)
+    pod = {"pod": "shop/web-1", "pod_uid": "1"}
+    client.report_pods([pod | {"series": sink.id, "verdict": "blocked"}])
+    assert holds(lambda: [each["pod"] for each in hook.alerts(secret)] == [pod["pod"]])
+    client.delete_alert(next(client.alerts(**pod)))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import random
+import time
 import uuid
 
 import pytest
@@ -38,6 +39,37 @@ def states(browser):
         browser.texts(f"#flowtap-graph-services td:nth-child({n})") for n in (1, 2)
     )
     return dict(zip(names, words, strict=True))
+
+
+def test_pods_show_in_the_graph_and_among_the_alerts(lab, client, site, browser):
+    seen = {
+        "pod": "shop/cart-1",
+        "pod_uid": str(uuid.uuid4()),
+        "protocol": "tcp",
+        "pod_service": "cart",
+        "src_service": "cart",
+        "src_ip": "10.244.0.5",
+        "dst_ip": site.web.ip,
+        "first_seen": time.time(),
+        "last_seen": time.time(),
+    }
+    alert = seen | {"series": "1", "verdict": "blocked", "dst_port": 22, "node": MARKUP}
+    client.report_pods([alert], [seen | {"dst_port": 80}])
+    try:
+        browser.open(GRAPH)
+        assert ("cart", "site-web") in arrows(browser, "seen") & arrows(
+            browser, "blocked"
+        )
+        assert states(browser)["cart"] == "Pods"
+        browser.open(f"{PANEL}alerts/?pod=shop/cart-1")
+        assert "shop/cart-1" in browser.texts("#alerts tbody")[0]
+        assert "quarantine" not in browser.driver.page_source
+        (stored,) = client.alerts(pod="shop/cart-1")
+        browser.open(f"{PANEL}alerts/{stored.id}/")
+        assert MARKUP in browser.texts("body")[0]
+    finally:
+        for table in ("flowtap_links", "flowtap_alerts"):
+            lab.sql(f"DELETE FROM {table} WHERE pod_uid = %s", [seen["pod_uid"]])
 
 
 @pytest.fixture(scope="class")

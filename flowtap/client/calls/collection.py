@@ -28,6 +28,14 @@ def id_of(resource: Resource | str) -> str:
     return resource if isinstance(resource, str) else str(resource.id)
 
 
+def request_json(connection: Connection, method: str, path: str, **request: Any) -> Any:
+    """Send a request to a route that is no resource, and return the answer's JSON."""
+    network: Any = connection.network
+    response = network.request(path, method, **request)
+    exceptions.raise_from_response(response)
+    return response.json() if response.content else None
+
+
 class Collection(Generic[_R]):
     """``parents`` are the ids in the path of a sub-resource."""
 
@@ -115,9 +123,7 @@ class Collection(Generic[_R]):
         }
         path = f"{base}/{urllib.parse.quote(id_of(which), safe='')}/{action}"
         with self.extension_required():
-            response = self._network.request(path, method, **request)
-            exceptions.raise_from_response(response)
-        return response.json() if response.content else None
+            return request_json(self._connection, method, path, **request)
 
     def _new(self, **attrs: Any) -> _R:
         # Always a new object: the SDK would not send what a stale copy already shows.

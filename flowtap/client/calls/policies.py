@@ -8,7 +8,7 @@ from openstack import exceptions
 from openstack.connection import Connection
 
 from flowtap.client import difference
-from flowtap.client.calls.collection import Collection, id_of
+from flowtap.client.calls.collection import Collection, id_of, request_json
 from flowtap.client.calls.waiting import NotYet, wait
 from flowtap.client.resources import FlowTapPolicy
 
@@ -152,10 +152,8 @@ class PolicyCalls:
         self._service("POST", json={"judged": dict(ports)})
 
     def _service(self, method: str, **request: Any) -> Any:
-        network: Any = self.connection.network
-        response = network.request("/flowtap-policy-service", method, **request)
-        exceptions.raise_from_response(response)
-        return response.json()
+        path = "/flowtap-policy-service"
+        return request_json(self.connection, method, path, **request)
 
 
 def _describe(policy: FlowTapPolicy) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 from osc_lib.exceptions import CommandError
 
 from flowtap.client.osc import base, options, times
-from flowtap.client.osc.lookup import port_filter, project_attribute
+from flowtap.client.osc.lookup import pod_filter, port_filter, project_attribute
 from flowtap.client.osc.output import inert
 from flowtap.client.resources import FlowTapAlert
 from flowtap.model.alert import Severity, Verdict
@@ -48,7 +48,11 @@ _TABLE = base.Table(
         "peer_port_id",
         "monitor_id",
         "member_id",
+        "pod_uid",
+        "pod_service",
+        "node",
     ],
+    last={"pod": "Pod"},
 )
 _TEXT_FILTERS = {
     "service": "from or to this service",
@@ -74,6 +78,11 @@ class ListAlert(base.Lister):
             parser.add_argument(
                 f"--{name}", metavar=f"<{name}>", help=f"Only those {text} (name or ID)"
             )
+        parser.add_argument(
+            "--pod",
+            metavar="<pod>",
+            help="Only those about this pod (NAMESPACE/NAME or uid)",
+        )
         times.add_since(parser)
         parser.add_argument(
             "--since-seq",
@@ -98,6 +107,7 @@ class ListAlert(base.Lister):
         names = (*_TEXT_FILTERS, "verdict", "severity", "seen_since", "since_seq")
         query = options.given(args, names) | project_attribute(client, args)
         query |= port_filter(client, args.port, query.get("project_id"))
+        query |= pod_filter(args.pod)
         # Alerts outlive their monitor too.
         if args.monitor is not None:
             query["monitor_id"] = (

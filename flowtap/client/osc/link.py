@@ -3,7 +3,7 @@
 import argparse
 
 from flowtap.client.osc import base, options
-from flowtap.client.osc.lookup import port_filter, project_attribute
+from flowtap.client.osc.lookup import pod_filter, port_filter, project_attribute
 from flowtap.client.osc.times import add_since
 
 _TABLE = base.Table(
@@ -24,6 +24,8 @@ _TABLE = base.Table(
         "provider": "Provider",
         "project_id": "Project",
     },
+    last={"pod": "Pod"},
+    last_long={"src_service": "Client Service"},
 )
 _FILTERS = {
     "src_ip": ("<address>", "from this client"),
@@ -34,7 +36,7 @@ _FILTERS = {
 
 
 class ListLink(base.Lister):
-    """List who has talked to whom at the watched ports, the latest last."""
+    """List who has talked to whom at watched ports and pods, the latest last."""
 
     def add_arguments(self, parser: argparse.ArgumentParser) -> None:
         options.add_filters(parser, named=False)
@@ -44,6 +46,11 @@ class ListLink(base.Lister):
             )
         parser.add_argument(
             "--port", metavar="<port>", help="Only those seen at this port (name or ID)"
+        )
+        parser.add_argument(
+            "--pod",
+            metavar="<pod>",
+            help="Only those seen at this pod (NAMESPACE/NAME or uid)",
         )
         add_since(parser)
         answers = parser.add_mutually_exclusive_group()
@@ -62,5 +69,6 @@ class ListLink(base.Lister):
         query = options.given(args, (*_FILTERS, "seen_since", "answered"))
         query |= project_attribute(client, args)
         query |= port_filter(client, args.port, query.get("project_id"))
+        query |= pod_filter(args.pod)
         links = sorted(client.links(**query), key=lambda link: link.last_seen)
         return _TABLE.many(links, args.long)

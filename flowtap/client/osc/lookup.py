@@ -97,6 +97,14 @@ def port_filter(
     return {"port_id": as_uuid(port) or find_port(client, port, project_id).id}
 
 
+def pod_filter(pod: str | None) -> dict[str, str]:
+    if pod is None:
+        return {}
+    if "/" not in pod and not as_uuid(pod):
+        raise CommandError(f"Give the pod as NAMESPACE/NAME or by its uid, not {pod!r}")
+    return {"pod" if "/" in pod else "pod_uid": pod}
+
+
 def find_member(
     client: Client, monitor: FlowTapMonitor | str, name_or_id: str
 ) -> FlowTapMember:

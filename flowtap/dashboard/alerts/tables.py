@@ -3,6 +3,7 @@
 from typing import Any
 
 from django.core.validators import validate_ipv46_address
+from django.http import HttpRequest
 from django.template.defaultfilters import truncatechars
 from django.utils.safestring import SafeString
 from django.utils.translation import gettext_lazy as _
@@ -33,12 +34,13 @@ class Filters(forms.Filters):
     dst_service = forms.Line(_("Destination Service"))
     dst_port = forms.Line(_("Destination Port"))
     port_id = forms.Line(_("Port ID"))
+    pod = forms.Line(_("Pod"))
     monitor_id = forms.Line(_("Monitor ID"))
     community_id = forms.Line(_("Community ID"))
 
     linked = (
         *("src_service", "dst_service", "dst_port"),
-        *("port_id", "monitor_id", "community_id"),
+        *("port_id", "pod", "monitor_id", "community_id"),
     )
 
     def query(self) -> dict[str, Any]:
@@ -63,14 +65,20 @@ class Delete(tables.Delete):
         api.client(table.request).delete_alert(id, ignore_missing=False)
 
 
-class Quarantine(contracts.Quarantine):
+class _AtPort(tables.Link):
+    def allowed(self, request: HttpRequest, datum: Any) -> bool:
+        return not (datum and datum.pod) and super().allowed(request, datum)
+
     def get_link_url(self, datum: Any = None) -> str:
         return self.table.url(self.url, port_id=datum.port_id)
 
 
-class Capture(contracts.Capture):
-    def get_link_url(self, datum: Any = None) -> str:
-        return self.table.url(self.url, port_id=datum.port_id)
+class Quarantine(contracts.Quarantine, _AtPort):
+    pass
+
+
+class Capture(contracts.Capture, _AtPort):
+    pass
 
 
 class Alerts(tables.Table):
@@ -126,7 +134,7 @@ class Alerts(tables.Table):
         return markup.joined(markup.text(alert.destination), markup.note(address))
 
     def show_rule(self, alert: FlowTapAlert) -> SafeString:
-        return markup.text(alert.rule)
+        return markup.joined(markup.text(alert.rule), markup.note(alert.pod))
 
     def show_what(self, alert: FlowTapAlert) -> SafeString:
         request, detail = (

@@ -31,7 +31,7 @@ class Detail(views.Detail):
         what = [
             (_("Verdict"), table.show_verdict(alert)),
             (_("Severity"), table.show_severity(alert)),
-            (_("Rule"), table.show_rule(alert)),
+            (_("Rule"), markup.text(alert.rule)),
             (_("Request"), alert.request and markup.code(alert.request)),
             (_("Explanation"), alert.detail and markup.text(alert.detail)),
             (_("Count"), table.show_count(alert)),
@@ -54,9 +54,18 @@ class Detail(views.Detail):
         sections: list[views.Section] = [
             (_("Alert"), what),
             (_("Latest Connection"), [*connection]),
-            (_("Record"), self._origin(alert)),
+            (_("Record"), self._pod(alert) if alert.pod else self._origin(alert)),
         ]
         return views.details(table, alert, self.index, sections)
+
+    def _pod(self, alert: FlowTapAlert) -> list[Any]:
+        others = self.url(self.index, pod=alert.pod)
+        return [
+            (_("ID"), alert.id),
+            (_("Pod"), markup.link(others, alert.pod)),
+            (_("Pod UID"), markup.text(alert.pod_uid)),
+            (_("Node"), alert.node and markup.text(alert.node)),
+        ]
 
     def _origin(self, alert: FlowTapAlert) -> list[Any]:
         """An alert outlives its port and its monitor."""

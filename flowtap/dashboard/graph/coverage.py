@@ -14,6 +14,8 @@ class Coverage(enum.StrEnum):
     PARTLY = "partly"
     INACTIVE = "inactive"
     UNWATCHED = "unwatched"
+    #: Pods have no contracts.
+    PODS = "pods"
 
 
 def idle(contracts: Collection[Row]) -> list[Row]:

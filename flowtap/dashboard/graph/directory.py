@@ -71,7 +71,22 @@ class Directory:
             for name, texts in (each.get("services") or {}).items():
                 self.names.add(name)
                 owners.update(dict.fromkeys(texts or (), name))
-        self._index(owners)
+        # Rules name only their own peers, and the books have all other services.
+        booked = {
+            text: name
+            for book in rows.books
+            for name, texts in book["sets"].items()
+            if name not in self.names
+            for text in texts
+        }
+        self._index(booked | owners)
+        # What pods have called an address. A pod that has gone is in no book.
+        self._called = {
+            row[f"{end}_ip"]: row[f"{end}_service"]
+            for row in sorted(rows.of_pods, key=lambda row: row["last_seen"])
+            for end in ("src", "dst")
+            if row[f"{end}_service"]
+        }
 
         self.of_port: dict[str, Key] = {}
         rest = []
@@ -136,11 +151,17 @@ class Directory:
                 return name
         return None
 
-    def find(self, address: str, seen_at: str, said: str = "") -> Key:
-        """``seen_at`` is the watched port, and ``said`` its monitor's name for it."""
-        if port := self._port_with(address, seen_at):
+    def find(self, row: Row, end: str) -> Key:
+        """Of a link's or an alert's ``src`` or ``dst``."""
+        address, said = row[f"{end}_ip"], row.get(f"{end}_service", "")
+        port = self._port_with(address, row["port_id"])
+        # Pods' addresses soon pass to others, so the name that they had then counts.
+        if said and row.get("pod") and (not port or said == row["pod_service"]):
+            return Key(Origin.POLICY, said)
+        if port:
             return self.of_port[port["id"]]
         parsed, name = _parsed(address), self.policy_name(address)
+        said = said or self._called.get(address, "")
         # A DNS name led there. Or the port has gone since, and may have left its
         # address to a catch-all.
         if said and (said in self.hosts or name is None or name in self._catch_alls):
@@ -154,7 +175,7 @@ class Directory:
         is_metadata = address in ("169.254.169.254", "fe80::a9fe:a9fe")
         return Key(Origin.CROWD, Crowd.NETWORK if is_metadata else Crowd.PRIVATE)
 
-    def _port_with(self, address: str, seen_at: str) -> Row | None:
+    def _port_with(self, address: str, seen_at: str | None) -> Row | None:
         """Two of a project's networks may have the same addresses."""
         watched = self.ports.get(seen_at, {})
         found = self._at.get(address, [])

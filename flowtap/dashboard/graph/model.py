@@ -67,12 +67,14 @@ class Service:
     #: Its DNS names.
     hosts: Sequence[str] = ()
     traits: Traits = field(default_factory=Traits)
+    #: Those of its pods that have a link or an alert.
+    pods: Sequence[str] = ()
 
     @property
     def coverage(self) -> Coverage | None:
-        """None for addresses that are no port of the project's."""
+        """None for addresses that are no port or pod of the project's."""
         if not self.members:
-            return None
+            return Coverage.PODS if self.pods else None
         return coverage.of_service(member.coverage for member in self.members)
 
 
@@ -128,7 +130,8 @@ class _Bundle:
     def add(self, row: Row, pairs: Iterable[_Pair]) -> None:
         self.pairs.update(pairs)
         names = ("src_ip", "dst_ip", "protocol", "dst_port", "rule", "request")
-        self.counts[tuple(map(row.get, names))][row["port_id"]] += row["count"]
+        seen_at = row["port_id"] or row["pod_uid"]
+        self.counts[tuple(map(row.get, names))][seen_at] += row["count"]
         self.channels[_channel(row)] += row["count"]
         self.rows.append(row)
 
@@ -203,7 +206,7 @@ def build(rows: Rows, grouping: Grouping = Grouping.NAME) -> Graph:
 
     read = _read(in_force)
     arrows = [bundle.arrow(*key, read) for key, bundle in sorted(bundles.items())]
-    return Graph(_services(directory, contracts, arrows), arrows, undrawn)
+    return Graph(_services(directory, contracts, arrows, rows), arrows, undrawn)
 
 
 def _channel(row: Row) -> Channel:
@@ -213,11 +216,7 @@ def _channel(row: Row) -> Channel:
 
 
 def _ends(directory: Directory, row: Row) -> tuple[Key, Key]:
-    client, server = (
-        directory.find(row[f"{end}_ip"], row["port_id"], row.get(f"{end}_service", ""))
-        for end in ("src", "dst")
-    )
-    return client, server
+    return directory.find(row, "src"), directory.find(row, "dst")
 
 
 def _as_rules_name_them(
@@ -262,13 +261,17 @@ def _read(documents: Iterable[Row]) -> _Reading:
 
 
 def _services(
-    directory: Directory, contracts: Iterable[Row], arrows: Iterable[Arrow]
+    directory: Directory, contracts: Iterable[Row], arrows: Iterable[Arrow], rows: Rows
 ) -> dict[Key, Service]:
     at_port = defaultdict(list)
     for contract in contracts:
         at_port[contract["src_port_id"]].append(contract)
     linked = {key for arrow in arrows for key in (arrow.client, arrow.server)}
-    members: dict[Key, list[Member]] = {key: [] for key in linked}
+    pods = defaultdict(set)
+    for row in rows.of_pods:
+        if row["pod_service"]:
+            pods[Key(Origin.POLICY, row["pod_service"])].add(row["pod"])
+    members: dict[Key, list[Member]] = {key: [] for key in (*linked, *pods)}
     for port_id, key in directory.of_port.items():
         port, own = directory.ports[port_id], at_port[port_id]
         is_spare = not (port["device_owner"] or port["device_id"] or own)
@@ -290,6 +293,7 @@ def _services(
             reading.traits(
                 c["rules"] for c in own if c["rules"] and c["admin_state_up"]
             ),
+            sorted(pods.get(key, ())),
         )
 
     return {

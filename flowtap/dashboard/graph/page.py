@@ -67,7 +67,7 @@ def context(
                 "members": words.members(service),
                 # All of them, for the search.
                 "labels": "\n".join(
-                    [*(m.label for m in service.members), *service.hosts]
+                    [*(m.label for m in service.members), *service.pods, *service.hosts]
                 ),
             }
             for key, service in graph.services.items()

@@ -25,6 +25,7 @@ _LOOKS = {
     Coverage.PARTLY: Look("#f1f7fd", "#2b5d8c", "\u25d0"),
     Coverage.INACTIVE: Look("#ffd98a", "#9a6200", "\u25b2"),
     Coverage.UNWATCHED: Look("white", "#52606d", "\u25cb", dashes="4 3"),
+    Coverage.PODS: Look("#e4dcf5", "#553c9a", "\u25a3"),
     None: Look("#eceff1", "#9aa5b1", is_round=True),
 }
 _PENS = {

@@ -26,10 +26,15 @@ class Rows:
     contracts: Sequence[Row] = ()
     links: Sequence[Row] = ()
     alerts: Sequence[Row] = ()
+    books: Sequence[Row] = ()
     servers: Sequence[Row] = ()
     floating_ips: Sequence[Row] = ()
     #: The names of the fields above that could not be read.
     missing: Collection[str] = ()
+
+    @property
+    def of_pods(self) -> list[Row]:
+        return [row for row in (*self.links, *self.alerts) if row.get("pod")]
 
 
 def fetch(
@@ -53,6 +58,7 @@ def fetch(
     optional = {
         "links": lambda: listed("flowtap-links", seen_since=recent, provider=False),
         "alerts": lambda: listed("flowtap-alerts", seen_since=recent),
+        "books": lambda: listed("flowtap-address-books"),
         "floating_ips": lambda: listed("floatingips"),
     }
     if has_servers:

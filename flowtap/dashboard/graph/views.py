@@ -14,7 +14,11 @@ from flowtap.dashboard.graph.directory import Grouping
 from flowtap.dashboard.graph.model import Arrow
 from ftc.errors import CloudError
 
-_RULES = {"links": "get_flowtap_link", "alerts": "get_flowtap_alert"}
+_RULES = {
+    "links": "get_flowtap_link",
+    "alerts": "get_flowtap_alert",
+    "books": "get_flowtap_address_book",
+}
 
 
 class IndexView(views.Page, HorizonTemplateView):

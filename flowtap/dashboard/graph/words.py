@@ -16,6 +16,7 @@ COVERAGES = {
     Coverage.PARTLY: _("Partly watched"),
     Coverage.INACTIVE: _("Contract not active"),
     Coverage.UNWATCHED: _("Not watched"),
+    Coverage.PODS: _("Pods"),
     None: _("No port of this project"),
 }
 KINDS = {
@@ -33,6 +34,7 @@ GROUPINGS = {
 MISSING = {
     "links": _("Unable to retrieve who talked to whom, so no traffic is shown."),
     "alerts": _("Unable to retrieve the alerts, so nothing is shown as blocked."),
+    "books": _("Unable to retrieve the address books, so some peers have no name."),
     "servers": _("Unable to retrieve the instances, so ports go by their own names."),
     "floating_ips": _("Unable to retrieve the floating IPs, so they count as outside."),
 }
@@ -59,7 +61,7 @@ def names(graph: Graph) -> dict[Key, str]:
 
 
 def state(service: Service) -> str:
-    if service.hosts and not service.members:
+    if service.hosts and service.coverage is None:
         return str(gettext("Found by DNS name"))
     return str(COVERAGES[service.coverage])
 
@@ -132,4 +134,4 @@ def members(service: Service) -> list[str]:
 
     order = list(Coverage)[::-1]
     worst_first = sorted(service.members, key=lambda each: order.index(each.coverage))
-    return some([line(member) for member in worst_first], 8)
+    return some([*map(line, worst_first), *service.pods], 8)

@@ -59,7 +59,7 @@ def _raise_alerts(context: Any, reports: list[dict[str, Any]]) -> list[View]:
         access.enforce(context, "create_flowtap_alert", member)
     projects = convergence.read(_projects, set(map(_assignment, reports)))
     assigned = [
-        report | {"project_id": project_id}
+        db.BLANK | report | {"project_id": project_id}
         for report in reports
         if (project_id := projects[_assignment(report)])
     ]

@@ -73,7 +73,7 @@ def store(context: Any, reports: Sequence[folding.Alert], most: int) -> list[Vie
     now = timeutils.utcnow().replace(microsecond=0)
     keys = [folding.key(report) for report in reports]
     with db_api.CONTEXT_WRITER.using(context) as session:
-        clock = _lock(session)
+        clock = lock(session)
         known = session.scalars(sa.select(Alert).where(Alert.fold_key.in_(keys)))
         rows = {row.fold_key: row for row in known}
         # A time rather than a count, which would tell a project of other projects'
@@ -94,8 +94,10 @@ def store(context: Any, reports: Sequence[folding.Alert], most: int) -> list[Vie
             rows[key].update({**alert, "seq": clock.seq})
         session.flush()
         views = [_view(rows[key], None) for key in keys]
-        for project_id in {report["project_id"] for report in reports}:
-            own: Any = Alert.project_id == project_id
+        # Pods have room of their own, so that they cannot push out a port's alerts.
+        for project_id, of_pods in {(r["project_id"], bool(r["pod"])) for r in reports}:
+            kind = Alert.pod.is_not(None) if of_pods else Alert.pod.is_(None)
+            own: Any = (Alert.project_id == project_id) & kind
             slowest = sa.select(sa.func.min(Sink.delivered_seq))
             delivered = session.scalar(slowest.filter_by(project_id=project_id))
             if delivered is None:
@@ -117,7 +119,7 @@ def after(session: Session, project_id: str, seq: int, most: int) -> list[View]:
 @db_api.retry_if_session_inactive()
 def delete(context: Any, id: str) -> None:
     with db_api.CONTEXT_WRITER.using(context) as session:
-        _lock(session).seq += 1
+        lock(session).seq += 1
         session.delete(_find(context, id))
 
 
@@ -129,14 +131,14 @@ def delete_unchanged_for(age: datetime.timedelta) -> None:
     _delete_all(Alert.seq < time.time_ns() // 1000 - age // _MICROSECOND)
 
 
-def _lock(session: Session) -> Any:
+def lock(session: Session) -> Any:
     """Deletions take it too, or one could remove a repeat as it is being folded."""
     locks.lock(session, Clock.name, [_CLOCK])
     return locks.locked_rows(session, Clock.name, [_CLOCK])[_CLOCK]
 
 
 def _evict(session: Session, own: Any, most: int) -> None:
-    crowd = Alert.port_id, Alert.rule, Alert.severity
+    crowd = [getattr(Alert, name) for name in folding.Crowd._fields]
     held = session.execute(
         sa.select(*crowd, sa.func.count())
         .where(own)
@@ -145,7 +147,8 @@ def _evict(session: Session, own: Any, most: int) -> None:
     )
     sizes = {folding.Crowd(*key): count for *key, count in held}
     for key, count in folding.evicted(sizes, most).items():
-        _delete_oldest(session, own & sa.tuple_(*crowd).in_([tuple(key)]), count)
+        alike = (column == value for column, value in zip(crowd, key, strict=True))
+        _delete_oldest(session, sa.and_(own, *alike), count)
 
 
 def _delete_all(condition: Any) -> None:
@@ -156,7 +159,7 @@ def _delete_all(condition: Any) -> None:
 @db_api.retry_db_errors
 def _delete_some(condition: Any) -> int:
     with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
-        _lock(session).seq += 1
+        lock(session).seq += 1
         return _delete_oldest(session, condition, listing.DELETED_AT_ONCE)
 
 

@@ -15,6 +15,8 @@ CHARACTERS = {
     "rule": sizes.NAME_FIELD_SIZE,
     "src_service": sizes.NAME_FIELD_SIZE,
     "dst_service": sizes.NAME_FIELD_SIZE,
+    "pod_service": sizes.NAME_FIELD_SIZE,
+    "node": sizes.NAME_FIELD_SIZE,
     "request": 1024,
     "detail": 2048,
     "community_id": 64,
@@ -23,6 +25,7 @@ CHARACTERS = {
 # What a double, and so any reader of JSON, holds exactly.
 WHOLE_NUMBERS = range(2**53)
 
+_POD = r"[a-z0-9-]{1,63}/[a-z0-9.-]{1,253}"
 _PORTS = range(65536)
 _PROTOCOLS = {"1": "icmp", "6": "tcp", "17": "udp", "58": "icmp", "132": "sctp"}
 
@@ -72,6 +75,12 @@ ATTRIBUTES = {
     "member_id": fixed(values.identifier("member_id"), is_filter=False),
     "port_id": fixed(values.identifier("port_id")),
     "peer_port_id": read_only(is_filter=False),
+    "pod": read_only(convert_to=values.like("pod", _POD, "NAMESPACE/NAME")),
+    "pod_uid": read_only(
+        convert_to=values.like("pod_uid", "[a-z0-9-]{1,64}", "a pod's uid")
+    ),
+    "pod_service": read_only(convert_to=_text("pod_service")),
+    "node": read_only(convert_to=_text("node")),
     "vlan_id": fixed(
         values.integer("vlan_id", values.VLAN_IDS, nullable=True),
         default=None,

@@ -20,9 +20,10 @@ _WORTH = 100
 class Crowd(NamedTuple):
     """The alerts that are alike."""
 
-    port_id: str
+    port_id: str | None
     rule: str
     severity: str
+    pod: str | None = None
 
 
 def evicted(sizes: Mapping[Crowd, int], most: int) -> Mapping[Crowd, int]:
@@ -33,9 +34,12 @@ def evicted(sizes: Mapping[Crowd, int], most: int) -> Mapping[Crowd, int]:
 
 def key(alert: Alert) -> str:
     """The same for all repeats. A service's replicas count as one sender."""
+    place: Any = None if _is_either_ends(alert) else alert["port_id"]
+    if alert.get("pod"):
+        place = [alert["pod"], alert["pod_uid"]]
     parts = [
         alert["project_id"],
-        None if _is_either_ends(alert) else alert["port_id"],
+        place,
         *(alert[name] for name in ("rule", "verdict")),
         *(alert[name] for name in ("protocol", "dst_port", "request")),
         # Lists, so that no service's name is taken for an address.

@@ -7,7 +7,7 @@ from neutron_lib.db import model_base
 from sqlalchemy.orm import Mapped, mapped_column
 
 from flowtap.server.alerts.definition import CHARACTERS
-from flowtap.server.db.models import EXACT_NAME, UUID, WORD
+from flowtap.server.db.models import EXACT_NAME, POD, POD_UID, UUID, WORD
 
 _ADDRESS = sa.String(64)
 
@@ -36,7 +36,12 @@ class FlowTapAlert(model_base.BASEV2, model_base.HasId, model_base.HasProjectNoI
     last_seen: Mapped[datetime.datetime]
     monitor_id: Mapped[str | None] = mapped_column(UUID)
     member_id: Mapped[str | None] = mapped_column(UUID)
-    port_id: Mapped[str] = mapped_column(UUID)
+    # Either this or the pod.
+    port_id: Mapped[str | None] = mapped_column(UUID)
+    pod: Mapped[str | None] = mapped_column(POD)
+    pod_uid: Mapped[str | None] = mapped_column(POD_UID)
+    pod_service: Mapped[str] = mapped_column(EXACT_NAME, server_default=sa.text("''"))
+    node: Mapped[str] = mapped_column(EXACT_NAME, server_default=sa.text("''"))
     # The other end's port, if it reports the same events, and how many fewer it has.
     peer_port_id: Mapped[str | None] = mapped_column(UUID)
     ahead: Mapped[int] = mapped_column(sa.BigInteger, server_default="0")

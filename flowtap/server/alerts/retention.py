@@ -12,6 +12,7 @@ from flowtap.server import convergence
 from flowtap.server.alerts import db
 from flowtap.server.links import db as links_db
 from flowtap.server.neutron_private import PeriodicWorker
+from flowtap.server.pods import db as pods_db
 from flowtap.server.policies import judgements
 from flowtap.server.sinks import db as sinks_db
 
@@ -44,6 +45,8 @@ def sweep() -> None:
         links_db.delete_unseen_for(datetime.timedelta(days=cfg.CONF.flowtap.link_days))
     with convergence.left_to_sweep():
         judgements.forget_deleted()
+    with convergence.left_to_sweep():
+        pods_db.delete_old()
 
 
 class _Keystone:
@@ -56,7 +59,7 @@ class _Keystone:
     ) -> None:
         project_id = str(payload["resource_info"])
         sinks_db.delete_project(n_context.get_admin_context(), project_id)
-        for table in (db, links_db):
+        for table in (db, links_db, pods_db):
             table.delete_project(project_id)
 
 

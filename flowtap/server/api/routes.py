@@ -66,3 +66,17 @@ def posted(plugin: Any, path: str, call: Callable[[Any, Any], Any]) -> Any:
 
     controller = Route(path, None, plugin=plugin, resource_info={})
     return controllers.PecanResourceExtension(path, controller, plugin)
+
+
+def fetched(plugin: Any, path: str, call: Callable[[Any], Any]) -> Any:
+    """Likewise for GET. ``call`` gets the context."""
+
+    class Route(controllers.NeutronPecanController):
+        @controllers.expose(generic=True)
+        def index(self, *args: Any, **kwargs: Any) -> Any:
+            if pecan.request.method != "GET":
+                pecan.abort(405)
+            return call(request_context())
+
+    controller = Route(path, None, plugin=plugin, resource_info={"fields": FILTER_ONLY})
+    return controllers.PecanResourceExtension(path, controller, plugin)

@@ -12,7 +12,7 @@ import json
 import re
 import reprlib
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from neutron_lib.constants import ATTR_NOT_SPECIFIED
@@ -67,6 +67,15 @@ def identifier(attribute: str, *, nullable: bool = False) -> Converter:
             return str(uuid.UUID(value))
         except (AttributeError, TypeError, ValueError):
             raise expected(attribute, "a UUID", value) from None
+
+    return convert
+
+
+def like(attribute: str, pattern: str, what: str) -> Converter:
+    def convert(value: Any) -> str:
+        if not (isinstance(value, str) and re.fullmatch(pattern, value)):
+            raise expected(attribute, what, value)
+        return value
 
     return convert
 
@@ -208,6 +217,22 @@ def record(attribute: str, value: Any, keys: tuple[str, ...]) -> dict[str, Any]:
     if missing := [key for key in keys if key not in value]:
         raise expected(attribute, "an object with " + ", ".join(missing), value)
     return {key: value[key] for key in keys}
+
+
+def report(
+    attribute: str,
+    value: Any,
+    form: Mapping[str, tuple[Converter, Any]],
+    required: tuple[str, ...],
+) -> dict[str, Any]:
+    """A daemon's record. ``form`` has each key's converter and default."""
+    for name, each in record(attribute, value, required).items():
+        if each in (None, ""):
+            raise expected(f"{attribute}.{name}", "a value", each)
+    return {
+        name: convert(value.get(name, default))
+        for name, (convert, default) in form.items()
+    }
 
 
 def _distinct(attribute: str, texts: list[str]) -> list[str]:

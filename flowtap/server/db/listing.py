@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from neutron_lib import context as n_context
+from neutron_lib.db import api as db_api
 from neutron_lib.db import model_query
 from oslo_db.sqlalchemy.utils import paginate_query
 from oslo_utils import uuidutils
@@ -68,3 +70,15 @@ def delete_selected(session: Session, model: Any, ids: Any) -> int:
     if found := session.scalars(ids).all():
         session.execute(sa.delete(model).where(model.id.in_(found)))
     return len(found)
+
+
+def delete_all(model: Any, ids: Any) -> None:
+    """The same, in transactions of their own."""
+    while _delete_some(model, ids.limit(DELETED_AT_ONCE)) == DELETED_AT_ONCE:
+        pass
+
+
+@db_api.retry_db_errors
+def _delete_some(model: Any, ids: Any) -> int:
+    with db_api.CONTEXT_WRITER.using(n_context.get_admin_context()) as session:
+        return delete_selected(session, model, ids)

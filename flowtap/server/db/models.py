@@ -27,6 +27,9 @@ EXACT_NAME = sa.String(sizes.NAME_FIELD_SIZE).with_variant(
 )
 _HOST = EXACT_NAME
 WORD = sa.String(16)
+#: As ``NAMESPACE/NAME``.
+POD = sa.String(63 + 1 + 253)
+POD_UID = sa.String(64)
 _DIGEST = sa.String(64)
 LONG_TEXT = sa.Text().with_variant(mysql.MEDIUMTEXT(), "mysql", "mariadb")
 

@@ -8,11 +8,13 @@ from neutron_lib.plugins import directory
 from flowtap import edge_sync, sync
 from flowtap.server import agent_calls, definition
 from flowtap.server.alerts import definition as alert_definition
-from flowtap.server.api.routes import beneath, posted
+from flowtap.server.api.routes import beneath, fetched, posted
 from flowtap.server.contracts import definition as contract_definition
 from flowtap.server.contracts import tags
 from flowtap.server.monitors import definition as monitor_definition
 from flowtap.server.neutron_private import build_resource_info
+from flowtap.server.pods import calls as pod_calls
+from flowtap.server.policies import marks
 from flowtap.server.policies import routes as service_routes
 
 
@@ -78,4 +80,6 @@ class Flowtap(extensions.APIExtensionDescriptor):
             service_routes.resource(plugin),
             posted(plugin, sync.API_PATH, agent_calls.answer),
             posted(plugin, edge_sync.API_PATH, plugin.hear_shard),
+            posted(plugin, "flowtap-pod-reports", pod_calls.report),
+            fetched(plugin, "flowtap-marks", marks.of_caller),
         ]

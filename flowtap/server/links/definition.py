@@ -21,19 +21,20 @@ ATTRIBUTES = {
         convert_to=_ALERT["project_id"]["convert_to"], required_by_policy=True
     ),
     **{name: read_only(convert_to=_ALERT[name]["convert_to"]) for name in _ENDS},
+    **{name: _ALERT[name] for name in ("pod", "pod_uid", "pod_service")},
     **{
         name: read_only(convert_to=values.boolean(name))
         for name in ("answered", "provider")
     },
     **{
         name: read_only(is_filter=False)
-        for name in ("dst_service", "count", "first_seen", "last_seen")
+        for name in ("src_service", "dst_service", "count", "first_seen", "last_seen")
     },
     "seen_since": _ALERT["seen_since"],
 }
 
-# Each attribute's converter, and its default.
-_REPORTED: dict[str, tuple[values.Converter, Any]] = {
+#: Each attribute's converter, and its default.
+REPORTED: dict[str, tuple[values.Converter, Any]] = {
     **{
         name: (_ALERT[name]["convert_to"], None)
         for name in (*_ENDS, "vlan_id", "first_seen", "last_seen")
@@ -47,17 +48,5 @@ _REQUIRED = ("port_id", "src_ip", "dst_ip", "protocol")
 def reports(body: Any) -> list[dict[str, Any]]:
     """Unknown keys are ignored, as they may come from a newer daemon."""
     given = values.record("body", body, ("links",))["links"]
-    links = []
-    for where, item in values.items(
-        "links", given, limits.LINKS_IN_A_REQUEST, "objects"
-    ):
-        for name, value in values.record(where, item, _REQUIRED).items():
-            if value in (None, ""):
-                raise values.expected(f"{where}.{name}", "a value", value)
-        links.append(
-            {
-                name: convert(item.get(name, default))
-                for name, (convert, default) in _REPORTED.items()
-            }
-        )
-    return links
+    items = values.items("links", given, limits.LINKS_IN_A_REQUEST, "objects")
+    return [values.report(where, item, REPORTED, _REQUIRED) for where, item in items]

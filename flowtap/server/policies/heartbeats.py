@@ -99,6 +99,17 @@ def mark_of_the_rest(session: Session, project_id: str) -> str:
     return fingerprint(parts[project_id], parts[None])[:16]
 
 
+def mark_of_contracts(session: Session, project_id: str) -> str:
+    queries = (
+        _revisions(FlowTap),
+        _statuses(FlowTap, FlowTapProgress, FlowTapProgress.flowtap_id),
+    )
+    own = (query.where(FlowTap.project_id == project_id) for query in queries)
+    return fingerprint([list(row) for each in own for row in session.execute(each)])[
+        :16
+    ]
+
+
 def _parts(
     session: Session, projects: Any, models: Iterable[Any]
 ) -> dict[str | None, list[object]]:

@@ -89,6 +89,38 @@ def members(graph):
     }
 
 
+def at_pod(row, pod, service, **more):
+    own = {"port_id": None, "pod": pod, "pod_uid": pod, "pod_service": service}
+    return {"src_service": "", "dst_service": ""} | row | own | more
+
+
+@pytest.mark.parametrize("book", [{"cart": ["10.244.0.5"]}, {}], ids=["runs", "gone"])
+def test_a_connection_that_a_pod_and_a_vm_have_seen_is_one_arrow(book):
+    ends = "10.244.0.5", DB, 3306
+    names = {"src_service": "cart", "dst_service": "db"}
+    links = [
+        link(*ends, at="db", count=3),
+        at_pod(link(*ends, count=3), "shop/cart-1", "cart", **names),
+    ]
+    rows = Rows(PORTS, [protect("db", "db")], links, books=[{"sets": book}])
+    graph = build(rows)
+    assert arrows(graph) == {("cart", "db", "seen", "tcp/3306")}
+    assert graph.arrows[0].count == 3
+    cart = graph.services[Key(Origin.POLICY, "cart")]
+    assert (cart.pods, cart.coverage) == (["shop/cart-1"], Coverage.PODS)
+
+
+def test_a_book_names_strangers_and_a_pod_keeps_the_name_that_it_had():
+    address = "10.244.0.5"
+    earlier = at_pod(link(address, WEB), "shop/job-1", "job", src_service="job")
+    books = [{"sets": {"cart": [address]}}]
+    rows = Rows(PORTS, [protect("db", "db")], [earlier], [alert(address, DB)], books)
+    assert arrows(build(rows)) == {
+        ("cart", "db", "blocked", "tcp/80"),
+        ("job", "web", "seen", "tcp/80"),
+    }
+
+
 def test_traffic_is_held_against_the_rules():
     contracts = [
         protect(

@@ -209,6 +209,16 @@
   description: Report the links that a member has seen
   scope_types:
   - project
+- name: report_flowtap_pods
+  check_str: (rule:admin_only) or (role:member and project_id:%(project_id)s)
+  description: Report the alerts and links of the project's pods
+  scope_types:
+  - project
+- name: get_flowtap_marks
+  check_str: (rule:admin_only) or (role:reader and project_id:%(project_id)s)
+  description: Learn whether the project's resources have changed
+  scope_types:
+  - project
 - name: create_flowtap_address_book
   check_str: rule:create_flowtap and rule:update_flowtap and rule:delete_flowtap
   description: Create an address book
