@@ -46,6 +46,8 @@ class Verdict:
     pods: Mapping[str, tuple[Contract, ...]] = field(default_factory=dict)
     # By uid, why a pod cannot have something that the policy asks for it.
     unserved_pods: Mapping[str, str] = field(default_factory=dict)
+    # Those of them that are to be guarded, and have no rules.
+    ruleless_pods: frozenset[str] = frozenset()
 
     def without_books(self, owners: Collection[str]) -> "Verdict":
         """These owners' rules then list their addresses themselves."""
@@ -80,7 +82,7 @@ def without_cloud(program: Program, facts: Facts) -> Facts:
             f"the policy reads {', '.join(named)}, and there is no cloud to give its "
             "rows; run flowtap-pods cloud, or remove the rules that name ports"
         )
-    return {**dict.fromkeys(schema.PROTECT_TABLES, ()), **facts}
+    return {**schema.NO_CLOUD, **facts}
 
 
 def require_inputs(program: Program, facts: Facts, more: Iterable[str] = ()) -> None:
@@ -144,6 +146,7 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         _require_room(model, len(contracts))
     advice: list[Diagnostic] = []
     absent: set[str] = set()
+    ruleless: set[str] = set()
     wanted: dict[str, Sets] = {}
     members: dict[str, str] = {}
     spare = 0
@@ -157,6 +160,7 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         _require_room(model, len(contracts))
         uncovered.update(compiler.uncovered)
         uncovered.update(Uncovered(*each) for each in compiler.unserved_pods.items())
+        ruleless.update(compiler.unserved_pods)
         absent |= compiler.absent
         members = {p: s for s, ports in compiler.services.ports.items() for p in ports}
         spare = compiler.spare_addresses
@@ -187,6 +191,7 @@ def of_model(model: Model, owners: Mapping[str, str]) -> Verdict:
         members=members,
         spare_addresses=spare,
         pods={uid: tuple(some) for uid, some in of_pods.items()},
+        ruleless_pods=frozenset(ruleless),
         unserved_pods={
             each.port_id: each.reason
             for each in (*lost, *failed)
