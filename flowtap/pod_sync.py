@@ -20,8 +20,8 @@ class Resident(Struct, frozen=True, array_like=True):
     """A pod that has its stack."""
 
     addresses: tuple[str, ...]
-    #: Whether other pods' frames may go round its CNI.
-    is_direct: bool
+    #: Its CNI's name for the network, or nothing if no frame may go round that CNI.
+    network: str
 
 
 class Member(Struct, frozen=True):

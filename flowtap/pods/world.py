@@ -67,6 +67,8 @@ class Arrival(NamedTuple):
     addresses: tuple[str, ...]
     labels: tuple[tuple[str, str], ...] = ()
     resolvers: tuple[str, ...] = ()
+    #: Each front on this machine, perhaps with no address, and the port that it leads to.
+    published: tuple[tuple[Front, int], ...] = ()
 
 
 class Source(Protocol):
