@@ -12,6 +12,7 @@ resources:
   # A monitor on each node.
   #- monitor.yaml
   # With OpenStack.
+  #- cloud-rbac.yaml
   #- cloud.yaml
 
 # Build these from etc/containers, and give the names that they have in your registry.

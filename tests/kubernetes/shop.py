@@ -1,6 +1,7 @@
 """Pods that serve, services in front of them, and clients that judge by the answers."""
 
 import contextlib
+import errno
 import socket
 import threading
 import time
@@ -22,6 +23,15 @@ exec httpd -f -h /tmp -p {HTTP}
 #: What a forbidden connection is given. An allowed one is given far longer.
 BRIEFLY = 1.0
 
+POLICY = f"""
+part("web")  part("db")  part("other")
+service(app, pod) :- part(app), kubernetes:pod_labels(pod, "app", app)
+execute[flowtap:isolate(app)] :- part(app)
+may_connect("web", "db", "tcp", {HTTP})
+may_connect("web", "db", "tcp", {ECHO})
+may_connect("web", "db", "udp", "{ECHO}-{ECHO + 9}")
+"""
+
 
 def connect(host, address, port, seconds=20):
     sock = host.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
@@ -35,13 +45,14 @@ def connect(host, address, port, seconds=20):
 
 
 def fetch(host, address, port=HTTP, seconds=20, path="/"):
-    """The name of the pod that answers, or None if the connection is not answered."""
+    """The name of the pod that answers, or None if there is no connection."""
     try:
         sock = connect(host, address, port, seconds)
     except TimeoutError:
         return None
     except OSError as error:
-        if "unreachable" in str(error) or "No route" in str(error):
+        # A neighbour that may not be found, or a service that has no endpoint yet.
+        if error.errno in (errno.EHOSTUNREACH, errno.ECONNREFUSED):
             return None
         raise
     with sock, sock.makefile() as answer:
@@ -54,10 +65,23 @@ def is_closed(host, address, port=HTTP):
     return fetch(host, address, port, BRIEFLY) is None
 
 
-def retransmissions(host):
-    lines = host.check(["cat", "/proc/net/snmp"]).splitlines()
-    names, values = (line.split() for line in lines if line.startswith("Tcp:"))
-    return int(values[names.index("RetransSegs")])
+def seen_by(node, client, address, port=ECHO):
+    """How often the node's own namespace sees a marker that goes there and back."""
+    marker = uuid.uuid4().bytes
+    everything = socket.htons(3)
+    with (
+        connect(client, address, port) as call,
+        node.socket(socket.AF_PACKET, socket.SOCK_RAW, everything) as tap,
+    ):
+        tap.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+        call.sendall(marker)
+        assert call.recv(100) == marker
+        tap.setblocking(False)
+        seen = 0
+        with contextlib.suppress(BlockingIOError):
+            while True:
+                seen += marker in tap.recv(1 << 16)
+        return seen
 
 
 class Stream(threading.Thread):
@@ -176,6 +200,11 @@ class Shop:
             }
         )
         return self.get(f"service/{name}")["spec"]
+
+    def alerts(self, name):
+        """The Events that FlowTap has written about a pod."""
+        chosen = f"--field-selector=involvedObject.name={name},source=flowtap-pods"
+        return self.get("events", chosen)
 
     def machine(self, name, number):
         self._machines.append(self.cluster.add_machine(name, number))

@@ -74,12 +74,10 @@ def test_pods_services_and_names_work_across_nodes(shop):
         for family, address in enumerate(service["clusterIPs"]):
             assert fetch(web, far.ips[family]) == "db2"
             assert fetch(outsider, near.ips[family]) == "db1"
-            with contextlib.suppress(ConnectionRefusedError):
-                names = {fetch(web, address, 80, 1) for _ in range(30)}
-                assert names == {"db1", "db2"}
-                assert fetch(outsider, far.node.addresses[family], port) in names
-                continue
-            raise AssertionError("the service has no endpoints")
+            assert fetch(web, address, 80, 1)
+            names = {fetch(web, address, 80) for _ in range(30)}
+            assert names == {"db1", "db2"}
+            assert fetch(outsider, far.node.addresses[family], port) in names
 
     eventually(all_answer)
     assert web.exec("wget", "-qO-", "http://db/").stdout in ("db1\n", "db2\n")

@@ -1,10 +1,12 @@
 """FlowTap in the lab's cluster, from the manifests and recipes that it ships."""
 
 import json
+import uuid
+from typing import Any
 
 import yaml
 
-from flowtap.lab import processes
+from flowtap.lab import layout, processes
 from flowtap.lab.errors import LabError
 from flowtap.lab.kubernetes import plan
 from flowtap.lab.kubernetes.cluster import Cluster
@@ -12,7 +14,7 @@ from flowtap.lab.kubernetes.pod import Manifest, Pod
 
 MANIFESTS = plan.CHECKOUT / "etc" / "kubernetes"
 NAMESPACE = "flowtap"
-DAEMONS = "flowtap-pods"
+DAEMONS, CLOUD = "flowtap-pods", "flowtap-cloud"
 _POLICY = "/etc/flowtap/policy/policy.dl"
 
 
@@ -29,7 +31,8 @@ class Deployment:
     def deploy(self, policy: str | None = None, *options: str) -> None:
         """It returns when every node is ready. Without a policy, the example holds.
 
-        ``options`` go to ``flowtap-pods run``, and win over the manifest's.
+        ``options`` go to ``flowtap-pods run``, and win over the manifest's. With
+        OpenStack, ``flowtap-pods cloud`` runs too, as the user demo.
         """
         self.cluster.load_image("pods")
         if "--across-nodes=vxlan" not in options:
@@ -40,9 +43,34 @@ class Deployment:
             if each["kind"] == "ConfigMap" and policy is not None:
                 each["data"] = {"policy.dl": policy}
             if each["kind"] == "DaemonSet":
-                each["spec"]["template"]["spec"]["containers"][0]["args"] += options
+                _arguments(each).extend(options)
         self.cluster.apply(*manifests)
+        if self.cluster.lab.options.has_openstack:
+            self._join_cloud([o for o in options if o.startswith("--mode=")])
         self.wait()
+
+    def _join_cloud(self, options: list[str]) -> None:
+        demo = self.cluster.lab.connect("demo")
+        keystone: Any = demo.identity
+        credential = keystone.create_application_credential(
+            str(demo.current_user_id), f"flowtap-cloud-{uuid.uuid4()}"
+        )
+        auth = {
+            "auth_url": layout.KEYSTONE_URL,
+            "application_credential_id": credential.id,
+            "application_credential_secret": credential.secret,
+        }
+        login = {"auth_type": "v3applicationcredential", "auth": auth}
+        secret = {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "metadata": {"name": CLOUD, "namespace": NAMESPACE},
+            "stringData": {"clouds.yaml": json.dumps({"clouds": {"openstack": login}})},
+        }
+        (runner,) = shipped("cloud.yaml")
+        _arguments(runner).extend(options)
+        self.cluster.apply(secret, *shipped("cloud-rbac.yaml"), runner)
+        self.wait(CLOUD, "deployment")
 
     def add_monitor(self) -> None:
         """The example's, which is inline and named ``gate``."""
@@ -70,6 +98,7 @@ class Deployment:
         patch = f"--patch-file={MANIFESTS / 'remove.patch'}"
         self._kubectl("patch", f"daemonset/{DAEMONS}", patch)
         self.wait()
+        self.cluster.delete(*shipped("cloud-rbac.yaml"))
         self._kubectl("delete", f"--kustomize={MANIFESTS}")
 
     def pods(self, name: str = DAEMONS) -> list[Pod]:
@@ -90,6 +119,11 @@ class Deployment:
 
     def _kubectl(self, *words: str) -> str:
         return self.cluster.kubectl(f"--namespace={NAMESPACE}", *words)
+
+
+def _arguments(workload: Manifest) -> list[str]:
+    found: list[str] = workload["spec"]["template"]["spec"]["containers"][0]["args"]
+    return found
 
 
 def _selector(name: str) -> str:
