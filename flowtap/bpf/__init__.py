@@ -5,6 +5,22 @@ A program's source is ``NAME.bpf.c``, beside the module that uses it. Its object
 ``tools/build-bpf`` makes the objects, and ``tools/lint`` fails if one is out of date.
 """
 
-from flowtap.bpf.libbpf import BpfError, Filter, Map, Object, detach_xdp, xdp_program
+from flowtap.bpf.libbpf import (
+    BpfError,
+    Filter,
+    Map,
+    Object,
+    detach_xdp,
+    tc_program,
+    xdp_program,
+)
 
-__all__ = ["BpfError", "Filter", "Map", "Object", "detach_xdp", "xdp_program"]
+__all__ = [
+    "BpfError",
+    "Filter",
+    "Map",
+    "Object",
+    "detach_xdp",
+    "tc_program",
+    "xdp_program",
+]

@@ -31,9 +31,12 @@ _SIGNATURES: dict[str, tuple[Any, list[Any]]] = {
     "bpf_map_lookup_elem": (c_int, [c_int, c_char_p, c_char_p]),
     "bpf_map_update_elem": (c_int, [c_int, c_char_p, c_char_p, c_uint64]),
     "bpf_map_delete_elem": (c_int, [c_int, c_char_p]),
+    "bpf_map_lookup_batch": (c_int, [c_int, *[c_void_p] * 6]),
+    "bpf_map_lookup_and_delete_batch": (c_int, [c_int, *[c_void_p] * 6]),
     "bpf_tc_hook_create": (c_int, [c_char_p]),
     "bpf_tc_attach": (c_int, [c_char_p, c_char_p]),
     "bpf_tc_detach": (c_int, [c_char_p, c_char_p]),
+    "bpf_tc_query": (c_int, [c_char_p, c_char_p]),
     "bpf_xdp_attach": (c_int, [c_int, c_int, c_uint32, c_void_p]),
     "bpf_xdp_query_id": (c_int, [c_int, c_int, c_char_p]),
     "bpf_prog_get_fd_by_id": (c_int, [c_uint32]),
@@ -50,6 +53,8 @@ _MOST_MAPS = 64
 _INGRESS, _EGRESS = 1, 2
 _REPLACE = _ONLY_IF_NEW = _HANDLE = 1
 _LOG_BYTES = 4 << 20
+_BATCH = 4096
+_NO_FILTER = -errno.EINVAL, -errno.ENOENT
 
 
 class BpfError(OSError):
@@ -112,6 +117,29 @@ class Map:
         if result != -errno.ENOENT:
             _check(result, f"delete from the map {self._name}")
 
+    def items(self, removing: bool = False) -> Iterator[tuple[bytes, bytes]]:
+        """All entries. ``removing`` takes them out, and is only for a hash."""
+        library, size, width = self._library, self._key_size, self.value_size
+        read = library.bpf_map_lookup_batch
+        if removing:
+            read = library.bpf_map_lookup_and_delete_batch
+        keys = ctypes.create_string_buffer(_BATCH * size)
+        values = ctypes.create_string_buffer(_BATCH * width)
+        place, start, result = ctypes.create_string_buffer(max(size, 8)), None, 0
+        while result != -errno.ENOENT:
+            count = c_uint32(_BATCH)
+            asked = keys, values, ctypes.byref(count), None
+            if (result := read(self.descriptor, start, place, *asked)) != -errno.ENOENT:
+                _check(result, f"read the map {self._name}")
+            start = place
+            some = ctypes.string_at(keys, count.value * size)
+            theirs = ctypes.string_at(values, count.value * width)
+            for at in range(count.value):
+                yield (
+                    some[at * size : (at + 1) * size],
+                    theirs[at * width : (at + 1) * width],
+                )
+
     def memory(self) -> mmap.mmap:
         """All values of an array with ``BPF_F_MMAPABLE``, shared with the kernel."""
         return mmap.mmap(self.descriptor, self._entries * -(-self.value_size // 8) * 8)
@@ -161,9 +189,28 @@ class Attached(NamedTuple):
 def xdp_program(device: int) -> Iterator[Attached | None]:
     library, found = _library(), ctypes.create_string_buffer(4)
     _check(library.bpf_xdp_query_id(device, 0, found), f"query device {device}")
-    if not (id := struct.unpack("I", found.raw)[0]):
+    with _program_with(struct.unpack("I", found.raw)[0], device) as program:
+        yield program
+
+
+@contextlib.contextmanager
+def tc_program(device: int, priority: int) -> Iterator[Attached | None]:
+    """The one at the device's ingress."""
+    hook = _HOOK.pack(_HOOK.size, device, _INGRESS, 0)
+    packed = _OPTIONS.pack(_OPTIONS.size, 0, 0, 0, _HANDLE, priority)
+    options = ctypes.create_string_buffer(packed, _OPTIONS.size)
+    if (result := _library().bpf_tc_query(hook, options)) not in _NO_FILTER:
+        _check(result, f"query device {device}")
+    with _program_with(_OPTIONS.unpack(options.raw)[3], device) as program:
+        yield program
+
+
+@contextlib.contextmanager
+def _program_with(id: int, device: int) -> Iterator[Attached | None]:
+    if not id:
         yield None
         return
+    library = _library()
     with contextlib.ExitStack() as undo:
 
         def opened(descriptor: int) -> int:

@@ -67,8 +67,31 @@ class Arrival(NamedTuple):
     addresses: tuple[str, ...]
     labels: tuple[tuple[str, str], ...] = ()
     resolvers: tuple[str, ...] = ()
-    #: Each front on this machine, perhaps with no address, and the port that it leads to.
+    #: Each front on this machine, perhaps with no address, and the port behind it.
     published: tuple[tuple[Front, int], ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Spliced:
+    """An interface of a pod's that has a stack."""
+
+    id: int
+    #: The runtime's id, or nothing for a pod that was found running.
+    container: str
+    #: The path of the pod's network namespace.
+    namespace: str
+    interface: str
+    mac: str
+    #: A link-local one comes last.
+    addresses: tuple[str, ...]
+    gateways: tuple[str, ...]
+    #: As in `flowtap.pod_sync.Resident`, while its CNI has nothing to do for it.
+    network: str
+    arrival: Arrival
 
 
 class Source(Protocol):

@@ -1,0 +1,1 @@
+"""The chained CNI plugin, its installation, and what the daemon does at its calls."""

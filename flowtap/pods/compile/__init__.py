@@ -1,0 +1,1 @@
+"""From a verdict and a world to the contents of the maps. Nothing here does I/O."""

@@ -1,0 +1,103 @@
+"""The programs and maps in the kernel, which outlast the daemon."""
+
+import contextlib
+import dataclasses
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from flowtap import bpf
+from flowtap.pods import layout
+from flowtap.pods.compile.contents import Contents
+from flowtap.pods.home import Home
+
+_OBJECT = Path(__file__).with_name("bpf") / "stack.bpf.o"
+_VERSION = "_1"
+_LOOPBACK = 1
+# The private namespace's idle loopback device holds one of each, and so all maps.
+_PROGRAMS = "from_pod", "from_host", "from_member", "from_tunnel"
+_WRITTEN = [each.name for each in dataclasses.fields(Contents)]
+
+
+class Stack:
+    def __init__(self, home: Home, tunnel_port: int, is_audit: bool) -> None:
+        """Takes over the maps of an earlier daemon, and replaces its programs."""
+        self._home, self._terms = home, (layout.port(tunnel_port), is_audit)
+        with home.entered(), contextlib.ExitStack() as undo:
+            shared: dict[str, int] = {}
+            for priority in range(1, len(_PROGRAMS) + 1):
+                if old := undo.enter_context(bpf.tc_program(_LOOPBACK, priority)):
+                    shared |= {
+                        name: held.descriptor
+                        for name, held in old.maps.items()
+                        if name.endswith(_VERSION)
+                    }
+            self._object = bpf.Object(_OBJECT, shared)
+            for priority, name in enumerate(_PROGRAMS, 1):
+                self._object.attach(name, _LOOPBACK, priority=priority)
+        self._held = {name: dict(self._map(name).items()) for name in _WRITTEN}
+        self._renew()
+        self.attach(home.devices())
+
+    def _map(self, name: str) -> bpf.Map:
+        return self._object.map(name + _VERSION)
+
+    def attach(self, devices: Collection[int]) -> None:
+        with self._home.entered():
+            for index in devices:
+                if name := _program_for(index):
+                    self._object.attach(name, index)
+
+    def write(self, wanted: Contents) -> None:
+        """No packet meets an entry that refers to a missing one."""
+        tallies, changed = self._map("tallies"), False
+        for key in wanted.pods.keys() - self._held["pods"].keys():
+            tallies.put(key, bytes(layout.TALLY.size))
+        gone = self._held["pods"].keys() - wanted.pods.keys()
+        for name in _WRITTEN:
+            held, table = self._held[name], self._map(name)
+            for key, value in getattr(wanted, name).items() - held.items():
+                table.put(key, value)
+                held[key], changed = value, True
+        for name in reversed(_WRITTEN):
+            held, table = self._held[name], self._map(name)
+            for key in held.keys() - getattr(wanted, name).keys():
+                table.discard(key)
+                del held[key]
+                changed = True
+        for key in gone:
+            tallies.discard(key)
+        if changed:
+            self._renew()
+
+    def _renew(self) -> None:
+        """Has every session judged again, at its next packet."""
+        settings, first = self._map("settings"), layout.NUMBER.pack(0)
+        generation = layout.SETTINGS.unpack(settings.get(first) or b"")[2]
+        mirrors = map(layout.address, layout.MIRRORS)
+        following = generation % 0xFFFFFFFF + 1
+        settings.put(first, layout.SETTINGS.pack(*mirrors, following, *self._terms))
+
+    def counters(self, pod: int) -> dict[str, int]:
+        tally = self._map("tallies").get(layout.NUMBER.pack(pod))
+        counts = layout.TALLY.unpack(tally or bytes(layout.TALLY.size))
+        return dict(zip(layout.COUNTERS, counts, strict=True))
+
+    def take_sightings(self) -> Iterator[tuple[bytes, bytes]]:
+        return self._map("sightings").items(removing=True)
+
+    def forget_sessions(self, pods: Collection[int]) -> None:
+        """Those of pods that have gone. No other pod could ever find them."""
+        for table in (self._map("lasting"), self._map("brief")):
+            for key, _ in table.items():
+                if layout.SESSION_KEY.unpack(key)[-1] >> 8 in pods:
+                    table.discard(key)
+
+
+def _program_for(device: int) -> str | None:
+    if device >= layout.OUTER:
+        return "from_host"
+    if device >= layout.MEMBERS:
+        return "from_member"
+    if device >= layout.TUNNEL:
+        return "from_tunnel"
+    return "from_pod" if _LOOPBACK < device < layout.PODS else None
