@@ -13,7 +13,8 @@ from ftc.placement.model import SETTLE_SECONDS
 from ftc.stored.policies import Mode
 
 _EPILOG = (
-    "exit status: 0 done, 1 error, 2 the plan has changes, 3 some ports are uncovered"
+    "exit status: 0 done, 1 error, 2 the plan has changes, "
+    "3 some ports or pods are uncovered"
 )
 _CLOUD_HELP = (
     "Credentials come from OS_* variables, --os-cloud or the other usual --os-* "
@@ -21,7 +22,8 @@ _CLOUD_HELP = (
 )
 # The API takes 255, and an owner may get a suffix.
 _NAME_CHARACTERS = 240
-_PLANNING = ("name", "mode", "cloud", "limits")
+_PLANNING = ("name", "mode", "cloud", "cluster", "limits")
+_READING = ("facts", "format", "cloud", "cluster", "limits")
 _CHANGING = ("format", "place", "unprotect")
 
 
@@ -51,7 +53,7 @@ def parse(argv: list[str]) -> argparse.Namespace:
     if "--os-help" in theirs:
         cloud()
     options = build_parser().parse_args(ours)
-    options.cloud = cloud
+    options.cloud, options.has_cloud_options = cloud, bool(theirs)
     return options
 
 
@@ -85,7 +87,9 @@ def build_parser() -> argparse.ArgumentParser:
         sub = subparsers.add_parser(
             name, help=summary, description=summary, epilog=_EPILOG, allow_abbrev=False
         )
-        sub.set_defaults(run=run, facts=None, name=None, no_placement=True)
+        sub.set_defaults(
+            run=run, facts=None, name=None, no_placement=True, kubeconfig=None
+        )
         if files:
             sub.add_argument(
                 "files", nargs=files, metavar="FILE", help="Datalog or YAML"
@@ -95,9 +99,9 @@ def build_parser() -> argparse.ArgumentParser:
         return sub
 
     command("check", commands.check, "+", "format")
-    sub = command("eval", commands.eval_, "+", "facts", "format", "cloud", "limits")
+    sub = command("eval", commands.eval_, "+", *_READING)
     sub.add_argument("--query", required=True, metavar="TABLE", help="the table")
-    sub = command("snapshot", commands.snapshot_, "*", "cloud")
+    sub = command("snapshot", commands.snapshot_, "*", "cloud", "cluster")
     sub.add_argument("-o", "--output", metavar="FACTS.json", help="default: print it")
     command("plan", commands.plan_, "+", *_PLANNING, "facts", *_CHANGING)
     sub = command("apply", commands.apply_, "+", *_PLANNING, *_CHANGING)
@@ -115,10 +119,9 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("explain", commands.explain, "+", *_PLANNING, "facts")
     subject = sub.add_mutually_exclusive_group(required=True)
     subject.add_argument("--port", help="a port's name or id")
+    subject.add_argument("--pod", metavar="NAMESPACE/NAME", help="a pod, or its uid")
     subject.add_argument("--contract", metavar="ID", help="a contract's id")
-    _suggest(
-        command("suggest", commands.suggest, "", "facts", "format", "cloud", "limits")
-    )
+    _suggest(command("suggest", commands.suggest, "", *_READING))
     sub = command("fields", commands.fields, "")
     sub.add_argument("descriptors", metavar="FILE", help="a descriptor set from protoc")
     subparsers.add_parser("serve", help=commands.serve.__doc__)
@@ -131,8 +134,13 @@ def _suggest(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         metavar="LOG",
         help="flowtap_requests.log, Zeek's conn.log or http.log, Suricata's eve.json, "
-        "or a directory of them (default: the logs of --monitor, "
-        "or else the links that the cloud has seen)",
+        "a node's links.json, or a directory of them (default: the logs of --monitor, "
+        "or else the links that the cloud and the cluster have seen)",
+    )
+    parser.add_argument(
+        "--namespace",
+        default="flowtap",
+        help="where the cluster's nodes keep their links (default: %(default)s)",
     )
     parser.add_argument(
         "--policy",
@@ -217,6 +225,14 @@ def _cloud(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def _cluster(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--kubeconfig",
+        metavar="FILE",
+        help="the cluster of the kubernetes: tables (default: $KUBECONFIG)",
+    )
+
+
 def _limits(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("limits of evaluation")
     for name, meaning in (
@@ -256,5 +272,6 @@ _GROUPS = {
     "place": _place,
     "unprotect": _unprotect,
     "cloud": _cloud,
+    "cluster": _cluster,
     "limits": _limits,
 }

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ftc import policy
-from ftc.cli import ownership, placing, render, world
+from ftc.cli import ownership, placing, pods, render, world
 from ftc.cli.status import Exit
 from ftc.compile import audit, books, lint, monitors, plan, safeguard, tap, verdict
 from ftc.compile.explain import Explainer, protections_of, taps_of
@@ -45,10 +45,11 @@ def eval_(options: Namespace) -> Exit:
     """print the rows of a table"""
     program = _program(options)
     tables = program.find(options.query)
-    wanted = program.datasource_tables | ({options.query} & schema.TABLES.keys())
+    asked = {options.query} & schema.TABLES.keys()
+    wanted = program.datasource_tables | asked
     facts: Facts = {}
     if wanted or options.facts is not None:
-        source = world.of(options)
+        source = world.of(options, program.named_tables | asked)
         lint.require_rights(program, source.scope.admin)
         facts = source.facts(wanted)
     for table in sorted(wanted - facts.keys()):
@@ -68,23 +69,19 @@ def eval_(options: Namespace) -> Exit:
 
 def snapshot_(options: Namespace) -> Exit:
     """save the tables that policies use, or all, for offline work"""
-    from ftc.cloud import inventory
-
-    tables = schema.TABLES.keys() - schema.CLUSTER_TABLES
-    if options.files:
-        tables = set(_program(options).datasource_tables)
-    cloud = world.Live(options)
-    if not options.files:
-        absent = inventory.unavailable(cloud.connection, sorted(tables), cloud.scope)
-        tables -= absent.keys()
-        for reason in dict.fromkeys(absent.values()):
-            names = ", ".join(table for table in absent if absent[table] == reason)
-            render.note(f"left out {names}: {reason}")
-    facts = cloud.facts(tables, for_plan=True)
-    owned = cloud.contracts(None)
-    taken = snapshot.Snapshot(
-        facts, cloud.scope, owned, cloud.pools(owned), books=cloud.books(None)
-    )
+    program = _program(options) if options.files else None
+    source = world.live(options, program.named_tables if program else ())
+    if isinstance(source, world.Cluster):
+        # With no empty tables of Neutron's, which a later policy might believe.
+        tables = program.datasource_tables if program else schema.CLUSTER_TABLES
+        taken = snapshot.Snapshot(source.tables(tables), source.scope)
+    else:
+        tables = program.datasource_tables if program else _available(source)
+        facts = source.facts(tables, for_plan=True)
+        owned = source.contracts(None)
+        taken = snapshot.Snapshot(
+            facts, source.scope, owned, source.pools(owned), books=source.books(None)
+        )
     if options.output:
         _write(Path(options.output), snapshot.dumps(taken))
     else:
@@ -92,10 +89,26 @@ def snapshot_(options: Namespace) -> Exit:
     return Exit.OK
 
 
+def _available(cloud: world.Live) -> frozenset[str]:
+    from ftc.cloud import inventory
+
+    tables = frozenset(schema.TABLES) - schema.CLUSTER_TABLES
+    absent = inventory.unavailable(cloud.connection, sorted(tables), cloud.scope)
+    for reason in dict.fromkeys(absent.values()):
+        names = ", ".join(table for table in absent if absent[table] == reason)
+        render.note(f"left out {names}: {reason}")
+    return tables.difference(absent).union(
+        schema.CLUSTER_TABLES if cloud.cluster else ()
+    )
+
+
 def plan_(options: Namespace) -> Exit:
     """show what apply would change"""
     program = _program(options)
-    source = world.of(options)
+    return _show_plan(options, program, world.of(options, program.named_tables))
+
+
+def _show_plan(options: Namespace, program: Program, source: world.Inventory) -> Exit:
     if stored := _stored_twin(options, source):
         render.note(f"this text is stored as {stored.label}; comparing with that")
         options.name, options.mode = stored.id, options.mode or stored.mode
@@ -103,27 +116,38 @@ def plan_(options: Namespace) -> Exit:
     placed = _place(options, source, changes)
     if options.format == "json":
         shown = render.plan_json(changes, said) | placing.as_json(placed)
-        print(json.dumps(shown, indent=2))
+        print(json.dumps(shown | pods.as_document(said, facts), indent=2))
     else:
         text = render.Text(facts)
         lines = (*text.changes(changes), *text.leftovers(changes))
-        print(*lines, *placing.lines(placed, text), sep="\n")
+        print(*lines, *placing.lines(placed, text), *pods.lines(said, facts), sep="\n")
     if changes.pending or placing.count(placed):
         return Exit.PENDING
-    return Exit.UNCOVERED if changes.uncovered else Exit.OK
+    return Exit.UNCOVERED if changes.uncovered or said.unserved_pods else Exit.OK
 
 
 def apply_(options: Namespace) -> Exit:
     """create, change and delete contracts until they match the policies"""
     program = _program(options)
-    cloud = world.Live(options)
+    cloud = world.live(options, program.named_tables)
+    if isinstance(cloud, world.Cluster):
+        render.note("with no cloud there is nothing to apply, so this is the plan")
+        return _show_plan(options, program, cloud)
     if stored := _stored_twin(options, cloud):
         raise FtcError(
             f"ftc serve applies this text already, as the policy {stored.label}; "
             "to have a second set of contracts, give --name"
         )
-    changes, _, facts = _plan(options, program, cloud)
-    return _carry_out(options, cloud, changes, facts, options.wait, options.timeout)
+    changes, said, facts = _plan(options, program, cloud)
+    if cloud.cluster:
+        render.note(
+            "this applies only the ports' contracts, with the addresses that pods have "
+            "now; flowtap-pods cloud keeps those up to date"
+        )
+    for line in pods.unserved(said, facts):
+        render.note(line)
+    status = _carry_out(options, cloud, changes, facts, options.wait, options.timeout)
+    return Exit.UNCOVERED if said.unserved_pods else status
 
 
 def destroy(options: Namespace) -> Exit:
@@ -144,13 +168,15 @@ def destroy(options: Namespace) -> Exit:
 
 
 def explain(options: Namespace) -> Exit:
-    """print the rules and facts behind a contract, or why a port has none"""
+    """print the rules and facts behind a contract, or why a port or pod has none"""
     program = _program(options)
-    source = world.of(options)
+    source = world.of(options, program.named_tables)
     facts, owners = _inputs(options, program, source)
     existing = source.contracts(set(owners.values()))
     text = render.Text(facts)
-    if options.contract is None:
+    if options.pod is not None:
+        subject, port = None, pods.find(options.pod, facts)
+    elif options.contract is None:
         subject, port = None, _find_port(options.port, facts)
     else:
         ids = {each.id: s for s in existing for each in (s, *s.slices)}
@@ -181,20 +207,22 @@ def explain(options: Namespace) -> Exit:
         if not matching:
             print(f"The policy no longer asks for contract {subject.id} as it is.")
         reasons, protections = (matching, []) if matching else (reasons, protections)
+    title = schema.pod_titles(facts).get(port)
+    named = printable(f"Pod {title} ({port})") if title else f"Port {text.port(port)}"
     if reasons := reasons + protections:
-        print(f"Port {text.port(port)} is selected:")
+        print(f"{named} is selected:")
         for table, row in reasons:
             print("", *explainer.why(table, row), sep="\n")
         if protections:
             print(*render.rules_of(port, said), sep="\n")
     else:
-        print(f"Port {text.port(port)} is not selected:")
-        print(*explainer.why_no_tap(port), sep="\n")
+        print(f"{named} is not selected:")
+        print(*explainer.why_no_tap(port, "pod" if title else "port"), sep="\n")
     try:
         changes = plan.make(
             said, existing, facts, source.scope, source.books(said.owners)
         )
-        state = list(text.state_of(port, changes))
+        state = [*text.state_of(port, changes), *pods.unserved(said, facts, port)]
     except plan.ViolationError as error:
         state = [f"Note: {error}"]
     if state:
@@ -210,7 +238,8 @@ def suggest(options: Namespace) -> Exit:
     suggesting.check(options)
     model, links = None, []
     if options.files:
-        program, source = _program(options), world.of(options)
+        program = _program(options)
+        source = world.of(options, program.named_tables)
         lint.require_rights(program, source.scope.admin)
         wanted = program.datasource_tables | schema.SERVICE_TABLES
         facts = source.facts(wanted)
@@ -265,7 +294,7 @@ def _limits(options: Namespace) -> Limits:
 
 
 def _inputs(
-    options: Namespace, program: Program, source: world.Saved | world.Live
+    options: Namespace, program: Program, source: world.Inventory
 ) -> tuple[Facts, dict[str, str]]:
     lint.require_rights(program, source.scope.admin)
     facts = source.facts(program.datasource_tables, for_plan=True)
@@ -274,7 +303,7 @@ def _inputs(
 
 
 def _plan(
-    options: Namespace, program: Program, source: world.Saved | world.Live
+    options: Namespace, program: Program, source: world.Inventory
 ) -> tuple[plan.Plan, verdict.Verdict, Facts]:
     facts, owners = _inputs(options, program, source)
     said = _in_mode(options, verdict.decide(program, facts, owners, _limits(options)))
@@ -306,10 +335,10 @@ def _plan(
 
 
 def _stored_twin(
-    options: Namespace, source: world.Saved | world.Live
+    options: Namespace, source: world.Inventory
 ) -> world.StoredPolicy | None:
     """The stored policy with the file's text, unless the file has contracts too."""
-    if options.name or len(options.files) > 1 or isinstance(source, world.Saved):
+    if options.name or len(options.files) > 1 or not isinstance(source, world.Live):
         return None
     files = ownership.files_of(options.files, source.scope)
     if not files or source.contracts(list(files)):
@@ -318,7 +347,7 @@ def _stored_twin(
 
 
 def _place(
-    options: Namespace, source: world.Saved | world.Live, changes: plan.Plan
+    options: Namespace, source: world.Inventory, changes: plan.Plan
 ) -> list[placing.Placed]:
     if options.no_placement:
         return []
@@ -363,6 +392,11 @@ def _find_port(name_or_id: str, facts: Facts) -> str:
         return found[0]
     if found:
         raise FtcError(f"several ports are named '{name_or_id}'; use an id: {found[0]}")
+    if (
+        name_or_id in (titles := schema.pod_titles(facts)).values()
+        or name_or_id in titles
+    ):
+        raise FtcError(f"'{name_or_id}' is a pod; give it with --pod")
     names = (str(row[2]) for row in ports)
     hint = did_you_mean(name_or_id, names, "is it in another project?")
     raise FtcError(f"the policy sees no port '{name_or_id}'; {hint}")

@@ -1,5 +1,6 @@
 """Plans, outcomes and diagnostics, for people and as JSON."""
 
+import dataclasses
 import json
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -54,6 +55,13 @@ class Text:
             )
         else:
             yield f"No changes for {owners}: {len(plan.unchanged)} unchanged."
+
+    def of_pods(self, contract: Contract, pods: str) -> Iterator[str]:
+        """``pods`` names those that have it."""
+        yield from self._contract("*", dataclasses.replace(contract, src_port_id=pods))
+        if contract.rules:
+            yield "    rules:"
+            yield from (f"      {line}" for line in words.describe(contract.rules))
 
     def leftovers(self, result: "Plan | Outcome") -> Iterator[str]:
         for uncovered in result.uncovered:
@@ -148,7 +156,7 @@ class Text:
 
 
 def rules_of(port: str, verdict: Verdict) -> Iterator[str]:
-    for contract in verdict.contracts:
+    for contract in (*verdict.contracts, *verdict.pods.get(port, ())):
         if contract.src_port_id == port and contract.rules:
             yield from ("", "Its rules:")
             yield from (f"  {line}" for line in words.describe(contract.rules))

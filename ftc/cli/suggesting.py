@@ -40,17 +40,25 @@ def check(options: Namespace) -> None:
         raise FtcError("a policy cannot hold this --monitor; give the monitor's id")
 
 
-def links_of(
-    options: Namespace, source: world.Saved | world.Live
-) -> list[dict[str, Any]]:
-    """All of the cloud's. Beside logs, only those that a switch keeps from monitors."""
-    if not (options.logs or options.monitor) and isinstance(source, world.Live):
-        if not (links := source.links()):
-            raise FtcError(
-                "the cloud has seen no link yet; apply a policy with flowtap:isolate "
-                "in audit mode, and let the services run"
-            )
-        return links
+def links_of(options: Namespace, source: world.Inventory) -> list[dict[str, Any]]:
+    """All that are known. Beside logs, only those that monitors may not have seen."""
+    cluster = source.cluster if isinstance(source, world.Live) else source
+    links = []
+    if isinstance(cluster, world.Cluster):
+        links = cluster.pod_links(options.namespace)
+    if options.logs or options.monitor:
+        return links + _unmonitored(source)
+    if isinstance(source, world.Live):
+        links += source.links()
+    if not links:
+        raise FtcError(
+            f"the {'cluster' if cluster else 'cloud'} has seen no link yet; apply a "
+            "policy with flowtap:isolate in audit mode, and let the services run"
+        )
+    return links
+
+
+def _unmonitored(source: world.Inventory) -> list[dict[str, Any]]:
     contracts = (stored.contract for stored in source.known_contracts())
     ports = {
         c.src_port_id for c in contracts if c.rules and (c.offload or not c.destination)
@@ -68,20 +76,21 @@ def advise(
     current = Current(model) if model else None
     logged = logs.read(options.logs, _warn) if options.logs else Counter()
     if options.monitor and not options.logs:
-        cloud = world.of(options)
-        assert isinstance(cloud, world.Live)
+        cloud = world.Live(options)
         logged = logs.of_records(cloud.logs(options.monitor, logs.NAMES, _warn), _warn)
         if not (logged or links):
             raise FtcError(
                 f"the monitor {options.monitor} has logged no connection of this "
                 "project yet; have it watch the services, and let them run"
             )
-    traffic: dict[logs.Seen, int] = logged + logs.of_links(links)
+    traffic: dict[logs.Seen, int] = logs.joined(logged, logs.of_links(links))
     observed = {seen: count for seen, count in traffic.items() if seen.by_monitor}
     if current is None and 0 < len(observed) < len(traffic):
         # Their addresses would become services beside the ports that have them.
         _warn("only the monitor's observations are used; for all logs, give --policy")
         traffic = observed
+    if current is None and any(seen.client.may_be_pod for seen in traffic):
+        _warn("pods' addresses change; give --policy, to name them by their labels")
     usage = Usage(traffic, current, apart=not options.compare)
     if not usage.uses:
         raise FtcError(

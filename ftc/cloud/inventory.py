@@ -75,6 +75,8 @@ def unavailable(
         with session.failing_as(f"read {table}"):
             if table in schema.ADMIN_TABLES and not scope.admin:
                 reasons[table] = "it is for admins"
+            elif table in schema.CLUSTER_TABLES:
+                reasons[table] = "it is a Kubernetes cluster's, not the cloud's"
             elif table in nova.TABLES and not _has_nova(connection):
                 reasons[table] = (
                     "this cloud has no compute service (Nova) in its catalog; select "

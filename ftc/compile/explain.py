@@ -59,14 +59,14 @@ class Explainer:
         chain = ", as ".join(f"{condition} fails" for condition in conditions)
         return f"the rule at {attempt.rule.head.span} {effect}, as {chain}"
 
-    def why_no_tap(self, port_id: str) -> list[str]:
+    def why_no_tap(self, port_id: str, kind: str = "port") -> list[str]:
         self._shown.clear()
         tables = self._model.program.defined(TAP)
         self._model.compute(tables)
         lines = [line for t in tables for line in self._why_not(t, (port_id,), 1)]
         for protect in self._model.program.guards:
             lines += self._why_unprotected(protect, port_id)
-        return lines or [f"{_INDENT}no rule for flowtap:tap could name this port"]
+        return lines or [f"{_INDENT}no rule for flowtap:tap could name this {kind}"]
 
     def _why_unprotected(self, protect: Table, port_id: str) -> Iterator[str]:
         service = Table(protect.policy, SERVICE)

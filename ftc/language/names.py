@@ -50,7 +50,11 @@ class Names:
             prefix, name = "", prefix
         if prefix == "builtin" or builtin_named(name, policy):
             return self._call(literal, prefix, name)
-        if prefix in schema.DATASOURCES:
+        # A policy may have had the name "kubernetes" before the datasource did.
+        is_shadowed = prefix == schema.CLUSTER and (
+            Table(self._prefixes.get(prefix, ""), name) in self._defined
+        )
+        if prefix in schema.DATASOURCES and not is_shadowed:
             return self._datasource(literal)
         if not prefix or prefix in self._prefixes:
             owner = self._prefixes[prefix] if prefix else policy.name

@@ -87,7 +87,8 @@ MEMBER_LOAD = "flowtap:member_load"
 PODS = "kubernetes:pods"
 POD_IPS = "kubernetes:pod_ips"
 
-CLUSTER_TABLES = frozenset(t for t in TABLES if t.startswith("kubernetes:"))
+CLUSTER = "kubernetes"
+CLUSTER_TABLES = frozenset(t for t in TABLES if t.startswith(f"{CLUSTER}:"))
 # They tell a pod's uid from a port's id, and give its addresses.
 POD_TABLES = frozenset({PODS, POD_IPS})
 
@@ -101,6 +102,8 @@ MONITOR_TABLES = frozenset({MONITORS, MONITOR_SETTINGS, MONITOR_CAPABILITIES})
 # What flowtap:protect reads to find addresses and its monitor.
 SERVICE_TABLES = frozenset({PORTS, FIXED_IPS, NAME_SERVERS})
 PROTECT_TABLES = SERVICE_TABLES | {MONITORS}
+# What stands for those where there is only a cluster.
+NO_CLOUD: Mapping[str, Collection[Row]] = dict.fromkeys(PROTECT_TABLES, ())
 
 BOOLEAN_COLUMNS = frozenset(
     {"admin_state_up", "shared", "enable_dhcp", "distributed", "enable_snat", "enabled"}

@@ -21,6 +21,7 @@ REASON_CHARACTERS = 1024
 UNCOVERED_PORTS = 1000
 
 _UNNAMED = "(unnamed)"
+_NO_POLICIES = schema.DATASOURCES - {schema.CLUSTER} | {"builtin"}
 
 
 class Mode(enum.StrEnum):
@@ -74,6 +75,10 @@ class Project:
         """To read a misspelt or vanished table as empty would delete contracts."""
         for rule in (rule for rules in program.rules.values() for rule in rules):
             for atom in rule.body:
+                if isinstance(atom, Atom) and atom.table.name in schema.CLUSTER_TABLES:
+                    message = f"a stored policy cannot read '{atom.table.name}'"
+                    hint = "give a policy that names pods to flowtap-pods cloud instead"
+                    report.error(atom.span, "datasource", message, hint)
                 if not isinstance(atom, Atom) or atom.table not in program.undefined:
                     continue
                 owner, table = atom.table
@@ -118,5 +123,5 @@ def _prefixes(reader: Policy) -> Iterator[str]:
     for statement in reader.statements:
         for literal in statement.body:
             prefix, _, table = literal.table.partition(":")
-            if table and prefix not in (*schema.DATASOURCES, "builtin"):
+            if table and prefix not in _NO_POLICIES:
                 yield prefix

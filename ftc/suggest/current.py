@@ -40,9 +40,12 @@ class Current:
         self.names = {
             *addresses,
             *services.ports,
+            *services.pods,
             *services.hosts,
             *(entries.declared or ()),
         }
+        #: The services whose rules could be enforced.
+        self.guardable = {*services.ports, *services.pods}
         self.of_port = {p: s for s, ports in services.ports.items() for p in ports}
         self.resolvers = {
             name: {str(n[0]) for port in ports for n in services.resolvers(port)}

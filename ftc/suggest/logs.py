@@ -1,4 +1,4 @@
-"""Read traffic from a monitor's observations, Zeek's logs and Suricata's EVE."""
+"""Read traffic from a monitor's observations, links, and Zeek's and Suricata's logs."""
 
 import codecs
 import enum
@@ -27,10 +27,10 @@ from ftc.errors import FtcError
 
 _FORMATS = (
     "give flowtap_requests.log, Zeek's conn.log or http.log, or Suricata's eve.json, "
-    "with one record a line"
+    "with one record a line, or a node's links.json"
 )
 NAMES = ("flowtap_requests", "conn", "http", "eve")
-_LOG_NAME = re.compile(rf"({'|'.join(NAMES)})([.-].*)?\.(log|json)\b.*")
+_LOG_NAME = re.compile(rf"({'|'.join(NAMES)})([.-].*)?\.(log|json)\b.*|links\.json")
 _FIRST_EPHEMERAL_PORT = 32768
 # The status after which a connection no longer speaks HTTP/1.
 _SWITCHING = "101"
@@ -65,6 +65,8 @@ class End(NamedTuple):
     address: str | None = None
     service: str | None = None
     port_id: str | None = None
+    #: A pod's address may be another pod's by now.
+    may_be_pod: bool = False
 
 
 class Seen(NamedTuple):
@@ -143,16 +145,39 @@ def _once(tagged: Tagged) -> Counter[Seen]:
 
 
 def of_links(links: Iterable[Record]) -> Counter[Seen]:
-    """The API's, which switches and monitors have reported."""
+    """Those that switches, monitors and nodes have reported."""
     traffic: Counter[Seen] = Counter()
     for link in links:
-        ends = link["src_ip"], link["dst_ip"], link["dst_port"]
-        echo = 128 if ":" in link["src_ip"] else 8
-        for seen in _connection(link["port_id"], ends, link["protocol"], echo):
-            server = seen.server._replace(service=link.get("dst_service") or None)
-            seen = seen._replace(server=server, answered=link["answered"])
-            traffic[seen] += link["count"] or 1
+        for seen, count in _link(link):
+            traffic[seen] = _sum(seen, traffic[seen], count)
     return traffic
+
+
+def joined(logged: Counter[Seen], links: Counter[Seen]) -> dict[Seen, int]:
+    return {s: _sum(s, logged[s], links[s]) for s in (*logged, *links)}
+
+
+def _sum(seen: Seen, one: int, other: int) -> int:
+    """A node's file, its Lease and the cloud each have the same link of a pod."""
+    return max(one, other) if seen.client.may_be_pod else one + other
+
+
+def _link(link: Record) -> Iterator[tuple[Seen, int]]:
+    ends = link["src_ip"], link["dst_ip"], link["dst_port"]
+    echo = 128 if ":" in link["src_ip"] else 8
+    vantage = _text(link.get("pod_uid") or link["port_id"] or "")
+    if type(count := link["count"] or 1) is not int or count < 1:
+        raise ValueError(f"the count is {count!r}")
+    for seen in _connection(vantage, ends, link["protocol"], echo):
+        client, server = (
+            end._replace(
+                service=_text(link.get(key) or "") or None,
+                may_be_pod=bool(link.get("pod_uid")),
+            )
+            for end, key in ((seen.client, "src_service"), (seen.server, "dst_service"))
+        )
+        answered = bool(link["answered"])
+        yield seen._replace(client=client, server=server, answered=answered), count
 
 
 def _files(given: Iterable[str | Path]) -> list[Path]:
@@ -171,8 +196,12 @@ def _read_file(path: Path, traffic: Tagged, warn: Callable[[str], None]) -> None
     table = _ZeekTable()
     known = other = bad = 0
     first_problem = ""
-    for number, line in enumerate(_lines(path, warn), 1):
+    lines = _lines(path, warn)
+    for number, line in enumerate(lines, 1):
         line = line.lstrip("\ufeff \t").rstrip("\r\n")
+        if number == 1 and re.match(r"\[\s*([{\]]|$)", line):
+            _read_links(path, line + "".join(lines), traffic)
+            return
         if line.startswith("#"):
             table.read_header(line)
         elif line:
@@ -189,6 +218,15 @@ def _read_file(path: Path, traffic: Tagged, warn: Callable[[str], None]) -> None
         warn(f"{first_problem}; left out {bad:,} such of the file's lines")
     elif other and not known:
         warn(f"{path} is a log of another kind, so it is left out")
+
+
+def _read_links(path: Path, text: str, traffic: Tagged) -> None:
+    """A node writes them as one list."""
+    try:
+        for seen, count in of_links(json.loads(text)).items():
+            traffic[seen, ""] = _sum(seen, traffic[seen, ""], count)
+    except (*_MISREADINGS, AttributeError) as error:
+        raise FtcError(f"{path} is no list of links: {_cause(error)}") from None
 
 
 def _tag(record: Record) -> str:

@@ -87,6 +87,8 @@ class Usage:
         current = self._current
         if current is None:
             return end.service
+        if end.may_be_pod and end.service in current.services.pods:
+            return end.service
         now = current.of_port.get(end.port_id or "")
         now = now or (current.at(end.address) if end.address else None)
         if now and now not in current.catch_alls:
@@ -107,7 +109,9 @@ class Usage:
             # More addresses than ports: the logs of some of its ports are missing.
             if max(Counter(map(_everywhere, found)).values()) > len(self.members[name]):
                 self.members[name] |= found
-        others = sorted(addresses.keys() - self.protected)
+        # A service's many replicas are not the public.
+        of_pods = {end.service for end in ends if end.may_be_pod}
+        others = sorted(addresses.keys() - self.protected - of_pods)
         largest = max(others, key=lambda name: len(addresses[name]), default=None)
         if largest and len(addresses[largest]) > _CROWD:
             self._public = largest
@@ -121,7 +125,7 @@ class Usage:
             resolvers = self._current.resolvers.get(client or "", ())
             if seen.server.address in resolvers and server not in self.protected:
                 return False
-        watched = self.protected or self._current.services.ports
+        watched = self.protected or self._current.guardable
         return client in watched or server in watched
 
     def _name_strangers(self, traffic: Mapping[Seen, int], apart: bool) -> None:

@@ -126,7 +126,7 @@ class Suggestion:
     def _protection(self, monitor: str) -> Iterator[str]:
         if self._current and self._current.protected:
             return
-        names = self._current.services.ports if self._current else self._usage.protected
+        names = self._current.guardable if self._current else self._usage.protected
         used = {name for link in self.draft.links for name in link[:2]}
         chosen = sorted(n for n in names if self._current or n in used)
         yield from (

@@ -9,7 +9,9 @@ from ftc import policy
 from ftc.compile import audit, safeguard, verdict
 from ftc.errors import FtcError
 from ftc.language.diagnostics import PolicyError
+from ftc.stored.policies import Project
 from tests.unit.ftc import store
+from tests.unit.ftc.samples import POLICIES
 
 RULES = """
 service(app, pod) :- kubernetes:pod_labels(pod, "app", app)
@@ -161,3 +163,97 @@ def test_a_services_pods_do_not_hide_the_loss_of_its_ports():
     with pytest.raises(safeguard.UnprotectError, match="webb"):
         check(ISOLATED + ports % "webb")
     check(ISOLATED)
+
+
+def test_the_example_guards_both_ends():
+    facts = store.cloud({"database": "10.0.0.7"}) | cluster(a1=("api", "10.1.0.4"))
+    facts["kubernetes:endpoints"] = [("default", "kubernetes", "10.9.0.1", 6443, "tcp")]
+    said = decide((POLICIES / "pods.dl").read_text(), facts)
+    assert said.pods.keys() == {"w1", "a1"} and not said.warnings
+    assert [c.src_port_id for c in said.contracts] == ["database"]
+    assert said.books["p"]["api-server"] == ("10.9.0.1",)
+
+
+def test_a_stored_policy_cannot_name_pods():
+    with pytest.raises(PolicyError, match="flowtap-pods cloud"):
+        Project({}).link("shop", ISOLATED)
+
+
+def test_a_policy_named_kubernetes_can_still_be_read():
+    project = Project({"kubernetes": 'pods("a")  masters("b")'})
+    program = project.link("p", "error(x) :- kubernetes:pods(x), kubernetes:masters(x)")
+    assert not program.datasource_tables
+
+
+def test_a_plan_shows_what_the_nodes_are_to_enforce(ftc):
+    files, facts = {"p.dl": ISOLATED}, cluster(w2=("web",))
+    shown = ftc("plan", "p.dl", files=files, facts=facts)
+    assert (shown.status, shown.err) == (0, "")
+    assert "* isolate shop/w1-pod, shop/w2-pod\n" in shown.out
+    assert "For the nodes to enforce: 3 contracts of 3 pods" in shown.out
+    shown = ftc("plan", "p.dl", "-f", "json", facts=cluster(odd=("",)))
+    database, odd, _ = shown.json["pods"]
+    assert database["contracts"][0]["rules"]["services"]["db"] == ["10.1.0.3"]
+    assert shown.status == 3 and "not a name" in odd["unserved"]
+
+
+def test_a_clusters_snapshot_does_not_stand_for_a_cloud(ftc):
+    shown = ftc("plan", "p.dl", files={"p.dl": ISOLATED + PORTS}, facts=cluster())
+    assert shown.status == 1 and "the facts lack flowtap:port_tags" in shown.err
+
+
+def test_explain_takes_a_pod(ftc):
+    def explain(pod, option="--pod"):
+        files = {"p.dl": PROTECTED}
+        return ftc("explain", "p.dl", option, pod, files=files, facts=cluster())
+
+    shown = explain("shop/w1-pod").out
+    assert shown.startswith("Pod shop/w1-pod (w1) is selected")
+    assert 'kubernetes:pod_labels("w1", "app", "web")' in shown and "5432" in shown
+    assert '"db", which is not protected' in explain("shop/d1-pod").out
+    assert "did you mean 'shop/w1-pod'" in explain("shop/w1-pdo").err
+    assert "give it with --pod" in explain("shop/w1-pod", "--port").err
+
+
+def test_a_cluster_must_be_named(ftc, monkeypatch):
+    monkeypatch.delenv("KUBECONFIG", raising=False)
+    assert "give --kubeconfig" in ftc("plan", "p.dl", files={"p.dl": ISOLATED}).err
+    for text, cause in ("", "no kubeconfig"), ("a: [", "not YAML"), ("a: 1", "lacks"):
+        shown = ftc("plan", "p.dl", "--kubeconfig", "k", files={"k": text})
+        assert shown.status == 1 and cause in shown.err
+
+
+def link(pod, source, service, count):
+    return {
+        "pod_uid": pod,
+        "pod": f"shop/{pod}-pod",
+        "protocol": "tcp",
+        "src_ip": source,
+        "dst_ip": "10.1.0.3",
+        "dst_port": 6379,
+        "count": count,
+        "src_service": service,
+        "dst_service": "db",
+        "answered": True,
+    }
+
+
+def test_suggest_names_a_pod_by_the_service_that_it_had(ftc):
+    # Both ends tell of it, and the client's address has gone to another service's pod.
+    links = [link(pod, "10.1.0.9", "web", 7) for pod in ("gone", "d1")]
+    files = {"p.dl": ISOLATED, "links.json": json.dumps(links, indent=1)}
+    facts = cluster(d2=("db", "10.1.0.9"))
+    shown = ftc("suggest", ".", "--policy", "p.dl", files=files, facts=facts)
+    rules = [line for line in shown.out.splitlines() if line.startswith("may_")]
+    assert len(rules) == 1 and "seen 7 times" in rules[0]
+    assert rules[0].startswith('may_connect("web", "db", "tcp", 6379)')
+    assert "6379" in decide(shown.out, facts).pods["w1"][0].rules
+
+
+def test_suggest_takes_no_crowd_of_pods_for_the_public(ftc):
+    links = [link("d1", f"10.1.1.{n}", "web", 1) for n in range(12)]
+    shown = ftc("suggest", "links.json", files={"links.json": json.dumps(links)})
+    assert "10.1.1.11" in shown.out and "0.0.0.0/0" not in shown.out
+    assert "give --policy" in shown.err
+    shown = ftc("suggest", "links.json", files={"links.json": '[{"pod": 1}]'})
+    assert "is no list of links: the record lacks 'src_ip'" in shown.err
