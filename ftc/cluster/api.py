@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from http import HTTPStatus
@@ -25,6 +26,8 @@ _LISTINGS = 3
 _CALL_SECONDS = 30
 # The server ends each watch, so a longer silence means that the connection is dead.
 _WATCH_SECONDS = range(45, 60)
+# The server reads a write as YAML, which refuses or changes these unless escaped.
+_NOT_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]")
 
 
 class ClusterError(FtcError):
@@ -176,12 +179,12 @@ class Api:
 
     def apply(self, collection: str, item: Mapping[str, Any]) -> None:
         """Create the object, or make it so. This needs ``create`` and ``patch``."""
-        name = item["metadata"]["name"]
+        name, text = item["metadata"]["name"], msgspec.json.encode(item).decode()
         with self._call(
             f"write the {item['kind']} {name}",
             *("PATCH", f"{collection}/{name}"),
             query={"fieldManager": "flowtap", "force": "true"},
-            content=msgspec.json.encode(item),
+            content=_NOT_YAML.sub(lambda found: rf"\u{ord(found[0]):04x}", text),
             headers={"Content-Type": "application/apply-patch+yaml"},
         ) as answer:
             answer.read()
