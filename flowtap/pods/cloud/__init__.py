@@ -1,0 +1,1 @@
+"""``flowtap-pods cloud``, which joins a cluster to its OpenStack project."""
