@@ -45,7 +45,8 @@ class Home:
 
     @property
     def exists(self) -> bool:
-        return self.path.is_mount()
+        namespaces = Path("/proc/self/ns/net").stat().st_dev
+        return self.path.exists() and self.path.stat().st_dev == namespaces
 
     def create(self) -> None:
         if self.exists:

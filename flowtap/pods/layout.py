@@ -11,7 +11,7 @@ from typing import Final
 #: A pod's id is the index of its inner device, and these give the other devices'.
 OUTER, MEMBERS = 1 << 30, 1 << 29
 TUNNEL, WIREGUARD = MEMBERS - 1, MEMBERS - 2
-PODS = 1 << 24
+PODS = 1 << 23
 STAGES, ADDRESSES, MATCHES = 8, 6, 256
 TAG_BITS, SLOTS = 12, 64
 ANYBODY, NOBODY = 0, 1

@@ -43,6 +43,8 @@ class Residents:
                 f"{interface.name} has {len(addresses)} addresses, and a stack takes "
                 f"{layout.ADDRESSES - 1}"
             )
+        if not 1 < interface.peer < layout.PODS:
+            raise PodsError(f"the host's device has the index {interface.peer}; reboot")
         own = tuple(a for a in addresses if not splice.is_link_local(a))
         new = Spliced(
             *(interface.peer, container, interface.namespace, interface.name),

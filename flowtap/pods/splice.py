@@ -60,20 +60,18 @@ class Interface:
                     f"{name} is of the kind {kind}, and a stack needs a veth"
                 )
             index, settings = link["index"], dict(_read_settings(name))
+            routes = list(links.get_routes(oif=index))
+            implied = {(r.get("dst"), r["dst_len"]) for r in routes if _is_implied(r)}
             addresses = [
-                _address(a)
-                for a in links.get_addr(index=index)
-                if not is_link_local(a.get("address"))
+                _address(each, implied)
+                for each in links.get_addr(index=index)
+                if not is_link_local(each.get("address"))
             ]
             if settings.get("ipv6/conf/{}/disable_ipv6") == "0":
                 own = {"address": _link_local(link.get("address")), "prefixlen": 64}
                 addresses.append({**own, "flags": IFA_F_NODAD})
                 settings = _OWN_LINK_LOCAL | settings
-            routes = [
-                route
-                for route in links.get_routes(oif=index)
-                if route["proto"] != rt_proto["kernel"]
-            ]
+            routes = [route for route in routes if not _is_implied(route)]
             neighbours = [
                 (each.get("dst"), each.get("lladdr"))
                 for each in links.get_neighbours(ifindex=index)
@@ -104,12 +102,20 @@ class Interface:
                 links.neigh("add", ifindex=index, dst=address, lladdr=mac, state=state)
 
 
-def _address(found: Any) -> dict[str, Any]:
+def _is_implied(route: Any) -> bool:
+    return bool(route["proto"] == rt_proto["kernel"])
+
+
+def _address(found: Any, implied: set[tuple[str, int]]) -> dict[str, Any]:
+    """A CNI may have deleted the route that came with it."""
+    address, length = found.get("local") or found.get("address"), found["prefixlen"]
+    network = ipaddress.ip_network((address, length), strict=False)
+    has_route = (str(network.network_address), length) in implied
     terms = {
-        "address": found.get("local") or found.get("address"),
-        "prefixlen": found["prefixlen"],
+        "address": address,
+        "prefixlen": length,
         "broadcast": found.get("broadcast"),
-        "flags": found.get("IFA_FLAGS") & IFA_F_NOPREFIXROUTE | IFA_F_NODAD,
+        "flags": IFA_F_NODAD | (0 if has_route else IFA_F_NOPREFIXROUTE),
     }
     return {name: value for name, value in terms.items() if value is not None}
 

@@ -10,7 +10,7 @@ from flowtap.pods import layout
 from flowtap.pods.compile.contents import Contents
 from flowtap.pods.home import Home
 
-_OBJECT = Path(__file__).with_name("bpf") / "stack.bpf.o"
+OBJECT = Path(__file__).with_name("bpf") / "stack.bpf.o"
 _VERSION = "_1"
 _LOOPBACK = 1
 # The private namespace's idle loopback device holds one of each, and so all maps.
@@ -31,7 +31,7 @@ class Stack:
                         for name, held in old.maps.items()
                         if name.endswith(_VERSION)
                     }
-            self._object = bpf.Object(_OBJECT, shared)
+            self._object = bpf.Object(OBJECT, shared)
             for priority, name in enumerate(_PROGRAMS, 1):
                 self._object.attach(name, _LOOPBACK, priority=priority)
         self._held = {name: dict(self._map(name).items()) for name in _WRITTEN}
@@ -89,7 +89,7 @@ class Stack:
         """Those of pods that have gone. No other pod could ever find them."""
         for table in (self._map("lasting"), self._map("brief")):
             for key, _ in table.items():
-                if layout.SESSION_KEY.unpack(key)[-1] >> 8 in pods:
+                if layout.SESSION_KEY.unpack(key)[-1] >> 8 & layout.PODS - 1 in pods:
                     table.discard(key)
 
 

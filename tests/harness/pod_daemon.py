@@ -35,6 +35,7 @@ class Directory:
 
     def world(self, arrivals, tables):
         cluster = files.load(self.path / "cluster.json")
+        self.mark = cluster["mark"]
         nodes = {
             path.name.split(".")[0]: msgspec.convert(files.load(path), Announcement)
             for path in self.path.glob("[!.]*.node.json")
@@ -63,6 +64,16 @@ class Directory:
         pass
 
 
+class Telling(Daemon):
+    """Says after each pass which cluster and policy it has followed."""
+
+    def _pass(self):
+        text = self._policy.sources[0].text
+        super()._pass()
+        source = self._source
+        files.save(source.path / f".{source.node}.seen", [source.mark, text])
+
+
 if __name__ == "__main__":
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s")
     given = json.loads(sys.argv[1])
@@ -71,4 +82,4 @@ if __name__ == "__main__":
         *(node, [root / "policy.dl"], Mode(given["mode"]), Path(STATE_DIRECTORY)),
         *(root / "log" / node, given["address"], Kind(given["across_nodes"])),
     )
-    Daemon(settings, lambda changed: Directory(root / "cluster", node, changed)).run()
+    Telling(settings, lambda changed: Directory(root / "cluster", node, changed)).run()

@@ -45,7 +45,7 @@ class Site:
         for name in ("pids", "log", "cluster"):
             (self.root / name).mkdir(parents=True)
         host.pin_membership(self.files)
-        self.pods, self.fronts = {}, {}
+        self.pods, self.fronts, self.mark = {}, {}, ""
         #: It is on the nodes' link, and is no part of the cluster.
         self.outside = Host(self.files, "outside")
         self.outside.boot()
@@ -67,6 +67,8 @@ class Site:
         self.publish()
 
     def close(self):
+        if not self.root.exists():
+            return
         host.kill_membership(self.files)
         shutil.rmtree(self.root)
         with contextlib.suppress(OSError):
@@ -76,6 +78,7 @@ class Site:
         cluster = {
             "pods": {pod.uid: pod.facts for pod in self.pods.values()},
             "fronts": list(self.fronts.items()),
+            "mark": self.mark,
             "hosts": [
                 a for n in self.nodes for a in (n.ip, n.ip6, n.gateway, n.gateway6)
             ],
@@ -95,6 +98,16 @@ class Site:
             node.start(wait=False, **options)
         for node in self.nodes:
             node.wait()
+
+    def settle(self):
+        """Until every daemon has followed all that was changed before."""
+        for _ in self.nodes:  # What one node then announces, the others must follow.
+            self.mark = uuid.uuid4().hex
+            self.publish()
+            for node in self.nodes:
+                seen = self.root / "cluster" / f".{node.name}.seen"
+                wanted = [self.mark, (self.root / "policy.dl").read_text()]
+                assert holds(lambda s=seen, w=wanted: files.load(s) == w, pause=0.01)
 
     def alerts(self):
         logs = self.root.glob("log/*/alerts.log")
@@ -223,8 +236,10 @@ class Pod:
                 config["prevResult"] = self.result
             done = subprocess.run(
                 self.node.command(argv if kind == "flowtap" else [PLUGINS / kind]),
-                input=json.dumps(config), env=env,
-                capture_output=True, text=True,
+                input=json.dumps(config),
+                env=env,
+                capture_output=True,
+                text=True,
             )
             if done.returncode:
                 raise CniError(done.stdout or done.stderr)
@@ -241,6 +256,12 @@ class Pod:
         self.node.check(["ip", "netns", "delete", self.uid])
         del self.node.site.pods[self.uid]
         self.node.site.publish()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.delete()
 
     def update(self, **facts):
         self.facts |= facts

@@ -130,6 +130,7 @@ APART int choose(struct pod *pod, struct packet *packet, struct translation *bac
 	struct session *before = NULL;
 
 	client.own_port = 0;
+	client.whose |= ALIAS;
 	if (front->is_sticky)
 		before = bpf_map_lookup_elem(&lasting_1, &client);
 	if (before && still_serves(packet, &before->other)) {
@@ -147,7 +148,7 @@ APART int choose(struct pod *pod, struct packet *packet, struct translation *bac
 	if (same(&back->peer, &packet->from))
 		back->peer = packet->is_ipv6 ? all->mirrors[1] : all->mirrors[0];
 	if (front->is_sticky) {
-		struct session choice = { .other = *back, .state = ALIAS };
+		struct session choice = { *back };
 
 		bpf_map_update_elem(&lasting_1, &client, &choice, BPF_ANY);
 	}
@@ -168,7 +169,7 @@ INLINE bool is_of(const struct session *session, const struct packet *packet)
 {
 	const struct translation *front = &session->other;
 
-	return session->state != ALIAS && front->is_set && same(&front->peer, &packet->to) &&
+	return front->is_set && same(&front->peer, &packet->to) &&
 	       front->own_port == packet->from_port && front->peer_port == packet->to_port;
 }
 
@@ -179,13 +180,13 @@ APART int translate(struct __sk_buff *skb, struct pod *pod, struct packet *packe
 
 	if (!pod || !packet || !all || !has_ports(packet->protocol) || packet->kind == ORPHAN)
 		return 0;
-	struct translation back;
+	struct session_key seen = key_of(pod, packet, OUT);
 	struct session *found, *real;
+	struct translation back;
 	__u32 how = true;
 
-	back = (struct translation){ packet->to, packet->from_port, packet->to_port };
-	found = session_at(pod, packet, &back);
-	if (found && found->state == ALIAS) {
+	seen.whose |= ALIAS;
+	if ((found = find(&seen))) {
 		back = found->other;
 		real = session_at(pod, packet, &back);
 		bool is_tcp = packet->protocol == IPPROTO_TCP;
@@ -195,9 +196,11 @@ APART int translate(struct __sk_buff *skb, struct pod *pod, struct packet *packe
 		    ((is_tcp && !packet->opens) || real->generation == all->generation ||
 		     still_serves(packet, &back)))
 			goto chosen;
-		back = (struct translation){ packet->to, packet->from_port, packet->to_port };
-		found = NULL;
+		bpf_map_delete_elem(&lasting_1, &seen);
+		bpf_map_delete_elem(&brief_1, &seen);
 	}
+	back = (struct translation){ packet->to, packet->from_port, packet->to_port };
+	found = session_at(pod, packet, &back);
 	if (packet->kind == ERROR || (found && !found->other.is_set && !packet->opens))
 		return 0;
 	if (!choose(pod, packet, &back) &&

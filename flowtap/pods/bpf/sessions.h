@@ -24,9 +24,25 @@ INLINE struct session *find(const struct session_key *key)
 	if (session)
 		return session;
 	session = bpf_map_lookup_elem(&brief_1, key);
-	if (session && session->state != ALIAS && now() - session->seen > BRIEF_SECONDS)
+	if (session && !(key->whose & ALIAS) && now() - session->seen > BRIEF_SECONDS)
 		return NULL;
 	return session;
+}
+
+// Whether the pod has a connection with this key that really goes elsewhere.
+APART int is_aliased(struct session_key *seen)
+{
+	if (!seen)
+		return false;
+	struct session_key key = *seen;
+	struct session *alias;
+
+	key.whose |= ALIAS;
+	if (!(alias = find(&key)))
+		return false;
+	key = (struct session_key){ seen->own, alias->other.peer, alias->other.own_port,
+				    alias->other.peer_port, seen->whose };
+	return !!find(&key);
 }
 
 // Stores a session, with its alias, in the table that its state belongs in.
@@ -35,11 +51,8 @@ APART int store(struct session_key *key, struct session *session, int was_lastin
 	if (!key || !session)
 		return 0;
 	struct session_key seen = { key->own, session->other.peer, session->other.own_port,
-				    session->other.peer_port, key->whose };
-	struct session alias = {
-		.other = { key->peer, key->own_port, key->peer_port, true },
-		.state = ALIAS,
-	};
+				    session->other.peer_port, key->whose | ALIAS };
+	struct session alias = { { key->peer, key->own_port, key->peer_port, true } };
 	bool is_translated = session->other.is_set;
 
 	if (session->state == ESTABLISHED) {
@@ -125,11 +138,8 @@ APART int track(struct pod *pod, struct packet *packet)
 	struct session *session = packet->kind == ORPHAN ? NULL : find(&key);
 	bool is_told = !packet->done && !packet->is_crowds;
 
-	if (session && session->state == ALIAS) {
-		if (packet->way == IN)
-			return false;
-		session = NULL;
-	}
+	if (!session && packet->way == IN && is_aliased(&key))
+		return false;
 	if (session && session->generation != all->generation) {
 		judge(pod, &key, session, session->denied ? TELL_NOTHING : TELL_DENIALS);
 		session->generation = all->generation;

@@ -144,7 +144,7 @@ struct channel {
 struct session_key {
 	struct address own, peer;
 	__be16 own_port, peer_port;
-	__u32 whose; // The pod's id, and below that the protocol.
+	__u32 whose; // Whether it is an alias, the pod's id, and the protocol.
 };
 
 // The other form of a translated connection.
@@ -154,8 +154,10 @@ struct translation {
 	__u32 is_set;
 };
 
-// An ALIAS has the key that the pod sees, and leads to the session that has the real one.
-enum { OPENING, ANSWERED, ESTABLISHED, CLOSED, ALIAS };
+// An alias has the key that the pod sees, and leads to the session that has the real one.
+#define ALIAS (1U << 31)
+
+enum { OPENING, ANSWERED, ESTABLISHED, CLOSED };
 
 struct session {
 	struct translation other;
