@@ -1,5 +1,6 @@
 """FlowTap in the lab's cluster, from the manifests and recipes that it ships."""
 
+import functools
 import json
 import uuid
 from typing import Any
@@ -27,6 +28,8 @@ class Deployment:
 
     def __init__(self, cluster: Cluster) -> None:
         self.cluster = cluster
+        # Once for each handle, since even an unchanged image takes seconds.
+        self._load_image = functools.cache(cluster.load_image)
 
     def deploy(self, policy: str | None = None, *options: str) -> None:
         """It returns when every node is ready. Without a policy, the example holds.
@@ -34,7 +37,7 @@ class Deployment:
         ``options`` go to ``flowtap-pods run``, and win over the manifest's. With
         OpenStack, ``flowtap-pods cloud`` runs too, as the user demo.
         """
-        self.cluster.load_image("pods")
+        self._load_image("pods")
         if "--across-nodes=vxlan" not in options:
             for node in self.cluster.nodes:
                 node.offer_wireguard()
@@ -74,7 +77,7 @@ class Deployment:
 
     def add_monitor(self) -> None:
         """The example's, which is inline and named ``gate``."""
-        self.cluster.load_image("monitor")
+        self._load_image("monitor")
         self.cluster.apply(*shipped("monitor.yaml"))
         self.wait("flowtap-monitor")
 
