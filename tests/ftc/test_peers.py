@@ -16,6 +16,15 @@ from ftc.language.program import Atom, needs, variables
 from ftc.language.syntax import ANYTHING, Variable
 from tests.unit.ftc.samples import POLICIES, SHOP
 
+FACTS = SHOP | {
+    "kubernetes:pods": [
+        ("u1", "shop", "a", "n1", "None"),
+        ("u2", "x", "b", "n1", "None"),
+    ],
+    "kubernetes:pod_labels": [("u1", "app", "web"), ("u2", "app", "web")],
+    "kubernetes:endpoints": [("default", "kubernetes", "10.9.0.1", 6443, "tcp")],
+}
+
 pytestmark = pytest.mark.slow
 
 CONSTANTS = ["0", "1", "2", "3", "-1"]
@@ -116,7 +125,7 @@ def by_pydatalog(program, tables):
         ]
         return f"{name(table, len(terms))}({', '.join(['0', *written])})"
 
-    given = {t: SHOP[t.name] for t in program.widths if not t.policy}
+    given = {t: FACTS[t.name] for t in program.widths if not t.policy}
     given |= {t: [row for row, _ in rows] for t, rows in program.facts.items()}
     for table, rows in given.items():
         for row in rows:
@@ -158,6 +167,6 @@ def by_pydatalog(program, tables):
 @pytest.mark.parametrize("path", sorted(POLICIES.glob("*.dl")), ids=lambda p: p.stem)
 def test_examples_give_pydatalogs_rows(path):
     program = policy.from_sources(policy.read_files([path]), admin=True)
-    model, tables = Model(program, SHOP), list(program.rules)
-    assert model.rows([*program.find("flowtap:tap"), *program.find("flowtap:protect")])
+    model, tables = Model(program, FACTS), list(program.rules)
+    assert model.rows(table for table in tables if table.is_action)
     assert list(by_pydatalog(program, tables)) == [model.rows([t]) for t in tables]
