@@ -28,7 +28,7 @@ def of_node(files: layout.Layout, name: str) -> str:
 def create(files: layout.Layout, name: str) -> None:
     for hierarchy in _hierarchies():
         top = hierarchy / _top(files)
-        (top / name).mkdir(parents=True)
+        (top / name).mkdir(parents=True, exist_ok=True)
         if (control := top / "cgroup.subtree_control").exists():
             offered = (top / "cgroup.controllers").read_text().split()
             control.write_text(" ".join(f"+{each}" for each in offered))
