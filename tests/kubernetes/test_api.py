@@ -23,6 +23,8 @@ from tests.harness.cluster import alert, container, link, node, pod
 from tests.harness.waiting import holds
 from tests.kubernetes.api_server import ApiServer, free_port
 
+pytestmark = pytest.mark.slow
+
 NODES = "/api/v1/nodes"
 PODS = "/api/v1/namespaces/shop/pods"
 LEASES = "/apis/coordination.k8s.io/v1/namespaces/flowtap/leases"

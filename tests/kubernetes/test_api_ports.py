@@ -12,6 +12,8 @@ from tests.harness.tenant import Tenant
 from tests.kubernetes.api_server import ApiServer
 from tests.unit.ftc.samples import POLICIES
 
+pytestmark = pytest.mark.slow
+
 PODS = "/api/v1/namespaces/shop/pods"
 POLICY = POLICIES / "pods.dl"
 
