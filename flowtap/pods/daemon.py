@@ -90,7 +90,6 @@ class Daemon:
             self._members,
         )
         self._network: str | None = None
-        self._departed: set[int] = set()
         self._untold: dict[int, int] = {}
         self._links: list[pod_sync.Link] = []
         #: By the duty that has failed.
@@ -120,11 +119,8 @@ class Daemon:
     def _pass(self) -> None:
         before = self._enforcer.in_force
         self._enforcer.enforce(self._residents.all)
-        if after := self._enforcer.in_force:
-            if not before:
-                LOG.info("The policy is in force for %d pods", len(after.spliced))
-            elif gone := before.spliced.keys() - after.spliced.keys():
-                self._departed |= gone
+        if not before and (after := self._enforcer.in_force):
+            LOG.info("The policy is in force for %d pods", len(after.spliced))
         with self._passed:
             self._passed.notify_all()
 
@@ -173,9 +169,7 @@ class Daemon:
 
     def _clear_away(self) -> None:
         self._residents.sweep()
-        if departed := set(self._departed):
-            self._stack.forget_sessions(departed)
-            self._departed -= departed
+        self._stack.forget_sessions()
         counts = {}
         for id, spliced in self._residents.all.items():
             counts[id] = self._stack.counters(id)["untold"]

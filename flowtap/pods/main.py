@@ -40,6 +40,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     logging.basicConfig(
         level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s"
     )
+    # It has a line for each request.
+    logging.getLogger("httpx2").setLevel(logging.WARNING)
     try:
         return int(args.command(args) or 0)
     except (PodsError, FtcError, OSError) as error:

@@ -12,7 +12,7 @@ from flowtap.pods.home import Home
 
 OBJECT = Path(__file__).with_name("bpf") / "stack.bpf.o"
 _VERSION = "_1"
-_LOOPBACK = 1
+_LOOPBACK, _ID = 1, layout.PODS - 1
 # The private namespace's idle loopback device holds one of each, and so all maps.
 _PROGRAMS = "from_pod", "from_host", "from_member", "from_tunnel"
 _WRITTEN = [each.name for each in dataclasses.fields(Contents)]
@@ -35,6 +35,7 @@ class Stack:
             for priority, name in enumerate(_PROGRAMS, 1):
                 self._object.attach(name, _LOOPBACK, priority=priority)
         self._held = {name: dict(self._map(name).items()) for name in _WRITTEN}
+        self._has_lost_pods = True
         self._renew()
         self.attach(home.devices())
 
@@ -66,6 +67,7 @@ class Stack:
                 changed = True
         for key in gone:
             tallies.discard(key)
+            self._has_lost_pods = True
         if changed:
             self._renew()
 
@@ -85,11 +87,18 @@ class Stack:
     def take_sightings(self) -> Iterator[tuple[bytes, bytes]]:
         return self._map("sightings").items(removing=True)
 
-    def forget_sessions(self, pods: Collection[int]) -> None:
+    def forget_sessions(self) -> None:
         """Those of pods that have gone. No other pod could ever find them."""
-        for table in (self._map("lasting"), self._map("brief")):
+        if not self._has_lost_pods:
+            return
+        self._has_lost_pods = False
+        for name in ("lasting", "brief", "fragments"):
+            table = self._map(name)
             for key, _ in table.items():
-                if layout.SESSION_KEY.unpack(key)[-1] >> 8 & layout.PODS - 1 in pods:
+                whose = layout.SESSION_KEY.unpack(key)[-1]
+                # A fragment's is a device, and for a session that is in the upper bits.
+                id = whose % layout.OUTER if name == "fragments" else whose >> 8 & _ID
+                if id <= _ID and layout.NUMBER.pack(id) not in self._held["pods"]:
                     table.discard(key)
 
 

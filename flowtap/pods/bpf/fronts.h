@@ -1,7 +1,7 @@
 // Send what a pod addresses to a service on to one of its endpoints, and hide that in the
 // replies. kube-proxy would hand it back from the host, where a pod's address is forged.
 
-enum { PORT_TRIES = 8, FIRST_EPHEMERAL = 32768 };
+enum { PORT_TRIES = 8 };
 enum { IPV4_CHECKSUM = 10, IPV4_SOURCE = 12, IPV6_SOURCE = 8 };
 
 INLINE __u32 address_offset(const struct packet *packet, __u32 network, bool is_source)
@@ -201,7 +201,10 @@ APART int translate(struct __sk_buff *skb, struct pod *pod, struct packet *packe
 	}
 	back = (struct translation){ packet->to, packet->from_port, packet->to_port };
 	found = session_at(pod, packet, &back);
-	if (packet->kind == ERROR || (found && !found->other.is_set && !packet->opens))
+	// What has gone unanswered may have been sent before its front had an endpoint.
+	if (packet->kind == ERROR ||
+	    (found && !found->other.is_set && !packet->opens &&
+	     (found->state != OPENING || found->generation == all->generation)))
 		return 0;
 	if (!choose(pod, packet, &back) &&
 	    !(found && found->other.is_set && found->state != CLOSED))

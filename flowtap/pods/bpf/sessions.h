@@ -1,6 +1,6 @@
 // Follow connections, so that replies need no rule and a known packet no judging.
 
-enum { BRIEF_SECONDS = 180 };
+enum { BRIEF_SECONDS = 180, FIRST_EPHEMERAL = 32768 };
 // In `front.is_set`, for an endpoint that was chosen for this very packet.
 enum { JUST_CHOSEN = 2 };
 
@@ -175,6 +175,10 @@ APART int track(struct pod *pod, struct packet *packet)
 		.is_hosts = packet->is_hosts,
 	};
 
+	// Where no rule can tell its client, the ports must, for rules that may yet come.
+	if (is_stray && !pod->is_isolated && bpf_ntohs(packet->to_port) >= FIRST_EPHEMERAL &&
+	    bpf_ntohs(packet->from_port) < FIRST_EPHEMERAL)
+		fresh.way = !packet->way;
 	fresh.other.is_set = !!fresh.other.is_set;
 	judge(pod, &key, &fresh,
 	      !is_told || flags & RST ? TELL_NOTHING : is_stray ? TELL_DENIALS : TELL_ALL);

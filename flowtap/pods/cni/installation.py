@@ -17,6 +17,8 @@ NAME = "flowtap"
 _PLAIN = {"bridge", "ptp", "flannel", "portmap", "tuning", "sbr", "loopback", "dnsname"}
 # It shapes only the pods that ask for that, and those are known by their annotations.
 _PLAIN |= {"bandwidth", "firewall"}
+# A rate for all pods, or a wish to keep them apart.
+_FILTERS = {"ingressRate", "egressRate", "ingressPolicy", "portIsolation", "vlan"}
 
 
 class Installation:
@@ -37,19 +39,21 @@ class Installation:
         path = self._first()
         network = _read(path)
         plugins = network["plugins"]
-        if not any(map(_is_ours, plugins)):
-            ours = {
-                "type": NAME,
-                "direct": all(map(_is_plain, plugins)),
-                "capabilities": {"portMappings": True},
-            }
-            if self._state != Path(STATE_DIRECTORY):
-                ours["stateDirectory"] = str(self._state)
-            plugins.append(ours)
+        is_plain = all(_is_plain(each) or _is_ours(each) for each in plugins)
+        ours = next(filter(_is_ours, plugins), None)
+        if ours is None or (ours.get("direct") and not is_plain):
+            if ours is None:
+                plugins.append(ours := self._entry())
+            ours["direct"] = is_plain
             _write(path, network)
             LOG.info("The plugin is chained in %s", path)
-        is_direct = next(filter(_is_ours, plugins)).get("direct")
-        return str(network["name"]) if is_direct else ""
+        return str(network["name"]) if ours.get("direct") else ""
+
+    def _entry(self) -> dict[str, Any]:
+        entry = {"type": NAME, "capabilities": {"portMappings": True}}
+        if self._state != Path(STATE_DIRECTORY):
+            entry["stateDirectory"] = str(self._state)
+        return entry
 
     def _first(self) -> Path:
         """As runtimes choose it."""
@@ -73,9 +77,8 @@ def _is_ours(plugin: dict[str, Any]) -> bool:
 
 
 def _is_plain(plugin: dict[str, Any]) -> bool:
-    """Not with a rate for all pods, or with pods that are to be kept apart."""
     terms = {*plugin, *plugin.get("delegate", ())}
-    filters = terms & {"ingressRate", "egressRate", "portIsolation", "vlan"}
+    filters = terms & _FILTERS
     return plugin.get("type") in _PLAIN and not filters
 
 

@@ -53,6 +53,8 @@ def of(taps: tuple[Terms, ...], direction: Direction) -> Filter:
         excess = (
             f"a pod's stack cannot match {names}, so it takes frames with any value"
         )
+    if any(terms.snaplen or terms.max_kbps for terms in taps):
+        excess = "a pod's copies are whole and unlimited; remove snaplen and max_kbps"
     if len(steps) > layout.MATCHES:
         excess = (
             f"the filters make {len(steps):,} matches, over a pod's limit of "
