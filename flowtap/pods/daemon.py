@@ -212,6 +212,7 @@ class Daemon:
         if isinstance(call, status.Query):
             troubles = [f"cannot {aim}: {why}" for aim, why in self._troubles.items()]
             troubles += filter(None, (self._policy.trouble, self._enforcer.trouble))
+            troubles += self._source.problems
             node, now = self._settings.node, self._enforcer.in_force
             alerts = list(self._sightings.recent)
             return status.Report(

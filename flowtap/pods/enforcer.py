@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from flowtap.model.rules import Mode
 from flowtap.pod_sync import Announcement, Resident
+from flowtap.pods import machine
 from flowtap.pods.compile.node import Inputs, Node, Standing
 from flowtap.pods.members import Members
 from flowtap.pods.policy import PolicyFiles
 from flowtap.pods.stack import Stack
-from flowtap.pods.standalone import host_addresses
 from flowtap.pods.tunnel import Tunnel
 from flowtap.pods.world import Arrival, Source, Spliced, World
 from ftc.compile import verdict
@@ -78,7 +78,7 @@ class Enforcer:
         nodes[self._node] = own = self._announcement(spliced.values(), world)
         inputs = Inputs(
             *(self._node, world, said, judged.pods, spliced.values(), nodes),
-            *(host_addresses(), self._policy.mode is Mode.AUDIT),
+            *(machine.addresses(), self._policy.mode is Mode.AUDIT),
         )
         node = Node(inputs)
         self._stack.write(node.contents)

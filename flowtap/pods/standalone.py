@@ -1,46 +1,30 @@
 """The world of one machine without Kubernetes, made of what its runtime has said."""
 
-import contextlib
-import socket
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
-import dns.resolver
-import psutil
-
 from flowtap.pod_sync import Alert, Announcement, Link
+from flowtap.pods import machine
 from flowtap.pods.world import Arrival, Backs, Front, Pod, World
 from ftc.language import schema
 from ftc.language.values import Row
 
 
-def host_addresses() -> set[str]:
-    return {
-        each.address
-        for addresses in psutil.net_if_addrs().values()
-        for each in addresses
-        if each.family in (socket.AF_INET, socket.AF_INET6) and "%" not in each.address
-    }
-
-
 class Standalone:
+    problems: Sequence[str] = ()
+
     def __init__(self, node: str) -> None:
         self._node = node
 
     def world(self, arrivals: Collection[Arrival], tables: Collection[str]) -> World:
-        # A runtime gives containers the machine's own, unless a plugin has named any.
-        inherited: Sequence[object] = ()
-        with contextlib.suppress(dns.resolver.NoResolverConfiguration):
-            inherited = dns.resolver.Resolver().nameservers
+        inherited = machine.name_servers()
         facts: dict[str, list[Row]] = defaultdict(list)
         fronts: dict[Front, Backs] = {}
-        pods, hosts = {}, host_addresses()
+        pods, hosts = {}, machine.addresses()
         for each in arrivals:
-            resolvers = each.resolvers or [
-                str(a) for a in inherited if "%" not in str(a)
-            ]
+            resolvers = each.resolvers or inherited
             whose = each.uid, each.namespace, each.name, self._node
-            pods[each.uid] = Pod(*whose, each.addresses, resolvers=tuple(resolvers))
+            pods[each.uid] = Pod(*whose, each.addresses, resolvers=resolvers)
             facts[schema.PODS].append((*whose, next(iter(each.addresses), "None")))
             facts[schema.POD_IPS] += [(each.uid, address) for address in each.addresses]
             facts["kubernetes:pod_labels"] += [

@@ -97,6 +97,10 @@ class Spliced:
 class Source(Protocol):
     """It is made with a function, which it calls from any thread after each change."""
 
+    @property
+    def problems(self) -> Sequence[str]:
+        """What fails at present, and is being tried again."""
+
     def world(
         self, arrivals: Collection[Arrival], tables: Collection[str]
     ) -> World | None:

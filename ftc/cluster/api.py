@@ -48,6 +48,8 @@ class Kind(Generic[_T]):
     #: None is for an object that is of no interest.
     trim: Callable[[Any], _T | None]
     selectors: Mapping[str, str] = field(default_factory=dict)
+    #: Whether a cluster may lack the kind, and so has none of its objects.
+    is_optional: bool = False
 
     @property
     def name(self) -> str:

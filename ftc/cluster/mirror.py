@@ -15,6 +15,7 @@ LOG = logging.getLogger(__name__)
 _T = TypeVar("_T")
 _FIRST_PAUSE = 0.2
 _LONGEST_PAUSE = 5.0
+_ABSENCE_PAUSE = 15
 # After these a watch can go on from its version, which spares the server a listing.
 _PASSING = (
     *(None, HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN),
@@ -99,11 +100,15 @@ class Mirror(Generic[_T]):
 
     def _follow(self) -> None:
         if self._version is None:
-            items, self._version = self._api.list(self._kind)
+            items, self._version = self._list()
             if items != self._items:
                 with self._lock:
                     self._items, self._copy = items, None
                 self._changed()
+        if self._version is None:
+            self.failures.clear()
+            self._stopped.wait(_ABSENCE_PAUSE)
+            return
         changes = self._api.watch(self._kind, self._version, self._opened)
         for self._version, key, value in changes:
             if self._stopped.is_set():
@@ -117,6 +122,14 @@ class Mirror(Generic[_T]):
                     else:
                         self._items[key] = value
                 self._changed()
+
+    def _list(self) -> tuple[dict[Key, _T], str | None]:
+        try:
+            return self._api.list(self._kind)
+        except ClusterError as error:
+            if self._kind.is_optional and error.status == HTTPStatus.NOT_FOUND:
+                return {}, None
+            raise
 
     def _opened(self) -> None:
         if self.failures.problem:

@@ -32,6 +32,7 @@ class Pod(NamedTuple):
     is_static: bool
     probes: tuple[int, ...]
     uses_cluster_dns: bool
+    uses_node_dns: bool
     nameservers: tuple[str, ...]
     is_shaped: bool
     host_ports: tuple[objects.ContainerPort, ...]
@@ -88,6 +89,7 @@ def pod_of(pod: objects.Pod) -> Pod | None:
         is_static=bool(about.annotations.mirror),
         probes=tuple(sorted({port for c in running for port in _probes(c)})),
         uses_cluster_dns=spec.dns_policy in _CLUSTER_DNS,
+        uses_node_dns=spec.dns_policy == "Default",
         nameservers=addresses(spec.dns_config.nameservers),
         is_shaped=bool(about.annotations.ingress or about.annotations.egress),
         host_ports=tuple(p for c in spec.containers for p in c.ports if p.host_port),

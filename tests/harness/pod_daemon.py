@@ -22,6 +22,8 @@ from ftc.language import schema
 
 
 class Directory:
+    problems = ()
+
     def __init__(self, path, node, changed):
         self.path, self.node = path, node
         threading.Thread(target=self.watch, args=(changed,), daemon=True).start()

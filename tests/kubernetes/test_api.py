@@ -20,7 +20,7 @@ from ftc.facts import snapshot
 from ftc.language import schema
 from ftc.scope import Scope
 from tests.harness.cluster import alert, container, link, node, pod
-from tests.harness.waiting import holds
+from tests.harness.waiting import eventually, holds
 from tests.kubernetes.api_server import ApiServer, free_port
 
 pytestmark = pytest.mark.slow
@@ -361,3 +361,23 @@ def test_ftc_works_with_no_openstack(server, start, tmp_path):
     suggested = ftc("suggest --policy p.dl --svg graph.svg")
     assert 'may_connect("web", "db", "tcp", 5432)' in suggested
     assert 'data-client="web"' in (tmp_path / "graph.svg").read_text()
+
+
+def test_a_policy_for_the_whole_cluster_keeps_every_pod_on_its_cni(server, start):
+    group, plural = "policy.networking.k8s.io", "adminnetworkpolicies"
+    server.create(PODS, pod("under-admin"))
+    daemon = start()
+    assert not daemon.pods()["under-admin"].held_by and not daemon.source.problems
+    version = {"name": "v1alpha1", "served": True, "storage": True}
+    version["schema"] = {"openAPIV3Schema": {"type": "object"}}
+    about = {"name": f"{plural}.{group}"}
+    about["annotations"] = {"api-approved.kubernetes.io": "unapproved, a test"}
+    spec = {"group": group, "scope": "Cluster", "versions": [version]}
+    spec["names"] = {"plural": plural, "kind": "AdminNetworkPolicy"}
+    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    server.create(definitions, {"metadata": about, "spec": spec})
+    policy = {"apiVersion": f"{group}/v1alpha1", "kind": "AdminNetworkPolicy"}
+    policy["metadata"] = {"name": "deny"}
+    eventually(lambda: server.create(f"/apis/{group}/v1alpha1/{plural}", policy), 20)
+    wanted = "the cluster's network policy deny"
+    assert holds(lambda: daemon.pods()["under-admin"].held_by == wanted, 40)

@@ -9,15 +9,23 @@ import msgspec
 
 from flowtap.collector import collector_paused
 from flowtap.pod_sync import Alert, Announcement, Link
+from flowtap.pods import machine
 from flowtap.pods.errors import PodsError
 from flowtap.pods.kubernetes.outbox import Outbox
 from flowtap.pods.kubernetes.view import Objects, View
 from flowtap.pods.world import Arrival, World
 from ftc.cluster import inventory, notices
-from ftc.cluster.api import Api, ClusterError
+from ftc.cluster.api import Api, ClusterError, Kind
 from ftc.cluster.mirror import Mirror
 from ftc.facts.kubernetes import Node
 from ftc.facts.kubernetes_objects import NetworkPolicy
+
+_POLICY_GROUP = "/apis/policy.networking.k8s.io"
+_WIDE_POLICIES = {
+    "admin_policies": "v1alpha1/adminnetworkpolicies",
+    "baseline_policies": "v1alpha1/baselineadminnetworkpolicies",
+    "cluster_policies": "v1alpha2/clusternetworkpolicies",
+}
 
 
 class Kubernetes:
@@ -39,7 +47,7 @@ class Kubernetes:
         except ClusterError as error:
             raise PodsError(str(error)) from None
         self._name, self._changed = node, changed
-        self._view, self._lock = View(node), threading.Lock()
+        self._view, self._lock = View(node, machine.name_servers()), threading.Lock()
         self._lease = namespace, f"node.{node}"
         self._other_leases: dict[Any, Any] | None = None
         policies = "/apis/networking.k8s.io/v1/networkpolicies"
@@ -47,6 +55,12 @@ class Kubernetes:
             **inventory.KINDS,
             "policies": inventory.whole(policies, NetworkPolicy),
             "cloud": notices.cloud(namespace),
+            **{
+                name: Kind(
+                    f"{_POLICY_GROUP}/{path}", msgspec.Raw, bool, is_optional=True
+                )
+                for name, path in _WIDE_POLICIES.items()
+            },
         }
         self._mirrors: dict[str, Mirror[Any]] = {
             name: Mirror(api, kind, self._tell) for name, kind in kinds.items()

@@ -41,13 +41,17 @@ class Objects(NamedTuple):
     policies: Mapping[Key, objects.NetworkPolicy]
     leases: Mapping[Key, Announced]
     cloud: Mapping[Key, Facts]
+    admin_policies: Mapping[Key, bool]
+    baseline_policies: Mapping[Key, bool]
+    cluster_policies: Mapping[Key, bool]
 
 
 class View:
     """For one thread. A part of the world that is unchanged stays the same object."""
 
-    def __init__(self, node: str) -> None:
-        self._node = node
+    def __init__(self, node: str, name_servers: tuple[str, ...] = ()) -> None:
+        """The name servers are the node's own, and stand for every node's."""
+        self._node, self._name_servers = node, name_servers
         self._kept: dict[str, tuple[tuple[object, ...], Any]] = {}
 
     def world(
@@ -69,9 +73,12 @@ class View:
             lambda pods, nodes: fronts.of_host_ports(pods, nodes.values()),
             *(pods, now.nodes),
         )
-        holders = keep("holders", _Holders, now.policies)
+        wide = now.admin_policies, now.baseline_policies, now.cluster_policies
+        holders = keep("holders", _Holders, now.policies, *wide)
         return world.World(
-            pods=keep("entries", _entries, pods, came, dns, holders),
+            pods=keep(
+                "entries", _entries, pods, came, dns, self._name_servers, holders
+            ),
             facts=self._facts(now, pods, tables),
             fronts=keep("fronts", lambda a, b: a | b, of_hosts, of_services),
             hosts=keep("hosts", _hosts, now.nodes, pods),
@@ -157,7 +164,12 @@ def _cluster_dns(
 class _Holders:
     """Tells what a pod's CNI does to its frames."""
 
-    def __init__(self, policies: Mapping[Key, objects.NetworkPolicy]) -> None:
+    def __init__(
+        self, policies: Mapping[Key, objects.NetworkPolicy], *wide: Mapping[Key, bool]
+    ) -> None:
+        """A policy for the whole cluster is taken to select every pod."""
+        names = [name for kind in wide for _, name in kind]
+        self._all = f"the cluster's network policy {min(names)}" if names else ""
         self._selectors: dict[str, list[tuple[str, objects.Selector]]]
         self._selectors = defaultdict(list)
         for (namespace, name), policy in sorted(policies.items()):
@@ -182,7 +194,7 @@ class _Holders:
                 _meets(pod.labels, each) for each in selector.match_expressions
             ):
                 return f"the NetworkPolicy {pod.namespace}/{name}"
-        return ""
+        return self._all
 
 
 def _meets(labels: Mapping[str, str], requirement: objects.Requirement) -> bool:
@@ -200,13 +212,14 @@ def _entries(
     pods: list[Pod],
     arrivals: Iterable[world.Arrival],
     dns: tuple[str, ...],
+    nodes_dns: tuple[str, ...],
     holders: _Holders,
 ) -> dict[str, world.Pod]:
     told = {each.uid: each.resolvers for each in arrivals}
     held = holders.of(pods)
     entries = {}
     for pod in pods:
-        resolvers = dns if pod.uses_cluster_dns else ()
+        resolvers = dns if pod.uses_cluster_dns else nodes_dns * pod.uses_node_dns
         if more := (*pod.nameservers, *told.get(pod.uid, ())):
             resolvers = addresses((*resolvers, *more))
         entries[pod.uid] = world.Pod(

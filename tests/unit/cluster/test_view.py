@@ -334,3 +334,9 @@ def test_the_facts_stay_one_object_until_an_asked_table_changes():
     second = facts({"app": "db"}, asked)
     assert second is not first and facts({"app": "db"}, asked) is second
     assert facts({"app": "web"}, asked)[asked[0]] == {("a", "app", "web")}
+
+
+def test_a_pod_with_the_default_dns_policy_has_its_node_s_name_servers():
+    given = objects(pods=[pod("a"), pod("b", dnsPolicy="Default")])
+    pods = View("n1", ("192.0.2.53",)).world(given, (), ()).pods.values()
+    assert {p.name: p.resolvers for p in pods} == {"a": (), "b": ("192.0.2.53",)}
