@@ -12,6 +12,7 @@ from threading import Thread
 
 import pytest
 
+from flowtap.lab.certificates import NAME, Identity
 from flowtap.lab.errors import LabError
 from flowtap.lab.monitor import Daemon
 from flowtap.pod_sync import MEMBERS_SOCKET, STATE_DIRECTORY
@@ -20,6 +21,7 @@ from tests.harness.pod_nodes import Site
 from tests.harness.pod_traffic import PATIENTLY
 from tests.harness.waiting import holds
 from tests.monitor.test_reload import meanwhile
+from tests.monitor.test_suricata import REJECT
 
 SLOW, ZEEK = pytest.mark.slow, pytest.mark.zeek
 FRONT, FRONT6 = "198.18.9.9", "fd00:99::9"
@@ -165,8 +167,8 @@ def exchange(link, path, body=None):
 def open_shop():
     with contextlib.ExitStack() as undo:
 
-        def open_(policy, nodes=1):
-            site = undo.enter_context(contextlib.closing(Site(nodes)))
+        def open_(policy, nodes=1, **options):
+            site = undo.enter_context(contextlib.closing(Site(nodes, **options)))
             return undo.enter_context(contextlib.closing(Shop(site, policy)))
 
         yield open_
@@ -223,6 +225,71 @@ def test_request_rules_hold(open_shop, protected, nodes, engine, attributes):
     if engine != "none":
         wanted = judged.uid, shop.client.ip, shop.web.ip
         assert logged_requests(daemon, engine)["/public/2"] == wanted
+
+
+@SLOW
+def test_requests_from_outside_are_judged_through_wireguard(open_shop):
+    policy = RULES + 'service("client", "198.18.0.1")\n' + protect("web")
+    shop = open_shop(policy, 2, across_nodes="wireguard")
+    shop.monitor()
+    shop.await_state()
+    shop.client = shop.site.outside
+    assert shop.is_enforced() and shop.ask("/upload", body=UPLOAD) == 200
+
+
+@SLOW
+def test_a_new_pod_is_soon_served(open_shop):
+    shop = open_shop(RULES + protect("client"))
+    daemon = shop.monitor()
+    shop.await_state()
+    for number in range(5):
+        shop.client.delete()
+        shop.client = shop.node.pod(f"client-{number}", app="client")
+        began = time.monotonic()
+        shop.await_state(seconds=3)
+        print(f"active after {time.monotonic() - began:.2f} s")
+        assert shop.ask(f"/admin/{number}") == 403
+        (alert,) = holds(lambda n=number: shop.alerts(f"/admin/{n}"), PATIENTLY)
+        assert alert["pod"] == f"shop/client-{number}"
+    assert len({r["port_id"] for r in daemon.records("shop", "flowtap_alerts")}) == 5
+
+
+@SLOW
+def test_the_gate_ends_tls_with_the_key_of_the_namespace(open_shop, tmp_path):
+    (home := tmp_path / "shop").mkdir()
+    identity = Identity(home)
+    policy = RULES.replace('"http"', '"https"') + 'tls_key("web", "file:shop")\n'
+    shop = open_shop(policy + protect("web"))
+    plain = shop.server.socket
+    shop.server.socket = identity.server().wrap_socket(plain, server_side=True)
+    shop.monitor(key_directory=tmp_path)
+    shop.await_state()
+
+    def ask(path, body=None):
+        with contextlib.suppress(OSError), contextlib.closing(shop.connect()) as link:
+            link.sock = identity.client().wrap_socket(link.sock, server_hostname=NAME)
+            return exchange(link, path, body)
+
+    assert holds(lambda: ask("/public/a") == 200, PATIENTLY)
+    assert (ask("/admin"), ask("/upload", UPLOAD)) == (403, 200)
+
+
+@SLOW
+@pytest.mark.parametrize("protected", ["client", "web"])
+def test_suricata_in_front_of_the_gate_rejects(open_shop, tmp_path, protected):
+    shop = open_shop(RULES + protect(protected), 2)
+    (signatures := tmp_path / "own.rules").write_text(REJECT)
+    shop.monitor(engine="suricata", suricata_rules=[signatures])
+    shop.await_state()
+    assert shop.is_enforced() and shop.ask("/upload", FRONT, UPLOAD) == 200
+    for target in (FRONT, shop.web.ip6):
+        with pytest.raises(ConnectionResetError):
+            exchange(shop.connect(target), "/public/worm")
+    alert, *_ = holds(
+        lambda: [a for a in shop.site.alerts() if a["rule"] == "signature 7"], 30
+    )
+    assert (alert["pod"], alert["verdict"]) == (f"shop/{protected}", "blocked")
+    assert "/public/worm" not in shop.server.paths
 
 
 @SLOW

@@ -46,7 +46,4 @@ class HoldingSuricata(Suricata):
 
     def assign(self, answer: Answer) -> None:
         super().assign(answer)
-        self._resets.macs = {
-            one["vlan_id"]: bytes.fromhex(one["mac_address"].replace(":", ""))
-            for one in self.assignments
-        }
+        self._resets.assign(self.assignments)
