@@ -44,10 +44,9 @@ def connect(host, address, port, seconds=20):
     return sock
 
 
-def fetch(host, address, port=HTTP, seconds=20, path="/"):
-    """The name of the pod that answers, or None if there is no connection."""
+def _attempt(host, address, port, seconds):
     try:
-        sock = connect(host, address, port, seconds)
+        return connect(host, address, port, seconds)
     except TimeoutError:
         return None
     except OSError as error:
@@ -55,14 +54,22 @@ def fetch(host, address, port=HTTP, seconds=20, path="/"):
         if error.errno in (errno.EHOSTUNREACH, errno.ECONNREFUSED):
             return None
         raise
+
+
+def fetch(host, address, port=HTTP, seconds=20):
+    """The name of the pod that answers, or None if there is no connection."""
+    if not (sock := _attempt(host, address, port, seconds)):
+        return None
     with sock, sock.makefile() as answer:
         sock.settimeout(20)
-        sock.sendall(f"GET {path} HTTP/1.0\r\n\r\n".encode())
+        sock.sendall(b"GET / HTTP/1.0\r\n\r\n")
         return answer.read().partition("\n\n")[2].strip()
 
 
 def is_closed(host, address, port=HTTP):
-    return fetch(host, address, port, BRIEFLY) is None
+    if sock := _attempt(host, address, port, BRIEFLY):
+        sock.close()
+    return not sock
 
 
 def seen_by(node, client, address, port=ECHO):
