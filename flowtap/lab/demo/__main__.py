@@ -14,6 +14,7 @@ from flowtap.client.api import Client
 from flowtap.lab import horizon
 from flowtap.lab.demo import app
 from flowtap.lab.demo.flood import Flood
+from flowtap.lab.demo.pods.story import Threats, lab_options
 from flowtap.lab.demo.rentals import Rentals
 from flowtap.lab.demo.taps import ATTACK, ENGINES, Story
 from flowtap.lab.demo.telling import default_engine, gate_with, heading, say, show
@@ -64,7 +65,8 @@ def _parser() -> argparse.ArgumentParser:
         help="store confines the services of a DVD rental store; taps copies a web "
         "shop's requests to an IDS and passes them through a WAF; app "
         "confines nginx, Django and Celery by a policy drawn from their traffic; "
-        "edge keeps a flood away from a floating IP "
+        "edge keeps a flood away from a floating IP; pods attacks the pods of "
+        "a real Kubernetes, which has no OpenStack, engine or back end "
         "(default: store)",
     )
     return parser
@@ -131,7 +133,33 @@ def _edge(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> 
     return _Next(commands)
 
 
-_STORIES = {"store": _store, "taps": _taps, "app": _app, "edge": _edge}
+def _pods(lab: Lab, policies: Path, engine: str, undo: contextlib.ExitStack) -> _Next:
+    story = Threats(lab)
+    story.tell()
+    heading("Done.")
+    commands = [
+        "run -- kubectl get pods --all-namespaces --output=wide",
+        f"run -- {shlex.join(story.explain('cache'))}",
+        "run -- kubectl label -n shop pod/guest app=web --overwrite",
+    ]
+    return _Next(commands)
+
+
+_STORIES = {"store": _store, "taps": _taps, "app": _app, "edge": _edge, "pods": _pods}
+
+
+def _start(lab: Lab, args: argparse.Namespace) -> None:
+    if args.story == "pods":
+        options = lab_options()
+        heading("Starting Kubernetes, with two nodes")
+    else:
+        kind = "OVN" if args.backend == "ovn" else "Open vSwitch"
+        heading(f"Starting Keystone, Neutron and three {kind} nodes")
+        features = frozenset({"horizon"} if args.keep else ())
+        if args.story == "edge":
+            features |= {"edge"}
+        options = Options(features=features, backend=args.backend)
+    lab.up(options, say)
 
 
 def _suggest(lab: Lab, ideas: _Next) -> None:
@@ -139,8 +167,9 @@ def _suggest(lab: Lab, ideas: _Next) -> None:
     for words in (*ideas.commands, "down"):
         say(command(lab, words))
     say(f"\nAll logs are under {lab.files.root}.")
-    heading("In a browser")
-    say(horizon.describe(lab.files))
+    if "horizon" in lab.options.features:
+        heading("In a browser")
+        say(horizon.describe(lab.files))
     if ideas.tour:
         say(f"\n{ideas.tour()}")
 
@@ -159,12 +188,7 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         lab = Lab()
-        kind = "OVN" if args.backend == "ovn" else "Open vSwitch"
-        heading(f"Starting Keystone, Neutron and three {kind} nodes")
-        features = frozenset({"horizon"} if args.keep else ())
-        if args.story == "edge":
-            features |= {"edge"}
-        lab.up(Options(features=features, backend=args.backend), say)
+        _start(lab, args)
         with contextlib.ExitStack() as undo:
             undo.callback(lab.down)
             try:

@@ -1,0 +1,1 @@
+"""The story of the threats among pods."""
