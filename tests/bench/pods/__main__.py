@@ -15,7 +15,7 @@ PARTS = {
 
 parser = argparse.ArgumentParser("tox -e bench-pods --", description=__doc__)
 parser.add_argument("parts", nargs="*", metavar="PART", help=", ".join(PARTS))
-parser.add_argument("--rounds", type=int, default=9)
+parser.add_argument("--rounds", type=int, default=15)
 args = parser.parse_args()
 if unknown := set(args.parts) - PARTS.keys():
     parser.error(f"no part {min(unknown)!r}; choose from {', '.join(PARTS)}")

@@ -1,8 +1,8 @@
 """Loads between two pods, and the CPU time that the machine spends on them.
 
 The kernel carries a packet all the way inside the call that sends it, so one thread's
-time is nearly the whole cost. What is put off is done by the kernel's own threads, or
-by wireguard-go, and their time is added.
+time is nearly the whole cost. What is put off is done by the kernel's threads for
+soft interrupts, RCU and WireGuard, or by wireguard-go, and their time is added.
 """
 
 import contextlib
@@ -10,6 +10,7 @@ import ctypes
 import functools
 import ipaddress
 import os
+import re
 import socket
 import statistics
 import struct
@@ -26,7 +27,7 @@ from tests.harness.waiting import holds
 
 PORT = 7000
 _TURNS, _TURN_SECONDS = 15, 0.008
-_KTHREADD = 2
+_HELPERS = re.compile("ksoftirqd|napi|^rcu|wg-crypt|wireguard-go")
 _PATIENCE = struct.pack("ll", 10, 0)
 
 
@@ -118,11 +119,8 @@ CONNECTIONS = Load("A new connection", _reconnect)
 
 
 def _helpers():
-    return [
-        each.pid
-        for each in psutil.process_iter(["ppid", "name"])
-        if each.info["ppid"] == _KTHREADD or each.info["name"] == "wireguard-go"
-    ]
+    everyone = psutil.process_iter(["name"])
+    return [each.pid for each in everyone if _HELPERS.search(each.info["name"])]
 
 
 def _cpu_seconds(pids):

@@ -167,7 +167,6 @@ class Network:
             *(f'part("{name}")' for name in names),
             'service(name, pod) :- part(name), kubernetes:pod_labels(pod, "app", name)',
             "execute[flowtap:isolate(name)] :- part(name)",
-            *(f'may_connect("{a}", "{b}", "tcp", {port})' for a, b, port in idle),
             *(f'may_connect("client", "server", "{p}", {PORT})' for p in protocols),
         ]
         self.site.set_policy("\n".join(lines))
@@ -178,6 +177,8 @@ class Network:
         self._populate()
         pods = {"client": self.client, "server": self.server}
         pods |= {n: self.nodes[0].pod(n, app=n) for n in names if n not in pods}
+        lines += [f'may_connect("{a}", "{b}", "tcp", {port})' for a, b, port in idle]
+        self.site.set_policy("\n".join(lines))
         for client, server, port in idle[-len(_PAIRS) :]:
             self._expect(pods[client], pods[server], port)
         self._expect(self.client, self.server, _CLOSED, is_open=False)
