@@ -282,7 +282,8 @@ def test_a_denial_becomes_an_event_of_the_pod(shop):
     assert fetch(caller, shop.db2.ips[0]) == "db2"
     assert is_closed(caller, shop.db2.ips[0], ADMIN)
     (event,) = holds(lambda: shop.alerts("caller1"), 30, pause=1)
-    assert (event["type"], event["involvedObject"]["uid"]) == ("Warning", caller.uid)
+    assert event["reason"] == "FlowTapBlocked"
+    assert event["involvedObject"]["uid"] == caller.uid
     assert shop.db2.ips[0] in event["message"] and str(ADMIN) in event["message"]
 
 
