@@ -3,6 +3,7 @@
 import fcntl
 import logging
 import os
+import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -19,6 +20,7 @@ from flowtap.pods.cni.installation import Installation
 from flowtap.pods.enforcer import Enforcer, InForce
 from flowtap.pods.errors import PodsError
 from flowtap.pods.home import Home
+from flowtap.pods.judgement import Judge
 from flowtap.pods.members import Members
 from flowtap.pods.policy import PolicyFiles
 from flowtap.pods.residents import Residents
@@ -81,10 +83,12 @@ class Daemon:
         self._stack = stack = Stack(home, VXLAN_PORT, is_audit)
         self._residents = Residents(home, state, self._due.set)
         self._members = Members(home, state, stack.attach, self._due.set)
+        self._judge = Judge(self._policy, state)
         self._enforcer = Enforcer(
             settings.node,
             self._source,
             self._policy,
+            self._judge,
             stack,
             self._tunnel,
             self._members,
@@ -98,6 +102,8 @@ class Daemon:
     def run(self) -> NoReturn:
         state = self._settings.state
         self._residents.sweep()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, self._end)
         control.serve(state / "control", Call | status.Query, self._answer)
         control.serve(state / pod_sync.MEMBERS_SOCKET, pod_sync.MemberCall, self._serve)
         threading.Thread(target=self._keep_house, daemon=True).start()
@@ -105,6 +111,11 @@ class Daemon:
             self._due.clear()
             self._attempt("enforce the policy", self._pass)
             self._due.wait(_SLOW_SECONDS)
+
+    def _end(self, *_: object) -> NoReturn:
+        """Not in the middle of a splice, which would leave a pod without a network."""
+        with self._residents.lock:
+            os._exit(0)
 
     def _attempt(self, aim: str, duty: Callable[[], None]) -> None:
         try:
@@ -134,6 +145,7 @@ class Daemon:
                 self._attempt("report", self._report)
                 if time.monotonic() >= slow_at:
                     self._attempt("give running pods a stack", self._adopt)
+                    self._attempt("save the verdict", self._judge.save)
                     self._attempt("clear away", self._clear_away)
                     slow_at = time.monotonic() + _SLOW_SECONDS
                 time.sleep(_TICK_SECONDS)
@@ -192,13 +204,19 @@ class Daemon:
             if pod.node == self._settings.node and pod.uid not in known
             for address in pod.addresses[:1]
         }
-        for address, namespace, name in (
-            splice.find(_NAMESPACES, set(bare)) if bare else ()
-        ):
+        found = splice.find(_NAMESPACES, set(bare)) if bare else ()
+        refusals = []
+        for address, namespace, name in found:
             pod = bare[address]
             arrival = Arrival(pod.uid, pod.namespace, pod.name, ())
-            self._admit(arrival, "", self._network, Interface.read(namespace, name))
-            LOG.info("The running pod %s has its stack", pod.title)
+            try:
+                self._admit(arrival, "", self._network, Interface.read(namespace, name))
+            except PodsError as error:
+                refusals.append(f"{pod.title}: {error}")
+            else:
+                LOG.info("The running pod %s has its stack", pod.title)
+        if refusals:
+            raise PodsError("; ".join(refusals))
 
     def _admit(
         self, arrival: Arrival, container: str, network: str, interface: Interface
@@ -211,7 +229,7 @@ class Daemon:
     def _answer(self, call: Call | status.Query, _: list[int]) -> object:
         if isinstance(call, status.Query):
             troubles = [f"cannot {aim}: {why}" for aim, why in self._troubles.items()]
-            troubles += filter(None, (self._policy.trouble, self._enforcer.trouble))
+            troubles += filter(None, (self._policy.trouble, self._judge.trouble))
             troubles += self._source.problems
             node, now = self._settings.node, self._enforcer.in_force
             alerts = list(self._sightings.recent)
@@ -244,10 +262,11 @@ class Daemon:
                 lambda: is_judged(enforcer.in_force), _ARRIVAL_SECONDS
             ):
                 return
-        cause = enforcer.trouble or self._troubles.get("enforce the policy")
-        raise PodsError(
-            f"the pod has no rules yet: {cause or 'Kubernetes has no such pod'}"
-        )
+        now = enforcer.in_force
+        standing = now and now.standings.get(id)
+        cause = self._judge.trouble or self._troubles.get("enforce the policy")
+        cause = cause or (standing.details[0] if standing else "the daemon is busy")
+        raise PodsError(f"the pod has no rules yet: {cause}")
 
     def _serve(self, call: pod_sync.MemberCall, descriptors: list[int]) -> object:
         answer = self._members.answer(call, descriptors)

@@ -43,6 +43,7 @@ class PeerKind(enum.IntEnum):
 class Role(enum.IntFlag):
     GATEWAY = 1
     RESOLVER = 2
+    BEHIND_RESOLVER = 4
 
 
 class Question(enum.IntEnum):
@@ -102,7 +103,6 @@ def port(number: int) -> bytes:
     return number.to_bytes(2)
 
 
-@functools.lru_cache(maxsize=1 << 15)
 def id_of(*content: object) -> int:
     """Made of the content alone, so a daemon knows what an earlier one has written."""
     return int.from_bytes(

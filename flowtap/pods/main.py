@@ -213,7 +213,7 @@ def _remove(args: argparse.Namespace) -> None:
         private.delete(*private.devices() - {1})
     private.destroy()
     shutil.rmtree(state / "members", ignore_errors=True)
-    for name in ("control", "pods.json", "members.json", "policy.json"):
+    for name in ("control", "pods.json", "members.json", "policy.json", "verdict.json"):
         (state / name).unlink(missing_ok=True)
     # In a container it is a mount point.
     with contextlib.suppress(OSError):

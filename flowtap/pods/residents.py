@@ -1,7 +1,7 @@
 """The pods that have a stack on this node, from their arrival to their departure."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 import msgspec
@@ -19,8 +19,8 @@ class Residents:
 
     def __init__(self, home: Home, state: Path, changed: Callable[[], None]) -> None:
         self._home, self._path, self._changed = home, state / "pods.json", changed
-        self._lock = threading.Lock()
-        self._unfinished: set[int] = set()
+        #: It is held while devices change.
+        self.lock = threading.RLock()
         saved = msgspec.convert(files.load(self._path) or [], list[Spliced])
         #: By id. A new object after each change.
         self.all = {each.id: each for each in saved}
@@ -52,42 +52,46 @@ class Residents:
             arrival._replace(addresses=own),
         )
         self.sweep()
-        with self._lock:
+        with self.lock:
             for other in self.all.values():
                 if other.id == new.id or not set(own).isdisjoint(other.addresses):
                     raise PodsError(
                         f"{other.arrival.namespace}/{other.arrival.name} has a stack "
                         "with this device or address already"
                     )
-            self._unfinished.add(new.id)
-            self._keep({**self.all, new.id: new})
-        try:
-            splice.splice(self._home, interface, min(mtu, interface.mtu), attach)
-        finally:
-            self._unfinished.discard(new.id)
+            # The pass can begin meanwhile, but only a finished stack is saved.
+            before, self.all = self.all, {**self.all, new.id: new}
+            self._changed()
+            try:
+                splice.splice(self._home, interface, min(mtu, interface.mtu), attach)
+            except BaseException:
+                self._keep(before)
+                raise
+            self._keep(self.all)
         return new.id
 
     def dismiss(self, container: str, namespace: str, name: str) -> None:
         """A pod that was found running is known only by its namespace."""
-        self._evict(
-            lambda each: (
-                each.interface == name
+        with self.lock:
+            self._evict(
+                id
+                for id, each in self.all.items()
+                if each.interface == name
                 and (each.container or each.namespace) in (container, namespace)
             )
-        )
 
     def sweep(self) -> None:
         """Clears away the pods that have gone while no daemon ran."""
-        busy, known = set(self._unfinished), self.all.keys()
-        there = self._home.devices() | busy | self._unfinished
-        self._evict(lambda each: each.id in known and each.id not in there)
+        with self.lock:
+            there = self._home.devices()
+            outers = {index - layout.OUTER for index in there if index > layout.OUTER}
+            self._evict((outers | self.all.keys()) - (there & self.all.keys()))
 
-    def _evict(self, is_gone: Callable[[Spliced], bool]) -> None:
-        with self._lock:
-            gone = {id for id, each in self.all.items() if is_gone(each)}
-            if gone:
-                self._home.delete(*gone, *(layout.OUTER + id for id in gone))
-                self._keep({id: e for id, e in self.all.items() if id not in gone})
+    def _evict(self, ids: Iterable[int]) -> None:
+        """The pod's own device stays for its CNI, which reads it to undo its rules."""
+        if gone := set(ids):
+            self._home.delete(*(layout.OUTER + id for id in gone))
+            self._keep({id: e for id, e in self.all.items() if id not in gone})
 
     def _keep(self, spliced: dict[int, Spliced]) -> None:
         files.save(self._path, msgspec.to_builtins(list(spliced.values())))

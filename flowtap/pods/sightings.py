@@ -95,6 +95,7 @@ class Sightings:
                 fields |= {
                     "src_ip": fields["dst_ip"],
                     "dst_ip": None,
+                    "src_service": "",
                     "dst_service": "",
                 }
             if sight == Sight.LINKED:

@@ -97,9 +97,11 @@ class Interface:
             # A gateway must be reachable before a route can name it.
             for route in sorted(self.routes, key=_has_gateway):
                 _add_route(links, route, index)
-            for address, mac in self.neighbours:
+            for neighbour, mac in self.neighbours:
                 state = ndmsg.states["permanent"]
-                links.neigh("add", ifindex=index, dst=address, lladdr=mac, state=state)
+                links.neigh(
+                    "add", ifindex=index, dst=neighbour, lladdr=mac, state=state
+                )
 
 
 def _is_implied(route: Any) -> bool:
@@ -166,7 +168,10 @@ def _descriptor(namespace: str | Path) -> Iterator[int]:
 def splice(
     home: Home, old: Interface, mtu: int, attach: Callable[[list[int]], None]
 ) -> None:
-    """``attach`` gives devices their programs, before any frame can cross them."""
+    """``attach`` gives devices their programs, before any frame can cross them.
+
+    After a failure the pod has its own device back.
+    """
     inner, outer = old.peer, layout.OUTER + old.peer
     with (
         netlink(f"take {old.name} from the pod", old.namespace) as links,
@@ -174,6 +179,17 @@ def splice(
     ):
         moved = {"net_ns_fd": there, "new_ifindex": outer, "ifname": f"o{inner}"}
         links.link("set", index=old.index, **moved)
+    try:
+        _insert(home, old, mtu, attach)
+    except BaseException:
+        _restore(home, inner, old)
+        raise
+
+
+def _insert(
+    home: Home, old: Interface, mtu: int, attach: Callable[[list[int]], None]
+) -> None:
+    inner, outer = old.peer, layout.OUTER + old.peer
     with (
         netlink(f"give the pod a new {old.name}", home.path) as links,
         _descriptor(old.namespace) as there,
@@ -191,14 +207,18 @@ def splice(
 
 
 def unsplice(home: Home, id: int, namespace: str, name: str) -> None:
-    new, outer = Interface.read(namespace, name), layout.OUTER + id
+    _restore(home, id, Interface.read(namespace, name))
+
+
+def _restore(home: Home, id: int, wanted: Interface) -> None:
+    home.delete(id)
+    outer = layout.OUTER + id
     with (
-        netlink(f"give the pod its {name} back", home.path) as links,
-        _descriptor(namespace) as there,
+        netlink(f"give the pod its {wanted.name} back", home.path) as links,
+        _descriptor(wanted.namespace) as there,
     ):
-        links.link("del", index=id)
-        links.link("set", index=outer, net_ns_fd=there, ifname=name)
-    new.configure(outer)
+        links.link("set", index=outer, net_ns_fd=there, ifname=wanted.name)
+    wanted.configure(outer)
 
 
 def find(directory: Path, addresses: set[str]) -> Iterator[tuple[str, str, str]]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from flowtap import bpf
 from flowtap.pods import layout
-from flowtap.pods.compile.contents import Contents
+from flowtap.pods.compile.contents import Contents, Entries
 from flowtap.pods.home import Home
 
 OBJECT = Path(__file__).with_name("bpf") / "stack.bpf.o"
@@ -35,7 +35,7 @@ class Stack:
             for priority, name in enumerate(_PROGRAMS, 1):
                 self._object.attach(name, _LOOPBACK, priority=priority)
         self._held = {name: dict(self._map(name).items()) for name in _WRITTEN}
-        self._has_lost_pods = True
+        self._has_lost_pods, self._changes = True, 0
         self._renew()
         self.attach(home.devices())
 
@@ -49,27 +49,43 @@ class Stack:
                     self._object.attach(name, index)
 
     def write(self, wanted: Contents) -> None:
-        """No packet meets an entry that refers to a missing one."""
-        tallies, changed = self._map("tallies"), False
+        """No packet meets an entry that refers to a missing one.
+
+        If a map is full, what is revoked goes all the same, and so makes room.
+        """
+        tallies = self._map("tallies")
         for key in wanted.pods.keys() - self._held["pods"].keys():
             tallies.put(key, bytes(layout.TALLY.size))
         gone = self._held["pods"].keys() - wanted.pods.keys()
-        for name in _WRITTEN:
-            held, table = self._held[name], self._map(name)
-            for key, value in getattr(wanted, name).items() - held.items():
-                table.put(key, value)
-                held[key], changed = value, True
-        for name in reversed(_WRITTEN):
-            held, table = self._held[name], self._map(name)
-            for key in held.keys() - getattr(wanted, name).keys():
-                table.discard(key)
-                del held[key]
-                changed = True
-        for key in gone:
-            tallies.discard(key)
-            self._has_lost_pods = True
-        if changed:
-            self._renew()
+        changes = self._changes
+        try:
+            for name in _WRITTEN:
+                self._put(name, getattr(wanted, name))
+        finally:
+            for name in reversed(_WRITTEN):
+                self._prune(name, getattr(wanted, name))
+            for key in gone:
+                tallies.discard(key)
+                self._has_lost_pods = True
+            if self._changes != changes:
+                self._renew()
+        # One that is still unknown comes back with its next packet.
+        for _ in self._map("strangers").items(removing=True):
+            pass
+
+    def _put(self, name: str, wanted: Entries) -> None:
+        held, table = self._held[name], self._map(name)
+        for key, value in wanted.items() - held.items() if wanted != held else ():
+            table.put(key, value)
+            held[key] = value
+            self._changes += 1
+
+    def _prune(self, name: str, wanted: Entries) -> None:
+        held, table = self._held[name], self._map(name)
+        for key in held.keys() - wanted.keys():
+            table.discard(key)
+            del held[key]
+            self._changes += 1
 
     def _renew(self) -> None:
         """Has every session judged again, at its next packet."""

@@ -1,5 +1,6 @@
 """What ``flowtap-pods status`` and ``explain`` say."""
 
+import collections
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -149,12 +150,13 @@ class Report:
         if pod.probes:
             yield f"The kubelet may probe TCP {', '.join(map(str, pod.probes))}."
         yield from ("", *self._reasons(now, pod))
-        if alerts := [a for a in self.alerts if a.pod_uid == pod.uid][-_ALERTS:]:
-            yield from ("", "Its last alerts:")
-        for a in alerts:
-            ends = f"{a.src_service or a.src_ip} to {a.dst_service or a.dst_ip}"
-            what = a.request or f"{a.protocol} {a.dst_port or ''}".strip()
-            yield f"  {a.verdict} {a.rule} x{a.count}: {ends} {what}".rstrip()
+        told: collections.Counter[tuple[str, str]] = collections.Counter()
+        for alert in self.alerts:
+            if alert.pod_uid == pod.uid:
+                told[f"{alert.verdict} {alert.rule}", _subject(alert)] += alert.count
+        yield from ("", "Its last alerts:") if told else ()
+        for (kind, subject), count in list(told.items())[-_ALERTS:]:
+            yield f"  {kind} x{count}: {subject}"
 
     def _reasons(self, now: InForce, pod: Pod) -> Iterator[str]:
         program = self.policy.program
@@ -186,3 +188,11 @@ def _chain(standing: Standing) -> Iterator[str]:
             where = f" on {standing.members[at]}" if at in standing.members else ""
             flows = flows or "what is read"
             yield f"{at + 1}. {verb} {flows} to {stage.monitor}{where}."
+
+
+def _subject(alert: Alert) -> str:
+    source = alert.src_service or alert.src_ip
+    if not alert.dst_ip:
+        return f"as {source}" if source else alert.detail
+    what = alert.request or f"{alert.protocol} {alert.dst_port or ''}"
+    return f"{source} to {alert.dst_service or alert.dst_ip} {what}".rstrip()

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
+from flowtap.model.rules.connections import SCTP
 from flowtap.pod_sync import Alert, Announcement, Link
 from ftc.engine.evaluation import Facts
 
@@ -43,6 +44,10 @@ class Backs(NamedTuple):
     endpoints: tuple[tuple[str, int], ...]
     #: Whether all of a client's connections go to one of them.
     is_sticky: bool = False
+
+    def can_serve(self, front: Front) -> bool:
+        """SCTP's checksum covers its ports, so only kube-proxy can change those."""
+        return front.protocol != SCTP or all(p == front.port for _, p in self.endpoints)
 
 
 @dataclass(frozen=True)

@@ -139,6 +139,7 @@ class ServiceSpec(_Part, frozen=True):
     external_ips: tuple[str, ...] = field(name="externalIPs", default=())
     load_balancer_source_ranges: tuple[str, ...] = ()
     internal_traffic_policy: str = "Cluster"
+    external_traffic_policy: str = "Cluster"
     session_affinity: str = "None"
 
 

@@ -103,6 +103,9 @@ def shop(make_site):
     def enforce(*rows, state="ACTIVE"):
         site.set_policy(SERVICES + "".join(rows))
         site.settle()
+        # Or the spare could be the first to have the pod's tag.
+        if any('"waf"' in row for row in rows):
+            assert holds(lambda: one.status()["members"][1]["pods"], 10)
         assert holds(lambda: made.web.status()["state"] == state, 10), made.web.status()
 
     made.enforce = enforce

@@ -1,5 +1,6 @@
 """Connection rules at pods that the real bridge plugin has wired, on two nodes."""
 
+import contextlib
 import socket
 import types
 from socket import SOCK_DGRAM as UDP
@@ -251,3 +252,41 @@ def test_a_label_s_change_ends_open_connections_both_ways(shop, place):
             shop.web.update(labels={"app": "web"})
             site.settle()
     assert reaches(shop.web, db.ip, 80)
+
+
+@pytest.mark.parametrize(("version", "own", "port"), [(4, 68, 67), (6, 546, 547)])
+def test_dhcp_s_ports_lead_nowhere_beyond_the_link(shop, version, own, port):
+    outside = shop.site.outside
+    with (
+        contextlib.closing(Echo(outside, port)) as server,
+        connect(shop.web, address(outside, version), port, UDP, own_port=own) as line,
+    ):
+        assert not echoes(line, seconds=BRIEFLY)
+    assert not server.datagrams
+
+
+def test_a_new_pod_reaches_a_node_whose_daemon_is_away(shop):
+    one, two = shop.site.nodes
+    two.stop()
+    try:
+        with one.pod("new") as new:
+            assert reaches(new, shop.dns.ip, 80) and reaches(new, shop.dns.ip6, 80, UDP)
+            assert is_blocked(new, shop.far_db.ip, 80)
+    finally:
+        two.start()
+
+
+@pytest.mark.parametrize("kind", [TCP, UDP])
+@pytest.mark.parametrize("end", ["web", "db"])
+def test_either_end_s_new_rules_stop_a_busy_connection(shop, kind, end):
+    site = shop.site
+    alone = f'execute[flowtap:isolate("{end}")]'
+    with connect(shop.web, shop.db.ip, 80, kind) as line:
+        assert all(echoes(line, 100) for _ in range(20))
+        site.set_policy(POLICY.split("execute")[0] + alone)
+        try:
+            site.settle()
+            assert not echoes(line, 100, BRIEFLY)
+        finally:
+            site.set_policy(POLICY)
+            site.settle()

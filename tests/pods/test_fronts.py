@@ -181,3 +181,24 @@ def test_datagrams_find_a_service_that_comes_after_them(shop):
         assert not echoes(line, seconds=0.1)
         shop.serve(92, [late])
         assert echoes(line)
+
+
+def test_a_late_reply_keeps_no_datagram_at_an_endpoint_that_has_left(shop):
+    old, new = shop.dbs[:2]
+    shop.serve(93, [old], behind=8081)
+    with old.socket(type=UDP) as server, connect(shop.web, FRONTS[4], 93, UDP) as line:
+        server.bind(("", 8081))
+        line.send(b"first")
+        _, client = server.recvfrom(10)
+        with contextlib.closing(Echo(new, 8081)):
+            shop.serve(93, [new], behind=8081)
+            server.sendto(b"late", client)
+            assert line.recv(10) == b"late" and echoes(line)
+
+
+def test_a_pod_may_ask_a_name_server_at_a_service_s_address(shop):
+    shop.serve(53, [shop.free])
+    with shop.web.node.pod("asker", {"resolvers": [FRONTS[4]]}, app="web") as asker:
+        assert reaches(asker, FRONTS[4], 53, UDP) and reaches(asker, FRONTS[4], 53)
+        assert is_blocked(asker, shop.free.ip, 8080)
+    assert is_blocked(shop.web, FRONTS[4], 53, UDP)

@@ -12,6 +12,9 @@ import pytest
 
 from flowtap import bpf, namespaces
 from flowtap.pods import stack
+from flowtap.pods.errors import PodsError
+from flowtap.pods.home import Home
+from flowtap.pods.splice import Interface, splice
 from tests.harness.pod_nodes import CniError, Pod
 from tests.harness.pod_traffic import Echo, connect, echoes, is_blocked, reaches
 from tests.harness.waiting import holds
@@ -222,3 +225,43 @@ def test_explain_says_what_holds_and_why(node, pair):
         "there is no pod 'nil'" in node.run(["flowtap-pods", "explain", "nil"]).stderr
     )
     assert "| shop/db " in node.check(["flowtap-pods", "status"])
+
+
+def test_the_cni_can_still_undo_its_own_rules(node):
+    node.plugins[0] = {**node.plugins[0], "ipMasq": True}
+    with node.pod("web", app="web"):
+        assert "CNI-" in node.check(["iptables-save", "-t", "nat"])
+    assert "CNI-" not in node.check(["iptables-save", "-t", "nat"])
+
+
+def test_a_daemon_that_starts_with_a_failing_policy_still_follows_its_pods(node, pair):
+    web, db = pair
+    saved = node.path("/run/flowtap-pods/verdict.json")
+    assert holds(lambda: saved.exists() and db.ip in saved.read_text(), 20)
+    node.stop()
+    node.site.set_policy(POLICY + 'error("stop")')
+    node.start(standalone=True)
+    assert reaches(web, db.ip, 80) and is_blocked(web, db.ip, 90)
+    before = kernel_state(node)[1]["books_1"]
+    db.delete()
+    assert holds(lambda: kernel_state(node)[1]["books_1"] == before - 2, 10)
+
+
+def test_a_splice_that_fails_leaves_the_pod_as_it_was(make_site):
+    def refuse(_):
+        raise PodsError("no program")
+
+    node = make_site().nodes[0]
+    del node.plugins[1]
+    pod, home = node.pod("plain"), Home(node.site.root)
+    home.create()
+    try:
+        interface = Interface.read(str(node.path(pod.namespace)), "eth0")
+        with pytest.raises(PodsError, match="no program"):
+            splice(home, interface, 1400, refuse)
+        assert home.devices() == {1}
+    finally:
+        home.destroy()
+    with contextlib.closing(Echo(node.site.outside, 80)):
+        assert reaches(pod, node.site.outside.ip, 80)
+        assert reaches(pod, node.site.outside.ip6, 80)

@@ -193,8 +193,7 @@ APART int translate(struct __sk_buff *skb, struct pod *pod, struct packet *packe
 
 		// Open TCP stays with an endpoint that is leaving, and all else moves on.
 		if (real && is_of(real, packet) && !(packet->opens && real->state > ANSWERED) &&
-		    ((is_tcp && !packet->opens) || real->generation == all->generation ||
-		     still_serves(packet, &back)))
+		    ((is_tcp && !packet->opens) || still_serves(packet, &back)))
 			goto chosen;
 		bpf_map_delete_elem(&lasting_1, &seen);
 		bpf_map_delete_elem(&brief_1, &seen);

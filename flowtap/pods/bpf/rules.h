@@ -81,6 +81,11 @@ INLINE __u32 friendship(const struct pod *pod, const struct address *address)
 	return roles ? *roles : 0;
 }
 
+INLINE bool is_resolver(const struct pod *pod, const struct address *address, __be16 port)
+{
+	return port == bpf_htons(DNS) && friendship(pod, address) & RESOLVER;
+}
+
 // Its `sight` says whether the peer is a host that the pod calls.
 APART int ask(struct stage *stage, struct sighting_key *connection, __u32 question)
 {
@@ -130,9 +135,9 @@ APART int judge(struct pod *pod, struct session_key *key, struct session *sessio
 		session->is_exempt = true;
 		return 0;
 	}
-	bool is_lookup = session->way == OUT && connection.port == bpf_htons(DNS) &&
-			 (is_tcp || connection.protocol == IPPROTO_UDP) &&
-			 friendship(pod, &key->peer) & RESOLVER;
+	bool is_lookup = session->way == OUT && (is_tcp || connection.protocol == IPPROTO_UDP) &&
+			 (is_resolver(pod, &key->peer, key->peer_port) ||
+			  is_resolver(pod, &session->other.peer, session->other.peer_port));
 	bool calls_host = is_host && session->way == OUT;
 
 	for (__u32 at = 0; at < STAGES && at < pod->stage_count; at++) {

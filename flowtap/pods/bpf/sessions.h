@@ -83,22 +83,22 @@ INLINE void adopt(struct packet *packet, const struct session *session, __u8 way
 	packet->front = session->other;
 }
 
-// Most packets end here, after one look-up.
-INLINE bool is_settled(const struct settings *settings, const struct pod *pod,
-		       struct packet *packet, __u8 way)
+// The packet's session, if that has nothing to learn from it.
+INLINE struct session *settled(const struct settings *settings, const struct pod *pod,
+			       struct packet *packet, __u8 way)
 {
 	struct session_key key = key_of(pod, packet, way);
 	struct session *session = find(&key);
 
 	if (!session || session->generation != settings->generation || session->denied ||
 	    (way == OUT && session->other.is_set) || packet->kind != PLAIN || packet->opens)
-		return false;
+		return NULL;
 	if (packet->protocol != IPPROTO_TCP && session->state == ANSWERED)
 		session->seen = now();
 	else if (session->state != ESTABLISHED || packet->header.tcp_flags & bpf_htons(FIN | RST))
-		return false;
+		return NULL;
 	adopt(packet, session, way);
-	return true;
+	return session;
 }
 
 INLINE void advance(struct pod *pod, struct session_key *key, struct session *session,

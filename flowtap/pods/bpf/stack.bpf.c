@@ -15,6 +15,7 @@
 
 #include "chain.h"
 #include "fronts.h"
+#include "shortcut.h"
 
 INLINE struct pod *pod_of(__u32 id)
 {
@@ -88,9 +89,10 @@ APART int refuse(struct pod *pod, struct address *address, int way)
 	return !all->is_audit;
 }
 
-// The packet has passed its sender's side, if that is here.
+// The packet has passed its sender's side, if that is here. It may give a `shortcut`,
+// which is then set if this side had nothing to do.
 INLINE int inward(struct __sk_buff *skb, const struct settings *all, struct pod *pod,
-		  struct packet *packet)
+		  struct packet *packet, __u64 *shortcut, __u64 generation)
 {
 	int verdict;
 
@@ -98,9 +100,12 @@ INLINE int inward(struct __sk_buff *skb, const struct settings *all, struct pod 
 		return count(pod->id, SHUT), TC_ACT_SHOT;
 	packet->way = IN;
 	packet->front.is_set = packet->denied = packet->read = 0;
-	if (!is_settled(all, pod, packet, IN) && !track(pod, packet) &&
-	    refuse(pod, &packet->from, IN))
-		return TC_ACT_SHOT;
+	if (!settled(all, pod, packet, IN)) {
+		if (!track(pod, packet) && refuse(pod, &packet->from, IN))
+			return TC_ACT_SHOT;
+	} else if (shortcut && !pod->has_monitors && !packet->front.is_set) {
+		*shortcut = generation << 32 | pod->id;
+	}
 	if ((verdict = chain(skb, pod, packet)) != ONWARD)
 		return verdict;
 	if (packet->front.is_set)
@@ -114,6 +119,8 @@ INLINE struct pod *route(struct __sk_buff *skb, const struct settings *all, stru
 {
 	struct peer *peer = peer_at(&packet->header.destination);
 
+	if (!peer)
+		peer = bpf_map_lookup_elem(&strangers_1, &packet->header.destination);
 	packet->done = 0;
 	*verdict = TC_ACT_SHOT;
 	if (peer && peer->kind == MIRROR)
@@ -127,7 +134,7 @@ INLINE struct pod *route(struct __sk_buff *skb, const struct settings *all, stru
 	}
 	// Masqueraded, it would pass for a node's, and could carry any pod's frame.
 	if (peer && peer->kind == HOST && packet->protocol == IPPROTO_UDP &&
-	    packet->to_port == all->tunnel_port && refuse(pod, &packet->to, OUT))
+	    packet->to_port == all->tunnel_port && refuse(pod, &packet->from, OUT))
 		return NULL;
 	*verdict = to_the_cni(pod);
 	return NULL;
@@ -159,8 +166,10 @@ APART int tend_link_out(struct __sk_buff *skb, struct pod *pod, struct packet *p
 	     !(same(&packet->from, source) && other == pod)))
 		return refuse(pod, &packet->from, OUT) ? TC_ACT_SHOT : to_the_cni(pod);
 	pass_stages(skb, pod, packet);
-	if (packet->kind == HOUSEKEEPING || other == pod ||
-	    (packet->to.words[0] & bpf_htonl(0xff000000)) == bpf_htonl(0xff000000))
+	if (packet->is_ipv6 && !stays_on_link(&packet->header.destination) &&
+	    !same(&packet->header.destination, &packet->to))
+		return TC_ACT_SHOT;
+	if (packet->kind == HOUSEKEEPING || other == pod || is_group(&packet->to))
 		return to_the_cni(pod);
 	if (!knows(pod, other ? known_as(other, &packet->to) : &packet->to, OUT))
 		return TC_ACT_SHOT;
@@ -201,6 +210,9 @@ APART int tend_link_in(struct __sk_buff *skb, struct pod *pod, struct packet *pa
 
 		if (!tells || is_a_pods || !friendship(pod, &packet->from))
 			return TC_ACT_SHOT;
+	} else if (owns(pod, &packet->from)) {
+		// A bridge in hairpin mode brings the pod's own announcement back.
+		return TC_ACT_SHOT;
 	} else if (is_a_pods ? refuse(pod, &packet->from, IN) : !knows(pod, &packet->from, IN)) {
 		return TC_ACT_SHOT;
 	}
@@ -212,28 +224,44 @@ SEC("tc")
 int from_pod(struct __sk_buff *skb)
 {
 	struct settings *all = settings();
+	__u32 generation = all ? *(volatile __u32 *)&all->generation : 0;
+	__u32 receiver = shortcut(skb, generation);
+
+	if (receiver) {
+		bpf_skb_change_type(skb, PACKET_HOST);
+		return bpf_redirect_peer(receiver, 0);
+	}
 	struct pod *pod = pod_of(skb->ifindex);
 	struct packet *packet = parse(skb);
+	struct session *session;
 	int verdict;
 
 	if (!all || !pod || !packet)
 		return TC_ACT_SHOT;
 	if (!pod->is_open)
 		return count(pod->id, SHUT), TC_ACT_SHOT;
+	// What would leave the link is no housekeeping, but a way to talk to anybody.
+	if (packet->kind == HOUSEKEEPING && !packet->is_from_router &&
+	    !stays_on_link(&packet->to))
+		packet->kind = PLAIN;
 	if (packet->kind >= DISCOVERY)
 		return tend_link_out(skb, pod, packet);
 	// A pod is no router, so its errors are about what was sent to itself.
 	if (!has_mac(skb, ETH_ALEN, pod) || !owns(pod, &packet->header.source) ||
 	    !same(&packet->from, &packet->header.source))
 		return refuse(pod, &packet->from, OUT) ? TC_ACT_SHOT : to_the_cni(pod);
-	if (!is_settled(all, pod, packet, OUT)) {
+	if (!(session = settled(all, pod, packet, OUT))) {
 		translate(skb, pod, packet);
 		track(pod, packet);
 	}
 	if ((verdict = chain(skb, pod, packet)) != ONWARD)
 		return verdict;
-	pod = route(skb, all, pod, packet, &verdict);
-	return pod ? inward(skb, all, pod, packet) : verdict;
+	struct pod *other = route(skb, all, pod, packet, &verdict);
+	bool is_simple = session && !pod->has_monitors && other != pod;
+
+	if (!other)
+		return verdict;
+	return inward(skb, all, other, packet, is_simple ? &session->shortcut : NULL, generation);
 }
 
 INLINE bool is_forged(const struct pod *pod, const struct address *address)
@@ -269,7 +297,7 @@ int from_host(struct __sk_buff *skb)
 				       refuse(pod, &packet->from, IN))
 			return TC_ACT_SHOT;
 	}
-	return inward(skb, all, pod, packet);
+	return inward(skb, all, pod, packet, NULL, 0);
 }
 
 // What an inline member hands back goes on behind its stage.
@@ -290,7 +318,7 @@ INLINE int resume(struct __sk_buff *skb, const struct channel *channel, __u32 wa
 		return TC_ACT_SHOT;
 	if (way == IN) {
 		packet->is_crowds = !owns(pod, &packet->header.destination);
-		return inward(skb, all, pod, packet);
+		return inward(skb, all, pod, packet, NULL, 0);
 	}
 	if (!owns(pod, &packet->header.source))
 		return TC_ACT_SHOT;
@@ -298,7 +326,7 @@ INLINE int resume(struct __sk_buff *skb, const struct channel *channel, __u32 wa
 	if ((verdict = chain(skb, pod, packet)) != ONWARD)
 		return verdict;
 	pod = route(skb, all, pod, packet, &verdict);
-	return pod ? inward(skb, all, pod, packet) : verdict;
+	return pod ? inward(skb, all, pod, packet, NULL, 0) : verdict;
 }
 
 INLINE int take_back(struct __sk_buff *skb, const struct channel_key *key, __u32 way)
@@ -327,7 +355,21 @@ int from_member(struct __sk_buff *skb)
 	return take_back(skb, &key, way);
 }
 
-INLINE int take_direct(struct __sk_buff *skb, const struct address *node)
+// Its own node has checked the stranger's address. The replies must go back by the tunnel.
+APART int welcome(struct address *stranger, struct address *node, __u32 network)
+{
+	struct peer *known = node ? peer_at(node) : NULL;
+
+	if (!stranger || !known || known->kind != HOST)
+		return false;
+	struct peer peer = { .node = *node, .network = network, .kind = REMOTE };
+
+	known = bpf_map_lookup_elem(&strangers_1, stranger);
+	return (known && same(&known->node, node)) ||
+	       !bpf_map_update_elem(&strangers_1, stranger, &peer, BPF_ANY);
+}
+
+INLINE int take_direct(struct __sk_buff *skb, struct address *node)
 {
 	struct settings *all = settings();
 	struct packet *packet = parse(skb);
@@ -337,13 +379,15 @@ INLINE int take_direct(struct __sk_buff *skb, const struct address *node)
 	struct peer *sender = peer_at(&packet->header.source);
 	struct peer *receiver = peer_at(&packet->header.destination);
 
-	if (!sender || sender->kind != REMOTE || !same(&sender->node, node) ||
-	    !same(&packet->from, &packet->header.source) || !receiver ||
+	if (!same(&packet->from, &packet->header.source) || !receiver ||
 	    receiver->kind != LOCAL || !receiver->network)
+		return TC_ACT_SHOT;
+	if (sender ? sender->kind != REMOTE || !same(&sender->node, node) :
+		     !welcome(&packet->from, node, receiver->network))
 		return TC_ACT_SHOT;
 	struct pod *pod = pod_of(receiver->pod);
 
-	return pod ? inward(skb, all, pod, packet) : TC_ACT_SHOT;
+	return pod ? inward(skb, all, pod, packet, NULL, 0) : TC_ACT_SHOT;
 }
 
 SEC("tc")

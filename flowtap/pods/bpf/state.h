@@ -70,7 +70,7 @@ struct peer {
 	__u32 pod, network, kind, unused;
 };
 
-enum { GATEWAY = 1, RESOLVER = 2 };
+enum { GATEWAY = 1, RESOLVER = 2, BEHIND_RESOLVER = 4 };
 
 struct friend_key {
 	struct address address;
@@ -161,6 +161,9 @@ enum { OPENING, ANSWERED, ESTABLISHED, CLOSED };
 
 struct session {
 	struct translation other;
+	// The pod here that takes its packets with no more ado, and above that the generation
+	// for which this was found. It is one word, so that the two change at one instant.
+	__u64 shortcut;
 	__u32 generation, seen;
 	__u8 state, way, ended; // The way of its opening, and a bit for each with a FIN.
 	__u8 denied, read; // A bit for each stage.
@@ -215,6 +218,8 @@ struct packet {
 MAP(settings_1, ARRAY, __u32, struct settings, 1, 0);
 MAP(pods_1, HASH, __u32, struct pod, 1 << 12, SPARSE);
 MAP(peers_1, HASH, struct address, struct peer, 1 << 19, SPARSE);
+// Another node's pods that have sent before this node's daemon has told of them.
+MAP(strangers_1, LRU_HASH, struct address, struct peer, 1 << 12, 0);
 MAP(friends_1, HASH, struct friend_key, __u32, 1 << 18, SPARSE);
 MAP(books_1, LPM_TRIE, struct book_key, struct listing, 1 << 21, SPARSE);
 MAP(rules_1, LPM_TRIE, struct rule_key, __u32, 1 << 22, SPARSE);
@@ -256,6 +261,19 @@ INLINE bool is_ipv4(const struct address *address)
 INLINE bool is_link_local(const struct address *address)
 {
 	return (address->words[0] & bpf_htonl(0xffc00000)) == bpf_htonl(0xfe800000);
+}
+
+// Multicast, or IPv4's broadcast.
+INLINE bool is_group(const struct address *address)
+{
+	if (is_ipv4(address))
+		return bpf_ntohl(address->words[3]) >> 29 == 7;
+	return bpf_ntohl(address->words[0]) >> 24 == 0xff;
+}
+
+INLINE bool stays_on_link(const struct address *address)
+{
+	return is_group(address) || is_link_local(address);
 }
 
 INLINE struct address mapped(__be32 ipv4)

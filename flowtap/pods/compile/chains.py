@@ -37,7 +37,7 @@ class Stage:
         return Mode.INLINE if self.deed is Deed.REDIRECT else Mode.PASSIVE
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=512)
 def parsed(text: str) -> rules.Rules:
     return rules.parse(json.loads(text), with_book=True)
 

@@ -8,14 +8,15 @@ from dataclasses import dataclass, field
 
 from flowtap.model import rules
 from flowtap.model.contract import UNINSPECTED, Direction
-from flowtap.model.rules.connections import SCTP
+from flowtap.model.rules.connections import DNS, TCP, UDP
 from flowtap.pod_sync import Announcement, Member
 from flowtap.pods import layout
-from flowtap.pods.compile import chains, choice, filters, permits
+from flowtap.pods.compile import chains, choice, filters, fronts, permits
 from flowtap.pods.compile.chains import Stage
 from flowtap.pods.compile.contents import Contents, Entries
+from flowtap.pods.compile.memo import Memo
 from flowtap.pods.layout import Deed, PeerKind, Role
-from flowtap.pods.world import Backs, Front, Spliced, World
+from flowtap.pods.world import Front, Spliced, World
 from ftc.compile.verdict import Verdict
 
 
@@ -53,20 +54,21 @@ class Inputs:
 
 
 class Node:
-    def __init__(self, inputs: Inputs) -> None:
-        self._in, self.contents = inputs, Contents()
+    def __init__(self, inputs: Inputs, memo: Memo) -> None:
+        memo.begin_pass()
+        self._in, self._memo, self.contents = inputs, memo, Contents()
+        self._rules: set[int] = set()
         self._owners: set[str] = set()
         self._add_peers()
         #: By the pod's id.
         self.standings = {each.id: self._add_pod(each) for each in inputs.spliced}
         self._add_guests()
         for owner in self._owners:
-            sets = inputs.said.books.get(owner, {})
-            self.contents.books |= permits.of_book(layout.id_of(owner), sets)
-        for front, backs in inputs.world.fronts.items():
-            fronts, lists = _of_front(front, backs)
-            self.contents.fronts |= fronts
-            self.contents.backs |= lists
+            book = layout.id_of(owner)
+            self.contents.books |= permits.of_no_ipv4(book)
+            for name, texts in inputs.said.books.get(owner, {}).items():
+                self.contents.books |= memo(permits.of_set, book, name, texts)
+        fronts.add(self.contents, inputs.world.fronts, memo)
 
     def _add_peers(self) -> None:
         """Of two that claim an address, the later is believed."""
@@ -104,14 +106,7 @@ class Node:
         stages = standing.stages
         if pod := self._in.world.pods.get(uid):
             self.contents.rules |= permits.of_probes(spliced.id, pod.probes)
-        roles: dict[str, int] = defaultdict(
-            int, dict.fromkeys(spliced.gateways, Role.GATEWAY)
-        )
-        for address in pod.resolvers if pod else ():
-            roles[address] |= Role.RESOLVER
-        for address, role in roles.items():
-            key = layout.FRIEND_KEY.pack(layout.address(address), spliced.id)
-            self.contents.friends[key] = layout.NUMBER.pack(role)
+        self._add_friends(spliced, pod.resolvers if pod else ())
         packed = [self._stage(spliced, standing, at) for at in range(len(stages))]
         network = self._in.nodes[self._in.node].pods[uid].network and spliced.network
         self.contents.pods[layout.NUMBER.pack(spliced.id)] = layout.POD.pack(
@@ -126,6 +121,20 @@ class Node:
             b"".join(packed),
         )
         return standing
+
+    def _add_friends(self, spliced: Spliced, resolvers: Collection[str]) -> None:
+        roles: dict[str, int] = defaultdict(int)
+        for address in spliced.gateways:
+            roles[address] |= Role.GATEWAY
+        for address in resolvers:
+            roles[address] |= Role.RESOLVER
+            for protocol in (UDP, TCP):
+                backs = self._in.world.fronts.get(Front(address, protocol, DNS))
+                for endpoint, _ in backs.endpoints if backs else ():
+                    roles[endpoint] |= Role.BEHIND_RESOLVER
+        for address, role in roles.items():
+            key = layout.FRIEND_KEY.pack(layout.address(address), spliced.id)
+            self.contents.friends[key] = layout.NUMBER.pack(role)
 
     def _standing(self, uid: str) -> Standing:
         inputs = self._in
@@ -149,8 +158,10 @@ class Node:
     def _stage(self, spliced: Spliced, standing: Standing, at: int) -> bytes:
         stage, id, book, is_audit = standing.stages[at], 0, 0, False
         if stage.rules:
-            id, entries = _of_rules(stage.rules)
-            self.contents.rules |= entries
+            id, entries = self._memo(_of_rules, stage.rules)
+            if id not in self._rules:
+                self._rules.add(id)
+                self.contents.rules |= entries
             self._owners.add(stage.owner)
             book = layout.id_of(stage.owner)
             is_audit = chains.parsed(stage.rules).mode is rules.Mode.AUDIT
@@ -224,6 +235,7 @@ class Node:
                     self.contents.channels[key] = layout.CHANNEL.pack(node, 0, 0)
 
 
+@functools.lru_cache(maxsize=1024)
 def _number(name: str) -> int:
     return layout.id_of(name) >> 32 | 1 if name else 0
 
@@ -241,32 +253,6 @@ def _own(addresses: tuple[str, ...]) -> bytes:
     return b"".join(map(layout.address, (ipv4[0], ipv6[0], *ipv4[1:], *ipv6[1:])))
 
 
-@functools.lru_cache(maxsize=1024)
 def _of_rules(text: str) -> tuple[int, Entries]:
     id = layout.id_of(text)
     return id, permits.of_rules(id, chains.parsed(text))
-
-
-@functools.lru_cache(maxsize=1 << 17)
-def _of_front(front: Front, backs: Backs) -> tuple[Entries, Entries]:
-    """SCTP's checksum covers its ports, so only kube-proxy can change those."""
-    if not backs.endpoints or (
-        front.protocol == SCTP and any(p != front.port for _, p in backs.endpoints)
-    ):
-        return {}, {}
-    id, lists = _of_backs(backs.endpoints)
-    address, port = layout.address(front.address), layout.port(front.port)
-    key = layout.SOCKET.pack(address, 0, port, front.protocol, 0)
-    return {key: layout.FRONT.pack(id, len(backs.endpoints), backs.is_sticky)}, lists
-
-
-@functools.lru_cache(maxsize=1 << 15)
-def _of_backs(endpoints: tuple[tuple[str, int], ...]) -> tuple[int, Entries]:
-    id, entries = layout.id_of(endpoints), {}
-    for index, (address, port) in enumerate(endpoints):
-        endpoint = layout.SOCKET.pack(
-            layout.address(address), id, layout.port(port), 0, 0
-        )
-        entries[layout.SOCKET.pack(layout.NOWHERE, id, b"", 0, index)] = endpoint
-        entries[endpoint] = endpoint
-    return id, entries

@@ -1,12 +1,10 @@
 """Connection rules and address books, as entries for longest-prefix look-ups."""
 
 import functools
-import ipaddress
 from collections.abc import Iterator
 
 from flowtap.model.filter.values import Values
 from flowtap.model.rules import Direction, Rules, Transport
-from flowtap.model.rules.books import Sets
 from flowtap.model.rules.connections import TCP, TRANSPORTS
 from flowtap.model.rules.types import Scope
 from flowtap.pods import layout
@@ -66,25 +64,17 @@ def _key(
     )
 
 
-def of_book(id: int, sets: Sets) -> Entries:
-    return dict(
-        _listing(id, name, text) for name, texts in sets.items() for text in texts
-    ) | _apart(id, sets)
+def of_set(book: int, service: str, texts: tuple[str, ...]) -> Entries:
+    id, entries = layout.id_of(service), {}
+    for text in texts:
+        address, _, length = text.partition("/")
+        bits = int(length) + 96 * (":" not in address) if length else 128
+        key = layout.BOOK_KEY.pack(_BOOK_BITS + bits, book, layout.address(address))
+        entries[key] = layout.LISTING.pack(id, length != "0")
+    return entries
 
 
-def _apart(id: int, sets: Sets) -> Entries:
-    """``::/0`` also holds the mapped addresses, but must not stand for IPv4."""
-    key, _ = _listing(id, "", "0.0.0.0/0")
-    if any("0.0.0.0/0" in texts for texts in sets.values()):
-        return {}
-    return {key: layout.LISTING.pack(layout.NOBODY, False)}
-
-
-@functools.lru_cache(maxsize=1 << 18)
-def _listing(id: int, service: str, text: str) -> tuple[bytes, bytes]:
-    network = ipaddress.ip_network(text)
-    bits = _BOOK_BITS + 128 - network.max_prefixlen + network.prefixlen
-    return (
-        layout.BOOK_KEY.pack(bits, id, layout.address(str(network.network_address))),
-        layout.LISTING.pack(layout.id_of(service), network.prefixlen > 0),
-    )
+def of_no_ipv4(book: int) -> Entries:
+    """``::/0`` holds the mapped addresses too, but must not stand for IPv4."""
+    nobody = layout.LISTING.pack(layout.NOBODY, False)
+    return dict.fromkeys(of_set(book, "", ("0.0.0.0/0",)), nobody)

@@ -64,6 +64,41 @@ def of_services(
     return fronts
 
 
+def left_to_a_proxy(
+    services: Iterable[Service], slices: Iterable[EndpointSlice]
+) -> dict[str, str]:
+    """By address, the services whose proxy brings their endpoints a pod's own address.
+
+    A stack would take that for a forgery, so those endpoints keep their CNI's path.
+    """
+    known = {(s.metadata.namespace, s.metadata.name): s for s in services}
+    found: dict[str, str] = {}
+    for part in slices:
+        key = kubernetes.service_of(part)
+        if (service := known.get(key)) and _needs_proxy(service, part):
+            for endpoint in part.endpoints or ():
+                found |= dict.fromkeys(addresses(endpoint.addresses), "/".join(key))
+    return found
+
+
+def _needs_proxy(service: Service, part: EndpointSlice) -> bool:
+    spec = service.spec
+    fronts = {(port.name, port.port) for port in spec.ports}
+    return bool(
+        _OTHER_PROXY in service.metadata.labels
+        or (_limits_clients(service) and spec.external_traffic_policy == "Local")
+        or any(
+            port.protocol == "SCTP" and (port.name, port.port) not in fronts
+            for port in part.ports or ()
+        )
+    )
+
+
+def _limits_clients(service: Service) -> bool:
+    ranges = service.spec.load_balancer_source_ranges
+    return bool(ranges or service.metadata.annotations.source_ranges)
+
+
 def of_host_ports(pods: Iterable[Pod], nodes: Iterable[Node]) -> dict[Front, Backs]:
     hosts = {node.name: [ip for ip, _ in node.addresses] for node in nodes}
     fronts = {}
@@ -92,8 +127,7 @@ def _age(service: Service) -> tuple[str, str]:
 def _external(service: Service) -> tuple[str, ...]:
     """Not a load balancer's that must see the frames, or that limits its clients."""
     found = list(service.spec.external_ips)
-    ranges = service.spec.load_balancer_source_ranges
-    if not (ranges or service.metadata.annotations.source_ranges):
+    if not _limits_clients(service):
         ingress = service.status.load_balancer.ingress
         found += (each.ip for each in ingress if each.ip_mode != "Proxy")
     return addresses(found)

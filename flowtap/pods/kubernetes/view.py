@@ -12,6 +12,7 @@ import msgspec
 from flowtap.pod_sync import Announcement
 from flowtap.pods import world
 from flowtap.pods.kubernetes import fronts
+from flowtap.pods.world import Arrival
 from ftc.cluster.api import Key
 from ftc.cluster.notices import Announced
 from ftc.engine.evaluation import Facts
@@ -52,14 +53,15 @@ class View:
     def __init__(self, node: str, name_servers: tuple[str, ...] = ()) -> None:
         """The name servers are the node's own, and stand for every node's."""
         self._node, self._name_servers = node, name_servers
+        self._own: dict[str, Pod] = {}
         self._kept: dict[str, tuple[tuple[object, ...], Any]] = {}
 
     def world(
-        self, now: Objects, arrivals: Iterable[world.Arrival], tables: Collection[str]
+        self, now: Objects, arrivals: Iterable[Arrival], tables: Collection[str]
     ) -> world.World:
         keep, here = self._keep, self._node
         came = self._same("arrivals", frozenset(arrivals))
-        pods = keep("pods", partial(_settled, here), now.pods, came, now.leases)
+        pods = keep("pods", self._with_lingering, now.pods, came, now.leases)
         dns = keep("dns", _cluster_dns, now.services, now.slices)
         of_services = keep(
             "services",
@@ -73,17 +75,42 @@ class View:
             lambda pods, nodes: fronts.of_host_ports(pods, nodes.values()),
             *(pods, now.nodes),
         )
+        proxied = keep(
+            "proxied",
+            lambda a, b: fronts.left_to_a_proxy(a.values(), b.values()),
+            *(now.services, now.slices),
+        )
         wide = now.admin_policies, now.baseline_policies, now.cluster_policies
         holders = keep("holders", _Holders, now.policies, *wide)
         return world.World(
             pods=keep(
-                "entries", _entries, pods, came, dns, self._name_servers, holders
+                "entries",
+                _entries,
+                pods,
+                came,
+                dns,
+                self._name_servers,
+                holders,
+                proxied,
             ),
             facts=self._facts(now, pods, tables),
             fronts=keep("fronts", lambda a, b: a | b, of_hosts, of_services),
             hosts=keep("hosts", _hosts, now.nodes, pods),
             nodes=keep("nodes", partial(_others, here), now.leases, now.nodes),
         )
+
+    def _with_lingering(
+        self,
+        pods: Mapping[Key, Pod],
+        arrivals: Collection[Arrival],
+        leases: Mapping[Key, Announced],
+    ) -> list[Pod]:
+        """A pod that is deleted by force keeps its rules until it has really ended."""
+        uids = {each.uid for each in arrivals}
+        known = {p.uid: p for p in pods.values() if p.uid in uids}
+        lingering = [self._own[uid] for uid in uids & self._own.keys() - known.keys()]
+        self._own = known | {pod.uid: pod for pod in lingering}
+        return _settled(self._node, [*pods.values(), *lingering], arrivals, leases)
 
     def _facts(self, now: Objects, pods: list[Pod], tables: Collection[str]) -> Facts:
         parts = {**now._asdict(), "pods": pods}
@@ -124,15 +151,15 @@ class View:
 
 def _settled(
     here: str,
-    pods: Mapping[Key, Pod],
-    arrivals: Iterable[world.Arrival],
+    pods: Collection[Pod],
+    arrivals: Iterable[Arrival],
     leases: Mapping[Key, Announced],
 ) -> list[Pod]:
     arrived: dict[str, tuple[str, ...]] = {}
     # A pod whose sandbox is being replaced has two arrivals.
     for each in sorted(arrivals):
         arrived[each.uid] = addresses((*arrived.get(each.uid, ()), *each.addresses))
-    homes = {pod.uid: pod.node for pod in pods.values()}
+    homes = {pod.uid: pod.node for pod in pods}
     announced = {
         uid: addresses(resident.addresses)
         for node, announcement in leases.values()
@@ -141,20 +168,28 @@ def _settled(
         # One that the API has forgotten may be from a daemon that has stopped.
         if homes.get(uid) == node
     }
-    return kubernetes.settled(pods.values(), arrived, announced)
+    return kubernetes.settled(pods, arrived, announced)
 
 
 def _cluster_dns(
     services: Mapping[Key, objects.Service], slices: Mapping[Key, objects.EndpointSlice]
 ) -> tuple[str, ...]:
+    """Distributions name its service as they like, but keep the label."""
+    named = {
+        key: service
+        for key, service in services.items()
+        if key[0] == kubernetes.DNS[0]
+        and kubernetes.DNS[1] in (key[1], service.metadata.labels.get("k8s-app"))
+        and key not in _CACHE_SERVICES
+    }
     found = [
         ip
         for part in slices.values()
-        if kubernetes.service_of(part) == kubernetes.DNS
+        if kubernetes.service_of(part) in named
         for endpoint in part.endpoints or ()
         for ip in endpoint.addresses[:1]
     ]
-    if service := services.get(kubernetes.DNS):
+    for service in named.values():
         found += service.spec.cluster_ips
     if any(key in services for key in _CACHE_SERVICES):
         found.append(_CACHE_ADDRESS)
@@ -210,10 +245,11 @@ def _meets(labels: Mapping[str, str], requirement: objects.Requirement) -> bool:
 
 def _entries(
     pods: list[Pod],
-    arrivals: Iterable[world.Arrival],
+    arrivals: Iterable[Arrival],
     dns: tuple[str, ...],
     nodes_dns: tuple[str, ...],
     holders: _Holders,
+    proxied: Mapping[str, str],
 ) -> dict[str, world.Pod]:
     told = {each.uid: each.resolvers for each in arrivals}
     held = holders.of(pods)
@@ -222,6 +258,8 @@ def _entries(
         resolvers = dns if pod.uses_cluster_dns else nodes_dns * pod.uses_node_dns
         if more := (*pod.nameservers, *told.get(pod.uid, ())):
             resolvers = addresses((*resolvers, *more))
+        if services := [proxied[ip] for ip in pod.addresses if ip in proxied]:
+            held[pod.uid] = held[pod.uid] or f"the proxy of the service {services[0]}"
         entries[pod.uid] = world.Pod(
             *(pod.uid, pod.namespace, pod.name, pod.node),
             addresses=pod.addresses,
@@ -249,9 +287,17 @@ def _hosts(nodes: Mapping[Key, Node], pods: Iterable[Pod]) -> frozenset[str]:
 def _others(
     here: str, leases: Mapping[Key, Announced], nodes: Mapping[Key, Node]
 ) -> dict[str, Announcement]:
-    found = {}
+    """A node that was replaced may linger with its successor's address."""
+    found: dict[str, Announcement] = {}
+    ready = {node.name for node in nodes.values() if node.is_ready} - {here}
+    taken = {each.address for name, each in leases.values() if name in ready}
     for name, announcement in leases.values():
-        if name != here and (node := nodes.get(("", name))):
+        node = nodes.get(("", name))
+        if (
+            name != here
+            and node
+            and (node.is_ready or announcement.address not in taken)
+        ):
             members = {
                 monitor: msgspec.structs.replace(
                     member, is_running=member.is_running and node.is_ready

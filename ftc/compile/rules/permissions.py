@@ -60,7 +60,9 @@ class Permissions:
         self.links: dict[Link, Entry] = {}
         self.grants: dict[Grant, Entry] = {}
         self.conditions: dict[Condition, Entry] = {}
-        self._between: dict[tuple[str, str], list[Link]] = defaultdict(list)
+        # By client and server, and then by protocol.
+        self._between: dict[tuple[str, str], dict[object, list[Link]]]
+        self._between = defaultdict(lambda: defaultdict(list))
         self._sent: dict[str, dict[Request, list[Grant]]] = defaultdict(dict)
         self._served: dict[str, dict[Request, None]] = defaultdict(dict)
         # Services with a request that was left out, about which no more is said.
@@ -110,11 +112,17 @@ class Permissions:
             message = f"the protocol {brief(link.protocol or tables.ANY)} has no ports"
             self._entries.error(entry, "port", message, 'write "*"')
             return
-        others = self._between[link.client, link.server]
+        between = self._between[link.client, link.server]
+        others = [
+            other
+            for protocol, some in between.items()
+            if type(protocol) is type(link.protocol) is Protocol
+            if protocol is not link.protocol
+            for other in some
+        ]
         self._entries.spend(len(others))
         for other in others:
-            spoken = {p for p in (link.protocol, other.protocol) if type(p) is Protocol}
-            if len(spoken) == 2 and _share_a_port(link.ports, other.ports):
+            if _share_a_port(link.ports, other.ports):
                 self._entries.error(
                     entry,
                     "protocol",
@@ -124,13 +132,11 @@ class Permissions:
                 )
                 return
         self.links.setdefault(link, entry)
-        others.append(link)
+        between[link.protocol].append(link)
 
     def _add_grant(self, entry: Entry) -> None:
         client, server, meanings = entry.values.values()
-        links = self._between.get((client, server), ())
-        self._entries.spend(len(links))
-        spoken = {link.protocol for link in links}
+        spoken = set(self._between.get((client, server), ()))
         fitting = [request for request in meanings if request.protocol in spoken]
         if len(fitting) == 1:
             grant = Grant(client, server, fitting[0])

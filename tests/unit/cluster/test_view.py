@@ -340,3 +340,48 @@ def test_a_pod_with_the_default_dns_policy_has_its_node_s_name_servers():
     given = objects(pods=[pod("a"), pod("b", dnsPolicy="Default")])
     pods = View("n1", ("192.0.2.53",)).world(given, (), ()).pods.values()
     assert {p.name: p.resolvers for p in pods} == {"a": (), "b": ("192.0.2.53",)}
+
+
+def test_a_pod_that_is_deleted_by_force_stays_while_it_has_its_stack():
+    view, came = View("n1"), [Arrival("a", "shop", "a", ("10.1.0.2",))]
+    assert "a" in view.world(objects(pods=[pod("a")]), came, ()).pods
+    assert view.world(objects(), came, ()).pods["a"].addresses == ("10.1.0.2",)
+    assert not view.world(objects(), (), ()).pods
+
+
+def test_a_replaced_node_does_not_keep_its_address():
+    nodes = [*NODES, node("n3", "10.0.0.2")]
+    leases = {name: Announcement("10.0.0.2", name) for name in ("n2", "n3")}
+    assert world(nodes=nodes, leases=leases).nodes.keys() == {"n3"}
+
+
+def test_the_cluster_s_dns_may_have_any_name():
+    about = {"namespace": "kube-system", "labels": {"k8s-app": "kube-dns"}}
+    services = [service("10.96.0.10", name="coredns", about=about)]
+    assert world(pods=[pod("a")], services=services).pods["a"].resolvers == (
+        "10.96.0.10",
+    )
+
+
+@pytest.mark.parametrize(
+    ("spec", "is_held"),
+    [
+        ({}, False),
+        ({"loadBalancerSourceRanges": ["::/0"]}, False),
+        (
+            {"loadBalancerSourceRanges": ["::/0"], "externalTrafficPolicy": "Local"},
+            True,
+        ),
+        (
+            {"about": {"labels": {"service.kubernetes.io/service-proxy-name": "x"}}},
+            True,
+        ),
+    ],
+)
+def test_an_endpoint_that_only_a_proxy_leads_to_keeps_its_cni(spec, is_held):
+    made = world(
+        pods=[pod("a", "10.1.0.2"), pod("b", "10.1.0.3")],
+        services=[service("10.96.0.5", **spec)],
+        slices=[part(at("10.1.0.2"))],
+    )
+    assert [bool(made.pods[name].held_by) for name in "ab"] == [is_held, False]
