@@ -21,7 +21,8 @@ from tests.kubernetes.shop import (
     seen_by,
 )
 
-pytestmark = pytest.mark.slow
+# The first build of an image takes minutes.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 families = pytest.mark.parametrize("family", [0, 1], ids=["ipv4", "ipv6"])
 nodes = pytest.mark.parametrize("node", [1, 2], ids=["within", "across"])
 

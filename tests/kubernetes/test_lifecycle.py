@@ -15,7 +15,8 @@ from tests.kubernetes.shop import (
     unbroken,
 )
 
-pytestmark = pytest.mark.slow
+# The first build of an image takes minutes.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
 
 def state_of(node):
