@@ -73,11 +73,12 @@ class _AtPort(tables.Link):
         return self.table.url(self.url, port_id=datum.port_id)
 
 
-class Quarantine(contracts.Quarantine, _AtPort):
+# Of an action's several bases, Horizon takes the options of the last.
+class Quarantine(_AtPort, contracts.Quarantine):
     pass
 
 
-class Capture(contracts.Capture, _AtPort):
+class Capture(_AtPort, contracts.Capture):
     pass
 
 
