@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 
+import psutil
 from lightkube import Client, KubeConfig
 from lightkube.resources.core_v1 import Node, Pod
 
@@ -52,7 +53,13 @@ class _Bench:
             node.path("/opt/cni/bin/flowtap").touch(0o755)
             node.path("/opt/cni/bin/flowtap").write_text(_STOPWATCH)
         options = "--across-nodes=vxlan", f"--cni-bin-dir={_TIMED}"
-        Deployment(self.cluster).deploy(_POLICY, *options)
+        flowtap = Deployment(self.cluster)
+        flowtap.deploy(_POLICY, *options)
+        self._daemon = psutil.Process(flowtap.pods()[0].pid)
+
+    def cpu_seconds(self):
+        """Of the first node's daemon. Unlike a delay, they hold on a busy machine."""
+        return sum(self._daemon.cpu_times()[:2])
 
     def add(self):
         """Milliseconds from the plugin's start to its end, for an isolated pod."""
@@ -160,19 +167,25 @@ def measure(rounds):
         bench = _Bench(lab)
 
         def additions(size):
+            before = bench.cpu_seconds()
             taken = [bench.add() for _ in range(rounds)]
-            return Figure(f"The plugin's ADD, {size}", "ms", taken, most=100)
+            yield Figure(f"The plugin's ADD, {size}", "ms", taken, most=100)
+            spent = (bench.cpu_seconds() - before) / rounds
+            yield Figure("The daemon's CPU from a pod's start to its end", "s", [spent])
 
         def labels(size):
+            before = bench.cpu_seconds()
             grants, revocations = bench.relabel(client, server, rounds)
+            spent = (bench.cpu_seconds() - before) / rounds / 2
             yield Figure(f"A label that allows, {size}", "s", grants, most=1)
             yield Figure(f"A label that denies, {size}", "s", revocations, most=1)
+            yield Figure("The daemon's CPU for a label", "s", [spent])
 
-        yield additions("1 pod")
+        yield from additions("1 pod")
         client = bench.cluster.run_pod("client", 1, {"app": _DENIED})
         server = bench.cluster.run_pod("server", 2, {"app": _SERVER})
         yield from labels("2 pods")
         bench.fill()
         size = f"{_ON_A_NODE} pods on the node and {_IN_THE_CLUSTER:,} in all"
         yield from labels(size)
-        yield additions(size)
+        yield from additions(size)
