@@ -1,9 +1,11 @@
 """``flowtap-pods run``: serve the CNI plugin and the monitors, and follow the world."""
 
 import fcntl
+import gc
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -12,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from flowtap import bpf, pod_sync
+from flowtap.collector import collector_paused
 from flowtap.model.rules import Mode
 from flowtap.monitor.host import files
 from flowtap.pods import control, splice, status
@@ -33,7 +36,7 @@ from ftc.language.source import Source as Text
 
 LOG = logging.getLogger(__name__)
 
-_TICK_SECONDS, _SLOW_SECONDS = 0.25, 5
+_TICK_SECONDS, _SLOW_SECONDS, _COLLECT_SECONDS = 0.25, 5, 60
 _ARRIVAL_SECONDS = 20
 _NAMESPACES = Path("/var/run/netns")
 
@@ -69,7 +72,8 @@ class Daemon:
         self._settings, state = settings, settings.state
         is_audit = settings.mode is Mode.AUDIT
         claim(state)
-        self._due, self._passed = threading.Event(), threading.Condition()
+        self._due, self._urgent = threading.Event(), threading.Event()
+        self._passed = threading.Condition()
         last = [Text(*each) for each in files.load(state / "policy.json") or ()]
         self._policy = PolicyFiles(settings.policies, settings.mode, last)
         self._remember_policy()
@@ -81,8 +85,8 @@ class Daemon:
         if settings.address:
             self._tunnel = Tunnel(home, settings.across_nodes, settings.address)
         self._stack = stack = Stack(home, VXLAN_PORT, is_audit)
-        self._residents = Residents(home, state, self._due.set)
-        self._members = Members(home, state, stack.attach, self._due.set)
+        self._residents = Residents(home, state, self._hurry)
+        self._members = Members(home, state, stack.attach, self._hurry)
         self._judge = Judge(self._policy, state)
         self._enforcer = Enforcer(
             settings.node,
@@ -101,6 +105,8 @@ class Daemon:
 
     def run(self) -> NoReturn:
         state = self._settings.state
+        # A splice makes dozens of calls, and after each would wait 5 ms for a pass.
+        sys.setswitchinterval(0.0002)
         self._residents.sweep()
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, self._end)
@@ -109,8 +115,17 @@ class Daemon:
         threading.Thread(target=self._keep_house, daemon=True).start()
         while True:
             self._due.clear()
-            self._attempt("enforce the policy", self._pass)
+            self._urgent.clear()
+            began = time.thread_time()
+            with collector_paused():
+                self._attempt("enforce the policy", self._pass)
+            # A busy cluster gets half of a core at most, unless a pod here is waiting.
+            self._urgent.wait(time.thread_time() - began)
             self._due.wait(_SLOW_SECONDS)
+
+    def _hurry(self) -> None:
+        self._due.set()
+        self._urgent.set()
 
     def _end(self, *_: object) -> NoReturn:
         """Not in the middle of a splice, which would leave a pod without a network."""
@@ -136,7 +151,7 @@ class Daemon:
             self._passed.notify_all()
 
     def _keep_house(self) -> NoReturn:
-        slow_at = 0.0
+        slow_at = collect_at = 0.0
         try:
             while True:
                 self._attempt("follow the policy's files", self._reload)
@@ -148,6 +163,10 @@ class Daemon:
                     self._attempt("save the verdict", self._judge.save)
                     self._attempt("clear away", self._clear_away)
                     slow_at = time.monotonic() + _SLOW_SECONDS
+                # What a pass has kept from the collector, it would otherwise never see.
+                if time.monotonic() >= collect_at:
+                    gc.collect()
+                    collect_at = time.monotonic() + _COLLECT_SECONDS
                 time.sleep(_TICK_SECONDS)
         except BaseException:
             # A daemon that went on would look well, and follow nothing.

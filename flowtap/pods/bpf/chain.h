@@ -38,7 +38,7 @@ APART int is_taken(__u64 filter, struct header *header)
 	return false;
 }
 
-APART int pass_stage(struct __sk_buff *skb, struct pod *pod, struct packet *packet, __u32 at)
+APART int pass_stage(struct __sk_buff *skb, struct pod *pod, struct packet *packet, __u64 at)
 {
 	if (!pod || !packet || at >= STAGES || packet->denied >> at & 1)
 		return TC_ACT_SHOT;

@@ -4,7 +4,8 @@ enum { DNS = 53 };
 // A pod that scans uses up only its own room for new sightings.
 enum { SIGHTINGS_IN_A_SECOND = 128 };
 
-APART int count(__u32 pod, __u32 counter)
+// An index has 64 bits, or an older verifier does not see that it has been checked.
+APART int count(__u32 pod, __u64 counter)
 {
 	struct tally *tally = bpf_map_lookup_elem(&tallies_1, &pod);
 
@@ -14,10 +15,8 @@ APART int count(__u32 pod, __u32 counter)
 }
 
 // An answer marks its connection's sighting, and is not counted.
-APART int note(struct sighting_key *key, int is_answer)
+static APART int note(const struct sighting_key *key, int is_answer)
 {
-	if (!key)
-		return 0;
 	struct sighting *known = bpf_map_lookup_elem(&sightings_1, key);
 	struct tally *tally = bpf_map_lookup_elem(&tallies_1, &key->pod);
 	struct sighting first = { !is_answer, is_answer };
@@ -126,7 +125,7 @@ APART int judge(struct pod *pod, struct session_key *key, struct session *sessio
 		return 0;
 
 	struct sighting_key connection = connection_of(pod, key, session->way);
-	struct peer *peer = bpf_map_lookup_elem(&peers_1, &key->peer);
+	struct peer *peer = peer_at(&key->peer);
 	bool is_host = peer && peer->kind == HOST, is_tcp = connection.protocol == IPPROTO_TCP;
 
 	if ((peer && peer->kind == MIRROR) ||
@@ -174,7 +173,7 @@ APART int knows(struct pod *pod, struct address *address, int way)
 {
 	if (!pod || !address)
 		return false;
-	struct peer *peer = bpf_map_lookup_elem(&peers_1, address);
+	struct peer *peer = peer_at(address);
 	struct sighting_key connection = { .peer = *address, .pod = pod->id };
 
 	if (friendship(pod, address) || (peer ? peer->kind == HOST : is_link_local(address)))

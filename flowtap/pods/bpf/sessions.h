@@ -46,10 +46,8 @@ APART int is_aliased(struct session_key *seen)
 }
 
 // Stores a session, with its alias, in the table that its state belongs in.
-APART int store(struct session_key *key, struct session *session, int was_lasting)
+static APART int store(const struct session_key *key, struct session *session, int was_lasting)
 {
-	if (!key || !session)
-		return 0;
 	struct session_key seen = { key->own, session->other.peer, session->other.own_port,
 				    session->other.peer_port, key->whose | ALIAS };
 	struct session alias = { { key->peer, key->own_port, key->peer_port, true } };

@@ -22,11 +22,6 @@ INLINE struct pod *pod_of(__u32 id)
 	return bpf_map_lookup_elem(&pods_1, &id);
 }
 
-INLINE struct peer *peer_at(const struct address *address)
-{
-	return bpf_map_lookup_elem(&peers_1, address);
-}
-
 INLINE bool is_direct(const struct pod *pod, const struct peer *peer)
 {
 	return pod->network && pod->network == peer->network;
@@ -356,11 +351,11 @@ int from_member(struct __sk_buff *skb)
 }
 
 // Its own node has checked the stranger's address. The replies must go back by the tunnel.
-APART int welcome(struct address *stranger, struct address *node, __u32 network)
+INLINE bool welcome(struct address *stranger, struct address *node, __u32 network)
 {
-	struct peer *known = node ? peer_at(node) : NULL;
+	struct peer *known = peer_at(node);
 
-	if (!stranger || !known || known->kind != HOST)
+	if (!known || known->kind != HOST)
 		return false;
 	struct peer peer = { .node = *node, .network = network, .kind = REMOTE };
 

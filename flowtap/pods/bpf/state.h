@@ -16,7 +16,8 @@
 
 #define INLINE static __always_inline
 // The verifier checks a global function once, and not in every path that leads to it. It
-// takes each pointer that such a function is given for one that may be null.
+// takes each pointer that such a function is given for one that may be null, and before
+// Linux 6.2 for one that can be no map's key. So a function that needs a key is static.
 #define APART __attribute__((noinline))
 
 // A pod's id is the index of its inner device. These are added for the other devices.
@@ -241,6 +242,13 @@ INLINE struct settings *settings(void)
 	__u32 first = 0;
 
 	return bpf_map_lookup_elem(&settings_1, &first);
+}
+
+INLINE struct peer *peer_at(const struct address *address)
+{
+	struct address key = *address;
+
+	return bpf_map_lookup_elem(&peers_1, &key);
 }
 
 INLINE bool same(const struct address *a, const struct address *b)
