@@ -59,6 +59,9 @@ spec:
             - name: state
               mountPath: /run/flowtap-pods
               mountPropagation: Bidirectional
+            # The links that ftc suggest reads must outlast an upgrade.
+            - name: logs
+              mountPath: /var/log/flowtap-pods
             - name: netns
               mountPath: /var/run/netns
               mountPropagation: HostToContainer
@@ -74,6 +77,8 @@ spec:
           configMap: {name: flowtap-policy}
         - name: state
           hostPath: {path: /run/flowtap-pods, type: DirectoryOrCreate}
+        - name: logs
+          hostPath: {path: /var/log/flowtap-pods, type: DirectoryOrCreate}
         - name: netns
           hostPath: {path: /var/run/netns, type: DirectoryOrCreate}
         - name: cni-bin

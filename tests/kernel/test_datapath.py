@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 
 import pytest
 
+from flowtap.pods import layout
 from tests.lab.cloud import Cloud, provider, reach, talk
 
 pytestmark = pytest.mark.skipif(
@@ -30,3 +32,13 @@ def test_ping_and_tcp_cross_nodes(lab, kind):
         # ovs-dpctl asks the kernel, never ovs-vswitchd.
         flows = lab.node(2).check_at_datapath(["ovs-dpctl", "dump-flows"])
         assert re.search(rf"{b.mac}.* packets:[1-9]", flows)
+
+
+def test_its_verifier_takes_the_pods_stack(lab):
+    """It is older, and stricter, than that of most machines that run the tests."""
+    load = (
+        "from flowtap import bpf; from flowtap.pods import stack;"
+        "print(bpf.Object(stack.OBJECT).map('pods_1').value_size)"
+    )
+    size = lab.node(1).check_at_datapath([sys.executable, "-B", "-c", load])
+    assert int(size) == layout.POD.size
