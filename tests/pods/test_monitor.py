@@ -345,7 +345,9 @@ def test_a_copy_and_a_redirect_keep_their_order(open_shop, order, sees_denied):
     assert shop.ask("/public/a") == 200
     assert holds(lambda: "/public/a" in logged_requests(ids, "suricata"), 30)
     ids.stop()
-    assert ("/admin" in logged_requests(ids, "suricata")) == sees_denied
+    # Not by its path: a denied request is never acknowledged, so Suricata may skip it.
+    statuses = {r.get("http", {}).get("status") for r in ids.records("shop", "eve")}
+    assert (403 in statuses) == sees_denied
     assert shop.server.paths == ["/public/a"]
 
 
