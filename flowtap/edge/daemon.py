@@ -1,7 +1,5 @@
 """``flowtap-edge run``: follow the server, for as long as the process lives."""
 
-import fcntl
-import os
 import time
 from pathlib import Path
 from typing import NoReturn
@@ -12,7 +10,7 @@ from keystoneauth1.adapter import Adapter
 from oslo_config import cfg
 from oslo_log import log
 
-from flowtap import edge_sync, service_login
+from flowtap import edge_sync, files, service_login
 from flowtap.collector import collector_paused
 from flowtap.edge import devices, metrics
 from flowtap.edge.bgp import Bird
@@ -29,11 +27,8 @@ _POLL_SECONDS, _RETRY_SECONDS, _SWEEP_SECONDS = 0.3, 1, 20
 
 
 def claim(state_path: Path) -> None:
-    state_path.mkdir(mode=0o755, parents=True, exist_ok=True)
-    try:
-        fcntl.flock(os.open(state_path, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise EdgeError(f"a shard is running with {state_path}. Stop it") from None
+    if not files.claim(state_path, 0o755):
+        raise EdgeError(f"a shard is running with {state_path}. Stop it")
 
 
 class Daemon:

@@ -5,22 +5,19 @@ Every process of a lab is in one IPC namespace, pinned by a file. That is how
 """
 
 import contextlib
-import ctypes
 import os
 import shlex
 import socket
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from flowtap import namespaces
 from flowtap.lab import layout, processes
 from flowtap.lab.errors import LabError
 
 Argv = Sequence[str | os.PathLike[str]]
-
-_CLONE_NEWNET = 0x40000000
-_libc = ctypes.CDLL(None, use_errno=True)
 
 # A host gets its own /sys (to list its own devices) and /run (for the agents'
 # namespaces and locks), and no name server (so that look-ups fail at once). New
@@ -190,18 +187,9 @@ class Host:
         raw.host = self
         return raw
 
-    @contextlib.contextmanager
-    def network(self) -> Iterator[None]:
+    def network(self) -> contextlib.AbstractContextManager[None]:
         """Put the calling thread, and no other, on this host's network for a while."""
-        with (
-            open("/proc/thread-self/ns/net", "rb") as home,
-            open(f"/proc/{self.pid}/ns/net", "rb") as there,
-        ):
-            try:
-                _setns(there.fileno())
-                yield
-            finally:
-                _setns(home.fileno())
+        return namespaces.entered(f"/proc/{self.pid}/ns/net")
 
 
 class _PacketSocket(socket.socket):
@@ -216,10 +204,3 @@ class _PacketSocket(socket.socket):
     def sendto(self, *args: Any) -> int:
         with self.host.network():
             return super().sendto(*args)
-
-
-def _setns(descriptor: int) -> None:
-    # os.setns is new in Python 3.12.
-    if _libc.setns(descriptor, _CLONE_NEWNET):
-        code = ctypes.get_errno()
-        raise OSError(code, f"setns: {os.strerror(code)}")

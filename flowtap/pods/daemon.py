@@ -1,6 +1,5 @@
 """``flowtap-pods run``: serve the CNI plugin and the monitors, and follow the world."""
 
-import fcntl
 import gc
 import logging
 import os
@@ -13,10 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
-from flowtap import bpf, pod_sync
+from flowtap import bpf, files, pod_sync
 from flowtap.collector import collector_paused
 from flowtap.model.rules import Mode
-from flowtap.monitor.host import files
 from flowtap.pods import control, splice, status
 from flowtap.pods.cni.call import Call
 from flowtap.pods.cni.installation import Installation
@@ -55,11 +53,8 @@ class Settings:
 
 
 def claim(state: Path) -> None:
-    state.mkdir(mode=0o700, parents=True, exist_ok=True)
-    try:
-        fcntl.flock(os.open(state, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise PodsError(f"a daemon is running with {state}; stop it first") from None
+    if not files.claim(state, 0o700):
+        raise PodsError(f"a daemon is running with {state}; stop it first")
 
 
 class Daemon:

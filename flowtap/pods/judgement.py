@@ -8,7 +8,7 @@ from pathlib import Path
 
 import msgspec
 
-from flowtap.monitor.host import files
+from flowtap import files
 from flowtap.pods.policy import PolicyFiles
 from flowtap.pods.world import World
 from ftc.compile import verdict

@@ -14,10 +14,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from flowtap import pod_sync
+from flowtap import files, pod_sync
 from flowtap.model.monitor import Mode
 from flowtap.model.rules import books
-from flowtap.monitor.host import files
 from flowtap.pod_sync import Announcement, Answer, Member
 from flowtap.pods import layout
 from flowtap.pods.compile import chains, choice

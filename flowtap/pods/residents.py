@@ -6,7 +6,7 @@ from pathlib import Path
 
 import msgspec
 
-from flowtap.monitor.host import files
+from flowtap import files
 from flowtap.pods import layout, splice
 from flowtap.pods.errors import PodsError
 from flowtap.pods.home import Home

@@ -12,11 +12,11 @@ from typing import Any
 
 import msgspec
 
+from flowtap import files
 from flowtap.model import link
 from flowtap.model.alert import Severity, Verdict, printable
 from flowtap.model.rules import books
 from flowtap.model.rules.connections import TRANSPORTS
-from flowtap.monitor.host import files
 from flowtap.pod_sync import Alert, Link
 from flowtap.pods import layout
 from flowtap.pods.compile import chains

@@ -90,7 +90,7 @@ class Tunnel:
             family = socket.AF_INET6 if own.version == 6 else socket.AF_INET
             links.route("replace", family=family, dst_len=0, oif=index)
         if not _KEY.match(self._wg("show", "public-key")):
-            terms = "private-key", "/dev/stdin", "listen-port", str(WIREGUARD_PORT)
+            terms = "private-key", "/proc/self/fd/0", "listen-port", str(WIREGUARD_PORT)
             self._wg("set", *terms, text=run("wg", "genkey"))
         self._peers = dict.fromkeys(self._wg("show", "peers").split(), "")
         return self._wg("show", "public-key").strip()

@@ -12,8 +12,8 @@ from pathlib import Path
 
 import msgspec
 
+from flowtap import files
 from flowtap.model.rules import Mode
-from flowtap.monitor.host import files
 from flowtap.pod_sync import STATE_DIRECTORY, Announcement
 from flowtap.pods.daemon import Daemon, Settings
 from flowtap.pods.tunnel import Kind

@@ -15,10 +15,9 @@ import sys
 import uuid
 from pathlib import Path
 
-from flowtap import namespaces
+from flowtap import files, namespaces
 from flowtap.lab import host, layout
 from flowtap.lab.host import Host
-from flowtap.monitor.host import files
 from flowtap.pods import control
 from flowtap.pods.cni import plugin
 from flowtap.pods.errors import PodsError

@@ -8,7 +8,7 @@ import fcntl
 from pathlib import Path
 from typing import IO
 
-from flowtap.monitor.host import files
+from flowtap import files
 
 
 def homes(state: Path) -> tuple[Path, Path]:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flowtap import files
 from flowtap.client.api import ExtensionMissing
 from flowtap.monitor.daemon.registrar import (
     Deleted,
@@ -16,7 +17,6 @@ from flowtap.monitor.daemon.registrar import (
     Unknown,
 )
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.host import files
 from flowtap.monitor.logs.tenures import Tenure, Tenures
 
 LOG = logging.getLogger(__name__)

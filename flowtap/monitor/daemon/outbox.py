@@ -10,8 +10,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from flowtap import files
 from flowtap.monitor.daemon.registrar import Rejected
-from flowtap.monitor.host import files
 
 LOG = logging.getLogger(__name__)
 

@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from flowtap import files
 from flowtap.monitor.daemon.membership import Membership
 from flowtap.monitor.daemon.station import Station
 from flowtap.monitor.engines import choice
 from flowtap.monitor.engines.base import Site
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.host import files
 
 STATUS = "status.json"
 

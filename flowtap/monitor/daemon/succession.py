@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
+from flowtap import files
 from flowtap.monitor.daemon import berths
 from flowtap.monitor.daemon.chores import Chore, Complaints
 from flowtap.monitor.daemon.keeper import Line
@@ -14,7 +15,6 @@ from flowtap.monitor.daemon.membership import Membership
 from flowtap.monitor.daemon.reporter import STATUS, Reporter
 from flowtap.monitor.engines.base import Site
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.host import files
 
 LOG = logging.getLogger(__name__)
 

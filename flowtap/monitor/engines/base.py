@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from flowtap import files
 from flowtap.monitor.engines.connections import Connection
-from flowtap.monitor.host import files
 from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.host.wiring import Wiring

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from flowtap import files
 from flowtap.model.rules import Capability, inspecting
 from flowtap.monitor.engines import connections
 from flowtap.monitor.engines.base import Answer, Engine, Record, Site
@@ -14,7 +15,6 @@ from flowtap.monitor.errors import MonitorError
 from flowtap.monitor.gate import crew
 from flowtap.monitor.gate.errors import GateError
 from flowtap.monitor.gate.inspectors.base import spec
-from flowtap.monitor.host import files
 from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.logs import ALERTS, REQUESTS

@@ -15,10 +15,11 @@ from typing import Any
 
 import yaml
 
+from flowtap import files
 from flowtap.monitor.engines import connections, suricata_alerts, suricata_config
 from flowtap.monitor.engines.base import Engine, Record, Site
 from flowtap.monitor.errors import MonitorError
-from flowtap.monitor.host import commands, files
+from flowtap.monitor.host import commands
 from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.logs.tenures import Clue
 

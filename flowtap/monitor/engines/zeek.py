@@ -2,10 +2,11 @@
 
 from pathlib import Path
 
+from flowtap import files
 from flowtap.monitor.config import MEGABYTE
 from flowtap.monitor.engines import connections, zeek_notices
 from flowtap.monitor.engines.base import Answer, Engine, Record, Site
-from flowtap.monitor.host import commands, detour, files
+from flowtap.monitor.host import commands, detour
 from flowtap.monitor.host.program import Pulse
 from flowtap.monitor.host.steering import Lanes
 from flowtap.monitor.logs.tenures import Clue

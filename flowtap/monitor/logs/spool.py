@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from flowtap.monitor.host import files as stored
+from flowtap import files as stored
 
 LOG = logging.getLogger(__name__)
 

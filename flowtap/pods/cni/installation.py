@@ -5,8 +5,7 @@ import logging
 from pathlib import Path
 from typing import Any
 
-from flowtap import encoding
-from flowtap.monitor.host import files
+from flowtap import encoding, files
 from flowtap.pod_sync import STATE_DIRECTORY
 from flowtap.pods.errors import PodsError
 

@@ -1,5 +1,6 @@
-"""Small files that are replaced whole, so that a reader never sees half of one."""
+"""A daemon's state: small files that are replaced whole, in a directory of its own."""
 
+import fcntl
 import json
 import logging
 import os
@@ -9,7 +10,18 @@ from typing import Any
 LOG = logging.getLogger(__name__)
 
 
+def claim(directory: Path, mode: int) -> bool:
+    """Until the process ends. False if another has it."""
+    directory.mkdir(mode=mode, parents=True, exist_ok=True)
+    try:
+        fcntl.flock(os.open(directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def replace(path: Path, text: str, durable: bool = False) -> None:
+    """A reader never sees half of it."""
     partial = path.with_name(f".{path.name}.new")
     with partial.open("w", encoding="utf-8") as out:
         out.write(text)
