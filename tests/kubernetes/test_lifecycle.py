@@ -26,7 +26,7 @@ def state_of(node):
     return {
         "devices": {link["ifname"] for link in links},
         "files": set(node.run(listing.split()).stdout.split()),
-        "cni": node.path("/etc/cni/net.d/10-lab.conflist").read_text(),
+        "cni": json.loads(node.path("/etc/cni/net.d/10-lab.conflist").read_text()),
         "mounts": node.run(["grep", "/run/flowtap-pods", "/proc/mounts"]).stdout,
         "ports": node.check(["ss", "-Hlun"]),
     }
