@@ -11,7 +11,7 @@ INLINE bool read_key(struct __sk_buff *skb, struct session_key *key)
 
 	if (skb->protocol == bpf_htons(ETH_P_IP)) {
 		words = (void *)(ipv4 + 1);
-		if ((void *)(words + 7) > end || ipv4->ihl != 5 ||
+		if ((void *)(words + 4) > end || ipv4->ihl != 5 ||
 		    ipv4->frag_off & bpf_htons(0x3fff))
 			return false;
 		key->own = mapped(ipv4->saddr);
@@ -19,7 +19,7 @@ INLINE bool read_key(struct __sk_buff *skb, struct session_key *key)
 		key->whose = ipv4->protocol;
 	} else {
 		words = (void *)(ipv6 + 1);
-		if ((void *)(words + 7) > end || skb->protocol != bpf_htons(ETH_P_IPV6))
+		if ((void *)(words + 4) > end || skb->protocol != bpf_htons(ETH_P_IPV6))
 			return false;
 		__builtin_memcpy(key->own.words, &ipv6->saddr, sizeof(key->own));
 		__builtin_memcpy(key->peer.words, &ipv6->daddr, sizeof(key->peer));
@@ -29,8 +29,9 @@ INLINE bool read_key(struct __sk_buff *skb, struct session_key *key)
 	}
 	key->own_port = words[0];
 	key->peer_port = words[1];
-	return key->whose == IPPROTO_UDP ||
-	       (key->whose == IPPROTO_TCP && !(words[6] & bpf_htons(SYN | FIN | RST)));
+	if (key->whose != IPPROTO_TCP)
+		return key->whose == IPPROTO_UDP;
+	return (void *)(words + 7) <= end && !(words[6] & bpf_htons(SYN | FIN | RST));
 }
 
 // The id of the pod to which the packet may go, or 0.
