@@ -301,7 +301,7 @@ def test_a_node_writes_only_what_is_its_own(server, start):
 
 def test_a_lack_of_rights_is_named_and_gives_no_world(start):
     daemon = start(wait=False, token="nobody")
-    assert holds(lambda: len(daemon.source.problems) == 8)
+    assert holds(lambda: len(daemon.source.problems) == 11)
     assert "refuses to list pods" in daemon.source.problems[0]
     assert "rbac.yaml" in daemon.source.problems[0]
     assert daemon.world() is None and not daemon.changes

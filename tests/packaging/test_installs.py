@@ -24,6 +24,7 @@ EXTRAS = {
     "ovn": "flowtap_agent.ovn",
     "serve": "ftc",
     "edge": "flowtap.edge",
+    "pods": "flowtap.pods",
     "monitor": "flowtap.monitor",
     "dashboard": "flowtap.dashboard",
     "tempest": "flowtap_tempest_plugin",
@@ -41,6 +42,9 @@ import importlib, pkgutil, sys
 for top in sys.argv[1:]:
     path = importlib.import_module(top).__path__
     for module in pkgutil.walk_packages(path, f"{top}."):
+        # They come with the extra pods.
+        if module.name.startswith(("ftc.cluster.", "ftc.facts.kubernetes")):
+            continue
         # These two run when they are imported.
         if not module.name.endswith((".__main__", ".alembic_migrations.env")):
             print(importlib.import_module(module.name).__name__)
@@ -120,6 +124,7 @@ def test_the_plain_install_has_all_that_it_imports(installs):
         ("flowtap-lab up", "lab"),
         ("flowtap-agent", "ovn"),
         ("flowtap-edge plan", "edge"),
+        ("flowtap-pods status", "pods"),
     ],
 )
 def test_a_command_names_its_missing_extra(installs, command, extra):

@@ -57,6 +57,14 @@ def test_a_killed_daemon_s_rules_hold_and_its_restart_drops_nothing(node, pair):
     web, db = pair
     stop, lost = threading.Event(), []
 
+    def programs():
+        names = "$(ip -o link | cut -d: -f2)"
+        show = f"for d in {names}; do tc filter show dev ${{d%@*}} ingress; done"
+        shown = node.check(["nsenter", "--net=/run/flowtap-pods/net", "sh", "-c", show])
+        return re.findall(r" id (\d+) ", shown)
+
+    old = programs()
+
     def talk():
         while not stop.is_set():
             lost.append(not (echoes(line) and reaches(web, db.ip6, 80, UDP)))
@@ -72,6 +80,8 @@ def test_a_killed_daemon_s_rules_hold_and_its_restart_drops_nothing(node, pair):
             stop.set()
             talking.join()
     assert len(lost) > 100 and not any(lost)
+    # So an upgrade is no different.
+    assert len(old) == len(programs()) == 8 and set(old).isdisjoint(programs())
     assert is_blocked(web, db.ip, 90) and db.status()["state"] == "ACTIVE"
     assert web.status()["counters"]["denied"] >= 3
 
