@@ -52,7 +52,7 @@ def cloud(running):
     return running.afresh()
 
 
-def test_each_project_has_its_own_connection_rules(cloud):
+def test_each_project_has_its_own_connection_rules(cloud, request):
     allowed = {"red": [(PEER, 81), (PEER6, 81)], "blue": [(PEER, 82), (PEER6, 82)]}
     for project, machine in cloud.vms.items():
         for target in (*allowed["red"], *allowed["blue"], (STRANGER, 81)):
@@ -69,7 +69,10 @@ def test_each_project_has_its_own_connection_rules(cloud):
     assert (alert["rule"], alert["verdict"]) == ("connection", "blocked")
     assert (alert["src_service"], alert["dst_service"]) == ("shop", HOSTILE)
     assert cloud.alert("blue", dst_ip=OWN)["dst_service"] == "other"
-    assert cloud.bench.neutron.reports[-1]["capabilities"] == sorted(Capability)
+    # Zeek reads no HTTP/2, so the gate takes no gRPC where scripts must see all.
+    lacking = {Capability.GRPC} if request.node.callspec.id == "zeek-holds" else set()
+    wanted = sorted(set(Capability) - lacking)
+    assert cloud.bench.neutron.reports[-1]["capabilities"] == wanted
 
 
 def test_listed_requests_pass(cloud):
