@@ -93,6 +93,8 @@ class Daemon:
             self._members,
         )
         self._network: str | None = None
+        #: Whether a policy is in force, also for the pods that were running before.
+        self._is_ready = False
         self._untold: dict[int, int] = {}
         self._links: list[pod_sync.Link] = []
         #: By the duty that has failed.
@@ -153,8 +155,9 @@ class Daemon:
                 self._attempt("install the plugin", self._install)
                 self._attempt("follow the monitors", self._members.sweep)
                 self._attempt("report", self._report)
-                if time.monotonic() >= slow_at:
+                if self._enforcer.in_force and time.monotonic() >= slow_at:
                     self._attempt("give running pods a stack", self._adopt)
+                    self._is_ready = True
                     self._attempt("save the verdict", self._judge.save)
                     self._attempt("clear away", self._clear_away)
                     slow_at = time.monotonic() + _SLOW_SECONDS
@@ -219,16 +222,19 @@ class Daemon:
             for address in pod.addresses[:1]
         }
         found = splice.find(_NAMESPACES, set(bare)) if bare else ()
-        refusals = []
+        refusals, admitted = [], []
         for address, namespace, name in found:
             pod = bare[address]
             arrival = Arrival(pod.uid, pod.namespace, pod.name, ())
             try:
-                self._admit(arrival, "", self._network, Interface.read(namespace, name))
+                interface = Interface.read(namespace, name)
+                admitted.append(self._admit(arrival, "", self._network, interface))
             except PodsError as error:
                 refusals.append(f"{pod.title}: {error}")
             else:
                 LOG.info("The running pod %s has its stack", pod.title)
+        for id in admitted:
+            self._await(id)
         if refusals:
             raise PodsError("; ".join(refusals))
 
@@ -247,9 +253,10 @@ class Daemon:
             troubles += self._source.problems
             node, now = self._settings.node, self._enforcer.in_force
             alerts = list(self._sightings.recent)
-            return status.Report(
+            report = status.Report(
                 node, self._policy, now, self._stack, self._tunnel, alerts, troubles
-            ).answer(call)
+            )
+            return report.answer(call) | {"is_ready": self._is_ready}
         container, namespace, name = call["CONTAINERID"], call["NETNS"], call["IFNAME"]
         if call["COMMAND"] == "ADD":
             network = call.config.name if call.config.direct else ""

@@ -50,7 +50,6 @@ class Report:
             return {
                 "node": self.node,
                 "mode": self.policy.mode,
-                "is_ready": bool(now),
                 "troubles": [*self.troubles, *(self._unreached(now) if now else ())],
                 "warnings": now.said.warnings if now else (),
                 "pods": list(self._pods(now)) if now else [],
