@@ -43,6 +43,8 @@ def _group(item):
 
     Each process has a lab, so the two groups that use it go side by side.
     """
+    if item.path.parent.name == "pods":
+        return item.path.stem
     if "lab" not in getattr(item, "fixturenames", ()):
         return "alone"
     return "packets" if item.path.parent.name == "datapath" else "api"
