@@ -151,8 +151,12 @@ def test_the_host_s_namespace_cannot_speak_in_a_connection(shop, place, harm):
     with Wire(web) as own, connect(web, db.ip, 80) as line:
         assert echoes(line)
         sent = [Ether(frame) for frame in own.frames(seconds=0.02)]
-        last = [p[inet.TCP] for p in sent if inet.TCP in p and p.dport == 80][-1]
-        forged = inet.TCP(sport=80, dport=last.sport, seq=last.ack, ack=last.seq)
+        # From the echo itself, since the client may not have acknowledged that yet.
+        own_port = line.getsockname()[1]
+        told = [p[inet.TCP] for p in sent if inet.TCP in p and p.dport == own_port]
+        last = [segment for segment in told if segment.flags.P][-1]
+        following = (last.seq + len(last.payload)) % 2**32
+        forged = inet.TCP(sport=80, dport=own_port, seq=following, ack=last.ack)
         forged.flags = "PA" if harm == "reply" else "R"
         with Wire(web.node, web.host_device, past_the_qdisc=True) as wire:
             payload = b"forged" * (harm == "reply")
