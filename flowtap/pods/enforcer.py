@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from flowtap.model.rules import Mode
 from flowtap.pod_sync import Announcement, Resident
 from flowtap.pods import machine
@@ -49,7 +51,8 @@ class Enforcer:
     def enforce(self, spliced: Mapping[int, Spliced]) -> None:
         """Until there is a verdict, what an earlier daemon has written stays."""
         tables = self._policy.program.datasource_tables
-        world = self._source.world(_arrivals(spliced.values()), tables)
+        arrivals = _arrivals(spliced.values())
+        world = self._source.world(arrivals, tables)
         if world is None or (judgement := self._judge.judge(world)) is None:
             return
         said = judgement.said
@@ -57,9 +60,10 @@ class Enforcer:
         if tunnel := self._tunnel:
             nodes = {n: each for n, each in world.nodes.items() if tunnel.reaches(each)}
             tunnel.follow(nodes)
-        nodes[self._node] = self._announcement(spliced.values(), world)
+        nodes[self._node] = own = self._announcement(spliced.values(), arrivals, world)
         self._members.assign(self._node, world, said, nodes)
-        nodes[self._node] = own = self._announcement(spliced.values(), world)
+        # That may have taken tags away.
+        nodes[self._node] = own = replace(own, members=self._members.announced())
         inputs = Inputs(
             *(self._node, world, said, judgement.pods, spliced.values(), nodes),
             *(machine.addresses(), self._policy.mode is Mode.AUDIT),
@@ -71,10 +75,12 @@ class Enforcer:
             self._source.announce(own)
             self._announced = own
 
-    def _announcement(self, spliced: Collection[Spliced], world: World) -> Announcement:
+    def _announcement(
+        self, spliced: Collection[Spliced], arrivals: list[Arrival], world: World
+    ) -> Announcement:
         networks = {each.arrival.uid: each.network for each in reversed(list(spliced))}
         pods = {}
-        for arrival in _arrivals(spliced):
+        for arrival in arrivals:
             pod = world.pods.get(arrival.uid)
             network = "" if pod and pod.held_by else networks[arrival.uid]
             pods[arrival.uid] = Resident(arrival.addresses, network)
