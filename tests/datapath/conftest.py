@@ -46,11 +46,18 @@ def demo(town):
 
 
 @pytest.fixture
-def tenant(lab):
+def tenant(lab, request):
     """For a test that needs networks and VMs of its own."""
+    shared = (
+        request.getfixturevalue("_town") if "town" in request.fixturenames else None
+    )
     own = Tenant(lab)
     yield own
     own.close()
+    # A later VM may get an address of these, and Linux would send to the old MAC for up
+    # to 53 seconds.
+    for guest in shared.tenant.guests if shared else ():
+        guest.vm.configure("ip neighbour flush all")
 
 
 @pytest.fixture
