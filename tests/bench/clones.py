@@ -1,4 +1,4 @@
-"""Copy a bound port in Neutron's database. Its API takes ten minutes for a thousand."""
+"""Copy rows in Neutron's database. Its API takes ten minutes for a thousand ports."""
 
 import itertools
 import uuid
@@ -23,6 +23,19 @@ def tagged(lab, model_id, tags):
     _insert(lab, "tags", [[port["standard_attr_id"], tags[ip]] for port, ip in pairs])
 
 
+def of_resource(lab, table, model_id, changes):
+    """A copy with each of these changes, and with standard attributes of its own."""
+    rows = [each | {"id": str(uuid.uuid4())} for each in changes]
+    attributes = _row(lab, table, "id", model_id)["standard_attr_id"]
+    marks = [{"id": None, "description": row["id"]} for row in rows]
+    _copy(lab, "standardattributes", "id", attributes, marks)
+    query = "SELECT description, id FROM standardattributes WHERE description IN %s"
+    made = dict(lab.sql(query, [[row["id"] for row in rows]]))
+    own = [row | {"standard_attr_id": made[row["id"]]} for row in rows]
+    _copy(lab, table, "id", model_id, own)
+    return own
+
+
 def delete_all(lab, network_id, macs="%"):
     lab.sql(
         "DELETE FROM standardattributes WHERE id IN (SELECT standard_attr_id FROM ports"
@@ -32,15 +45,9 @@ def delete_all(lab, network_id, macs="%"):
 
 
 def _copies(lab, model_id, hosts, status):
-    ports = [{"id": str(uuid.uuid4()), "mac_address": _mac()} for _ in hosts]
-    attributes = _row(lab, "ports", "id", model_id)["standard_attr_id"]
-    marks = [{"id": None, "description": port["id"]} for port in ports]
-    _copy(lab, "standardattributes", "id", attributes, marks)
-    query = "SELECT description, id FROM standardattributes WHERE description IN %s"
-    made = dict(lab.sql(query, [[port["id"] for port in ports]]))
-    own = [p | {"standard_attr_id": made[p["id"]], "status": status} for p in ports]
-    _copy(lab, "ports", "id", model_id, own)
-    pairs = zip(ports, hosts, strict=True)
+    ports = [{"mac_address": _mac()} for _ in hosts]
+    own = of_resource(lab, "ports", model_id, [p | {"status": status} for p in ports])
+    pairs = zip(own, hosts, strict=True)
     bound = [{"port_id": port["id"], "host": host} for port, host in pairs]
     for table in (*_DEPENDENTS, *([_LEVELS] if any(hosts) else [])):
         _copy(lab, table, "port_id", model_id, bound)

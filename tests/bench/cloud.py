@@ -36,13 +36,13 @@ _KEYS = itertools.count(1)
 
 
 @contextlib.contextmanager
-def running():
+def running(options=OPTIONS):
     """A lab for this run. One that FLOWTAP_LAB names is left up for the next."""
     name = os.environ.get("FLOWTAP_LAB")
     lab = Lab(name or f"bench-{uuid.uuid4().hex[:8]}")
     if not lab.is_up():
-        lab.up(OPTIONS)
-    elif lab.options != OPTIONS:
+        lab.up(options)
+    elif lab.options != options:
         raise SystemExit(f"lab {name} was not made for the benchmarks; name another")
     try:
         yield lab
