@@ -11,7 +11,10 @@ extensions = [
     "from_code",
     "oslo_config.sphinxext",
     "oslo_policy.sphinxext",
+    "sphinx.ext.autodoc",
 ]
+autodoc_typehints = "none"
+default_role = "literal"
 exclude_patterns = ["_build"]
 highlight_language = "text"
 # Those that every command of openstack has.

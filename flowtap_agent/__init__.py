@@ -1,1 +1,1 @@
-"""The extension of neutron-openvswitch-agent that enforces contracts."""
+"""A node's agent, which enforces contracts under ML2/OVS and under OVN."""

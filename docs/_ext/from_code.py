@@ -1,6 +1,7 @@
 """Directives that read the manual's lists of options and tables from the code."""
 
 import argparse
+import ast
 import configparser
 import pkgutil
 import textwrap
@@ -58,6 +59,55 @@ class OptionTable(SphinxDirective):
         )
 
 
+class AttributeUses(SphinxDirective):
+    """What the API's definition of a resource allows for each attribute."""
+
+    required_arguments = 1
+
+    def run(self) -> list[nodes.Node]:
+        attributes = pkgutil.resolve_name(self.arguments[0])
+        sentences = []
+        for flag, lead in (
+            ("allow_put", "An update can change"),
+            ("is_filter", "A list can be filtered by"),
+            ("is_sort_key", "A list can be sorted by"),
+        ):
+            if names := [f"``{n}``" for n, a in attributes.items() if a.get(flag)]:
+                sentences.append(f"* {lead} {', '.join(names)}.")
+        return self.parse_text_to_nodes("\n".join(sentences))
+
+
+class WordList(SphinxDirective):
+    """The words of a set or an enumeration."""
+
+    required_arguments = 1
+
+    def run(self) -> list[nodes.Node]:
+        text = textwrap.fill(" ".join(sorted(pkgutil.resolve_name(self.arguments[0]))))
+        return [nodes.literal_block(text, text, language="text")]
+
+
+class PackageJobs(SphinxDirective):
+    """The first line of these packages, and of those directly within them."""
+
+    has_content = True
+
+    def run(self) -> list[nodes.Node]:
+        root = Path(self.env.srcdir).parent
+        files = {
+            file
+            for name in " ".join(self.content).split()
+            for pattern in ("__init__.py", "*/__init__.py")
+            for file in (root / name).glob(pattern)
+        }
+        lines = [
+            f"``{file.parent.relative_to(root)}``\n   {text.splitlines()[0]}"
+            for file in sorted(files, key=lambda file: file.parent)
+            if (text := ast.get_docstring(ast.parse(file.read_text())))
+        ]
+        return self.parse_text_to_nodes("\n".join(lines))
+
+
 class PolicyTables(SphinxDirective):
     def run(self) -> list[nodes.Node]:
         def described(table: str) -> str:
@@ -81,7 +131,10 @@ class ToxEnvironments(SphinxDirective):
 
 
 def setup(app: Sphinx) -> None:
+    app.add_directive("attribute-uses", AttributeUses)
     app.add_directive("command-help", CommandHelp)
     app.add_directive("option-table", OptionTable)
+    app.add_directive("package-jobs", PackageJobs)
     app.add_directive("policy-tables", PolicyTables)
     app.add_directive("tox-environments", ToxEnvironments)
+    app.add_directive("word-list", WordList)

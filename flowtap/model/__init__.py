@@ -1,1 +1,1 @@
-"""Flow syntax and contract types: pure, with nothing of OpenStack."""
+"""What contracts, filters and rules mean: pure, with nothing of OpenStack."""

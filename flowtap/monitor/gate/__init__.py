@@ -1,1 +1,1 @@
-"""The inline gate: holds each frame until Zeek and the judge have judged it."""
+"""The inline gate, which hands back the traffic that a port's rules allow."""
