@@ -166,6 +166,9 @@ class Monitor:
     """Never a drained member. There may be none."""
     contracts: tuple[Contract, ...] = ()
     """Those that are administratively up."""
+    # Stored fingerprints are made of the others' text.
+    has_rules: bool = field(default=True, repr=False)
+    """Whether they may have, so that another member would reset open connections."""
 
 
 @dataclass(frozen=True)

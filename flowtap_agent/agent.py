@@ -99,6 +99,7 @@ class Agent:
         for name, work in (
             ("enforcer", enforcer.run),
             ("health", lambda: probing.probe_members(enforcer.members_probed)),
+            ("lateness", lambda: probing.probe_used_members(enforcer.wake)),
             ("answers", lambda: probing.hear_answers(enforcer.wake, listeners)),
             ("sightings", sightings.run),
             ("lookups", relay.run),

@@ -61,6 +61,14 @@ OPTIONS: list[cfg.Opt] = [
         help="Unanswered probes in a row after which a member counts as dead, and "
         "its traffic goes to another.",
     ),
+    cfg.BoolOpt(
+        "quick_failover",
+        default=True,
+        help="Probe the inline members that are in use four times as often, but at "
+        "most 10 times a second, and pass over one that misses three of those probes "
+        "while another member answers. Ports with rules never move so soon. Turn it "
+        "off if an appliance resets connections whose start it has not seen.",
+    ),
     cfg.FloatOpt(
         "check_in_interval",
         default=3.0,

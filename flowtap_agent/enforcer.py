@@ -210,7 +210,8 @@ class Enforcer:
 
         def compile_now() -> Program:
             verdicts = self._probing.tunnels.crosses, self._probing.members.alive
-            self._topology = Topology(self._settings, bridge, *verdicts, exits)
+            late = self._probing.lateness.late
+            self._topology = Topology(self._settings, bridge, *verdicts, exits, late)
             return self._compiler.compile(sources, self._topology, earlier, books)
 
         program = compile_now()

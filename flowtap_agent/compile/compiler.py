@@ -61,6 +61,7 @@ class Program:
     """By the number of each contract for which its port's DNS is read."""
     captures: Mapping[int, Contract] = field(default_factory=dict)
     """By their numbers."""
+    teams: set[members.Team] = field(default_factory=set)
 
     @property
     def is_heard(self) -> bool:
@@ -86,6 +87,7 @@ class _Needs(NamedTuple):
     judging: dict[int, Judging]
     askers: dict[int, lookups.Asker]
     captures: dict[int, Contract]
+    teams: set[members.Team]
 
 
 class _Part:
@@ -125,6 +127,7 @@ class _Part:
                 if (asker := lookups.asker(view, stage))
             },
             {contract.number: contract for contract in source.captures if port},
+            {choice.team for choice in choices if choice.team},
         )
 
 
@@ -143,12 +146,14 @@ class _Shared:
         self.judging: dict[int, Judging] = {}
         self.askers: dict[int, lookups.Asker] = {}
         self.captures: dict[int, Contract] = {}
+        self.teams: set[members.Team] = set()
         for port_id, part in parts.items():
             needs = part.needs
             for destination in needs.destinations:
                 self.senders.setdefault(destination, []).append(port_id)
             self.checks.update(needs.checks)
             self.pools |= needs.pools
+            self.teams |= needs.teams
             self.probes |= needs.probes
             self.judging.update(needs.judging)
             self.askers.update(needs.askers)
@@ -204,6 +209,7 @@ class Compiler:
             {id: book.revision for id, book in books.items()},
             shared.askers,
             shared.captures,
+            shared.teams,
         )
 
         def add(

@@ -34,6 +34,15 @@ class Pool:
 
 
 @dataclass(frozen=True)
+class Team:
+    """Inline members that can stand in for each other, by the ids of their ports."""
+
+    members: frozenset[str]
+    used: frozenset[str]
+    """Those that get frames, or would if they were not late."""
+
+
+@dataclass(frozen=True)
 class Choice:
     """Where a contract's frames are sent."""
 
@@ -43,6 +52,7 @@ class Choice:
     pool: Pool | None = None
     """Divides the frames, if there are several channels."""
     settling: bool = False
+    team: Team | None = None
 
 
 def choose(
@@ -117,15 +127,30 @@ def _choose(
         return standing[candidate].alive is None, bool(standing[candidate].warning)
 
     least = min(map(doubts, serving))
-    best = [candidate for candidate in serving if doubts(candidate) == least]
-    if monitor.selection is MemberSelection.LOCAL or best[0].member_id == preferred:
-        best = best[:1]
-    best.sort(key=lambda candidate: candidate.member_id)
+    equals = [candidate for candidate in serving if doubts(candidate) == least]
+
+    def taken_of(some: list[Candidate]) -> list[Candidate]:
+        is_local = monitor.selection is MemberSelection.LOCAL
+        return some[:1] if is_local or some[0].member_id == preferred else some
+
+    best, team = taken_of(equals), None
+    # A late member may be only slow, and the next would reset the connections of a port
+    # with rules.
+    if inline and equals[1:] and not monitor.has_rules:
+        best = taken_of([c for c in equals if not standing[c].is_late] or equals)
+        used = {*equals[: equals.index(best[0])], *taken_of(equals), *best}
+        ports = {channel.number: channel.port_id for channel in source.channels}
+        team = Team(
+            frozenset(ports[candidate.channel] for candidate in equals),
+            frozenset(ports[candidate.channel] for candidate in used),
+        )
+    best = sorted(best, key=lambda candidate: candidate.member_id)
     return Choice(
         min((standing[c] for c in best), key=lambda r: r.status is not Status.ACTIVE),
         tuple(candidate.channel for candidate in best),
         Pool(tuple((c.member_id, c.weight) for c in best)) if best[1:] else None,
         settling,
+        team,
     )
 
 

@@ -41,6 +41,7 @@ class Route:
     alive: bool | None = True
     """Whether a member answers its probes; None while it is too early to say."""
     exit: Exit | None = None
+    is_late: bool = False
 
     @property
     def usable(self) -> bool:
@@ -88,19 +89,20 @@ def find(
     if channel.node is None:
         return Route(Status.DOWN, "The destination port is deleted or not bound.")
     alive = topology.alive.get(channel.port_id)
+    is_late = channel.port_id in topology.late
     if not ends_here(channel, topology):
         route = _remote(source, channel, channel.node.address, topology)
         if mode is None:
             return route
-        return replace(
-            route, alive=alive, expected=channel.readiness is Readiness.READY
-        )
+        expected = channel.readiness is Readiness.READY
+        return replace(route, alive=alive, expected=expected, is_late=is_late)
     arms = (channel.port_id, channel.return_port_id)
     route = _local(arms, channel.vlan_id is not None, source.mtu, topology, theirs)
     if mode is not Mode.INLINE:
         return route
     # The server knows whether the member's daemon has heard of the tag.
-    return replace(route, alive=alive, ready=channel.readiness is not Readiness.PENDING)
+    ready = channel.readiness is not Readiness.PENDING
+    return replace(route, alive=alive, ready=ready, is_late=is_late)
 
 
 def to_itself(source: Source, topology: Topology, own: Chain) -> Route | None:

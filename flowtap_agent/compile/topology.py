@@ -111,6 +111,8 @@ class Topology:
     alive: Mapping[str, bool] = field(default_factory=dict)
     """The same for the probes of members, by the id of their port."""
     exits: Exits = field(default_factory=Exits)
+    late: frozenset[str] = frozenset()
+    """The ports of members that have just fallen silent, while others answer."""
 
     def uplink(self, port: SwitchPort) -> SwitchPort | None:
         """By which the port's network reaches this node."""

@@ -24,19 +24,23 @@ _TYPE = PROBE_TYPE.to_bytes(2)
 _TOKEN_BYTES = 16
 
 
-def _token() -> bytes:
+def new_token() -> bytes:
     return secrets.token_bytes(_TOKEN_BYTES)
 
 
-def _frame(asker: int, token: bytes) -> bytes:
+def probe_frame(asker: int, token: bytes) -> bytes:
     head = asker.to_bytes(6) + _SOURCE + _TYPE
-    return head.ljust(SMALL_FRAME - _TOKEN_BYTES, b"\0") + token
+    return head.ljust(SMALL_FRAME - len(token), b"\0") + token
+
+
+def token_of(frame: bytes) -> bytes:
+    return frame[-_TOKEN_BYTES:]
 
 
 @dataclass
 class _Pulse:
     check: Check
-    token: bytes = field(default_factory=_token)
+    token: bytes = field(default_factory=new_token)
     alive: bool | None = None
     heard: bool = False
     missed: int = 0
@@ -67,7 +71,7 @@ class Health:
         self._changed = threading.Condition()
         self._pulses: dict[str, _Pulse] = {}
         self._by_token: dict[bytes, _Pulse] = {}
-        self._echo = _token()
+        self._echo = new_token()
         self._echoed = False
 
     @property
@@ -98,13 +102,13 @@ class Health:
                 for pulse in self._pulses.values():
                     pulse.end_round(self._misses)
                 self._changed.notify_all()
-            self._echo, self._echoed = _token(), False
-            echo = (_frame(0, self._echo), (Output(TO_CONTROLLER),))
+            self._echo, self._echoed = new_token(), False
+            echo = (probe_frame(0, self._echo), (Output(TO_CONTROLLER),))
             return [*self.probes(), echo]
 
     def answered(self, frame: bytes) -> bool:
         """Take a frame that the switch sent up. Return whether it is news."""
-        token = frame[-_TOKEN_BYTES:]
+        token = token_of(frame)
         with self._changed:
             self._echoed |= token == self._echo
             pulse = self._by_token.get(token)
@@ -125,4 +129,4 @@ class Health:
 
     @staticmethod
     def _probe(pulse: _Pulse) -> tuple[bytes, tuple[Action, ...]]:
-        return _frame(pulse.check.asker, pulse.token), pulse.check.actions
+        return probe_frame(pulse.check.asker, pulse.token), pulse.check.actions

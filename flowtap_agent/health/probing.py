@@ -10,6 +10,7 @@ from flowtap_agent.compile import tunnel
 from flowtap_agent.compile.compiler import Program
 from flowtap_agent.compile.pipeline import Table
 from flowtap_agent.compile.topology import Probe
+from flowtap_agent.health.lateness import Lateness
 from flowtap_agent.health.members import Health, Outgoing
 from flowtap_agent.health.tunnels import Prober
 from flowtap_agent.switch.answers import Answers, Heard
@@ -30,6 +31,7 @@ class Probing:
     ) -> None:
         self.tunnels = Prober(options.probe_misses)
         self.members = Health(options.member_probe_misses)
+        self.lateness = Lateness(options.member_probe_interval)
         self._connector = connector
         self._ovsdb = ovsdb
         self._answers = answers
@@ -55,6 +57,8 @@ class Probing:
     def follow(self, program: Program, tunnel_ofport: int | None) -> None:
         """Probe what the program depends on, and what is new of it at once."""
         self._tunnel_ofport = tunnel_ofport
+        if self._options.quick_failover:
+            self.lateness.watch(program.teams, program.checks)
         self._send_to_nodes(self.tunnels.watch(program.probes))
         self._send_to_members(self.members.watch(program.checks))
 
@@ -78,6 +82,20 @@ class Probing:
                     LOG.warning("The member at port %s %s", port_id, verdict)
             on_round(alive)
 
+    def probe_used_members(self, on_news: Callable[[], None]) -> None:
+        """For ever, in a thread of its own, which sleeps while there is no team."""
+        late: frozenset[str] = frozenset()
+        while True:
+            began = time.monotonic()
+            time.sleep(self.lateness.interval)
+            self._send_to_members(self.lateness.next_round(time.monotonic() - began))
+            before, late = late, self.lateness.late
+            if late != before:
+                on_news()
+            for port_id in late - before:
+                LOG.warning("The member at port %s is late, and passed over", port_id)
+            self.lateness.await_teams()
+
     def hear_answers(
         self,
         on_news: Callable[[], None],
@@ -90,9 +108,9 @@ class Probing:
             # By its table, since a guest can make a frame look like an answer.
             if listener := by_table.get(heard.table):
                 listener(heard)
-            elif self.members.answered(heard.frame) or self.tunnels.answered(
-                heard.frame
-            ):
+                return
+            self.lateness.answered(heard.frame)
+            if self.members.answered(heard.frame) or self.tunnels.answered(heard.frame):
                 on_news()
 
         self._answers.serve(hear, self._ask_anew)

@@ -49,6 +49,7 @@ def test_a_source_fails_over_drains_and_migrates(demo, nodes, src):
     assert {c.vlan_id for c in channels.values()} == {tap["vlan_id"]}
     [far] = nodes[1].pull(src)
     assert (far.channels, far.monitors) == ((channels[second.id],), ())
+    assert not nodes[0].pull(src)[0].monitors[0].has_rules
     confirm(nodes, src)
     assert status(demo, tap) == "ACTIVE: "
 
@@ -103,6 +104,7 @@ def test_rules_reach_the_members_and_not_the_nodes(lab, demo, nodes, src):
     member.report()
     confirm(nodes, src)
     assert offered(nodes[0], src)[member.id].readiness is Readiness.PENDING
+    assert nodes[0].pull(src)[0].monitors[0].has_rules
 
     url = f"{member.path}/assignments"
     answer = demo("GET", url)

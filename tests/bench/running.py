@@ -14,9 +14,9 @@ def show(name, samples):
     )
 
 
-def run(measure, description):
+def run(measure, description, rounds=3):
     parser = argparse.ArgumentParser(description=description)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=rounds)
     rounds = parser.parse_args().rounds
     lab = Lab()
     with contextlib.ExitStack() as stack:

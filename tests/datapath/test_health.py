@@ -1,8 +1,13 @@
 """A dead member's traffic goes to another, and comes back when it recovers."""
 
+import contextlib
+import os
+import signal
+import time
+
 import pytest
 
-from tests.harness import scenarios, traffic
+from tests.harness import appliance, pressure, scenarios, traffic
 from tests.harness.frames import udp
 from tests.harness.guest import Trial
 from tests.harness.monitors import neutron_stopped, taker, until_taken_by
@@ -111,3 +116,50 @@ def test_a_restarted_agent_does_not_return_to_a_dead_member(
         demo.wait(contract)
     assert {tuple(monitor.takers(frame)) for frame in sent} == {(town.remote,)}
     assert traffic.missing(sent, bare) == 0
+
+
+@contextlib.contextmanager
+def stopped(pid):
+    os.kill(pid, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(pid, signal.SIGCONT)
+
+
+@pytest.mark.slow
+def test_a_busy_machine_raises_no_false_alarm(lab, demo, town, make_monitor):
+    web, peer = town.web, town.near
+    monitor = make_monitor(demo, town.local, town.remote)
+    monitor.watch(web, flow="udp", failure_mode="open")
+    alarms, (sent,) = pressure.endure(lab, monitor.members, [(peer, web)], 30, 200)
+    assert alarms == 0
+    assert {tuple(monitor.takers(frame)) for frame in sent} == {(town.local,)}
+    assert traffic.missing(sent, web) == 0
+
+
+@pytest.mark.slow
+def test_an_agent_that_stands_still_blames_no_member(lab, demo, town, make_monitor):
+    monitor = make_monitor(demo, town.local, town.remote)
+    monitor.watch(town.web, flow="udp")
+    before = pressure.alarms(lab)
+    for seconds in (0.15, 0.35, 0.5, 1, 2):
+        with stopped(lab.service("agent", 1).pid):
+            time.sleep(seconds)
+        time.sleep(0.5)
+    assert pressure.alarms(lab) == before
+
+
+@pytest.mark.slow
+def test_a_member_that_only_pauses_costs_no_frame(lab, demo, town, make_monitor):
+    web, peer = town.web, town.near
+    monitor = make_monitor(demo, town.local, town.remote)
+    monitor.watch(web, flow="udp", failure_mode="open")
+    with appliance.apart(lab, town.local) as process, traffic.stream(peer, web) as sent:
+        with stopped(process.pid):
+            assert holds(lambda: town.remote.copies(sent[-5]), pause=0.005)
+        until_taken_by(town.local, monitor, peer, web)
+    assert {(len(web.copies(f)), len(monitor.takers(f))) for f in sent} == {(1, 1)}
+    assert_inspected(sent, web, monitor)
+    passed_over = f"{town.local.port_id} is late"
+    assert passed_over in lab.service("agent", 1).output()

@@ -46,7 +46,7 @@ def transfer(client, server, address=None, size=50_000, port=OPEN_TCP):
 
 
 @contextlib.contextmanager
-def stream(sender, recipient, rate=200):
+def stream(sender, recipient, rate=200, on_send=lambda: None):
     """Send distinct frames at a steady rate. Yields the growing list of them."""
     sent, stop = [], threading.Event()
     # Without a checksum, any payload fits the same headers.
@@ -56,6 +56,7 @@ def stream(sender, recipient, rate=200):
         while not stop.wait(SLOWNESS / rate):
             sent.append(head + frames.token())
             sender.send(sent[-1])
+            on_send()
 
     thread = threading.Thread(target=run)
     thread.start()

@@ -62,6 +62,7 @@ def settle(watch: Watch, world: World) -> Watch:
         ],
         [progress[c.id].fingerprint for c in watch.contracts if c.admin_state_up],
         [(offer.monitor, offer.provider) for offer in offered],
+        *(offer.key for offer in offered if offer.has_rules),
     )
     generation = watch.generation if mark == watch.fingerprint else now.coming
     return replace(

@@ -143,6 +143,11 @@ class Offer:
     def key(self) -> tuple[str, bool]:
         return self.monitor.id, self.provider
 
+    @property
+    def has_rules(self) -> bool:
+        """The contracts that are on their way elsewhere may have."""
+        return self.demand is None or bool(self.demand.needs)
+
 
 @dataclass(frozen=True)
 class Watch:

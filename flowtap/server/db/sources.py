@@ -195,7 +195,11 @@ def pull(session: Session, host: str, port_ids: Collection[str]) -> list[sync.So
         if id in lookups:
             source = replace(source, lookups=lookups[id], leases=tuple(leases[id]))
         monitors = (
-            replace(offer.monitor, contracts=tuple(monitored[id, *offer.key]))
+            replace(
+                offer.monitor,
+                contracts=tuple(monitored[id, *offer.key]),
+                has_rules=offer.has_rules,
+            )
             for offer in offers_of(offered)
         )
         shares.append(share(source, bare[id], host, monitors, isolations[id]))

@@ -30,7 +30,9 @@ REDIRECT = Terms(action=Action.REDIRECT, delivery=Delivery.VLAN)
 ALL_ALIVE = {"m1": True, "m2": True, "m3": True}
 
 
-def source(selection=MemberSelection.LOCAL, prefer=None, pending=(), name="vm"):
+def source(
+    selection=MemberSelection.LOCAL, prefer=None, pending=(), name="vm", has_rules=False
+):
     """On node 1, with the member mN on node N, through channel N."""
     channels = tuple(
         Channel(
@@ -45,17 +47,18 @@ def source(selection=MemberSelection.LOCAL, prefer=None, pending=(), name="vm"):
     )
     candidates = tuple(Candidate(f"m{n}", n, 1) for n in NODES)
     contract = Contract("c", 1, 0, REDIRECT, prefer)
-    monitor = Monitor("ids", Mode.INLINE, selection, candidates, (contract,))
+    monitor = Monitor("ids", Mode.INLINE, selection, candidates, (contract,), has_rules)
     return Source(name, 1, MAC, 1450, True, NODES[1], (), channels, (), (monitor,))
 
 
-def topology(alive):
+def topology(alive, late=()):
     probes = [p for n in (2, 3) for p in routes.probes(source(), NODES[n].address)]
     ports = tuple(
         SwitchPort(name, n, n, name, 1450) for n, name in enumerate(["vm", "m1"], 5)
     )
     settings = Settings(NODES[1].host, NODES[1].address)
-    return Topology(settings, Bridge(ports, 2), dict.fromkeys(probes, True), alive)
+    crosses = dict.fromkeys(probes, True)
+    return Topology(settings, Bridge(ports, 2), crosses, alive, late=frozenset(late))
 
 
 def finding(watched, alive):
@@ -89,6 +92,33 @@ def test_the_choice_of_members(watched, verdicts, status, using, settling):
     assert (found.status, found.using, found.settling) == (status, using, settling)
 
 
+@pytest.mark.parametrize(
+    ("watched", "dead", "late", "using", "probed_often"),
+    [
+        (source(), "", "", (1,), "m1"),
+        (source(), "m3", "m1", (2,), "m1 m2"),
+        (source(), "", "m1 m2", (3,), "m1 m3"),
+        (source(prefer="m3"), "", "m3", (1,), "m1 m3"),
+        (source(SPREAD), "", "m2", (1, 3), "m1 m2 m3"),
+        (source(SPREAD, prefer="m2"), "", "", (2,), "m2"),
+        (source(SPREAD, prefer="m2"), "", "m2", (1, 3), "m1 m2 m3"),
+        (source(), "", "m1 m2 m3", (1,), "m1"),
+        (source(), "m2 m3", "m1", (1,), ""),
+        (source(pending=[2, 3]), "", "m1", (1,), ""),
+        (source(has_rules=True), "", "m1", (1,), ""),
+    ],
+)
+def test_a_late_member_is_passed_over_only_where_that_does_no_harm(
+    watched, dead, late, using, probed_often
+):
+    now = topology(ALL_ALIVE | dict.fromkeys(dead.split(), False), late.split())
+    program = Compiler().compile({"vm": watched}, now)
+    (found,) = program.reports["vm"].contracts
+    assert (found.status, found.using) == (Status.ACTIVE, using)
+    used = {id for team in program.teams for id in team.used}
+    assert used == set(probed_often.split())
+
+
 def test_a_monitor_without_members_leaves_it_to_the_failure_mode():
     (monitor,) = source().monitors
     monitors = (dataclasses.replace(monitor, candidates=()),)
@@ -119,7 +149,8 @@ def test_an_incremental_compile_equals_a_fresh_one():
         pending = rng.sample(list(NODES), rng.randint(0, 1))
         selection = rng.choice(list(MemberSelection))
         sources = {"vm": source(selection, rng.choice([None, "m2"]), pending)}
-        now = topology({name: rng.random() < 0.8 for name in ALL_ALIVE})
+        alive = {name: rng.random() < 0.8 for name in ALL_ALIVE}
+        now = topology(alive, rng.sample(list(ALL_ALIVE), rng.randint(0, 2)))
         program = compiler.compile(sources, now)
         assert program == Compiler().compile(sources, now)
         assert len({flow.slot for flow in program.flows}) == len(program.flows)

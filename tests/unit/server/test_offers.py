@@ -163,6 +163,14 @@ def test_a_gate_on_the_sources_own_node_is_pending_until_it_knows_the_tag(scene)
     assert scene.watch.generation > generation
 
 
+def test_nodes_hear_whether_a_port_has_rules(ruled):
+    for rules in (None, HTTP):
+        generation = ruled.watch.generation
+        ruled.put(rules=rules)
+        assert [offer.has_rules for offer in ruled.watch.offers] == [bool(rules)]
+        assert ruled.watch.generation > generation
+
+
 def test_new_rules_and_a_restart_are_no_news_to_nodes(ruled):
     before = ruled.watch.source
     ruled.put(rules=NEWER)
