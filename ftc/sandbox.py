@@ -5,17 +5,20 @@ meter cannot interrupt, and keeps the evaluation off the caller's interpreter
 lock. It gets none of the caller's credentials.
 """
 
+import contextlib
+import importlib
 import math
 import os
 import pickle
 import resource
 import signal
-import subprocess
 import sys
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeVar
+from types import ModuleType
+from typing import Any, NoReturn, TypeVar
 
+from ftc import fork_server
 from ftc.compile import verdict
 from ftc.engine.evaluation import Facts
 from ftc.engine.limits import Limits, out_of_memory, out_of_time
@@ -34,12 +37,28 @@ _NICENESS = 5
 
 _T = TypeVar("_T")
 
+_kept: fork_server.ForkServer | None = None
+
 
 def interpreter() -> Path:
     """Under uWSGI or mod_wsgi, ``sys.executable`` is the server or another Python."""
     name = f"python{sys.version_info.major}.{sys.version_info.minor}"
     own = Path(sys.exec_prefix, "bin", name)
     return own if own.exists() else Path(sys.base_exec_prefix, "bin", name)
+
+
+def keep_ready(module: ModuleType) -> None:
+    """For a service: calls of that module's functions then start no new Python."""
+    global _kept
+    _kept = _start(module.__name__)
+
+
+def _start(*modules: str) -> fork_server.ForkServer:
+    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    if "TZ" in os.environ:
+        environment["TZ"] = os.environ["TZ"]
+    argv = [str(interpreter()), "-P", "-m", "ftc.sandbox", *modules]
+    return fork_server.ForkServer(argv, environment)
 
 
 def decide(
@@ -61,32 +80,26 @@ def call(
     limits: Limits = TENANT_LIMITS,
 ) -> _T:
     """Run a module's function in the child, and return or raise what it does."""
-    environment = {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
-    if "TZ" in os.environ:
-        environment["TZ"] = os.environ["TZ"]
-    try:
-        child = subprocess.run(
-            [interpreter(), "-P", "-m", "ftc.sandbox"],
-            input=pickle.dumps((function, arguments, limits)),
-            capture_output=True,
-            env=environment,
-            timeout=(limits.seconds + _SPARE_SECONDS) * _SLOWDOWN + 30,
-        )
-    except subprocess.TimeoutExpired:
-        raise out_of_time(limits) from None
-    if child.returncode == -signal.SIGXCPU:
+    given = pickle.dumps((function, arguments, limits))
+    if _kept:
+        child = _kept.run(given)
+    else:
+        with contextlib.closing(_start()) as server:
+            child = server.run(given)
+    if child.status in (-signal.SIGXCPU, -signal.SIGALRM):
         raise out_of_time(limits)
-    if child.returncode:
-        last_words = child.stderr.decode(errors="replace").strip().split("\n")[-1]
-        raise FtcError(f"evaluation ended with status {child.returncode}: {last_words}")
+    if child.status != 0:
+        how = "early" if child.status is None else f"with status {child.status}"
+        last_words = child.errors.decode(errors="replace").strip().split("\n")[-1]
+        raise FtcError(f"evaluation ended {how}: {last_words}")
     # The child runs only our own code, so its pickle is as good as ours.
-    result: _T | FtcError = pickle.loads(child.stdout)
+    result: _T | FtcError = pickle.loads(child.output)
     if isinstance(result, FtcError):
         raise result
     return result
 
 
-def _serve() -> None:
+def _answer() -> NoReturn:
     os.nice(_NICENESS)
     function, arguments, limits = pickle.load(sys.stdin.buffer)
     refusal = pickle.dumps(out_of_memory(limits))
@@ -107,6 +120,11 @@ def _confine(limits: Limits) -> None:
     with open("/proc/self/statm") as statm:
         size = int(statm.read().split()[0]) * resource.getpagesize()
     spent = sum(os.times()[:2])
+    # Both signals end the process, whatever it is doing.
+    for number in (signal.SIGALRM, signal.SIGXCPU):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    signal.alarm(math.ceil((limits.seconds + _SPARE_SECONDS) * _SLOWDOWN + 30))
     for kind, most in (
         (resource.RLIMIT_AS, size + (limits.megabytes + _SPARE_MEGABYTES) * 2**20),
         (resource.RLIMIT_CPU, math.ceil(spent + limits.seconds + _SPARE_SECONDS)),
@@ -118,4 +136,6 @@ def _confine(limits: Limits) -> None:
 
 
 if __name__ == "__main__":
-    _serve()
+    for name in sys.argv[1:]:
+        importlib.import_module(name)
+    fork_server.serve(_answer)

@@ -17,8 +17,8 @@ SERVE_OPTIONS: list[cfg.Opt] = [
         "debounce",
         default=0.2,
         min=0.01,
-        help="Seconds for which a project's notifications are collected before its "
-        "policies are evaluated.",
+        help="Least seconds from one evaluation of a project's policies to the next. "
+        "The notifications that come meanwhile are collected.",
     ),
     cfg.IntOpt(
         "concurrent_projects",

@@ -19,6 +19,7 @@ from oslo_log import log
 
 from flowtap import service_login
 from flowtap.client.api import Client
+from ftc import sandbox
 from ftc.cloud.session import failing_as
 from ftc.errors import FtcError
 from ftc.serve import config, notifications
@@ -26,6 +27,7 @@ from ftc.serve.peers import Peers, default_url
 from ftc.serve.placer import Placer, Timing
 from ftc.serve.schedule import Schedule
 from ftc.serve.worker import Worker
+from ftc.stored import confined
 
 LOG = logging.getLogger(__name__)
 
@@ -55,6 +57,7 @@ def main(argv: list[str]) -> NoReturn:
         timing = Timing(place.interval, place.settle_time, place.calm_time, interval)
         placer = Placer(Client(connection), peers, timing) if place.enabled else None
 
+    sandbox.keep_ready(confined)
     # The main thread only waits, so that nothing can keep it from a signal.
     stop, missed = threading.Event(), threading.Event()
     for number in (signal.SIGTERM, signal.SIGINT):

@@ -24,6 +24,8 @@ _KINDS = {
 class Audience(Protocol):
     def may_have_policies(self, project: str | None = None) -> bool: ...
 
+    def project_of(self, port_id: str) -> str | None: ...
+
     def changed(self, project: str) -> None: ...
 
     def resync(self, *, everywhere: bool = False) -> None: ...
@@ -87,6 +89,8 @@ class _Endpoint:
                 self._audience.changed(project)
 
     def _look_up(self, port_id: str) -> str:
+        if known := self._audience.project_of(port_id):
+            return known
         network = self._connection.network
         found = listing.get(network, f"/ports/{port_id}", fields="project_id")
         return str(found["port"]["project_id"])

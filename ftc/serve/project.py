@@ -56,6 +56,10 @@ class Project:
     def has_policies(self) -> bool:
         return bool(self._texts)
 
+    def has_port(self, id: str) -> bool:
+        """From any thread. A port that it has yet to fetch does not count."""
+        return id in self._mirror.ports
+
     def unsettle(self) -> None:
         """From any thread. The next pass evaluates every policy."""
         self._settled_until = 0.0

@@ -17,6 +17,8 @@ class Schedule:
         # Those that only a resync asked for. They yield to real changes.
         self._routine: set[str] = set()
         self._started: dict[str, float] = {}
+        # When each of the projects that were served just now may be served again.
+        self._resting: dict[str, float] = {}
         self._slow: set[str] = set()
         self._failures: dict[str, int] = {}
 
@@ -25,9 +27,12 @@ class Schedule:
         return not self._started
 
     def changed(self, project: str, now: float) -> None:
-        """Later events do not put the pass off, or a busy project would get none."""
+        """A quiet project is served at once, and a busy one once for many events.
+
+        Later events do not put the pass off, or a busy project would get none.
+        """
         self._routine.discard(project)
-        self._no_later_than(project, now + self._debounce)
+        self._no_later_than(project, max(now, self._resting.get(project, now)))
 
     def resync(self, project: str, now: float) -> None:
         if project not in self._due:
@@ -43,6 +48,8 @@ class Schedule:
         del self._due[project]
         self._routine.discard(project)
         self._started[project] = now
+        self._resting = {p: until for p, until in self._resting.items() if until > now}
+        self._resting[project] = now + self._debounce
         return project
 
     def finish(self, project: str, now: float, failed: bool = False) -> None:

@@ -46,6 +46,12 @@ class Worker:
                 return bool(self._with_policies or self._recent)
             return project in self._with_policies or project in self._recent
 
+    def project_of(self, port_id: str) -> str | None:
+        """If it is among the ports of the projects that we have served."""
+        with self._wake:
+            found = (id for id, p in self._projects.items() if p.has_port(port_id))
+            return next(found, None)
+
     def changed(self, project: str) -> None:
         with self._wake:
             self._recent.add(project)

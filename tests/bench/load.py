@@ -137,6 +137,15 @@ def usage(pid):
     return seconds, sum(p.memory_info().rss for p in family) / 2**20
 
 
+def lifetime_seconds(pid):
+    """As `usage`, with the children that have ended, but counted in ticks."""
+    top, seconds = psutil.Process(pid), 0
+    for process in (top, *top.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            seconds += sum(process.cpu_times()[:4])
+    return seconds
+
+
 def _seconds(pid):
     # Unlike cpu_times, this is not counted in ticks.
     stats = pathlib.Path(f"/proc/{pid}/task").glob("*/schedstat")

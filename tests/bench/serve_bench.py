@@ -1,77 +1,82 @@
-"""How soon ``ftc serve`` covers a newly tagged port, alone and beside a runaway.
+"""How soon ``ftc serve`` covers a newly tagged port, alone and beside a runaway."""
 
-Run in the checkout, as root, with a lab up: python -m tests.bench.serve_bench
-"""
-
-import argparse
 import contextlib
 import os
-import statistics
+import random
 import time
 
-import psutil
-
-from flowtap.lab.lab import Lab
+from tests.bench import load
+from tests.bench.figures import Figure, interleave
+from tests.bench.running import run
 from tests.harness.waiting import holds
 from tests.service.tenant import RUNAWAY, Tenant, rule, url
 
-
-def cover(tenant, policy, port):
-    """Seconds from the request that tags the port until its contract is listed."""
-    began = time.monotonic()
-    tenant.tag(port, "web")
-    query = f"owner={policy['id']}&src_port_id={port}&fields=id"
-    assert holds(lambda: tenant.find(query), pause=0.1)
-    seconds = time.monotonic() - began
-    time.sleep(1)  # Lets the pass end that the new contract causes.
-    return seconds
+TARGET_SECONDS = 0.3
+_TAKING_PART = ("ftc", "neutron-api", "mariadb", "rabbitmq")
+# Asking the API this often would slow what is being timed.
+_COVERED = "SELECT 1 FROM flowtaps WHERE src_port_id = %s"
+_WARM_UP_ROUNDS = 2
 
 
-def processor_seconds(lab):
-    """Of all that takes part. Unlike a delay, this means much on a busy machine."""
-    names = ("ftc", "neutron-api", "mariadb", "rabbitmq")
-    leaders = [psutil.Process(lab.service(name).pid) for name in names]
-    family = leaders + [c for p in leaders[1:] for c in p.children(recursive=True)]
-    return sum(sum(process.cpu_times()[:4]) for process in family)
-
-
-def show(label, times):
-    print(f"{label}: median {statistics.median(times):.2f} s, worst {max(times):.2f} s")
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=10)
-    rounds = parser.parse_args().rounds
-    lab = Lab()
-    demo, other = Tenant(lab, "demo"), Tenant(lab, "alt-demo")
-    with contextlib.ExitStack() as undo:
+class Project:
+    def __init__(self, lab, undo):
+        self._demo = demo = Tenant(lab, "demo")
+        self._cursor = undo.enter_context(lab.database()).cursor()
+        self._pids = [lab.service(name).pid for name in _TAKING_PART]
         demo.network_id = demo.network()
         undo.callback(demo, "DELETE", f"/networks/{demo.network_id}")
-        ids, *ports = demo.ports(1 + 2 * rounds)
-        for port in (ids, *ports):
+        _, twin, self._port = demo.ports(3)
+        for port, tags in zip(demo.made, (["ids"], ["web"], []), strict=True):
             undo.callback(demo, "DELETE", f"/ports/{port}")
-        demo.tag(ids, "ids")
-        policy = demo.store(rule())
+            demo.tag(port, *tags)
+        policy = demo.store(rule("web") + rule("db"))
         undo.callback(demo, "DELETE", url(policy))
-        demo.reaches(policy, "ACTIVE")
-        before = processor_seconds(lab)
-        alone = [cover(demo, policy, port) for port in ports[:rounds]]
-        work = (processor_seconds(lab) - before) / rounds
+        demo.reaches(policy, "ACTIVE", [twin])
+
+    def _is_covered(self):
+        return self._cursor.execute(_COVERED, [self._port])
+
+    def _work(self):
+        return sum(map(load.lifetime_seconds, self._pids))
+
+    def cover(self, tag):
+        """From the start of the request that tags the port to its contract's commit."""
+        # So that the tag comes at any point between two of the service's polls.
+        time.sleep(random.uniform(0.5, 0.8))
+        work, began = self._work(), time.monotonic()
+        self._demo.tag(self._port, tag)
+        assert holds(self._is_covered, pause=0.005)
+        seconds = time.monotonic() - began
+        time.sleep(0.5)  # Lets the pass end that the new contract causes.
+        work = self._work() - work
+        self._demo.tag(self._port)
+        assert holds(lambda: not self._is_covered())
+        return {"time": seconds, "work": work}
+
+
+def measure(lab, rounds):
+    with contextlib.ExitStack() as undo:
+        project, other = Project(lab, undo), Tenant(lab, "alt-demo")
+        kinds = {
+            "a port like another": lambda: project.cover("web"),
+            "a port that needs an evaluation": lambda: project.cover("db"),
+        }
+        interleave(kinds, _WARM_UP_ROUNDS)
+        alone = interleave(kinds, rounds)
 
         runaway = other.store(RUNAWAY)
         undo.callback(other, "DELETE", url(runaway))
         beside = []
-        for port in ports[rounds:]:
+        for n in range(rounds):
             # A new revision is evaluated anew, so one is always running.
-            other.change(runaway, description=port)
-            beside.append(cover(demo, policy, port))
-    print(f"processor time: {work:.2f} s a port")
-    show("alone", alone)
-    show("beside a runaway", beside)
-    ratio = statistics.median(beside) / statistics.median(alone)
-    print(f"ratio {ratio:.2f}; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
+            other.change(runaway, description=str(n))
+            beside.append(project.cover("db")["time"])
+    for name in kinds:
+        print(Figure(name, "s", alone["time"][name], most=TARGET_SECONDS))
+        print(f"    {Figure('processor time of all', 's', alone['work'][name])}")
+    print(Figure("the same beside a runaway", "s", beside, most=TARGET_SECONDS))
+    print(f"{rounds} rounds; load {os.getloadavg()[0]:.1f} on {os.cpu_count()} cores")
 
 
 if __name__ == "__main__":
-    main()
+    run(measure, __doc__, rounds=15)

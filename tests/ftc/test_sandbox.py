@@ -1,5 +1,11 @@
 """Evaluation in a child process."""
 
+import concurrent.futures
+import os
+import signal
+import time
+
+import psutil
 import pytest
 
 from ftc import policy, sandbox
@@ -7,6 +13,8 @@ from ftc.compile import verdict
 from ftc.engine.limits import Limits
 from ftc.errors import FtcError, LimitError
 from ftc.language.diagnostics import PolicyError
+from ftc.stored import confined
+from tests.harness.waiting import holds
 from tests.unit.ftc.samples import POLICIES, SHOP
 
 NUMBERS = {"n": [(n,) for n in range(3000)]}
@@ -60,3 +68,51 @@ def test_the_kernel_stops_what_the_meter_cannot_see():
 def test_a_missing_table_is_an_error_there_too():
     with pytest.raises(FtcError, match="lack nova:tags"):
         decide("error(t) :- nova:tags(_, t)")
+
+
+@pytest.fixture
+def server(monkeypatch):
+    """The process from which a service's children are forked."""
+    monkeypatch.setenv("OS_PASSWORD", "secret")
+    monkeypatch.setattr(sandbox, "_kept", None)
+    before = set(psutil.Process().children())
+    sandbox.keep_ready(confined)
+    (started,) = set(psutil.Process().children()) - before
+    yield started
+    sandbox._kept.close()
+
+
+def test_a_services_children_start_no_python_and_share_nothing(server):
+    sandbox.call(os.umask, (0o123,))
+    assert sandbox.call(os.umask, (0,)) != 0o123
+    assert sandbox.call(os.getenv, ("OS_PASSWORD",)) is None
+    loaded = "'ftc.stored.confined' in __import__('sys').modules"
+    assert sandbox.call(eval, (loaded,))
+    assert holds(lambda: not server.children(), seconds=10)
+
+
+def test_a_child_that_is_stuck_or_dies_holds_up_no_other(server):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        stuck = pool.submit(sandbox.call, time.sleep, (60,))
+        assert holds(lambda: len(server.children(recursive=True)) == 2)
+        child = server.children(recursive=True)[-1]
+        with pytest.raises(FtcError, match="status 1: ValueError"):
+            sandbox.call(int, ("x",))
+        assert sandbox.call(abs, (-1,)) == 1
+        child.send_signal(signal.SIGALRM)
+        with pytest.raises(LimitError, match="time limit"):
+            stuck.result()
+    assert sandbox.call(signal.alarm, (0,)) > sandbox.TENANT_LIMITS.seconds
+
+
+def test_a_server_that_was_killed_is_started_again(server):
+    server.kill()
+    assert holds(lambda: server.status() == psutil.STATUS_ZOMBIE)
+    assert sandbox.call(abs, (-1,)) == 1
+
+
+def test_a_server_that_cannot_start_says_why(monkeypatch):
+    monkeypatch.setattr(sandbox, "_kept", sandbox._start("no_such_module"))
+    with pytest.raises(FtcError, match="No module named 'no_such_module'"):
+        sandbox.call(abs, (-1,))
+    sandbox._kept.close()

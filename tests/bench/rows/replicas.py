@@ -4,8 +4,6 @@ import contextlib
 import ipaddress
 import time
 
-import psutil
-
 from tests.bench import clones, load, plan_bench
 from tests.bench.cloud import Cloud
 from tests.bench.figures import SAME, Figure, compare, interleave
@@ -75,12 +73,12 @@ class _Project:
 
     def one_more(self):
         """Until the server gets its datagram, and its own isolation is ACTIVE."""
-        replica, ftc = self._replica, psutil.Process(self._lab.service("ftc").pid)
+        replica, ftc = self._replica, self._lab.service("ftc")
         found = {}
 
         def join():
             load.wait_until_idle(ftc.pid, window=4)
-            found["cpu"] = -1000 * sum(ftc.cpu_times()[:4])
+            found["cpu"] = -1000 * load.lifetime_seconds(ftc.pid)
             began = time.monotonic()
             self._tag(replica, "s0")
             assert holds(
@@ -92,7 +90,7 @@ class _Project:
             found["time"] = 1000 * (time.monotonic() - found.pop("began"))
             # Long enough for the passes that its contract's status and the poll bring.
             time.sleep(4)
-            found["cpu"] += 1000 * sum(ftc.cpu_times()[:4])
+            found["cpu"] += 1000 * load.lifetime_seconds(ftc.pid)
             assert self._has(self._count + 1)
             began = time.monotonic()
             self._tag(replica)

@@ -7,10 +7,20 @@ from ftc.serve.schedule import SLOW_SECONDS, Schedule
 
 def test_a_stream_of_events_neither_multiplies_nor_postpones_the_pass():
     schedule = Schedule(places=2, debounce=1)
-    for now in (0, 0.5, 0.9):
+    schedule.changed("a", 0)
+    schedule.finish(schedule.start(0), 0.1)
+    for now in (0.2, 0.5, 0.9):
         schedule.changed("a", now)
     assert (schedule.start(0.9), schedule.next_start()) == (None, 1)
     assert (schedule.start(1), schedule.start(9)) == ("a", None)
+
+
+def test_a_quiet_project_is_served_at_once():
+    schedule = Schedule(places=2, debounce=1)
+    for project, now in (("a", 0), ("b", 0.5), ("a", 1)):
+        schedule.changed(project, now)
+        assert schedule.start(now) == project
+        schedule.finish(project, now)
 
 
 def test_a_change_during_a_pass_gets_another_after_it():
