@@ -1,7 +1,8 @@
 """OpenFlow flows and actions as plain values, which the compiler builds."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from flowtap.model.contract import Direction
 from flowtap.model.matching.match import Match
@@ -11,8 +12,11 @@ Term = tuple[str, int, int]
 """A field by its os-ken name, a value and a mask."""
 
 
-@dataclass(frozen=True, slots=True)
-class Bits:
+class _Value(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """A node may have 100,000 flows, and dataclasses make and hash them in Python."""
+
+
+class Bits(_Value, frozen=True):
     """A run of bits in a header field or register."""
 
     field: str
@@ -26,43 +30,36 @@ class Bits:
         return Load(self, value)
 
 
-@dataclass(frozen=True, slots=True)
-class Load:
+class Load(_Value, frozen=True):
     target: Bits
     value: int
 
 
-@dataclass(frozen=True, slots=True)
-class Move:
+class Move(_Value, frozen=True):
     source: Bits
     target: Bits
 
 
-@dataclass(frozen=True, slots=True)
-class Resubmit:
+class Resubmit(_Value, frozen=True):
     """Run a table's actions, then go on with the next action here."""
 
     table: int
 
 
-@dataclass(frozen=True, slots=True)
-class Output:
+class Output(_Value, frozen=True):
     port: int | Bits
     max_len: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class PushVlan:
+class PushVlan(_Value, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class PopVlan:
+class PopVlan(_Value, frozen=True):
     pass
 
 
-@dataclass(frozen=True, slots=True)
-class Hash:
+class Hash(_Value, frozen=True):
     """A hash that is the same in both directions of a connection."""
 
     target: Bits
@@ -70,8 +67,7 @@ class Hash:
     basis: int = 0
 
 
-@dataclass(frozen=True, slots=True)
-class Learn:
+class Learn(_Value, frozen=True):
     """Add a flow, which lives for as long as one with this cookie can learn."""
 
     table: int
@@ -88,15 +84,13 @@ class Learn:
     """The new flow also matches each field of a pair at the other's present value."""
 
 
-@dataclass(frozen=True, slots=True)
-class Clone:
+class Clone(_Value, frozen=True):
     """Run actions on a copy of the frame and its registers."""
 
     actions: tuple["Action", ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Track:
+class Track(_Value, frozen=True):
     """Have the connection tracker look at the frame, and go on in a table."""
 
     zone: Bits
@@ -104,20 +98,17 @@ class Track:
     commits: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Commit:
+class Commit(_Value, frozen=True):
     """Have the tracker remember the frame's connection, with the mark 1."""
 
     zone: Bits
 
 
-@dataclass(frozen=True, slots=True)
-class Untrack:
+class Untrack(_Value, frozen=True):
     """Forget what the tracker said, which Neutron would take for its own zone's."""
 
 
-@dataclass(frozen=True, slots=True)
-class NewPass:
+class NewPass(_Value, frozen=True):
     """Have the datapath bring a copy to `Table.BATCH`, with fresh limits."""
 
 
@@ -131,8 +122,7 @@ TO_NORMAL = 0xFFFFFFFA
 TO_CONTROLLER = 0xFFFFFFFD
 
 
-@dataclass(frozen=True, slots=True)
-class Tally:
+class Tally(_Value, frozen=True):
     """What the frames that hit a flow count as."""
 
     contract_id: str
@@ -140,8 +130,7 @@ class Tally:
     outcome: Outcome
 
 
-@dataclass(frozen=True, slots=True)
-class SwitchFlow:
+class SwitchFlow(_Value, frozen=True):
     table: int
     priority: int
     match: Match

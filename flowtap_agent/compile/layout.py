@@ -1,6 +1,7 @@
 """What each table may match and where it may send a frame. Every flow is checked."""
 
-from collections.abc import Iterable, Iterator
+import functools
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from neutron_lib.plugins.ml2 import ovs_constants as ovs
@@ -157,11 +158,14 @@ def flow(
     return made
 
 
-def _targets(actions: Iterable[Action]) -> Iterator[int]:
+@functools.lru_cache(maxsize=1024)
+def _targets(actions: tuple[Action, ...]) -> list[int]:
+    found: list[int] = []
     for action in actions:
-        if isinstance(action, Resubmit | Learn | Track):
-            yield action.table
+        if isinstance(action, (Resubmit, Learn, Track)):
+            found.append(action.table)
         elif isinstance(action, NewPass):
-            yield Table.BATCH
+            found.append(Table.BATCH)
         elif isinstance(action, Clone):
-            yield from _targets(action.actions)
+            found += _targets(action.actions)
+    return found

@@ -148,20 +148,16 @@ def _lookups(
         # from one that does.
         return not (kernel and contract.terms.snaplen), *strength(contract.terms)
 
-    chosen = [(c, s) for c in contracts if (s := select(c.terms, direction)).take]
-    ranks = {
-        each: rank for rank, each in enumerate(sorted({claim(c) for c, _ in chosen}), 1)
-    }
+    chosen = [
+        (c, s, claim(c)) for c in contracts if (s := select(c.terms, direction)).take
+    ]
+    ranks = {each: n for n, each in enumerate(sorted({x[2] for x in chosen}), 1)}
     # Among equals, the oldest comes last and so gets the frame.
-    chosen.sort(key=lambda x: (claim(x[0]), sorted(x[1].leave), -x[0].number))
-    return tuple(
-        Lookup(
-            leave,
-            {
-                match: (ranks[claim(contract)], contract)
-                for contract, selection in run
-                for match in selection.take
-            },
-        )
-        for leave, run in itertools.groupby(chosen, key=lambda x: x[1].leave)
-    )
+    chosen.sort(key=lambda x: (x[2], sorted(x[1].leave), -x[0].number))
+    found = []
+    for leave, run in itertools.groupby(chosen, key=lambda x: x[1].leave):
+        take: dict[Match, tuple[int, Contract]] = {}
+        for contract, selection, its_claim in run:
+            take |= dict.fromkeys(selection.take, (ranks[its_claim], contract))
+        found.append(Lookup(leave, take))
+    return tuple(found)

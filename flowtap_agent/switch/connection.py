@@ -1,11 +1,11 @@
 """Talk OpenFlow to the bridge that has FlowTap's flows, through os-ken."""
 
 import contextlib
-import dataclasses
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
 from os_ken import exception as os_ken_exception
 from os_ken.app.ofctl import api as ofctl
 from os_ken.app.ofctl.exception import OFError
@@ -16,7 +16,7 @@ from flowtap.model.matching.match import Match
 from flowtap_agent.compile import pipeline as p
 from flowtap_agent.compile.flows import Action, Learn, SwitchFlow
 from flowtap_agent.compile.priorities import Resume
-from flowtap_agent.switch import wire
+from flowtap_agent.switch import flow_stats, wire
 
 # Under ML2/OVS the connection is shared, so Neutron's requests get a turn between ours.
 # Each of those passes through several threads, which is slow while another is busy.
@@ -34,9 +34,7 @@ def _anchors(flows: Iterable[SwitchFlow]) -> list[SwitchFlow]:
     could learn them, even if the same bundle goes on to add it again.
     """
     learns = {
-        (action.table, action.cookie): dataclasses.replace(
-            action, same=(), fixed=(), swapped=()
-        )
+        (action.table, action.cookie): replace(action, same=(), fixed=(), swapped=())
         for each in flows
         for action in each.actions
         if isinstance(action, Learn)
@@ -252,6 +250,7 @@ class Connector:
         self._app = app
         self._dpid = dpid
         self._encoder = wire.Encoder(first_table)
+        flow_stats.install()
 
     def table(self, table: int) -> int:
         """Its number in the switch."""

@@ -1,11 +1,12 @@
 """Read what became of each contract's frames, and keep it for the server."""
 
 import collections
-import dataclasses
 import itertools
 import threading
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
+
+from msgspec.structs import replace
 
 from flowtap.model.matching.match import Match
 from flowtap.sync import Outcome, Reading
@@ -20,8 +21,8 @@ Key = tuple[int, int, int]
 
 # Up to this many flows are asked for one by one, rather than the whole table.
 _FEW = 16
-# os-ken holds a whole answer at once, in some kilobytes for each flow.
-_FLOWS_IN_A_DUMP = 1000
+# os-ken holds a whole answer at once, in about a kilobyte for each flow.
+_FLOWS_IN_A_DUMP = 6000
 _READINGS_IN_A_CALL = 1000
 
 
@@ -42,8 +43,7 @@ def key(flow: SwitchFlow) -> Key:
 
 
 def key_in_switch(stats: Any) -> Key:
-    ingress, _ = stats.match.get(p.INGRESS.field, (0, 0))
-    return stats.priority, stats.match.get(p.CONTRACT.field, 0), ingress
+    return stats.priority, stats.value(p.CONTRACT.field), stats.value(p.INGRESS.field)
 
 
 def _plain(
@@ -61,7 +61,7 @@ def _plain(
 def _slices(flows: int) -> list[Match]:
     """Matches that divide the table by the last bits of its contracts' numbers."""
     if bits := (flows // _FLOWS_IN_A_DUMP).bit_length():
-        last = dataclasses.replace(p.CONTRACT, width=bits)
+        last = replace(p.CONTRACT, width=bits)
         return [(last.equals(number),) for number in range(1 << bits)]
     return [()]
 
@@ -84,7 +84,7 @@ def _metered(
 
 
 def _over_rate(tally: Tally) -> Tally:
-    return dataclasses.replace(tally, outcome=Outcome.RATE_LIMIT)
+    return replace(tally, outcome=Outcome.RATE_LIMIT)
 
 
 class Ledger:

@@ -65,6 +65,7 @@ def _field(name: str) -> tuple[Any, int, int]:
     return number, kind.size, (1 << _WIDTHS.get(name, kind.size * 8)) - 1
 
 
+@functools.cache
 def _field_header(name: str) -> bytes:
     if name in _HEADERS:
         return _HEADERS[name].to_bytes(4)
@@ -73,19 +74,49 @@ def _field_header(name: str) -> bytes:
     return bytes(data)
 
 
+@functools.lru_cache(maxsize=1024)
+def _around_value(name: str, mask: int) -> tuple[bytes, int, bytes]:
+    """What comes before a term's value, the value's size, and what comes after."""
+    number, size, exact = _field(name)
+    data, after = bytearray(), b"" if mask == exact else mask.to_bytes(size)
+    ofp.oxm_serialize(number, bytes(size), after, data, 0)
+    return bytes(data[: -size - len(after)]), size, after
+
+
 @functools.lru_cache(maxsize=8192)
 def _term(term: Term) -> tuple[int, bytes]:
     name, value, mask = term
-    number, size, exact = _field(name)
-    data, mask_bytes = bytearray(), None if mask == exact else mask.to_bytes(size)
-    ofp.oxm_serialize(number, value.to_bytes(size), mask_bytes, data, 0)
-    return _PREREQUISITES.get(name, 9), bytes(data)
+    before, size, after = _around_value(name, mask)
+    return _PREREQUISITES.get(name, 9), before + value.to_bytes(size) + after
+
+
+@functools.lru_cache(maxsize=1024)
+def _addition(
+    cookie: int, table: int, idle: int, hard: int, priority: int, flags: int
+) -> bytes:
+    command, buffer = ofp.OFPFC_ADD, ofp.OFP_NO_BUFFER
+    return _flow_mod(
+        cookie, 0, table, command, idle, hard, priority, buffer, 0, 0, flags
+    )
 
 
 def _oxm(match: Match) -> bytes:
     body = b"".join([data for _, data in sorted(map(_term, match), key=_first)])
     length = 4 + len(body)
     return _head(ofp.OFPMT_OXM, length) + body + bytes(-length % 8)
+
+
+def value_in(data: bytes, start: int, register: str) -> int:
+    """From the match that begins at ``start``. It is 0 if the register is not there."""
+    wanted = int.from_bytes(_field_header(register)) >> 9
+    at, end = start + 4, start + int.from_bytes(data[start + 2 : start + 4])
+    while at < end:
+        # Its class and field, whether it has a mask, and its length.
+        header = int.from_bytes(data[at : at + 4])
+        if header >> 9 == wanted:
+            return int.from_bytes(data[at + 4 : at + 4 + _field(register)[1]])
+        at += 4 + (header & 0xFF)
+    return 0
 
 
 def flow_mod(body: bytes, xid: int = 0) -> bytes:
@@ -171,6 +202,7 @@ class Encoder:
     def __init__(self, first_table: int) -> None:
         self._shift = first_table - FIRST_TABLE
         self._encode = functools.lru_cache(maxsize=4096)(self._serialize)
+        self._instruction = functools.lru_cache(maxsize=1024)(self._apply)
 
     def table(self, table: int) -> int:
         return table + self._shift if table >= FIRST_TABLE else table
@@ -187,16 +219,16 @@ class Encoder:
         idle_seconds: int = 0,
     ) -> bytes:
         flags = ofp.OFPFF_RESET_COUNTS if reset else 0
-        body = _flow_mod(
-            *(cookie, 0, self.table(flow.table), ofp.OFPFC_ADD, idle_seconds),
-            *(flow.seconds, flow.priority, ofp.OFP_NO_BUFFER, 0, 0, flags),
-        )
+        table, seconds = self.table(flow.table), flow.seconds
+        body = _addition(cookie, table, idle_seconds, seconds, flow.priority, flags)
         body += _oxm(flow.match)
         if meter:
             body += _head(ofp.OFPIT_METER, 8) + meter.to_bytes(4)
-        if actions := self._join(flow.actions):
-            body += _head(ofp.OFPIT_APPLY_ACTIONS, 8 + len(actions)) + bytes(4)
-        return body + actions
+        return body + self._instruction(flow.actions)
+
+    def _apply(self, actions: tuple[Action, ...]) -> bytes:
+        data = self._join(actions)
+        return data and _head(ofp.OFPIT_APPLY_ACTIONS, 8 + len(data)) + bytes(4) + data
 
     def delete(self, flow: SwitchFlow | None = None, cookie: int = COOKIE) -> bytes:
         """Delete one flow, or all that have the cookie."""
@@ -260,7 +292,7 @@ class Encoder:
                     width = min(64, target.width - start)
                     part = Bits(target.field, width, target.offset + start)
                     bits = value >> start & (1 << width) - 1
-                    yield ofpp.NXActionRegLoad(_range(part), part.field, bits)
+                    yield _Encoded(_load(part) + bits.to_bytes(8))
             case flows.Move(source, target):
                 places = struct.pack("!3H", source.width, source.offset, target.offset)
                 names = _field_header(source.field) + _field_header(target.field)
@@ -343,6 +375,14 @@ class Encoder:
             ofpp.NXFlowSpecLoad(then.value, _start(then.target), then.target.width)
         )
         return b"".join([head, result, *(spec.serialize() for spec in specs)])
+
+
+@functools.cache
+def _load(target: Bits) -> bytes:
+    """The action without its last eight bytes, which are the value."""
+    data = bytearray()
+    ofpp.NXActionRegLoad(_range(target), target.field, 0).serialize(data, 0)
+    return bytes(data[:-8])
 
 
 def _range(bits: Bits) -> Any:

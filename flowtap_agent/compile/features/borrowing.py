@@ -5,7 +5,8 @@ BORROWED the connection. Once a port has too many, all of its TCP counts as borr
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from flowtap.model.matching.match import Match
 from flowtap.model.matching.selection import openings

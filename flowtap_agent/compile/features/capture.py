@@ -1,7 +1,8 @@
 """Copy a capture's frames to the agent, at a rate that leaves room for the probes."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from flowtap.model.contract import Direction
 from flowtap.sync import Contract, Outcome

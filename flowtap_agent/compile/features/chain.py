@@ -44,6 +44,7 @@ from flowtap_agent.compile.topology import SwitchPort
 
 _HASHES = {"addr_hash": p.ADDR_HASH, "conn_hash": p.CONN_HASH}
 _GO_ON = Resubmit(Table.STEP)
+_OUTCOMES = list(Outcome)
 
 
 def node_flows() -> Iterator[SwitchFlow]:
@@ -124,11 +125,12 @@ def _step(
     # A hash makes the datapath tell every connection apart, so it is computed only
     # for the frames that meet the rest of a filter.
     matches = {match for lookup in lookups for match in (*lookup.take, *lookup.leave)}
+    hashing = list(filter(_hashes_in, matches))
     for number, (name, register) in enumerate(_HASHES.items()):
         rests = {
             tuple(term for term in match if term[0] not in _HASHES)
-            for match in matches
-            if any(term[0] == name for term in match)
+            for match in hashing
+            if name in _hashes_in(match)
         }
         if rests:
             actions += [p.LOOKUP.load(number), Resubmit(Table.CLASSIFY)]
@@ -179,6 +181,11 @@ def _found(number: int) -> tuple[Action, ...]:
 
 
 @functools.lru_cache(maxsize=8192)
+def _hashes_in(match: Match) -> tuple[str, ...]:
+    return tuple(name for name, _, _ in match if name in _HASHES)
+
+
+@functools.lru_cache(maxsize=8192)
 def _terms(match: Match) -> list[Term]:
     return [
         (hashed.field, value << hashed.offset, mask << hashed.offset)
@@ -198,7 +205,7 @@ def _counted(
     # A priority for each outcome keeps their counters apart, in the switch too.
     return flow(
         Table.DELIVER,
-        priorities.Deliver.CONTRACT + list(Outcome).index(outcome),
+        priorities.Deliver.CONTRACT + _OUTCOMES.index(outcome),
         [*_matched(contract, direction), *terms],
         actions,
         Tally(contract.id, direction, outcome),

@@ -7,7 +7,8 @@ direction only frames of those. Under iptables, Neutron's own flows check MAC an
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from flowtap.model.contract import Direction
 from flowtap.model.matching.match import Match

@@ -8,7 +8,9 @@ the rules limit what may be asked.
 import functools
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+
+from msgspec.structs import replace
 
 from flowtap.model import rules
 from flowtap.model.contract import Direction

@@ -1,9 +1,22 @@
 """A switch in memory, with the calls of `Switch` that change or count flows."""
 
-import types
+import struct
 
-from flowtap_agent.compile.pipeline import INGRESS, Table
+from os_ken.ofproto import ofproto_v1_3 as ofp
+
+from flowtap_agent.compile.pipeline import COOKIE, FIRST_TABLE, Table
+from flowtap_agent.switch import wire
 from flowtap_agent.switch.connection import Refused, SwitchError
+from flowtap_agent.switch.flow_stats import FlowStats
+
+
+def as_dumped(flow, meter=None, cookie=COOKIE):
+    """A flow's entry in a dump, after 7 packets of 100 bytes."""
+    fixed = ofp.OFP_FLOW_MOD_SIZE - ofp.OFP_HEADER_SIZE - ofp.OFP_MATCH_SIZE
+    rest = wire.Encoder(FIRST_TABLE).add(flow, meter, False)[fixed:]
+    length = ofp.OFP_FLOW_STATS_0_SIZE + len(rest)
+    head = length, flow.table, 1, 2, flow.priority, 3, 4, 0, cookie, 7, 700
+    return struct.pack(ofp.OFP_FLOW_STATS_0_PACK_STR, *head) + rest
 
 
 class MemorySwitch:
@@ -44,14 +57,7 @@ class MemorySwitch:
     def dump(self, table, match=()):
         for flow, meter in self.flows.items() if table == Table.METER else ():
             if meter:
-                yield types.SimpleNamespace(
-                    priority=flow.priority,
-                    match={
-                        field: (value, mask) if field == INGRESS.field else value
-                        for field, value, mask in flow.match
-                    },
-                    instructions=[types.SimpleNamespace(meter_id=meter)],
-                )
+                yield FlowStats.parser(as_dumped(flow, meter), 0)
 
     def max_meter(self):
         return self._most_meters
