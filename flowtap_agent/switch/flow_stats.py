@@ -26,8 +26,10 @@ class FlowStats(ofpp.OFPFlowStats):
 
     @classmethod
     def parser(cls, buf: Any, offset: int) -> Any:
-        stats = object.__new__(cls)
-        vars(stats).update(zip(_IN_HEAD, _HEAD.unpack_from(buf, offset), strict=True))
+        stats = cls.__new__(cls)
+        stats.__dict__.update(
+            zip(_IN_HEAD, _HEAD.unpack_from(buf, offset), strict=True)
+        )
         stats._data = bytes(buf[offset : offset + stats.length])
         return stats if stats.cookie == COOKIE else stats._whole
 

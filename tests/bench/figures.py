@@ -6,6 +6,8 @@ import random
 import statistics
 
 CONFIDENCE = 0.95
+#: With fewer, no interval has that confidence.
+FEWEST_ROUNDS = 6
 #: No interval shows two costs to be exactly equal, so "the same" allows a fifth more.
 SAME = 1.2
 #: For ten times the work.
@@ -55,8 +57,7 @@ def typical(samples):
 def interval(values):
     """Where the true median lies, by the sign test, and with what confidence.
 
-    That assumes no distribution. Under six values even their whole range has less
-    than `CONFIDENCE`.
+    That assumes no distribution.
     """
     ordered, n = sorted(values), len(values)
 
@@ -78,6 +79,8 @@ class Figure:
     theirs: list[float] | None = None
     least: float | None = None
     most: float | None = None
+    is_count: bool = False
+    """It was counted and not sampled, so one value decides."""
 
     @property
     def values(self):
@@ -91,12 +94,15 @@ class Figure:
 
     @property
     def verdict(self):
-        """Only an interval that is all on one side of the target decides."""
+        """Only a confident interval that is all on one side of the target decides."""
         if self.target is None:
             return ""
+        *bounds, confidence = interval(self.values)
+        if confidence < CONFIDENCE and not self.is_count:
+            return "undecided"
         meets = {
             bound <= self.most if self.least is None else bound >= self.least
-            for bound in interval(self.values)[:2]
+            for bound in bounds
         }
         return "undecided" if len(meets) == 2 else "met" if True in meets else "missed"
 

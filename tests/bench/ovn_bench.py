@@ -155,7 +155,9 @@ def faults(tenant, count):
     passed = [f for f in inward if source.copies(f)]
     passed += [f for f in outward if peer.copies(f)]
     name = f"uninspected of {len(passed):,} that passed in {count} faults"
-    yield Figure(name, "frames", [traffic.missing(passed, monitor)], most=0)
+    yield Figure(
+        name, "frames", [traffic.missing(passed, monitor)], most=0, is_count=True
+    )
 
 
 def main():

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from tests.bench.figures import Figure, interleave, interval, typical
+from tests.bench.figures import FEWEST_ROUNDS, Figure, interleave, interval, typical
 
 
 def test_each_round_has_every_variant_once_and_all_orders_occur():
@@ -40,6 +40,13 @@ def test_the_interval_is_that_of_the_sign_test(count, low, high, confidence):
     ],
 )
 def test_rounds_are_paired_and_only_a_whole_interval_decides(target, verdict):
-    figure = Figure("rate", "", [1, 80, 9], "peer", [2, 100, 10], **target)
-    assert figure.values == [0.5, 0.8, 0.9]
+    figure = Figure("rate", "", [1, 80, 9] * 2, "peer", [2, 100, 10] * 2, **target)
+    assert figure.values == [0.5, 0.8, 0.9] * 2
     assert figure.verdict == verdict
+
+
+@pytest.mark.parametrize(("most", "verdict"), [(2, "met"), (0, "missed")])
+def test_too_few_rounds_decide_nothing_but_a_count(most, verdict):
+    assert Figure("", "", [1] * (FEWEST_ROUNDS - 1), most=most).verdict == "undecided"
+    assert Figure("", "", [1] * FEWEST_ROUNDS, most=most).verdict == verdict
+    assert Figure("", "", [1], most=most, is_count=True).verdict == verdict

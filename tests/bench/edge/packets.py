@@ -179,7 +179,13 @@ def leaks(turns):
             frames.send("leaky", _FRAMES)
         arrived = int(sink.arrived[0])
         assert counts()[1] + arrived == count, "all must have reached the wire"
-        yield Figure(f"Of {count:,} disallowed", "packets passed", [arrived], most=0)
+        yield Figure(
+            f"Of {count:,} disallowed",
+            "packets passed",
+            [arrived],
+            most=0,
+            is_count=True,
+        )
 
 
 def measure(rounds):

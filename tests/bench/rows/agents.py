@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 
-from tests.bench.figures import LINEAR, Figure, compare, interleave
+from tests.bench.figures import FEWEST_ROUNDS, LINEAR, Figure, compare, interleave
 from tests.harness.waiting import holds
 
 PREFIX = "simulated-"
@@ -52,7 +52,9 @@ def measure(cloud):
         told = _heard_within(10, ask)
         assert hosts[1] in told
     others = set(told) - set(hosts[:2])
-    yield Figure("uninvolved nodes told of a change", "", [len(others)], most=0)
+    yield Figure(
+        "uninvolved nodes told of a change", "", [len(others)], most=0, is_count=True
+    )
 
     def restart(size):
         """After an absence so long that all their contracts are DOWN."""
@@ -70,7 +72,7 @@ def measure(cloud):
         many: functools.partial(restart, count),
         few: functools.partial(restart, count // 10),
     }
-    times = interleave(variants, min(cloud.rounds, 3))["time"]
+    times = interleave(variants, min(cloud.rounds, FEWEST_ROUNDS))["time"]
     yield compare(f"restart of {many}", "s", times, few, many, most=LINEAR)
 
 

@@ -44,7 +44,9 @@ def measure(cloud):
             yield compare(f"{name}, {metric}", unit, both, BASELINE, name, least=target)
         actions = different[name] | others[name]
         print(*(f"    {each}\n" for each in actions), sep="", end="")
-        yield Figure(f"{name}, other datapath actions", "", [len(actions)], most=0)
+        yield Figure(
+            f"{name}, other datapath actions", "", [len(actions)], most=0, is_count=True
+        )
 
 
 def _mean(*values):

@@ -5,7 +5,7 @@ import time
 
 from flowtap.client.api import Client
 from tests.bench import peers
-from tests.bench.figures import compare, interleave
+from tests.bench.figures import Figure, compare, interleave
 from tests.bench.rows.creation import ALL_PROTOCOLS, MARK, stream
 from tests.harness import switch
 
@@ -45,4 +45,5 @@ def measure(cloud):
             _COPY: lambda: sample(copying),
         }
         samples = interleave(variants, cloud.rounds)
+    yield Figure("the first frame", "ms", samples["time"]["FlowTap"], most=1000)
     yield compare("capture call to first frame", "ms", samples["time"], _COPY)

@@ -83,7 +83,7 @@ def _first_copy(cloud, source, monitor, service):
     }
     samples = interleave(variants, cloud.rounds * (1 if cloud.quick else 9))
     yield compare(
-        "create call to first copy", "ms", samples["time"], peers.TAAS, most=1
+        "create call to first copy", "ms", samples["time"], peers.TAAS, most=0.5
     )
     yield compare("create call to its answer", "ms", samples["call"], peers.TAAS)
 

@@ -205,7 +205,9 @@ def _against_groups(cloud):
         for each in some:
             cloud.rest("PUT", f"/ports/{each['id']}", {"port": secured})
     counts = {"FlowTap": [isolated - before], GROUPS: [flows() - isolated]}
-    yield compare(f"flows for {len(ports)} ports", "", counts, GROUPS, most=1)
+    yield compare(
+        f"flows for {len(ports)} ports", "", counts, GROUPS, most=1, is_count=True
+    )
 
     # One more replica of s0, which may send datagrams to a replica of s1.
     policy.isolate(ours[1], [*rules_of(1), rule("in", "s0", "udp", PROBED)])

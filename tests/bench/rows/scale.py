@@ -8,7 +8,7 @@ import time
 
 from tests.api.cloud import Bus
 from tests.bench import load
-from tests.bench.figures import LINEAR, SAME, Figure, compare, interleave
+from tests.bench.figures import FEWEST_ROUNDS, LINEAR, SAME, Figure, compare, interleave
 from tests.harness.waiting import holds
 
 LARGE, SMALL = "the large node", "the small node"
@@ -45,11 +45,13 @@ def measure(cloud):
         cloud.undo.callback(service.start)
     variants = {k: functools.partial(v.queries, bus) for k, v in nodes.items()}
     for call, counts in interleave(variants, 1).items():
-        yield compare(f"queries of a {call}", "", counts, SMALL, LARGE, most=1)
+        yield compare(
+            f"queries of a {call}", "", counts, SMALL, LARGE, most=1, is_count=True
+        )
 
     restarts = {name: node.restart for name, node in nodes.items()}
-    syncs = interleave(restarts, min(cloud.rounds, 6))["time"]
-    yield Figure(f"full sync of {LARGE}", "s", syncs[LARGE], most=10)
+    syncs = interleave(restarts, min(cloud.rounds, FEWEST_ROUNDS))["time"]
+    yield Figure(f"full sync of {LARGE}", "s", syncs[LARGE], most=2.5)
     yield compare("full sync", "s", syncs, SMALL, LARGE, most=LINEAR)
     for node in nodes.values():
         node.give_devices()
