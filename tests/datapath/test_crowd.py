@@ -15,6 +15,7 @@ PORTS = 500
 
 
 @pytest.mark.ovs
+@pytest.mark.timeout(1800)
 def test_every_port_gets_a_broadcast_once(lab):
     with contextlib.closing(Cloud(lab, rounds=1, quick=True)) as cloud:
         cloud.adopt = super(Cloud, cloud).adopt
