@@ -31,6 +31,8 @@ def test_a_compiler_without_headers_counts_as_none(tracked, tmp_path):
     assert not has_compiled_modules(build(source, "wheel", CC="cc -nostdinc"))
 
 
+# Its time includes the compiler's.
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     "kind", ["pure_wheel", pytest.param("wheel", marks=pytest.mark.slow)]
 )
