@@ -181,7 +181,7 @@ def add_terms(parser: argparse.ArgumentParser, *, creating: bool) -> None:
             "Have the switch enforce the connection rules, and redirect only the "
             "connections whose requests are read",
         ),
-        ("--no-offload", "Leave all rules to the monitor" + default("on")),
+        ("--no-offload", "Leave all rules to the monitor" + " (default)" * creating),
     )
     parser.add_argument(
         "--snaplen",
