@@ -37,6 +37,8 @@ LOG = logging.getLogger(__name__)
 _TICK_SECONDS, _SLOW_SECONDS, _COLLECT_SECONDS = 0.25, 5, 60
 _ARRIVAL_SECONDS = 20
 _NAMESPACES = Path("/var/run/netns")
+_ENFORCE, _INSTALL = "enforce the policy", "install the plugin"
+_ADOPT = "give running pods a stack"
 
 
 @dataclass(frozen=True)
@@ -93,8 +95,7 @@ class Daemon:
             self._members,
         )
         self._network: str | None = None
-        #: Whether a policy is in force, also for the pods that were running before.
-        self._is_ready = False
+        self._has_adopted = False
         self._untold: dict[int, int] = {}
         self._links: list[pod_sync.Link] = []
         #: By the duty that has failed.
@@ -115,10 +116,16 @@ class Daemon:
             self._urgent.clear()
             began = time.thread_time()
             with collector_paused():
-                self._attempt("enforce the policy", self._pass)
+                self._attempt(_ENFORCE, self._pass)
             # A busy cluster gets half of a core at most, unless a pod here is waiting.
             self._urgent.wait(time.thread_time() - began)
             self._due.wait(_SLOW_SECONDS)
+
+    @property
+    def _is_ready(self) -> bool:
+        """Whether a policy is in force for each pod here, and will be for the next."""
+        failing = self._troubles.keys() & {_ENFORCE, _INSTALL, _ADOPT}
+        return self._has_adopted and not failing
 
     def _hurry(self) -> None:
         self._due.set()
@@ -152,12 +159,12 @@ class Daemon:
         try:
             while True:
                 self._attempt("follow the policy's files", self._reload)
-                self._attempt("install the plugin", self._install)
+                self._attempt(_INSTALL, self._install)
                 self._attempt("follow the monitors", self._members.sweep)
                 self._attempt("report", self._report)
                 if self._enforcer.in_force and time.monotonic() >= slow_at:
-                    self._attempt("give running pods a stack", self._adopt)
-                    self._is_ready = True
+                    self._attempt(_ADOPT, self._adopt)
+                    self._has_adopted = True
                     self._attempt("save the verdict", self._judge.save)
                     self._attempt("clear away", self._clear_away)
                     slow_at = time.monotonic() + _SLOW_SECONDS
@@ -285,7 +292,7 @@ class Daemon:
                 return
         now = enforcer.in_force
         standing = now and now.standings.get(id)
-        cause = self._judge.trouble or self._troubles.get("enforce the policy")
+        cause = self._judge.trouble or self._troubles.get(_ENFORCE)
         cause = cause or (standing.details[0] if standing else "the daemon is busy")
         raise PodsError(f"the pod has no rules yet: {cause}")
 

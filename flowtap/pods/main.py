@@ -65,7 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
         return one
 
     run = add(_run, "give each pod its stack, and keep that true to the policy")
-    status = add(_status, "list this node's pods; it fails until a policy is in force")
+    status = add(_status, "list this node's pods; it fails unless all are protected")
     explain = add(_explain, "say what a pod's stack does, and why")
     remove = add(_remove, "take FlowTap off this node, and leave its pods running")
     cloud = add(_cloud, "enforce the policy's other half in an OpenStack project")

@@ -154,8 +154,8 @@ class Node(Host):
     def path(self, name):
         return Path(f"/proc/{self.pid}/root{name}")
 
-    def start(self, mode="enforce", standalone=False, wait=True):
-        """``standalone`` runs the real command, with no cluster."""
+    def start(self, mode="enforce", standalone=False, wait=True, options=()):
+        """``standalone`` runs the real command, with no cluster and these options."""
         site = self.site
         given = {"root": str(site.root), "node": self.name, "mode": mode}
         given["address"] = self.ip if site.underlay == 4 else self.ip6
@@ -166,6 +166,7 @@ class Node(Host):
             argv += [
                 f"--mode={mode}",
                 f"--log-directory={site.root / 'log' / self.name}",
+                *options,
             ]
         elif site.across_nodes == "wireguard":
             self._offer_wireguard()

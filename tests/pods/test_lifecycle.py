@@ -275,3 +275,22 @@ def test_a_splice_that_fails_leaves_the_pod_as_it_was(make_site):
     with contextlib.closing(Echo(node.site.outside, 80)):
         assert reaches(pod, node.site.outside.ip, 80)
         assert reaches(pod, node.site.outside.ip6, 80)
+
+
+def test_a_node_is_ready_only_while_its_plugin_is_chained(make_site):
+    with contextlib.closing(make_site()) as site:
+        site.set_policy(POLICY)
+        (node,) = site.nodes
+        chain = json.dumps({"name": "pods", "plugins": node.plugins[:1]})
+        (configs := site.root / "net.d").mkdir()
+        network = configs / "10-pods.conflist"
+        network.write_text(chain)
+        options = f"--cni-bin-dir={site.root}", f"--cni-conf-dir={configs}"
+        node.start(standalone=True, options=options)
+
+        network.write_text(json.dumps(node.plugins[0]))
+        assert holds(lambda: node.status()["troubles"])
+        refusal = node.run(["flowtap-pods", "status"])
+        assert refusal.returncode and "cannot install the plugin" in refusal.stdout
+        network.write_text(chain)
+        node.wait()
