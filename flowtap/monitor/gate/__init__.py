@@ -1,1 +1,1 @@
-"""The inline gate, which hands back the traffic that a port's rules allow."""
+"""The inline gate, which reads and judges traffic, and passes on what rules allow."""

@@ -6,7 +6,7 @@ from typing import Final
 from flowtap.monitor.gate.protocols.amqp.channel import Channel
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import MAX_BODY
-from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
+from flowtap.monitor.gate.protocols.findings import UNREAD, OverLimit, Unreadable
 from flowtap.monitor.gate.protocols.proxy import Opening
 from flowtap.monitor.gate.protocols.reader import Event, Reader
 from flowtap.monitor.gate.protocols.requests import Operation, Request
@@ -78,8 +78,8 @@ class AmqpSession(Reader):
         data = start + (data if self._opening.is_past else self._opening.feed(data))
         if not any(one.startswith(data[:8]) for one in _GREETINGS):
             raise Unreadable(
-                "the client does not speak AMQP 0-9-1 in the clear; "
-                "TLS and other protocols need a tcp rule"
+                "the client does not speak AMQP 0-9-1; if it uses TLS, give the "
+                f"server's service a tls_key, or else {UNREAD}"
             )
         self._greeting = data if len(data) < 8 else None
         return data[8:]
