@@ -8,9 +8,9 @@ from flowtap.model.rules import Quirk
 from flowtap.monitor.gate.protocols.budget import Meter
 from flowtap.monitor.gate.protocols.documents import KEPT_BODY, MAX_BODY
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable, malformed
+from flowtap.monitor.gate.protocols.http import override
 from flowtap.monitor.gate.protocols.http.headers import FORM, Headers
 from flowtap.monitor.gate.protocols.http.json_end import NOT_BLANK, JsonEnd
-from flowtap.monitor.gate.protocols.http.override import OverrideSearch
 from flowtap.monitor.gate.protocols.proxy import REQUEST_START
 from flowtap.monitor.gate.protocols.requests import Missing, NeedsBody
 
@@ -24,6 +24,7 @@ _INFLATER_SIZE: Final = 48 << 10
 # Compressed bytes that are inflated at a time.
 _STEP: Final = 1024
 _SECONDS_PER_INFLATED_BYTE: Final = 1e-8
+_NO_SEARCHES: Final[list[override.Search]] = []
 
 
 class Body:
@@ -31,15 +32,22 @@ class Body:
         self._meter = meter
         # Some servers take a POST without a type for a form.
         self.is_form = headers.media == FORM or not headers.media
-        self._search = OverrideSearch() if is_post and self.is_form else None
+        # Of the decoded bytes and, if that is another thing, of those that were sent.
+        self._searches = self._raw_searches = _NO_SEARCHES
+        if is_post:
+            self._searches = override.searches(headers, self.is_form, meter)
+        self._unsent = headers.length
         self._inflater: Any = None
         self._is_opaque = False
         if headers.coding in WINDOWS:
             # Even if no rule looks at the body, inspectors will inflate it.
             self._inflater = zlib.decompressobj(WINDOWS[headers.coding])
+            if is_post:
+                # Rack and PHP ignore the coding, and gzip's header can hold any text.
+                self._raw_searches = override.searches(headers, self.is_form, meter)
         elif headers.coding and headers.coding != b"identity":
             self._is_opaque = True
-            if self._search:
+            if is_post and self.is_form:
                 raise _opaque("give the body a Content-Type that is not a form's")
         self._received = self._inflated = 0
         self._credit = MAX_BODY
@@ -58,6 +66,8 @@ class Body:
     def size(self) -> int:
         size = 0 if self._inflater is None else _INFLATER_SIZE
         size += 0 if self._growing is None else len(self._growing)
+        for search in self._searches:
+            size += search.size()
         return size + (0 if self._content is None else len(self._content))
 
     def is_awaited(self) -> bool:
@@ -65,7 +75,7 @@ class Body:
         return self._is_wanted and self._growing is not None
 
     def is_settled(self) -> bool:
-        return self._opening is None and self._search is None and not self.is_awaited()
+        return self._opening is None and not self._searches and not self.is_awaited()
 
     def add(self, data: bytes) -> None:
         if self._opening is not None:
@@ -74,17 +84,23 @@ class Body:
             # A server that leaves a body unread takes it for the next request.
             if _REQUEST(opening):
                 self.quirks, self._opening = (*self.quirks, Quirk.REQUEST_IN_BODY), None
+        self._unsent -= len(data)
         if self._inflater is None:
+            self._search(self._searches, data, self._unsent == 0)
             self._take(data)
             return
+        self._search(self._raw_searches, data, False)
         for at in range(0, len(data), _STEP):
-            self._take(self._inflate(data[at : at + _STEP]))
+            inflated = self._inflate(data[at : at + _STEP])
+            self._search(self._searches, inflated, False)
+            self._take(inflated)
 
     def end(self) -> None:
         if self._inflater is not None and self._received and not self._inflater.eof:
             raise malformed("an HTTP body whose compressed data is cut short")
         self.is_whole = True
-        self._opening = self._search = self._inflater = None
+        self._opening = self._inflater = None
+        self._searches = self._raw_searches = _NO_SEARCHES
         if self._growing is not None:
             self._content, self._growing = bytes(self._growing), None
 
@@ -120,11 +136,18 @@ class Body:
         if self.is_whole and self.size() > KEPT_BODY:
             self._content = None
 
+    def _search(
+        self, searches: list[override.Search], data: bytes, is_last: bool
+    ) -> None:
+        for search in searches:
+            if data and search.finds(data, is_last):
+                self.quirks = (*self.quirks, Quirk.METHOD_OVERRIDE)
+                self._searches = self._raw_searches = _NO_SEARCHES
+                return
+
     def _take(self, data: bytes) -> None:
         if self.copy is not None:
             self.copy += data
-        if self._search is not None and self._search.finds(data):
-            self.quirks, self._search = (*self.quirks, Quirk.METHOD_OVERRIDE), None
         if self._is_sealed and NOT_BLANK(data):
             raise malformed("more in an HTTP body after its JSON value")
         if self._growing is None:

@@ -97,10 +97,13 @@ class HttpRequest(Operation):
         body = self.body
         if body is None:
             return False
-        is_news = not body.is_settled()
+        was_awaited, was_settled = body.is_awaited(), body.is_settled()
+        known = len(self.quirks)
         body.add(data)
         self.add_quirks(body.quirks)
-        return is_news
+        return (
+            was_awaited or len(self.quirks) > known or body.is_settled() != was_settled
+        )
 
     def add_quirks(self, quirks: tuple[Quirk, ...]) -> None:
         for quirk in quirks:
