@@ -22,10 +22,12 @@ def printable(text: str, most: int | None = None) -> str:
     Control, format and surrogate characters become Python's escapes, and so do those
     of four bytes in UTF-8. A second pass changes nothing.
     """
-    shown = "".join(
-        char
-        if char.isprintable() and char <= "\uffff"
-        else char.encode("unicode_escape").decode()
-        for char in (text if most is None else text[: most + 1])
-    )
+    shown = text if most is None else text[: most + 1]
+    if not (shown.isascii() and shown.isprintable()):
+        shown = "".join(
+            char
+            if char.isprintable() and char <= "\uffff"
+            else char.encode("unicode_escape").decode()
+            for char in shown
+        )
     return shown if most is None or len(shown) <= most else shown[: most - 3] + "..."

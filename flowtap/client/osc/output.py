@@ -36,6 +36,8 @@ def _cell(cell: Any, formatter: str) -> Any:
 
 
 def _lines(text: str) -> str:
+    if "\n" not in text:
+        return printable(text)
     return "\n".join(map(printable, re.split("\r?\n", text)))
 
 
