@@ -3,6 +3,8 @@
 import json
 import subprocess
 
+import psutil
+
 from flowtap.lab.layout import SCRIPTS
 from tests.harness.waiting import eventually, holds
 from tests.service.tenant import NUMBERS, POLICIES, RUNAWAY, body, rule, url
@@ -40,6 +42,18 @@ def test_contracts_follow_the_cloud(demo, other, admin):
     assert uncovered["port_id"] == late and "is ERROR" in uncovered["reason"]
     demo("DELETE", url(policy))
     assert admin.owned(policy) == []
+
+
+def test_a_known_ports_tag_costs_no_look_up_and_finds_python_ready(lab, demo):
+    demo.tagged("ids")
+    [web] = demo.ports(1)
+    policy = demo.store(rule())
+    demo.reaches(policy, "ACTIVE", [])
+    demo.tag(web, "web")
+    demo.reaches(policy, "ACTIVE", [web])
+    assert f"GET /v2.0/ports/{web}" not in lab.service("neutron-api").output()
+    [server] = psutil.Process(lab.service("ftc").pid).children()
+    assert "ftc.sandbox" in server.cmdline()
 
 
 def test_status_follows_real_nodes(lab, demo):
