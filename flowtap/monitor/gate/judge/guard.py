@@ -46,14 +46,39 @@ class Guard:
         for operation in request.operations:
             entries = view.matching(operation)
             for entry in entries:
-                if entry.lacks(operation) is None and (
-                    entry.serving is None
-                    or tentative
-                    or self.ledger.is_serving(entry.serving, entry.graced)
-                ):
+                if self._admits(entry, operation, tentative):
                     break
             else:
                 return _unallowed(operation, entries)
+            if entry.is_of_schema and (
+                finding := self._shadowed(view, operation, entries, tentative)
+            ):
+                return finding
+        return None
+
+    def _admits(self, entry: Entry, operation: Operation, tentative: bool) -> bool:
+        return entry.lacks(operation) is None and (
+            entry.serving is None
+            or tentative
+            or self.ledger.is_serving(entry.serving, entry.graced)
+        )
+
+    def _shadowed(
+        self, view: View, operation: Operation, entries: list[Entry], tentative: bool
+    ) -> Finding | None:
+        """A rule for all of one schema does not reach what the rules put in another.
+
+        One that names the table does hold: ``ftc suggest`` writes it for a bare name,
+        whichever schema the server found that in.
+        """
+        for table in operation.readings():
+            if not view.knows(table, operation):
+                continue
+            other = Operation(operation.action, table)
+            its_own = view.matching(other)
+            named = [entry for entry in entries if not entry.is_of_schema]
+            if not any(self._admits(e, other, tentative) for e in its_own + named):
+                return _unallowed(other, its_own)
         return None
 
     def justifies(self, view: View, request: Request) -> Finding | None:

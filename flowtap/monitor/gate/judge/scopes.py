@@ -29,6 +29,14 @@ class Entry(Covering):
         self.serving = rule.serving
         self.accepts = rule.accepts
         self.graced = rule.protocol is Protocol.AMQP
+        schema, _, table = rule.target.rpartition(".")
+        # Of PostgreSQL: it tells that a schema exists, and is about all that is there.
+        self.names_schema = (
+            rule.protocol is Protocol.POSTGRES
+            and rule.action != "set"
+            and schema not in ("", "*")
+        )
+        self.is_of_schema = self.names_schema and table == "*"
         self._action = rule.action
         self._special = (
             None if rule.target == "*" else SPECIAL_ACTIONS.get(rule.protocol)
@@ -86,6 +94,13 @@ class View:
         if requests.variables is not None and action == "set":
             index = requests.variables
         return self._find(index, action, operation.plain, operation.target, operation)
+
+    def knows(self, table: str, operation: Operation) -> bool:
+        """Whether a rule with any verb is about this table and names its schema."""
+        for entry in self._find(self._requests.allowed, None, None, table, operation):
+            if entry.names_schema:
+                return True
+        return False
 
     def bound(self, operation: Operation) -> dict[str, str]:
         """The kinds that some server could take it for, each with a pattern.

@@ -5,6 +5,7 @@ from typing import Final, NamedTuple
 
 from flowtap.monitor.gate.protocols.findings import OverLimit, Unreadable
 from flowtap.monitor.gate.protocols.mysql import charsets
+from flowtap.monitor.gate.protocols.sql.mysql.literals import OWN_MODES
 
 MAX_CONTEXTS: Final = 8
 # The server trims spaces, and converts the rest from the client's character set.
@@ -38,6 +39,7 @@ class Contexts:
         for one in each:
             self.codec = charsets.either(self.codec, one.codec)
             self.doubts |= one.dialect ^ some.dialect
+        self.dialect |= self.doubts & OWN_MODES
 
 
 def database_name(raw: bytes, codec: str) -> str:

@@ -46,6 +46,9 @@ class Login:
                 dialect |= literals.NO_BACKSLASH_ESCAPES
             if status & _ANSI_QUOTES:
                 dialect |= literals.ANSI_QUOTES
+            # MariaDB announces ORACLE only as the ANSI_QUOTES that it implies.
+            if dialect & (literals.MYSQL | literals.ANSI_QUOTES):
+                dialect |= literals.OWN_MODES
             self.context = Context(self.context.database, self.context.codec, dialect)
             self.is_done = True
         else:

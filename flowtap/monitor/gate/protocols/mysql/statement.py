@@ -1,6 +1,7 @@
 """A text with its values, and what it does in a session."""
 
 import re
+import unicodedata
 from typing import Final
 
 from flowtap.monitor.gate.protocols.findings import Unreadable
@@ -28,7 +29,7 @@ from flowtap.monitor.gate.protocols.sql.effects import (
     Term,
 )
 from flowtap.monitor.gate.protocols.sql.mysql import literals, modes, vocabulary
-from flowtap.monitor.gate.protocols.sql.plans import MARIADB, MYSQL, Plans
+from flowtap.monitor.gate.protocols.sql.plans import MARIADB, MYSQL, ORACLE, Plans
 from flowtap.monitor.gate.protocols.sql.uses import TableUse
 
 # PyMySQL writes a float with e0. With 15 digits, no two are the same double.
@@ -44,7 +45,8 @@ class Statement:
         self.contexts = contexts
         self.values: list[bytes] = []
         skeleton = literals.split(sql, contexts.dialect, self.values)
-        server = MYSQL if contexts.dialect & literals.MYSQL else MARIADB
+        server = ORACLE if contexts.dialect & literals.OWN_MODES else MARIADB
+        server = MYSQL if contexts.dialect & literals.MYSQL else server
         self.plan = plans.of(skeleton, server)
         # The number of each parameter by its place among the values.
         self.parameters: dict[int, int] | None = None
@@ -77,13 +79,16 @@ class Statement:
                     "the login's character set could hide a quote; "
                     "send SET NAMES utf8mb4 first"
                 )
-        if doubts := contexts.doubts | (contexts.dialect ^ self.contexts.dialect):
+        read = self.contexts.dialect
+        doubts = contexts.doubts | (contexts.dialect ^ read)
+        # What was read with the server's own modes in mind holds without them too.
+        if doubts := doubts & ~(read & literals.OWN_MODES):
             if self._sensitivity < 0:
                 self._sensitivity = literals.sensitivity(self.sql)
             if doubts & self._sensitivity:
                 raise Unreadable(
-                    "the SQL has double quotes or backslashes, whose meaning sql_mode "
-                    "changes; SET it first, and wait for the answer"
+                    "the SQL has double quotes, backslashes or nextval, whose meaning "
+                    "sql_mode changes; SET it first, and wait for the answer"
                 )
 
     def operations(self, bound: Bound, now: Contexts) -> list[Operation]:
@@ -202,7 +207,7 @@ class _TableUse(TableUse):
     def column(self, name: str) -> str:
         return name.lower()
 
-    def slot_value(self, slot: Slot) -> Value:
+    def slot_value(self, slot: Slot, column: str) -> Value:
         statement = self._statement
         written = statement.values[slot.place]
         found: bytes | Value | None
@@ -219,9 +224,25 @@ class _TableUse(TableUse):
                 found = None
         if found is None or (slot.negated and found.type is not Type.NUMBER):
             raise Missing("its value is not a plain string or number")
+        if (
+            written.startswith(b'"')
+            and literals.may_quote_names(statement.contexts.dialect)
+            and (statement.plan.is_nested or _names(found.text, column))
+        ):
+            raise Missing(
+                "MySQL could take its value in double quotes for a column; "
+                "put it between single quotes"
+            )
         if found.type is Type.NUMBER and slot.compared and not _is_nonzero(found.text):
             raise Missing("it compares with the number 0, which equals nearly any text")
         return Value(f"-{found.text}", found.type) if slot.negated else found
+
+
+def _names(text: str, column: str) -> bool:
+    """Servers ignore case and accents in a column's name."""
+    letters = unicodedata.normalize("NFKD", text[:256].upper())
+    name = "".join([one for one in letters if not unicodedata.combining(one)])
+    return text.lower() == column or name.lower() in (column, "_rowid")
 
 
 def _is_nonzero(text: str) -> bool:

@@ -193,7 +193,7 @@ class PostgresSession(Reader):
 
         def confirm(status: bytes | None) -> None:
             if status == b"I" and self._run is run and run.path is not None:
-                self._settings.schemas = run.path
+                self._settings.search(run.path)
 
         return confirm
 

@@ -19,7 +19,7 @@ FREE: Final = words("""
 """)
 _STRINGS: Final = "standard_conforming_strings"
 _ENCODING: Final = "client_encoding"
-_USERS: Final = ("role", "session_authorization")
+USERS: Final = ("role", "session_authorization")
 FOLLOWED: Final = (PATH, _STRINGS, _ENCODING)
 
 _UTF8: Final = ("utf8", "unicode")
@@ -30,20 +30,36 @@ _KEEPS_ASCII: Final = re.compile(
 _SCHEMA: Final = re.compile(
     r'\s*+(?:((?:"[^"]*+")++)|([^\s,"]*+))\s*+(?:,|\Z)|(.+)', re.S
 )
-# The gate cannot tell whether the first exists, and knows the second by its names.
-_LEFT_OUT: Final = ("$user", "pg_catalog", "pg_temp", "")
+# The gate knows the catalog's tables by their names.
+_LEFT_OUT: Final = ("pg_catalog", "pg_temp", "")
+# The schema with the name of the present role, which the server skips if there is none.
+_USER: Final = "$user"
+_ROLES: Final = 8
 
 
 class Settings:
     """A transaction may undo a change, so most doubts last for the connection."""
 
     def __init__(self) -> None:
+        #: The user who has logged in.
+        self.user = ""
+        # The last that the client has asked to be.
+        self._roles: list[str] = []
+        #: All that the search path may have.
+        self.searched = self.default = [_USER, "public"]
         #: The schemas that a table without one may be in.
         self.schemas = ["public"]
-        self.default = self.schemas
+        #: It may be in these too, but nothing tells whether they exist.
+        self.of_users: list[str] = []
         self.is_utf8 = self.keeps_ascii = True
         # Whether a backslash is an escape in a plain string. None until it is known.
         self._escapes: bool | None = None
+
+    def search(self, path: list[str]) -> None:
+        self.searched = path
+        self.schemas = [name for name in path if name != _USER]
+        users = [self.user, *self._roles] if _USER in path else []
+        self.of_users = [one for one in users if one not in path and "." not in one]
 
     def check(self, sql: bytes, needs_utf8: bool) -> None:
         if self._escapes is not False and b"\\" in sql:
@@ -69,15 +85,20 @@ class Settings:
     ) -> list[Operation]:
         """What a client's change needs. None stands for the login's value."""
         if name == PATH:
-            self.schemas = sorted({*self.schemas, *self.path(value)})
+            self.search(sorted({*self.searched, *self.path(value)}))
             if len(self.schemas) > MAX_SCHEMAS:
                 raise OverLimit(
                     f"{PATH} may have over {MAX_SCHEMAS} schemas by now; "
                     "set it in a statement of its own, outside a transaction"
                 )
         elif name not in FOLLOWED:
+            if name in USERS and value:
+                role = value[:NAME_BYTES]
+                others = [one for one in self._roles if one != role]
+                self._roles = [role, *others][:_ROLES]
+                self.search(self.searched)
             # DISCARD ALL goes back to the login's user too.
-            is_free = name in FREE or (is_reset and name in _USERS)
+            is_free = name in FREE or (is_reset and name in USERS)
             return [] if is_free else [Operation("set", name, part)]
         elif value is not None:
             self.hear(name, value.lower().replace("true", "on"))
@@ -92,4 +113,11 @@ class Settings:
             if wrong or "." in name or not value.isascii() or len(value) > 4096:
                 raise Unreadable(f"{PATH} is not a list of plain names; simplify it")
             schemas.add(name[:NAME_BYTES])
-        return sorted(schemas.difference(_LEFT_OUT)) or ["public"]
+        found = sorted(schemas.difference(_LEFT_OUT)) or ["public"]
+        if found == [_USER]:
+            if not self.user or "." in self.user:
+                raise Unreadable(
+                    f"no rule could name the schema {_USER}; add to {PATH}"
+                )
+            found.append(self.user)
+        return found

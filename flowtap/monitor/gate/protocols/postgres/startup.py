@@ -7,6 +7,7 @@ from flowtap.monitor.gate.protocols.fields import Fields
 from flowtap.monitor.gate.protocols.findings import UNREAD, Unreadable, malformed
 from flowtap.monitor.gate.protocols.postgres.settings import PATH, Settings
 from flowtap.monitor.gate.protocols.requests import Operation
+from flowtap.monitor.gate.protocols.sql.postgres.tokens import NAME_BYTES
 
 CANCEL: Final = 80877102
 #: The client asks for TLS, or for GSSAPI's encryption.
@@ -29,15 +30,16 @@ def log_in(version: int, fields: Fields, settings: Settings) -> list[Operation]:
             raise Unreadable(f"a connection for replication; {UNREAD}")
         if name == "options":
             options += _options(value)
-        elif name not in ("user", "database") and not name.startswith("_pq_."):
+        elif name == "user":
+            settings.user = value.encode("latin-1")[:NAME_BYTES].decode(errors="ignore")
+        elif name != "database" and not name.startswith("_pq_."):
             others.append((name, value))
     needed: list[Operation] = []
     paths = [settings.path(value) for name, value in options + others if name == PATH]
-    if paths:
-        settings.schemas = settings.default = paths[0]
+    settings.search(paths[0] if paths else settings.default)
     for name, value in options + others:
         needed += settings.change(name, value, 0)
-    settings.default = settings.schemas
+    settings.default = settings.searched
     return needed
 
 

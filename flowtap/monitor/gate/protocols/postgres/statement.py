@@ -2,11 +2,17 @@
 
 import re
 import uuid
+from collections.abc import Sequence
 from typing import Final
 
 from flowtap.monitor.gate.protocols.fields import Fields
 from flowtap.monitor.gate.protocols.findings import Unreadable
-from flowtap.monitor.gate.protocols.postgres.settings import FOLLOWED, PATH, Settings
+from flowtap.monitor.gate.protocols.postgres.settings import (
+    FOLLOWED,
+    PATH,
+    USERS,
+    Settings,
+)
 from flowtap.monitor.gate.protocols.requests import (
     Missing,
     Operation,
@@ -63,17 +69,19 @@ class Run:
         found: list[Operation] = []
         for effect in self._statement.plan.effects:
             if isinstance(effect, Access):
-                for schema in self._schemas(effect):
-                    found.append(_Use(effect, schema, self))
+                self._use(effect, found)
             elif has_effect:
                 found += self._change(effect)
         return found
 
-    def _schemas(self, access: Access) -> list[str]:
+    def _use(self, access: Access, found: list[Operation]) -> None:
         if access.database is not None:
-            return [access.database]
-        is_system = access.table.startswith("pg_")
-        return [CATALOG] if is_system else self._settings.schemas
+            found.append(_Use(access, access.database, (), self))
+        elif access.table.startswith("pg_"):
+            found.append(_Use(access, CATALOG, (), self))
+        else:
+            for schema in self._settings.schemas:
+                found.append(_Use(access, schema, self._settings.of_users, self))
 
     def _change(self, change: Change) -> list[Operation]:
         to, name, settings = change.to, change.variable, self._settings
@@ -88,18 +96,24 @@ class Run:
             if name == PATH and change.setting is not Setting.FUNCTION:
                 words = ['"' + word.replace('"', '""') + '"' for word in words]
             value = ",".join(words)
+        elif name in USERS and to.arguments:
+            value = self._known_word(to.arguments[0])
         is_alone = not self._statement.plan.part and change.setting is Setting.SESSION
         if name == PATH and is_alone:
             self.path = settings.path(value)
         return settings.change(name, value, change.part, to.word == DEFAULT)
 
     def _word(self, term: Term) -> str:
+        word = self._known_word(term)
+        if word is None:
+            raise Unreadable("a setting's name or value is not plain; write it out")
+        return word
+
+    def _known_word(self, term: Term) -> str | None:
         if term.place == -1:
             return term.word
         found = self.value(term.place) if term.place >= 0 else None
-        if found is None:
-            raise Unreadable("a setting's name or value is not plain; write it out")
-        return found.text
+        return None if found is None else found.text
 
     def value(self, place: int) -> Value | None:
         written = self._statement.values[place]
@@ -146,11 +160,17 @@ def _parameters(bind: bytes) -> list[tuple[bool, bytes | None]]:
 
 
 class _Use(TableUse):
-    def __init__(self, access: Access, schema: str, run: Run) -> None:
+    def __init__(
+        self, access: Access, schema: str, of_users: Sequence[str], run: Run
+    ) -> None:
         super().__init__(access, schema + "." + access.table)
+        self._of_users = of_users
         self._run = run
 
-    def slot_value(self, slot: Slot) -> Value:
+    def readings(self) -> Sequence[str]:
+        return [schema + "." + self._access.table for schema in self._of_users]
+
+    def slot_value(self, slot: Slot, column: str) -> Value:
         found = self._run.value(slot.place)
         if found is None or (slot.negated and found.type is not Type.NUMBER):
             raise Missing("its value is not a plain string or number")

@@ -84,6 +84,8 @@ class Plan:
         self.part = 0
         self.has_changes = False
         self.needs_utf8 = False
+        # MySQL's: the text may make up columns that an inner query can name.
+        self.is_nested = False
         # About the bytes that it holds.
         self.size = 512
         # For each target, the last statement that has used it without any columns.

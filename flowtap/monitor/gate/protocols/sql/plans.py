@@ -14,14 +14,16 @@ MAX_WORK: Final = 2**18
 MARIADB: Final = 0
 MYSQL: Final = 1
 POSTGRES: Final = 2
+# MariaDB, whose sql_mode may be ORACLE.
+ORACLE: Final = 3
 
 
 class Plans:
     def __init__(self) -> None:
         # By server. When the recent ones fill half of the room, they replace the
         # older ones.
-        self._recent: list[dict[bytes, Plan]] = [{}, {}, {}]
-        self._older: list[dict[bytes, Plan]] = [{}, {}, {}]
+        self._recent: list[dict[bytes, Plan]] = [{}, {}, {}, {}]
+        self._older: list[dict[bytes, Plan]] = [{}, {}, {}, {}]
         self._size = 0
 
     def of(self, skeleton: bytes, server: int) -> Plan:
@@ -32,11 +34,11 @@ class Plans:
         if plan is None and server == POSTGRES:
             plan = of_postgres.plan(skeleton)
         elif plan is None:
-            plan = of_mysql.plan(skeleton, server == MYSQL)
+            plan = of_mysql.plan(skeleton, server == MYSQL, server == ORACLE)
         if plan.size < CACHE_BYTES // 16:
             self._size += plan.size
             if self._size > CACHE_BYTES // 2:
-                self._older, self._recent = self._recent, [{}, {}, {}]
+                self._older, self._recent = self._recent, [{}, {}, {}, {}]
                 self._size = plan.size
             self._recent[server][skeleton] = plan
         return plan

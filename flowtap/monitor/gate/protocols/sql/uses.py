@@ -13,14 +13,14 @@ class TableUse(Operation):
     def column(self, name: str) -> str:
         return name
 
-    def slot_value(self, slot: Slot) -> Value:
+    def slot_value(self, slot: Slot, column: str) -> Value:
         """Raises ``Missing``."""
         raise NotImplementedError
 
     def value(self, selector: Selector, pattern: str) -> Value:
         column, is_set = self.column(selector.name), selector.source is ValueSource.SET
         columns = self._access.written if is_set else self._access.confined
-        values = {self.slot_value(slot) for slot in columns.get(column, [])}
+        values = {self.slot_value(slot, column) for slot in columns.get(column, [])}
         if len(values) == 1:
             return values.pop()
         if is_set:

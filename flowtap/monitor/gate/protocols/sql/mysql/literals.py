@@ -11,6 +11,9 @@ PARAMETER: Final = b"?"
 NO_BACKSLASH_ESCAPES: Final = 1
 ANSI_QUOTES: Final = 2
 MYSQL: Final = 4
+# The session may have a mode of the server's own that the server does not announce.
+# That is ANSI_QUOTES on MySQL, and ORACLE on MariaDB.
+OWN_MODES: Final = 8
 
 _ESCAPES: Final = {
     b"0": b"\0",
@@ -58,12 +61,13 @@ _NO_SQL_WITH_NAMES: Final = compiled(
     repeated(r"[^-\\\"'`;#/]++", '"[^"]*+"', "-(?!-)", r"/(?!\*)")
     + r'(?:\\[^N]|"[^"]*+\Z)'
 )
+_OF_SEQUENCE: Final = re.compile(rb"(?i)nextval|currval").search
 _PLAIN_HINT: Final = compiled(repeated(r"[^'\"`]++", r"`[\w$]++`"))
 
 
 def split(sql: bytes, dialect: int, values: list[bytes]) -> bytes:
     """The skeleton. ``values`` gets the text of each of its marks."""
-    lexer = _LEXERS[dialect & ~MYSQL]
+    lexer = _LEXERS[dialect % MYSQL]
     parts = lexer.split(sql)
     pieces: list[bytes] = []
     has_double_quotes = False
@@ -82,15 +86,24 @@ def split(sql: bytes, dialect: int, values: list[bytes]) -> bytes:
                 "the SQL has an unclosed quote or comment, a control character, or a ? "
                 "before a letter; correct the statement"
             )
-    if has_double_quotes and dialect == MYSQL and b'\\"' in sql:
-        _check_escaped_quotes(sql, lexer)
-    return b"".join(pieces)
+    skeleton = b"".join(pieces)
+    if has_double_quotes and may_quote_names(dialect):
+        _check_calls(skeleton, values)
+        if not dialect & NO_BACKSLASH_ESCAPES and b'\\"' in sql:
+            _check_escaped_quotes(sql, lexer)
+    return skeleton
+
+
+def may_quote_names(dialect: int) -> bool:
+    """Whether what is read as a string between double quotes may be a name."""
+    return dialect & (MYSQL | OWN_MODES | ANSI_QUOTES) == MYSQL | OWN_MODES
 
 
 def sensitivity(sql: bytes) -> int:
     """The bits of a dialect that could change how the text is read."""
     escapes = NO_BACKSLASH_ESCAPES if b"\\" in sql else 0
-    return escapes | (ANSI_QUOTES if b'"' in sql else 0)
+    quotes = ANSI_QUOTES | OWN_MODES if b'"' in sql else 0
+    return escapes | quotes | (OWN_MODES if _OF_SEQUENCE(sql) else 0)
 
 
 def string(value: bytes, dialect: int) -> bytes | None:
@@ -124,6 +137,15 @@ def _check_comment(text: bytes) -> None:
         raise Unreadable(
             "the SQL has an optimizer hint with strings or SET_VAR; drop it"
         )
+
+
+def _check_calls(skeleton: bytes, values: list[bytes]) -> None:
+    for value, after in zip(values, skeleton.split(MARK)[1:], strict=True):
+        if value.startswith(b'"') and after.lstrip().startswith((b"(", b".")):
+            raise Unreadable(
+                "the SQL has double quotes where MySQL could read a function's name; "
+                "put a name between backticks, and a string between single quotes"
+            )
 
 
 def _check_escaped_quotes(sql: bytes, lexer: re.Pattern[bytes]) -> None:

@@ -10,6 +10,7 @@ from flowtap.monitor.gate.protocols.sql.mysql import literals
 from flowtap.monitor.gate.protocols.sql.mysql.literals import (
     ANSI_QUOTES,
     NO_BACKSLASH_ESCAPES,
+    OWN_MODES,
 )
 from flowtap.monitor.gate.protocols.sql.tokens import END, VALUE, Tokens
 
@@ -34,6 +35,8 @@ _MAX_DEPTH: Final = 64
 _MAX_LENGTH: Final = 4096
 # Stands for the harmless modes that the server has, which are not known.
 _OTHERS: Final = "?"
+# The same, where they may not all be harmless.
+_OWN: Final = "!"
 _LIST: Final = re.compile(r"[\w,]*", re.A)
 
 
@@ -52,6 +55,8 @@ def dialect(to: Term, values: list[bytes], read: int, now: int, default: int) ->
     for mode in _text(to, values, read, now, default).upper().split(","):
         if mode in _QUOTING:
             result |= _QUOTING[mode]
+        elif mode == _OWN:
+            result |= OWN_MODES
         elif mode and mode != _OTHERS and mode not in HARMLESS:
             raise Unreadable(
                 f"sql_mode {mode[:40]!r} could change how SQL is read; leave it out"
@@ -88,7 +93,8 @@ def _text(to: Term, values: list[bytes], read: int, now: int, default: int) -> s
         return text
     if to.word in _SESSION or to.word in _GLOBAL:
         bits = now if to.word in _SESSION else default
-        return ",".join([_OTHERS, *[m for m, bit in _QUOTING.items() if bits & bit]])
+        others = _OWN if bits & OWN_MODES else _OTHERS
+        return ",".join([others, *[m for m, bit in _QUOTING.items() if bits & bit]])
     if not to.arguments:
         return to.word
     first, *rest = [_text(one, values, read, now, default) for one in to.arguments]

@@ -1,5 +1,6 @@
 """Sort statements: a driver's chatter, those on tables, and those that are denied."""
 
+import itertools
 import re
 from typing import Final
 
@@ -52,21 +53,38 @@ _OF_EXPLAIN: Final = words("EXTENDED PARTITIONS ANALYZE")
 _ON_ROWS: Final = words("SELECT WITH VALUES ( INSERT REPLACE UPDATE DELETE")
 _MAINTAINS: Final = words("ANALYZE OPTIMIZE")
 _KILLED: Final = words("QUERY CONNECTION")
+_NESTS: Final = {("(", "SELECT"), ("(", "WITH"), ("(", "VALUES"), ("JSON_TABLE", "(")}
+_OF_SEQUENCES: Final = {"NEXTVAL": "nextval", "CURRVAL": "lastval"}
 
 
-def plan(skeleton: bytes, is_mysql: bool) -> Plan:
+def plan(skeleton: bytes, is_mysql: bool, may_be_oracle: bool) -> Plan:
     tokens, found = MysqlTokens(skeleton), Plan()
     found.needs_utf8 = tokens.needs_utf8
     found.size += 4 * len(skeleton)
+    found.is_nested = is_mysql and not _NESTS.isdisjoint(
+        itertools.pairwise(tokens.keys)
+    )
     queries = MysqlQueries(tokens, found, is_mysql)
     while tokens.at < tokens.count:
         if tokens.at:
             found.part += 1
         if tokens.key() == END:
             raise Unreadable("the SQL has an empty statement before another; remove it")
+        start = tokens.at
         _statement(queries)
+        if may_be_oracle:
+            _sequences(tokens, start, found)
         tokens.expect(END)
     return found
+
+
+def _sequences(tokens: Tokens, start: int, found: Plan) -> None:
+    """Under ORACLE, ``s.nextval`` is a call, whatever else is named ``s``."""
+    for at in range(start, tokens.at):
+        if "." in tokens.keys[at] and tokens.is_name(at) and tokens.keys[at + 1] != "(":
+            parts = tokens.parts(at)
+            if len(parts) > 1 and (function := _OF_SEQUENCES.get(parts[-1].upper())):
+                found.access("call", [*parts[:-2], function])
 
 
 def _statement(queries: Queries) -> None:
