@@ -88,13 +88,14 @@ def _link(use: Use, read: Protocol | None) -> Link:
 def _spoken(
     uses: Iterable[Use], chosen: Mapping[Request, Request], needed: set[Protocol]
 ) -> dict[int | None, Protocol]:
-    """The ports on which rules can allow all that was done, or that must be read."""
+    """The ports where rules can allow all but strangers' deeds, or must be obeyed."""
     protocols: dict[int | None, set[Protocol]] = defaultdict(set)
     unreadable = set()
     for use in uses:
         if use.request:
             protocols[use.port].add(use.request.protocol)
-        if use.gap is Gap.UNREADABLE or (use.request and use.request not in chosen):
+        fits_no_rule = use.request and use.request not in chosen
+        if (use.gap is Gap.UNREADABLE or fits_no_rule) and not use.is_public:
             unreadable.add(use.port)
     return {
         port: min(found & needed or found)

@@ -15,7 +15,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from flowtap.model.rules import Direction, Observation, Protocol, Quirk, paths
+from flowtap.model.rules import (
+    WEBSOCKET,
+    Direction,
+    Observation,
+    Protocol,
+    Quirk,
+    paths,
+)
 from flowtap.model.rules.connections import (
     ANY_DHCP_PORT,
     ICMP,
@@ -374,8 +381,10 @@ def _eve(record: Record) -> Iterator[tuple[Seen, int]]:
         if "url" in http:
             if "http_method" not in http:
                 raise ValueError("no method; give EVE's http type 'extended: yes'")
-            status = _SWITCHING if http.get("version") == "2" else http.get("status")
-            yield _request("eve", ends, http["http_method"], http["url"], status), 1
+            status = http.get("status")
+            seen = _request("eve", ends, http["http_method"], http["url"], status)
+            is_http2 = http.get("version") == "2"
+            yield seen._replace(gap=Gap.UNREADABLE) if is_http2 else seen, 1
         return
     for seen in _connection("eve", ends, record["proto"], record.get("icmp_type")):
         tcp = dict(record.get("tcp", {}))
@@ -414,8 +423,9 @@ def _request(
 ) -> Seen:
     client, server = End(_address(ends[0])), End(_address(ends[1]))
     seen = Seen(vantage, client, server, "tcp", _port(ends[2]))
-    is_tunnel = method == "CONNECT" or str(status) == _SWITCHING
-    if is_tunnel or not re.fullmatch(r"[A-Z][A-Z_-]*", _text(method)):
+    if str(status) == _SWITCHING:
+        seen = seen._replace(gap=Gap.UNREADABLE)
+    if method == "CONNECT" or not re.fullmatch(r"[A-Z][A-Z_-]*", _text(method)):
         return seen._replace(gap=Gap.UNREADABLE)
     path, _, query = _text(url).encode(errors="replace").partition(b"?")
     try:
@@ -425,7 +435,8 @@ def _request(
     overrides = [Quirk.METHOD_OVERRIDE] * paths.overrides_method(query)
     return seen._replace(
         protocol=Protocol.HTTP,
-        action=method.lower(),
+        # The log does not say to what a server switched, and browsers know only this.
+        action=WEBSOCKET if seen.gap and method == "GET" else method.lower(),
         target=read.text,
         quirks=tuple(sorted([*read.quirks, *overrides])),
     )

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote
 
+from flowtap.model.rules import Protocol
 from ftc.compile.rules.requests import Request
 from ftc.suggest.current import Current
 from ftc.suggest.logs import End, Gap, Seen
@@ -23,6 +24,8 @@ class Use(NamedTuple):
     violation: str | None
     answered: bool
     gap: Gap | None
+    # Strangers could have sent it, so it is no reason to stop reading its port.
+    is_public: bool = False
 
 
 class Usage:
@@ -46,6 +49,7 @@ class Usage:
         needed = {seen: n for seen, n in traffic.items() if self._needs_a_rule(seen)}
         self._name_strangers(needed, apart)
         self._count(needed)
+        self._mark_public()
 
     def _count(self, traffic: Mapping[Seen, int]) -> None:
         """Each event once, although both ends and an engine may have logged it."""
@@ -78,6 +82,31 @@ class Usage:
                 rest -= count
             if rest > 0:
                 self.uses[use] = rest
+
+    def _mark_public(self) -> None:
+        """The public's own traffic, and HTTP that a proxy may have passed on for it."""
+        crowds = {self._public, *(self._current.catch_alls if self._current else ())}
+        spoken = {use[:4]: use.request.protocol for use in self.uses if use.request}
+        # Nothing but what was read has reached these, so what they send is their own.
+        sheltered = self._watched - {
+            use.server
+            for use in self.uses
+            if use.transport == "tcp"
+            and use.answered
+            and (use.gap is Gap.UNREADABLE or use[:4] not in spoken)
+        }
+        marked: Counter[Use] = Counter()
+        for use, count in self.uses.items():
+            is_http = spoken.get(use[:4]) is Protocol.HTTP
+            may_be_relayed = is_http and use.client not in sheltered
+            marked[use._replace(is_public=use.client in crowds or may_be_relayed)] = (
+                count
+            )
+        self.uses = marked
+
+    @property
+    def _watched(self) -> set[str]:
+        return self.protected or set(self._current.guardable if self._current else ())
 
     def _where(self, seen: Seen) -> tuple[str, str, str, int | None]:
         ends = str(self._names[seen.client]), str(self._names[seen.server])

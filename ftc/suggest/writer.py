@@ -24,6 +24,9 @@ _HEADER = """\
 _UNJUDGED = """\
 # Some requests are known only from Zeek's or Suricata's logs, which show no headers
 # or bodies. Audit mode will tell whether their rules lack a "with"."""
+_WITHHELD = """\
+# What could not be read on these ports stays blocked. To let anything pass on one,
+# put its rule here in place of its may_connect and may_request rules:"""
 _LISTED = 50
 _COMMENT_COLUMN = 72
 
@@ -59,6 +62,7 @@ class Suggestion:
             list(self._rules(self.draft.grants)),
             [spelling.rule(c, self._spoken[c.service]) for c in self._conditions],
             self._shelved(),
+            self._withheld(),
             *(
                 _listed(f"These connections {gap.value}", found)
                 for gap, found in self._gaps()
@@ -87,6 +91,12 @@ class Suggestion:
             if not isinstance(link.protocol, Protocol):
                 if any(use.request for use in evidence.uses):
                     yield f"nothing is read from {ends}, as not all of it would pass"
+            elif _has_strays(evidence):
+                yield (
+                    f"connections from {ends} that could not be read stay blocked, as "
+                    "a scanner could have made them; if they are yours, see the "
+                    "policy's end"
+                )
             elif any(use.gap is Gap.UNREADABLE for use in evidence.uses):
                 yield (
                     f"only_while or must_match needs the requests from {ends} to be "
@@ -100,6 +110,15 @@ class Suggestion:
         lines = [f"# {line}" for line in self._rules(self.draft.shelved)]
         heading = '# Once their "tcp" ports can be read, these would be the rules:'
         return lines and [heading, *lines]
+
+    def _withheld(self) -> list[str]:
+        links = [
+            link._replace(protocol=Transport.TCP)
+            for link, evidence in self.draft.links.items()
+            if isinstance(link.protocol, Protocol) and _has_strays(evidence)
+        ]
+        lines = sorted(f"# {spelling.rule(link)}" for link in links)
+        return lines and [_WITHHELD, *lines]
 
     def _kept_grants(self) -> list[Grant]:
         """Those that ``only_while`` and ``must_match`` refer to."""
@@ -143,6 +162,10 @@ class Suggestion:
         for row in sorted(rules, key=lambda row: (row[:2], spelling.rule(row))):
             text = spelling.rule(row, self._spoken[row.client])
             yield f"{text:<{_COMMENT_COLUMN}}  # {_remark(row, rules[row])}"
+
+
+def _has_strays(evidence: Evidence) -> bool:
+    return any(use.is_public and use.gap is Gap.UNREADABLE for use in evidence.uses)
 
 
 def _remark(row: Link | Grant, evidence: Evidence) -> str:

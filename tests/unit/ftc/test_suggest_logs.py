@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.unit.ftc import store
-from tests.unit.ftc.test_suggest import ZEEK, permissions, seen, suggest
+from tests.unit.ftc.test_suggest import SERVICES, ZEEK, permissions, seen, suggest
 
 ENDS = "dvd-update", "shipping"
 GET = seen(*ENDS, request="http GET /a")
@@ -125,3 +125,68 @@ def test_a_rule_for_every_name_is_pointed_out(ftc):
 def test_a_policy_says_when_it_rests_on_an_engines_log(ftc):
     assert "show no headers" in suggest(ftc, ZEEK).out
     assert "show no headers" not in suggest(ftc, ZEEK + GET).out
+
+
+PUBLIC = SERVICES + 'service("all", "0.0.0.0/0")'
+
+
+@pytest.mark.parametrize("text", [SERVICES, PUBLIC])
+@pytest.mark.parametrize(
+    ("port", "request_"), [(80, "http GET /a"), (3306, "mysql SELECT store.dvds")]
+)
+def test_a_scanner_does_not_turn_the_publics_rules_off(ftc, text, port, request_):
+    protocol, rule = request_.split(" ", 1)
+    log = "".join(seen(f"203.0.113.{n}", "shipping", port, request_) for n in range(9))
+    scan = {"protocol": protocol, "violation": "protocol", "count": 999}
+    result = suggest(ftc, log + seen("192.0.2.1", "shipping", port, **scan), text=text)
+    ends = "all" if text is PUBLIC else "anyone", "shipping"
+    assert permissions(result.out) == {(*ends, protocol, port), (*ends, rule)}
+    assert f'# may_connect("{ends[0]}", "shipping", "tcp", {port})' in result.out
+    assert "stay blocked" in result.err
+
+
+@pytest.mark.parametrize(
+    ("served", "is_read"),
+    [
+        (seen("192.0.2.1", ENDS[0], 443), True),
+        (
+            seen("192.0.2.1", ENDS[0], request="http GET /a")
+            + seen("192.0.2.1", ENDS[0], protocol="http", violation="protocol"),
+            True,
+        ),
+        # All that reached it was read, so the rest is its own.
+        (seen("192.0.2.1", ENDS[0], request="http GET /a"), False),
+    ],
+)
+def test_nor_those_behind_a_proxy(ftc, served, is_read):
+    log = served + GET + seen(*ENDS, protocol="http", violation="protocol")
+    sql = ENDS[0], "database", 3306
+    log += seen(*sql, "mysql select a.b") + seen(*sql, violation="protocol")
+    found = permissions(suggest(ftc, log).out)
+    assert ((*ENDS, "tcp", 80) not in found) is ((*ENDS, "GET /a") in found) is is_read
+    assert (*sql[:2], "tcp", 3306) in found
+
+
+def test_nor_behind_one_that_is_not_watched(ftc):
+    ends = "192.0.2.1", "shipping"
+    log = seen(*ends, request="http GET /a")
+    log += seen(*ends, protocol="http", violation="limit")
+    assert permissions(suggest(ftc, log).out) == {
+        (*ends, "http", 80),
+        (*ends, "GET /a"),
+    }
+
+
+def test_the_publics_websockets_and_http2_get_rules_from_an_engines_log(ftc):
+    record = {"event_type": "http", "src_ip": "192.0.2.1", "dest_port": 80}
+    record |= {"dest_ip": store.ADDRESSES["shipping"]}
+    log = "".join(
+        json.dumps(record | {"http": {"http_method": "GET", **http}}) + "\n"
+        for http in (
+            {"url": "/live", "status": 101},
+            {"url": "/a", "version": "2"},
+            {"url": "/../etc/passwd"},
+        )
+    )
+    found = permissions(suggest(ftc, log, text=PUBLIC).out)
+    assert {row[2] for row in found} == {"http", "websocket /live", "GET /a"}
