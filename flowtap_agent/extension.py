@@ -8,6 +8,7 @@ from neutron_lib.callbacks import events, priority_group, registry, resources
 from neutron_lib.plugins.ml2 import ovs_constants
 from neutron_lib.utils import net
 from oslo_config import cfg
+from oslo_log import log as logging
 
 from flowtap_agent import config
 from flowtap_agent.agent import Agent
@@ -23,14 +24,21 @@ from flowtap_agent.sync.arrivals import Arrivals
 from flowtap_agent.sync.state import State
 from flowtap_agent.sync.transport import Rpc
 
+LOG = logging.getLogger(__name__)
+
 _PATIENCE_SECONDS = 0.5
 
 
 class FlowTapExtension(l2_extension.L2AgentExtension):
     def __init__(self) -> None:
         # Neutron makes its extensions before its first flow, and starts them after.
-        if "OVS" in cfg.CONF:
-            restart.guard(cfg.CONF.OVS.integration_bridge)
+        try:
+            if "OVS" in cfg.CONF:
+                restart.guard(cfg.CONF.OVS.integration_bridge)
+        except Exception as error:
+            # After any other exception it would go on without us, and delete our flows.
+            LOG.exception("FlowTap cannot guard the closed ports, so the agent ends")
+            raise SystemExit(1) from error
 
     def consume_api(self, agent_api: Any) -> None:
         self._agent_api = agent_api
