@@ -23,10 +23,6 @@ NAMES = {
     "PeriodicWorker": "neutron.worker:PeriodicWorker",
     "register_quota": "neutron.quota.resource_registry:register_resource",
     "TrackedResource": "neutron.quota.resource:TrackedResource",
-    # Versioned objects
-    "NeutronDbObject": "neutron.objects.base:NeutronDbObject",
-    "NeutronObjectRegistry": "neutron.objects.base:NeutronObjectRegistry",
-    "Pager": "neutron.objects.base:Pager",
     # Tables
     "AddressAssociation": "neutron.db.models.address_group:AddressAssociation",
     "Agent": "neutron.db.models.agent:Agent",
@@ -62,7 +58,6 @@ NAMES = {
     ),
     "register_ml2_options": "neutron.conf.plugins.ml2.config:register_ml2_plugin_opts",
     # For the functions below
-    "_load_object": "neutron.objects.base:NeutronDbObject._load_object",
     "_nova_notifier": "neutron.notifiers.nova:Notifier.get_instance",
     "_Resource": "neutron.api.v2.resource:Resource",
     "_ResourceExtension": "neutron.api.extensions:ResourceExtension",
@@ -99,11 +94,6 @@ def request_context() -> Any:
 def path_id(resource: str) -> str:
     """The id by which the request's path names this resource."""
     return str(pecan.request.context[PATH_IDS][f"{resource}_id"])
-
-
-def load_object(kind: type, context: Any, row: Any) -> Any:
-    """Make a versioned object of a row that is already loaded."""
-    return _get("_load_object").__func__(kind, context, row)
 
 
 def notify_nova(event: dict[str, str]) -> None:

@@ -39,7 +39,7 @@ def schema_differences(plugin):
         return list(map(repr, compare_metadata(alembic, head.get_metadata())))
 
 
-def queries(plugin, host, address, port_ids, untapped):
+def queries(plugin, host, address, port_ids, untapped, project_id):
     statements = []
     sa.event.listen(
         db_api.CONTEXT_READER.get_engine(),
@@ -49,9 +49,11 @@ def queries(plugin, host, address, port_ids, untapped):
     node = {"host": host, "address": address}
     admin = context.get_admin_context()
     event = type("Payload", (), {"resource_id": untapped})
-    counts = {}
+    own, counts = {"project_id": [project_id]}, {}
     for name, call in {
         "list": lambda: plugin.get_flowtaps(admin, {"src_port_id": port_ids}),
+        "policies": lambda: plugin.get_flowtap_policies(admin, own),
+        "books": lambda: plugin.get_flowtap_address_books(admin, filters=own),
         "pull": lambda: Endpoint().pull(admin, host, port_ids),
         "fetch": lambda: Endpoint().fetch(admin, host, port_ids),
         "check_in": lambda: Endpoint().check_in(admin, node, ""),

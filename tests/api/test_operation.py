@@ -1,6 +1,7 @@
 """What operators rely on: the schema, the upgrade check, scale, a dead broker."""
 
 import configparser
+import functools
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -136,15 +137,34 @@ def test_the_upgrade_check_names_what_would_break(lab, demo, nodes):
     assert nodes[1].host not in checks["FlowTap agents"]["details"]
 
 
-def test_queries_do_not_grow_with_contracts(lab, demo, nodes):
+def test_queries_do_not_grow_with_what_is_stored(lab, demo, nodes, request):
+    def store(name):
+        book = {"owner": name, "sets": {"web": ["10.0.0.1"]}}
+        for route, key, given in (
+            ("/flowtap-policies", "flowtap_policy", {"name": name, "text": "p(1)"}),
+            ("/flowtap-address-books", "flowtap_address_book", book),
+        ):
+            id = demo("POST", route, {key: given})[key]["id"]
+            request.addfinalizer(functools.partial(demo, "DELETE", f"{route}/{id}"))
+
     node = nodes[0]
     untapped, dst, *sources = demo.ports(8)
     node.bind(dst, *sources)
     arguments = {"host": node.host, "address": node.address, "untapped": untapped}
+    arguments["project_id"] = demo.project_id
     demo.tap(sources[0], dst, tags=["a"])
+    store("first")
     few = inside(lab, "queries", port_ids=sources, **arguments)
     demo.taps(*(body(src, dst, tags=["a"]) for src in sources * 90))
+    store("second")
     assert inside(lab, "queries", port_ids=sources, **arguments) == few
+    last = "limit=2&page_reverse=true&sort_key=name&sort_dir=asc&name=first&name=second"
+    page = demo("GET", f"/flowtap-policies?{last}")["flowtap_policies"]
+    assert [each["name"] for each in page] == ["first", "second"]
+    books = demo("GET", "/flowtap-address-books?owner=first&owner=second")
+    assert [(b["sets"], b["status"]) for b in books["flowtap_address_books"]] == [
+        ({"web": ["10.0.0.1"]}, "ACTIVE")
+    ] * 2
     assert few["untapped"] == 1
     assert max(few.values()) <= 7
 

@@ -33,9 +33,9 @@ def test_the_server_finds(name):
 
 
 def test_a_name_that_is_gone_is_told_by_its_place(monkeypatch):
-    monkeypatch.setitem(neutron_private.NAMES, "Pager", "neutron.objects.base:Gone")
+    monkeypatch.setitem(neutron_private.NAMES, "Tag", "neutron.objects.base:Gone")
     with pytest.raises(ImportError, match=r"needs neutron\.objects\.base:Gone"):
-        from flowtap.server.neutron_private import Pager  # noqa: F401
+        from flowtap.server.neutron_private import Tag  # noqa: F401
 
 
 @pytest.mark.parametrize(("place", "text"), ASSIGNED)

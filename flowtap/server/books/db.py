@@ -39,7 +39,7 @@ class Amended(NamedTuple):
 @db_api.retry_if_session_inactive()
 def get(context: Any, id: str, fields: list[str] | None) -> View:
     with db_api.CONTEXT_READER.using(context) as session:
-        return _view(session, _find(context, id), fields)
+        return _views(session, [_find(context, id)], fields)[0]
 
 
 @db_api.retry_if_session_inactive()
@@ -51,7 +51,7 @@ def search(
         rows = model_query.get_collection(
             context, Book, None, marker_obj=after, **query
         )
-        return [_view(session, row, fields) for row in rows]
+        return _views(session, rows, fields)
 
 
 @db_api.retry_if_session_inactive()
@@ -144,7 +144,7 @@ def _amend(session: Session, book: Any, given: Amendment) -> Amended:
         _check_size(session, id, len(after) > len(before), changed.keys() - old.keys())
         sources = _unsettle(session, id, touched)
     shown = {name: list(new) for name, new in given.items() if new is not None}
-    return Amended(_view(session, book, _BRIEF) | {"sets": shown}, sources)
+    return Amended(_views(session, [book], _BRIEF)[0] | {"sets": shown}, sources)
 
 
 def _owners(changed: Amendment) -> dict[str, str]:
@@ -246,17 +246,25 @@ def _find(context: Any, id: str) -> Any:
 _BRIEF = ["id", "project_id", "tenant_id", "owner", "revision", "status"]
 
 
-def _view(session: Session, row: Any, fields: list[str] | None) -> View:
-    wanted = fields or [*_BRIEF, "sets"]
-    view = {name: getattr(row, name) for name in _BRIEF[:-1] if name in wanted}
-    if "sets" in wanted:
-        view["sets"] = {n: list(each) for n, each in sets.read(session, row.id).items()}
-    if "status" in wanted:
-        behind = (
-            sa.exists()
-            .where(Holder.book_id == row.id, Holder.revision != row.revision)
-            .where(FlowTapNode.host == Holder.host, ~FlowTapNode.silent)
-        )
-        is_behind = session.scalar(sa.select(behind))
-        view["status"] = (Status.BUILD if is_behind else Status.ACTIVE).value
-    return view
+def _views(session: Session, rows: list[Any], fields: list[str] | None) -> list[View]:
+    wanted, ids = fields or [*_BRIEF, "sets"], [row.id for row in rows]
+    views = [
+        {name: getattr(row, name) for name in _BRIEF[:-1] if name in wanted}
+        for row in rows
+    ]
+    if rows and "sets" in wanted:
+        found = sets.by_book(session, Set.book_id.in_(ids))
+        for id, view in zip(ids, views, strict=True):
+            view["sets"] = {n: list(each) for n, each in found.get(id, {}).items()}
+    if rows and "status" in wanted:
+        held: Any = sa.select(Holder.book_id, Holder.revision).distinct()
+        held = held.where(FlowTapNode.host == Holder.host, ~FlowTapNode.silent)
+        latest = {row.id: row.revision for row in rows}
+        behind = {
+            id
+            for id, revision in session.execute(held.where(Holder.book_id.in_(ids)))
+            if revision != latest[id]
+        }
+        for id, view in zip(ids, views, strict=True):
+            view["status"] = (Status.BUILD if id in behind else Status.ACTIVE).value
+    return views

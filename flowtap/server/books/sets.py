@@ -30,12 +30,20 @@ def in_parts(values: Iterable[str]) -> Iterator[list[str]]:
 
 
 def read(session: Session, id: str, *conditions: Any) -> books.Sets:
+    return next(iter(by_book(session, Set.book_id == id, *conditions).values()), {})
+
+
+def by_book(session: Session, *conditions: Any) -> dict[str, books.Sets]:
+    """A book with no such set is left out."""
     joined = (Address.book_id == Set.book_id) & (Address.name == Set.name)
-    query = sa.select(Set.name, Address.network).outerjoin(Address, joined)
-    found: dict[str, list[str]] = defaultdict(list)
-    for name, network in session.execute(query.where(Set.book_id == id, *conditions)):
-        found[name] += [network] if network else []
-    return {name: tuple(sorted(networks)) for name, networks in found.items()}
+    query = sa.select(Set.book_id, Set.name, Address.network).outerjoin(Address, joined)
+    found: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for id, name, network in session.execute(query.where(*conditions)):
+        found[id][name] += [network] if network else []
+    return {
+        id: {name: tuple(sorted(networks)) for name, networks in sets.items()}
+        for id, sets in found.items()
+    }
 
 
 def named(session: Session, id: str, names: Iterable[str]) -> books.Sets:

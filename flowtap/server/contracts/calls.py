@@ -12,10 +12,9 @@ from flowtap.server.captures import db as captures
 from flowtap.server.contracts import counters, definition, expiry, objects
 from flowtap.server.contracts import db as contracts_db
 from flowtap.server.contracts.db import View
-from flowtap.server.contracts.objects import FlowTap
 from flowtap.server.db.news import News
 from flowtap.server.edges import blocks
-from flowtap.server.neutron_private import Pager, access
+from flowtap.server.neutron_private import access
 
 _T = TypeVar("_T")
 _FOR_POLICY = [
@@ -51,7 +50,7 @@ class ContractCalls:
         # Also here, so that status is true even if only the API is running.
         convergence.notice_silence()
         with db_api.CONTEXT_READER.using(context) as session:
-            return objects.views(session, [FlowTap.find(context, id)], fields)[0]
+            return objects.views(session, [objects.find(context, id)], fields)[0]
 
     @db_api.retry_if_session_inactive()
     def get_flowtaps(
@@ -71,13 +70,13 @@ class ContractCalls:
             access.enforce(context, "get_flowtap:member_id", own)
         convergence.notice_silence()
         with db_api.CONTEXT_READER.using(context) as session:
-            if marker:
-                # An unknown marker is an error. Neutron would start the list over
-                # instead.
-                FlowTap.find(context, marker)
-            pager = Pager(sorts, limit, page_reverse, marker)
-            found = FlowTap.get_objects(
-                context, _pager=pager, validate_filters=False, **filters
+            found = objects.search(
+                context,
+                marker,
+                filters=filters,
+                sorts=sorts,
+                limit=limit,
+                page_reverse=page_reverse,
             )
             return objects.views(session, found, fields)
 

@@ -109,7 +109,7 @@ def create(context: Any, requests: Sequence[Request]) -> tuple[list[View], News]
 
 @db_api.retry_if_session_inactive()
 def update(context: Any, id: str, request: Request) -> tuple[View, News]:
-    seen = objects.FlowTap.find(context, id)
+    seen = objects.find(context, id)
     if seen.action == Action.CAPTURE and "expires_at" in request:
         reason = "a capture cannot be prolonged. Start another."
         raise errors.FlowTapInvalid(attribute="expires_at", reason=reason)
@@ -125,7 +125,7 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
     with _writing(context) as session:
         numbers = Numbers(session, *_locks([coming]))
         watches = Watches(context, port_ids, numbers)
-        row = objects.FlowTap.find(context, id).db_obj
+        row = objects.find(context, id)
         if row.src_port_id not in watches.world.ports:
             raise errors.FlowTapNotFound(id=id)
         old, aim = contract_of(row), _aim(row, request)
@@ -157,10 +157,10 @@ def update(context: Any, id: str, request: Request) -> tuple[View, News]:
 
 @db_api.retry_if_session_inactive()
 def delete(context: Any, id: str) -> News:
-    port_id = objects.FlowTap.find(context, id).src_port_id
+    port_id = objects.find(context, id).src_port_id
     with db_api.CONTEXT_WRITER.using(context) as session:
         watches = Watches(context, [port_id])
-        row = objects.FlowTap.find(context, id).db_obj
+        row = objects.find(context, id)
         watch = watches.current[port_id]
         others = tuple(c for c in watch.contracts if c.id != row.id)
         watches.current[port_id] = replace(watch, contracts=others)
@@ -384,5 +384,5 @@ def _tag(
 def _views(context: Any, ids: list[str], *, fill: bool) -> list[View]:
     """Whoever has just written the rules gets them back as they were written."""
     context.session.expire_all()
-    found = {each.id: each for each in objects.FlowTap.load(context, ids)}
+    found = {each.id: each for each in objects.load(context, ids)}
     return objects.views(context.session, [found[id] for id in ids], fill=fill)

@@ -1,105 +1,80 @@
-"""A contract as a versioned object, and who can see it."""
+"""Read contracts as the API shows them, and decide who can see each."""
 
 import functools
+import operator
 from collections.abc import Collection, Sequence
 from typing import Any
 
 import sqlalchemy as sa
+from neutron_lib.db import api as db_api
 from neutron_lib.db import model_query, standard_attr
-from neutron_lib.objects import common_types
-from oslo_utils import uuidutils
-from oslo_versionedobjects import fields
 from sqlalchemy import orm
 
-from flowtap.model.contract import TERMS, Term
+from flowtap.model.contract import TERMS
 from flowtap.server import errors
 from flowtap.server.books import sets
-from flowtap.server.db import models
+from flowtap.server.db import listing, models
 from flowtap.server.db.prepared import IDS, among
-from flowtap.server.neutron_private import (
-    NeutronDbObject,
-    NeutronObjectRegistry,
-    load_object,
-)
 
 _AS_WRITTEN = "rules_as_written"
 _RULES = sa.select(
     models.FlowTap.id, models.FlowTap.rules, models.FlowTap.book_id
 ).where(models.FlowTap.id.in_(IDS))
-_FIELDS: dict[type, Any] = {
-    bool: fields.BooleanField,
-    int: fields.IntegerField,
-    tuple: fields.ListOfStringsField,
-}
+_OWN = (
+    *("id", "project_id", "name", "owner", "src_port_id", "dst_port_id"),
+    *("monitor_id", "member_id", "admin_state_up", *TERMS, "vlan_id"),
+    *("status", "status_detail", "origin", "expires_at"),
+)
+_STANDARD = ("description", "revision_number", "created_at", "updated_at")
+_own_values = operator.attrgetter(*_OWN)
+_standard_values = operator.attrgetter(*_STANDARD)
 
 
-def _field(term: Term) -> Any:
-    return _FIELDS.get(term.kind, fields.StringField)(nullable=term.default is None)
+def find(context: Any, id: str) -> Any:
+    """The row, if the caller may see it. Writes take locks, in `contracts.db`."""
+    with db_api.CONTEXT_READER.using(context):
+        return listing.find(context, models.FlowTap, id, errors.FlowTapNotFound)
 
 
-@NeutronObjectRegistry.register
-class FlowTap(NeutronDbObject):
-    """For reading. Writes take locks, in `flowtap.server.contracts.db`."""
+def search(context: Any, marker: str | None = None, **query: Any) -> list[Any]:
+    """Within a transaction. An unknown marker is an error, not the list's start."""
+    after = find(context, marker) if marker else None
+    return list(
+        model_query.get_collection(
+            context, models.FlowTap, None, marker_obj=after, **query
+        )
+    )
 
-    VERSION = "1.0"
 
-    db_model = models.FlowTap
+def load(context: Any, ids: Collection[str]) -> list[Any]:
+    """Within a transaction, and whoever may see them."""
+    return list(context.session.scalars(_by_id(), among(ids)).unique())
 
-    fields = {
-        "id": common_types.UUIDField(),
-        "project_id": fields.StringField(),
-        "name": fields.StringField(),
-        "owner": fields.StringField(),
-        "src_port_id": common_types.UUIDField(),
-        "dst_port_id": common_types.UUIDField(nullable=True),
-        "monitor_id": common_types.UUIDField(nullable=True),
-        "member_id": common_types.UUIDField(nullable=True),
-        "admin_state_up": fields.BooleanField(),
-        **{name: _field(term) for name, term in TERMS.items()},
-        "vlan_id": fields.IntegerField(nullable=True),
-        "status": fields.StringField(),
-        "status_detail": fields.StringField(),
-    }
 
-    @classmethod
-    def find(cls, context: Any, id: str) -> "FlowTap":
-        found: FlowTap | None = None
-        if uuidutils.is_uuid_like(id):
-            found = cls.get_object(context, id=id)
-        if found is None:
-            raise errors.FlowTapNotFound(id=id)
-        return found
-
-    @classmethod
-    def load(cls, context: Any, ids: Collection[str]) -> list["FlowTap"]:
-        """Within a transaction, and whoever may see them."""
-        rows = context.session.scalars(_by_id(), among(ids)).unique()
-        return [load_object(cls, context, row) for row in rows]
-
-    def view(self) -> dict[str, Any]:
-        """As the API shows it, but for its rules."""
-        view = {name: getattr(self, name) for name in self.fields}
-        view["tenant_id"] = self.project_id
-        view["exclude"] = list(self.exclude)
-        view["origin"] = self.db_obj.origin
-        view["expires_at"] = self.db_obj.expires_at
-        view["tags"] = sorted(tag.tag for tag in self.db_obj.standard_attr.tags)
-        for name in ("created_at", "updated_at", "expires_at"):
-            view[name] = view[name] and view[name].strftime("%Y-%m-%dT%H:%M:%SZ")
-        return view
+def _view(row: Any) -> dict[str, Any]:
+    standard = row.standard_attr
+    view = dict(zip(_OWN, _own_values(row), strict=True))
+    view.update(zip(_STANDARD, _standard_values(standard), strict=True))
+    view["tenant_id"] = view["project_id"]
+    view["exclude"] = list(view["exclude"])
+    view["tags"] = sorted(tag.tag for tag in standard.tags)
+    view["rules"] = None
+    for name in ("created_at", "updated_at", "expires_at"):
+        view[name] = view[name] and listing.moment(view[name])
+    return view
 
 
 def views(
     session: orm.Session,
-    contracts: Sequence[FlowTap],
+    contracts: Sequence[Any],
     wanted: list[str] | None = None,
     *,
     fill: bool = True,
 ) -> list[dict[str, Any]]:
     """Rules are most of a contract, so they are read only if they are wanted."""
-    found = {each.id: each.view() | {"rules": None} for each in contracts}
+    found = {each.id: _view(each) for each in contracts}
     forms = {"rules", _AS_WRITTEN}.intersection(wanted or ["rules"])
-    ruled = (each.id for each in contracts if forms and each.db_obj.rules_digest)
+    ruled = (each.id for each in contracts if forms and each.rules_digest)
     for some in sets.in_parts(ruled):
         rows = session.execute(_RULES, among(some)).all()
         fills = fill and "rules" in forms
@@ -108,20 +83,18 @@ def views(
             found[row.id]["rules"] = rules
             if _AS_WRITTEN in forms:
                 found[row.id][_AS_WRITTEN] = row.rules
-    blank = {_AS_WRITTEN: None}
-    return [
-        {name: whole[name] for name in wanted if name in whole} if wanted else view
-        for view in found.values()
-        for whole in [blank | view]
-    ]
+    if not wanted:
+        return list(found.values())
+    wholes = ({_AS_WRITTEN: None} | view for view in found.values())
+    return [{name: each[name] for name in wanted if name in each} for each in wholes]
 
 
-def delete(context: Any, **filters: Any) -> list[tuple[str, dict[str, Any]]]:
+def delete(context: Any, **filters: list[str]) -> list[tuple[str, dict[str, Any]]]:
     """Returns the notifications that Neutron would send for a user's deletion."""
-    contracts = FlowTap.get_objects(context, **filters)
+    contracts = search(context, filters=filters)
     last = views(context.session, contracts, fill=False)
     for contract in contracts:
-        context.session.delete(contract.db_obj)
+        context.session.delete(contract)
     return [("flowtap.delete.end", {"flowtap_id": v["id"], "flowtap": v}) for v in last]
 
 

@@ -13,7 +13,7 @@ from flowtap.server.neutron_private import tags_resource
 
 def _target(context: Any, id: str, tags: list[str]) -> dict[str, Any]:
     # As the caller, so that a hidden contract looks like a missing one.
-    contract = objects.FlowTap.find(context, id)
+    contract = objects.find(context, id)
     return {
         "id": contract.id,
         "project_id": contract.project_id,

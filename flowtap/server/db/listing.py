@@ -56,13 +56,17 @@ def page(
 
 
 def view(row: Any, shown: Sequence[str], fields: list[str] | None) -> View:
-    values = ((name, getattr(row, name)) for name in shown if name in (fields or shown))
+    names = [name for name in shown if name in fields] if fields else shown
     return {
-        name: f"{value:%Y-%m-%dT%H:%M:%SZ}"
-        if isinstance(value, datetime.datetime)
-        else value
-        for name, value in values
+        name: moment(value) if isinstance(value, datetime.datetime) else value
+        for name in names
+        for value in [getattr(row, name)]
     }
+
+
+def moment(value: datetime.datetime) -> str:
+    """As the API shows it. The database has UTC, with no zone."""
+    return value.isoformat(timespec="seconds")[:19] + "Z"
 
 
 def delete_selected(session: Session, model: Any, ids: Any) -> int:

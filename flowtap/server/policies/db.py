@@ -10,7 +10,7 @@ from neutron_lib.db import model_query
 from neutron_lib.db.constants import NAME_FIELD_SIZE
 from oslo_db import exception as db_exc
 from oslo_utils import timeutils, uuidutils
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, undefer
 
 from flowtap.server import errors
 from flowtap.server.db import listing
@@ -50,10 +50,13 @@ def search(
 ) -> list[View]:
     with db_api.CONTEXT_READER.using(context):
         after = _find(context, marker) if marker else None
-        rows = model_query.get_collection(
-            context, Policy, None, marker_obj=after, **query
+        found = model_query.get_collection_query(
+            context, Policy, marker_obj=after, **query
         )
-        return [_view(row, fields) for row in rows]
+        if "text" in (fields or _SHOWN):
+            found = found.options(undefer(Policy.text))
+        views = [_view(row, fields) for row in found]
+        return views[::-1] if query["limit"] and query["page_reverse"] else views
 
 
 @db_api.retry_if_session_inactive()
