@@ -1,5 +1,6 @@
 """What the graph is made from: a project's rows, as the APIs give them."""
 
+import concurrent.futures
 import datetime
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ from ftc.errors import CloudError
 
 Row = Mapping[str, Any]
 
+# Neutron checks its policy for each row, which is most of the page's time.
+_LISTS_AT_ONCE = 4
 _PORT_FIELDS = [
     *("id", "project_id", "name", "network_id", "device_id", "device_owner"),
     *("fixed_ips", "allowed_address_pairs", "tags"),
@@ -46,12 +49,11 @@ def fetch(
     withheld: Collection[str] = (),
 ) -> Rows:
     """With one list for each field. Only the ports and the contracts must be had."""
+    network = connection.network
 
     def listed(path: str, **query: Any) -> list[Row]:
         key = path.replace("-", "_")
-        rows = listing.pages(
-            connection.network, f"/{path}", key, project_id=project_id, **query
-        )
+        rows = listing.pages(network, f"/{path}", key, project_id=project_id, **query)
         return list(rows)
 
     recent = since.isoformat()
@@ -65,14 +67,15 @@ def fetch(
         optional["servers"] = lambda: list(
             listing.pages(connection.compute, "/servers", "servers")
         )
-    found = {
-        "ports": listed("ports", fields=_PORT_FIELDS),
-        "contracts": listed("flowtaps"),
-    }
     missing = set(withheld)
-    for name in optional.keys() - missing:
+    with concurrent.futures.ThreadPoolExecutor(_LISTS_AT_ONCE) as pool:
+        contracts = pool.submit(listed, "flowtaps")
+        ports = pool.submit(listed, "ports", fields=_PORT_FIELDS)
+        asked = {n: pool.submit(f) for n, f in optional.items() if n not in missing}
+    found = {"ports": ports.result(), "contracts": contracts.result()}
+    for name, answer in asked.items():
         try:
-            found[name] = optional[name]()
+            found[name] = answer.result()
         except (exceptions.SDKException, ClientException, CloudError) as error:
             has_no_routers = isinstance(error, exceptions.NotFoundException)
             if not (name == "floating_ips" and has_no_routers):
