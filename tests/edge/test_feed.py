@@ -1,13 +1,15 @@
 """After each kind of change, a shard has the rules that a new pass would give it."""
 
 import contextlib
+import ipaddress
 
 import msgspec
 import pytest
 
 from flowtap.client.api import Client
-from flowtap.edge_sync import API_PATH, Answer, Call
+from flowtap.edge_sync import API_PATH, RULE, Answer, Call
 from flowtap.model import limits
+from tests.bench import clones
 from tests.harness.tenant import Tenant
 from tests.harness.waiting import holds
 
@@ -43,7 +45,10 @@ class Listener:
 
     def start_over(self):
         self._call.session, self.rules = "", {}
-        assert self._ask().cursor == ""
+        self.pages, self._call.after = 1, None
+        while cursor := self._ask().cursor:
+            self.pages, self._call.after = self.pages + 1, cursor
+        self._call.after = None
         return self.rules
 
 
@@ -241,3 +246,36 @@ def test_a_routed_subnet_is_guarded_only_in_the_external_address_scope(lab, tena
         assert listener.subnets == [public.cidr, routed.cidr]
     listener.follow()
     assert listener.subnets == [public.cidr]
+
+
+@pytest.mark.slow
+def test_a_large_remote_group_is_not_read_again_for_every_few_addresses(lab, tenant):
+    public = tenant.admin.create_network(is_router_external=True)
+    tenant.undo.callback(tenant.admin.delete_network, public)
+    prefix = ipaddress.ip_network("100.80.0.0/20")
+    tenant.admin.create_subnet(
+        network_id=public.id, ip_version=4, cidr=str(prefix), is_dhcp_enabled=False
+    )
+    first, *others = map(str, list(prefix.hosts())[1:3001])
+    model = tenant.admin.create_port(
+        network_id=public.id, fixed_ips=[{"ip_address": first}]
+    )
+    tenant.undo.callback(clones.delete_all, lab, public.id)
+    clones.tagged(lab, model.id, dict.fromkeys(others, "crowd"))
+    operator = Client(lab.connect("admin"))
+    edge = operator.create_edge(network_id=public.id)
+    tenant.undo.callback(operator.delete_edge, edge)
+    listener = Listener(lab, edge, "listening")
+    assert listener.start_over().keys() == {first, *others}
+    assert listener.pages == 7
+
+    # The default group admits its own members.
+    lab.sql(
+        "INSERT INTO securitygroupportbindings SELECT id, %s FROM ports"
+        " WHERE network_id = %s AND id != %s",
+        [model.security_group_ids[0], public.id, model.id],
+    )
+    found = listener.start_over()
+    assert found.keys() == {first, *others} and len(set(found.values())) == 1
+    assert len(found[first][1]) >= 3000 * RULE.size
+    assert listener.pages == 2

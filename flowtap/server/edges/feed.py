@@ -24,6 +24,7 @@ from flowtap.server.neutron_private import IPAllocation, PortRow, Subnet
 
 _CHANGES_AT_ONCE = 2000
 ADDRESSES_IN_A_PAGE = 500
+_LONGEST_PAGE = 10_000
 
 _CHANGES = (
     sa.select(Change.number, Change.cause, Change.subject)
@@ -58,16 +59,31 @@ def answer(
             session.execute(_allocated(found.network_id).where(asked))
         )
         spots |= _paired(session, found.network_id, asked)
+    last = None
     if after is not None:
-        key = IPAllocation.ip_address
-        query = _allocated(found.network_id).where(key > after).order_by(key)
-        page = session.execute(query.limit(ADDRESSES_IN_A_PAGE)).all()
-        reply.cursor = page[-1].ip_address if len(page) == ADDRESSES_IN_A_PAGE else ""
-        spots |= territory.spots(page)
+        page, last = _page(session, found.network_id, after)
+        spots |= page
     if after == "":
         spots |= _paired(session, found.network_id, sa.true())
     _fill(reply, session, found.network_id, spots)
+    most = max((len(group.rules) for group in reply.groups), default=0)
+    reply.cursor = last and f"{last} {most // edge_sync.RULE.size}"
     return reply
+
+
+def _page(session: Session, external_id: str, cursor: str) -> tuple[set[Spot], str]:
+    """The next addresses, and the last of them if more may follow.
+
+    Each page reads the members of its remote groups anew. So the cursor also tells the
+    most rules that an address had in the page before, and this one is as long as that.
+    """
+    after, _, rules = cursor.partition(" ")
+    length = int(rules) if rules.isdecimal() else 0
+    length = min(max(length, ADDRESSES_IN_A_PAGE), _LONGEST_PAGE)
+    key = IPAllocation.ip_address
+    query = _allocated(external_id).where(key > after).order_by(key)
+    rows = session.execute(query.limit(length)).all()
+    return territory.spots(rows), rows[-1].ip_address if len(rows) == length else ""
 
 
 def _allocated(external_id: str) -> Any:
