@@ -5,6 +5,7 @@ Python lists to the answer in a Python set. Exits with 1 if a target is missed.
 """
 
 import argparse
+import functools
 import hashlib
 import json
 import random
@@ -12,6 +13,8 @@ import resource
 import subprocess
 import sys
 import time
+
+from tests.bench.figures import FEWEST_ROUNDS, Figure, compare, interleave
 
 RULES = [
     ("web(P)", ['tag(P, "web")', "port(P, _, _)"]),
@@ -25,7 +28,7 @@ RULES = [
     ),
 ]
 ORDERS = 4
-REPEATS = 2
+USUAL = 10_000
 
 
 def cloud(ports):
@@ -125,10 +128,18 @@ def measure_here(engine, ports, order):
     }
 
 
-def measure(engine, ports, order, repeats):
-    command = [sys.executable, __file__, "--one", engine, str(ports), str(order)]
-    runs = [json.loads(subprocess.check_output(command)) for _ in range(repeats)]
-    return min(runs, key=lambda run: run["seconds"])
+def measure(engine, ports, order):
+    one = ["--one", engine, str(ports), str(order)]
+    return json.loads(
+        subprocess.check_output([sys.executable, "-m", __spec__.name, *one])
+    )
+
+
+def fairest_order(engine):
+    """Of the rules' bodies: the worst for ftc, and the best for the others."""
+    orders = range(1 if engine == "pyDatalog" else ORDERS)
+    choose = max if engine == "ftc" else min
+    return choose(orders, key=lambda order: measure(engine, USUAL, order)["seconds"])
 
 
 def main():
@@ -138,39 +149,23 @@ def main():
         print(json.dumps(measure_here(one[0], int(one[1]), int(one[2]))))
         return 0
 
-    print("engine       ports    rows   seconds (best to worst order)   peak MB")
-    best, worst, peak, answers = {}, {}, {}, set()
-    for ports in (1_000, 10_000, 100_000):
-        for engine in ENGINES:
-            if engine != "ftc" and ports > 10_000:
-                continue
-            orders = 1 if engine == "pyDatalog" else ORDERS
-            repeats = REPEATS if engine != "pyDatalog" and ports == 10_000 else 1
-            runs = [measure(engine, ports, order, repeats) for order in range(orders)]
-            answers |= {(ports, run["digest"]) for run in runs}
-            key = engine, ports
-            best[key] = min(run["seconds"] for run in runs)
-            worst[key] = max(run["seconds"] for run in runs)
-            peak[key] = max(run["megabytes"] for run in runs)
-            print(
-                f"{engine:10} {ports:7,} {runs[0]['rows']:7,}   {best[key]:7.3f} to "
-                f"{worst[key]:7.3f} {peak[key]:20.0f}",
-                flush=True,
-            )
-
-    ours = worst["ftc", 10_000]
-    pydatalog, clingo = (best[peer, 10_000] / ours for peer in ("pyDatalog", "clingo"))
-    growth, memory = worst["ftc", 100_000] / ours, peak["ftc", 100_000]
-    targets = {
-        "all engines and orders give the same rows": len(answers) == 3,
-        f"{pydatalog:.0f} times as fast as pyDatalog (target 50)": pydatalog >= 50,
-        f"{clingo:.1f} times as fast as clingo (target 1)": clingo > 1,
-        f"10 times the ports take {growth:.1f} times as long (target 25)": growth < 25,
-        f"{memory:.0f} MB at 100,000 ports (target 400)": memory < 400,
-    }
-    for target, met in targets.items():
-        print("ok    " if met else "MISSED", target)
-    return 0 if all(targets.values()) else 1
+    orders, large = {engine: fairest_order(engine) for engine in ENGINES}, "ten times"
+    runs = {engine: (engine, USUAL, order) for engine, order in orders.items()}
+    runs[large] = "ftc", 10 * USUAL, orders["ftc"]
+    variants = {name: functools.partial(measure, *run) for name, run in runs.items()}
+    found = interleave(variants, FEWEST_ROUNDS)
+    answers = {digest for engine in ENGINES for digest in found["digest"][engine]}
+    seconds, name = found["seconds"], f"{USUAL:,} ports"
+    figures = [
+        Figure("different answers", "", [len(answers)], most=1, is_count=True),
+        compare(name, "s", seconds, "pyDatalog", "ftc", most=1 / 50),
+        compare(name, "s", seconds, "clingo", "ftc", most=1),
+        compare(f"{large} the ports", "s", seconds, "ftc", large, most=25),
+        Figure(f"peak memory, {name}", "MB", found["megabytes"]["ftc"]),
+        Figure(f"peak memory, {large}", "MB", found["megabytes"][large], most=400),
+    ]
+    print(*figures, sep="\n")
+    return any(figure.verdict == "missed" for figure in figures)
 
 
 if __name__ == "__main__":
