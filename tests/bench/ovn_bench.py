@@ -14,7 +14,6 @@ import tempfile
 import time
 import uuid
 
-from flowtap.lab import ovn
 from flowtap.lab.lab import Lab
 from flowtap.lab.options import Options
 from tests.bench import load, peers, turns
@@ -22,31 +21,9 @@ from tests.bench.cloud import Cloud
 from tests.bench.figures import Figure, compare, pooled
 from tests.harness import scenarios, switch, traffic
 from tests.harness.tenant import OPEN_TCP, Tenant
-from tests.harness.waiting import holds
 
 SECURED = {"secured": True}
 FREE, IDLE, OURS, MIRROR = "unwatched", "no match", "FlowTap", "OVN's mirror"
-
-
-@contextlib.contextmanager
-def mirrored(lab, source, monitor):
-    node = lab.node(source.node)
-
-    def nbctl(*words):
-        argv = ["ovn-nbctl", f"--db={ovn.address('nb')}", "--wait=hv", *words]
-        node.check(argv)
-
-    sink = "Interface", peers.device(monitor), "external_ids"
-    node.vsctl("add", *sink, "mirror-id=bench")
-    nbctl("mirror-add", "bench", "local", "both", "bench")
-    try:
-        nbctl("lsp-attach-mirror", source.port_id, "bench")
-        assert holds(lambda: node.vsctl("list", "Mirror"))
-        load.purge(node)
-        yield
-    finally:
-        nbctl("mirror-del", "bench")
-        node.vsctl("remove", *sink, "mirror-id")
 
 
 def rates(cloud):
@@ -64,7 +41,7 @@ def rates(cloud):
         unmatched = {"flow": f"tcp; tp_dst = {OPEN_TCP}"}
         switch.assert_idle(*cloud.lab.nodes())
         with (
-            mirrored(cloud.lab, *taps[MIRROR]),
+            peers.mirrored(cloud, *taps[MIRROR]),
             cloud.contracts((*taps[OURS], {}), (*taps[IDLE], unmatched)),
             load.copied(taps) as shares,
         ):

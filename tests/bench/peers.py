@@ -2,6 +2,7 @@
 
 import contextlib
 
+from flowtap.lab import ovn
 from tests.bench import load
 from tests.harness import switch
 from tests.harness.waiting import holds
@@ -57,9 +58,33 @@ def tapped(cloud, service, source):
         yield
 
 
-@contextlib.contextmanager
 def mirrored(cloud, source, monitor):
     node = cloud.lab.node(source.node)
+    mirror = _mirrored_by_ovn if node.backend == "ovn" else _mirrored_by_hand
+    return mirror(node, source, monitor)
+
+
+@contextlib.contextmanager
+def _mirrored_by_ovn(node, source, monitor):
+    def nbctl(*words):
+        argv = ["ovn-nbctl", f"--db={ovn.address('nb')}", "--wait=hv", *words]
+        node.check(argv)
+
+    sink = "Interface", device(monitor), "external_ids"
+    node.vsctl("add", *sink, "mirror-id=bench")
+    nbctl("mirror-add", "bench", "local", "both", "bench")
+    try:
+        nbctl("lsp-attach-mirror", source.port_id, "bench")
+        assert holds(lambda: node.vsctl("list", "Mirror"))
+        load.purge(node)
+        yield
+    finally:
+        nbctl("mirror-del", "bench")
+        node.vsctl("remove", *sink, "mirror-id")
+
+
+@contextlib.contextmanager
+def _mirrored_by_hand(node, source, monitor):
     node.vsctl(
         *("--", "--id=@from", "get", "Port", device(source)),
         *("--", "--id=@to", "get", "Port", device(monitor)),

@@ -7,6 +7,7 @@ alternate faster than that. Each has its own process, which is stopped between t
 import contextlib
 import itertools
 import operator
+import os
 import pathlib
 import signal
 import subprocess
@@ -15,8 +16,9 @@ import time
 from tests.bench import figures, load
 from tests.harness.waiting import holds
 
-_TURNS = 24
-_SETTLING, _TURN = 0.005, 0.015
+#: Whether the switch runs in a guest, which passes too few frames in a usual turn.
+EMULATED = "FLOWTAP_LAB_GUEST" in os.environ
+_TURNS, _SETTLING, _TURN = (8, 0.04, 0.1) if EMULATED else (24, 0.005, 0.015)
 _ENDLESS = 3600
 # A larger one overflows the lab's NICs, and a tap that loses copies saves their cost.
 _WINDOW = "64K"

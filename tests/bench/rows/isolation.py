@@ -28,7 +28,7 @@ def measure(cloud):
             cloud.withdraw()
 
 
-def _crowd(cloud, services, **more):
+def crowd(cloud, services, **more):
     """A book of this many services, whose ports need not exist."""
     sets = {
         f"s{n}": [str(_ABSENT + n * REPLICAS + i) for i in range(REPLICAS)]
@@ -37,9 +37,9 @@ def _crowd(cloud, services, **more):
     return cloud.undo.enter_context(contextlib.closing(Policy(cloud, **sets | more)))
 
 
-def _serve(policy, vm, services, *more):
-    crowd = [rule("in", f"s{n}", "udp", PROBED + n % 50) for n in range(services)]
-    policy.isolate(vm, [*crowd, *more])
+def serve(policy, vm, services, *more):
+    callers = [rule("in", f"s{n}", "udp", PROBED + n % 50) for n in range(services)]
+    policy.isolate(vm, [*callers, *more])
 
 
 def _traffic(cloud):
@@ -59,8 +59,8 @@ def _traffic(cloud):
     halves = {work: [] for work in works}
     for (client, server), bare in (pairs, pairs[::-1]):
         with cloud.scope():
-            policy = _crowd(cloud, 1000, client=client.ips, home=server.ips)
-            _serve(
+            policy = crowd(cloud, 1000, client=client.ips, home=server.ips)
+            serve(
                 policy, server, 1000, *(rule("in", "client", "tcp", p) for p in ports)
             )
             policy.isolate(client, [rule("out", "home", "tcp", p) for p in ports])
@@ -85,8 +85,8 @@ def _growth(cloud):
     net, policies = cloud.net(), {}
     server, small, replica = cloud.vms(large=(net, 1), small=(net, 1), replica=(net, 1))
     for vm, services in ((small, 100), (server, 1000)):
-        policies[vm] = _crowd(cloud, services)
-        _serve(policies[vm], vm, services)
+        policies[vm] = crowd(cloud, services)
+        serve(policies[vm], vm, services)
 
     def one_more(vm):
         def put(addresses):
