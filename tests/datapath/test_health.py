@@ -155,11 +155,12 @@ def test_a_member_that_only_pauses_costs_no_frame(lab, demo, town, make_monitor)
     web, peer = town.web, town.near
     monitor = make_monitor(demo, town.local, town.remote)
     monitor.watch(web, flow="udp", failure_mode="open")
+    before = pressure.alarms(lab)
     with appliance.apart(lab, town.local) as process, traffic.stream(peer, web) as sent:
         with stopped(process.pid):
             assert holds(lambda: town.remote.copies(sent[-5]), pause=0.005)
         until_taken_by(town.local, monitor, peer, web)
     assert {(len(web.copies(f)), len(monitor.takers(f))) for f in sent} == {(1, 1)}
     assert_inspected(sent, web, monitor)
-    passed_over = f"{town.local.port_id} is late"
-    assert passed_over in lab.service("agent", 1).output()
+    # It was late, and never counted as dead.
+    assert pressure.alarms(lab) == before + 1
