@@ -60,7 +60,8 @@ class OvsBackend:
             self._no_flood.raise_for(held)
 
     def take_over(self, switch: Switch) -> None:
-        self.mute.adopt(switch, self._ovsdb.read())
+        if switch.silent_ports():
+            self.mute.adopt(switch, self._ovsdb.read())
 
     def read(self) -> Snapshot:
         # These are noted before the bridge is read, so that the bridge has all of their

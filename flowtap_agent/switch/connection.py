@@ -1,5 +1,6 @@
 """Talk OpenFlow to the bridge that has FlowTap's flows, through os-ken."""
 
+import concurrent.futures
 import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -20,7 +21,7 @@ from flowtap_agent.switch import flow_stats, wire
 
 # Under ML2/OVS the connection is shared, so Neutron's requests get a turn between ours.
 # Each of those passes through several threads, which is slow while another is busy.
-_STREAM_LENGTH = 2500
+_STREAM_LENGTH = 5000
 _PORT_TRIES = 4
 _ANCHOR_COOKIE = p.COOKIE | 1
 _BUNDLE_IDS = itertools.count(0xF107_0000)
@@ -117,8 +118,13 @@ class Switch:
         try:
             first = wire.Stream(self.datapath, bundle, batch(), opens=True)
             self._request(first, ofpp.ONFBundleCtrlMsg)
-            while more := batch():
-                self._request(wire.Stream(self.datapath, bundle, more))
+            # We encode a batch while the switch reads the one before.
+            with concurrent.futures.ThreadPoolExecutor(1) as sender:
+                more = batch()
+                while more:
+                    stream = wire.Stream(self.datapath, bundle, more)
+                    sent, more = sender.submit(self._request, stream), batch()
+                    sent.result()
         except Refused:
             self._control(bundle, ofp.ONF_BCT_DISCARD_REQUEST)
             raise

@@ -16,6 +16,7 @@ LOG = logging.getLogger(__name__)
 
 _BATCH = 100
 _RETRY_SECONDS = 1
+_YIELD_SECONDS = 0.05
 # To compare its sources, the server reads them all. So a node with many asks seldom.
 _COMPARISON_SECONDS_A_SOURCE = 0.2
 
@@ -194,7 +195,9 @@ class ServerLink:
                     next_check_in = time.monotonic() + pause
                 self._catch_up()
                 if self._was_idle and not self._state.is_idle():
-                    next_check_in = 0.0
+                    # Not at once, or it would delay the node's first flows.
+                    soon = time.monotonic() + _YIELD_SECONDS
+                    next_check_in = min(next_check_in, soon)
                 self._report()
             except Exception as error:
                 if not failing:
