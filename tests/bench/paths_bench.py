@@ -23,7 +23,7 @@ from tests.harness.isolation import rule
 BARE, COPY, REDIRECT, ISOLATION = "no contract", "copy", "redirect", "isolation"
 WAYS = BARE, peers.MIRROR, COPY, REDIRECT, ISOLATION
 #: The other contracts on a port, and the services of ten addresses that a rule names.
-SIZES = {"small": (0, 1), "large": (100, 1000)}
+SIZES = {"small": (0, 1), "large": (30, 1000)}
 
 
 @contextlib.contextmanager
