@@ -16,7 +16,7 @@ from tests.bench.interfaces import api, compiler, daemons, pages, projects, tabl
 
 #: Each takes the large project and whether all rows are wanted, and gives its rows.
 PARTS = {
-    "rest": lambda project, everything: api.rest(),
+    "rest": lambda project, everything: api.rest(everything),
     "python": lambda project, everything: api.python(everything),
     "horizon": lambda project, everything: pages.horizon(
         project.tenant.lab, everything
@@ -40,7 +40,7 @@ def parse():
     parser.add_argument(
         "--all",
         action="store_true",
-        help="every command, and more of them in the large project",
+        help="every command, and all calls in the large project",
     )
     args = parser.parse_args()
     if unknown := set(args.parts) - PARTS.keys():

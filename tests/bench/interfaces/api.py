@@ -94,10 +94,10 @@ _READS = {
     Read(
         "trace at an edge",
         None,
-        "/flowtap-edge-addresses?address={address}&source=192.0.2.1&protocol=tcp&port=80",
+        "/flowtap-edge-addresses?address={address}&source=192.0.2.1&protocol=6&port=80",
         "flowtap edge trace {address} --source 192.0.2.1 --port 80",
         lambda t, ids: t.client.get_edge_address(
-            ids["address"], source="192.0.2.1", protocol="tcp", port=80
+            ids["address"], source="192.0.2.1", protocol=6, port=80
         ),
     ): PORT,
 }
@@ -172,12 +172,12 @@ def _rule(ids):
     return projects.rule(1) | {"security_group_id": ids["spare"]}
 
 
-def rest():
+def rest(everything):
     rule = _life("a rule", "/security-group-rules", "security_group_rule", _rule)
     group = _life("an address group", "/address-groups", "address_group", lambda _: {})
     port = _life("a port", "/ports", "port", lambda ids: {"network_id": ids["network"]})
     return [
-        *_rows(_by_rest, lambda read: True),
+        *_rows(_by_rest, lambda read: everything or read.name != "list links"),
         # A contract is judged with the others of its port, of which there are more.
         Row(_life("a contract", "/flowtaps", "flowtap", _contract), port),
         Row(_life("a capture", "/flowtaps", "flowtap", _capture), port),
@@ -204,13 +204,12 @@ def rest():
 
 
 def python(everything):
-    slow = () if everything else ("list alerts", "list links")
-    return _rows(_by_python, lambda read: read.name not in slow)
+    return _rows(_by_python, lambda read: everything or read.rows != "many")
 
 
 def cli(everything):
     """Each command takes a second to start, beside which short lists are all alike."""
-    chosen = ("list contracts", "list alerts", "list links", "list monitors", "stats")
+    chosen = ("list contracts", "list alerts")
     trace = _command("trace", "flowtap trace {web} --packet tcp,tp_dst=80")
     return [
         *_rows(

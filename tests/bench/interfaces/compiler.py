@@ -38,7 +38,9 @@ def ftc(everything):
 
     parse = call("Lark's parse", sys.executable, "-c", _PARSE, file=_long_policy)
     fetch = call("fetching the ports and contracts", sys.executable, "-c", _FETCH)
-    beside = {"most": BESIDE_A_FLOOR, "peer_is_slow": not everything}
+    beside = {"most": BESIDE_A_FLOOR}
+    if not everything:
+        beside |= {"growth": None, "peer_is_slow": True}
     return [
         Row(
             call("check", "ftc", "check", file=_long_policy), parse, most=BESIDE_A_FLOOR

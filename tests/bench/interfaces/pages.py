@@ -42,6 +42,7 @@ def horizon(lab, everything):
         "networks/{network}/detail?tab=network_tabs__ports_tab",
         "{web}",
     )
+    graph_growth = LINEAR if everything else None
     return [
         Row(
             page(name, f"flowtap/{path}", sign),
@@ -59,6 +60,6 @@ def horizon(lab, everything):
             ("a monitor's members", "monitors/{pool}/", "__row__", networks, LINEAR),
             ("a contract", "contracts/{contract}/", "tp_dst", port, SAME),
             ("the form of a contract", "contracts/create/", "{web}", ports, LINEAR),
-            ("the service graph", "graph/", "<svg", ports, LINEAR),
+            ("the service graph", "graph/", "<svg", ports, graph_growth),
         )
     ]
