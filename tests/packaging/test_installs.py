@@ -6,17 +6,9 @@ import uuid
 
 import pytest
 
-from flowtap.lab.lab import Lab
-from tests.harness import scenarios
-from tests.harness.frames import syn, udp
-from tests.harness.guest import Trial
-from tests.harness.tenant import Tenant
-from tests.packaging.installing import NO_COMPILER, Venv, build, copy, run
-
 # A test's time includes that of the installations that it is the first to need.
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(1800)]
 
-KINDS = ("wheel", "sdist", "git")
 PLAIN = ("flowtap.client", "flowtap.model", "ftc.cli", "ftc.cloud", "ftc.suggest")
 EXTRAS = {
     "server": "flowtap.server",
@@ -49,32 +41,6 @@ for top in sys.argv[1:]:
         if not module.name.endswith((".__main__", ".alembic_migrations.env")):
             print(importlib.import_module(module.name).__name__)
 """
-
-
-@pytest.fixture(scope="module")
-def sdist(tracked, tmp_path_factory):
-    return build(copy(tracked, tmp_path_factory.mktemp("source")), "sdist")
-
-
-@pytest.fixture(scope="module")
-def installs(tracked, wheel, sdist, tmp_path_factory):
-    """The plain install of each kind. That from git finds no compiler."""
-    repository = copy(tracked, tmp_path_factory.mktemp("repository"))
-    git = ("git", "-c", "user.name=test", "-c", "user.email=test@example.com")
-    for words in (["init"], ["add", "."], ["commit", "--no-gpg-sign", "-m", "All"]):
-        run(*git, *words, cwd=repository)
-    home = tmp_path_factory.mktemp("plain")
-    return {
-        "wheel": Venv(home / "wheel", wheel),
-        # One goes through pip itself, which is what most users have.
-        "sdist": Venv(home / "sdist", sdist, pip=True),
-        "git": Venv(home / "git", f"git+{repository.as_uri()}", **NO_COMPILER),
-    }
-
-
-@pytest.fixture(params=KINDS)
-def plain(request, installs):
-    return installs[request.param]
 
 
 def test_the_three_install_the_same_files(installs):
@@ -133,8 +99,8 @@ def test_a_command_names_its_missing_extra(installs, command, extra):
 
 
 @pytest.mark.parametrize("extra", EXTRAS)
-def test_an_extra_has_all_that_it_imports(wheel, tmp_path, extra):
-    venv = Venv(tmp_path / "venv", f"{wheel}[{extra}]")
+def test_an_extra_has_all_that_it_imports(install, extra):
+    venv = install("wheel", extra)
     script = PRELUDES.get(extra, "") + IMPORT_ALL
     assert f"{EXTRAS[extra]}." in venv.run("python", "-c", script, EXTRAS[extra])
     assert venv.has("neutron") == (extra in ("server", "agent"))
@@ -144,46 +110,3 @@ def test_an_extra_has_all_that_it_imports(wheel, tmp_path, extra):
         assert "--remove" in venv.run("flowtap-agent", "--help")
     if extra == "serve":
         assert "--config-file" in venv.run("ftc", "serve", "--help")
-
-
-@pytest.fixture(scope="module")
-def cloud(wheel, tmp_path_factory):
-    """A lab whose migrations, plugin and agent are the wheel's.
-
-    One serves all three kinds, since they install the same files.
-    """
-    venv = Venv(tmp_path_factory.mktemp("lab"), f"{wheel}[lab]")
-    lab = Lab(f"test-{uuid.uuid4().hex[:8]}")
-    try:
-        venv.run("flowtap-lab", "up", "--nodes=1", FLOWTAP_LAB=lab.name)
-        with open(f"/proc/{lab.service('agent', 1).pid}/maps") as libraries:
-            assert f"{venv.bin.parent}/lib/" in libraries.read()
-        tenant = Tenant(lab)
-        net = tenant.network()
-        guests = tenant.vms(web=(net, 1), client=(net, 1), ids=(net, 1))
-        for guest in guests:
-            tenant.api.set_tags(tenant.api.get_port(guest.port_id), [guest.name])
-        yield lab, guests
-        tenant.close()
-    finally:
-        lab.down()
-
-
-@pytest.mark.lab
-def test_a_sample_policy_is_applied_and_packets_are_copied(plain, cloud):
-    lab, (web, client, ids) = cloud
-    scenarios.introduce(web, [client])
-
-    def admin(command, *arguments):
-        return lab.shell("admin").check([plain.bin / command, *arguments])
-
-    policy = plain.share / "policies/ids-per-node.dl"
-    admin("ftc", "apply", "--wait", "--project", "demo", policy)
-    try:
-        listed = admin("openstack", "flowtap", "list", "-f", "value", "-c", "Status")
-        assert listed.split() == ["ACTIVE"]
-        with Trial() as trial:
-            trial.send(client, syn(client, web, 80), reaches=[web, ids])
-            trial.send(client, udp(client, web), reaches=[web], misses=[ids])
-    finally:
-        admin("ftc", "destroy", "--project", "demo", policy)
