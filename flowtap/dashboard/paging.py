@@ -1,12 +1,15 @@
-"""Fetch one page of a collection, forwards or backwards from a marker."""
+"""Fetch part of a collection: a page from a marker, or what a page refers to."""
 
 import contextlib
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from openstack import exceptions
+
+from flowtap.model.ids import as_uuid
+from flowtap.model.limits import IDS_IN_A_QUERY
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,3 +49,13 @@ def fetch(
                 return Page(items, True, more)
     items, more = take(True)
     return Page(items, False, more)
+
+
+def among(
+    each: Callable[..., Iterator[Any]], ids: Iterable[str | None], **filters: Any
+) -> Iterator[Any]:
+    """Those with these ids, for their names. What is no id is left out."""
+    wanted = sorted({id for id in ids if id and as_uuid(id)})
+    for start in range(0, len(wanted), IDS_IN_A_QUERY):
+        some = wanted[start : start + IDS_IN_A_QUERY]
+        yield from each(id=some, fields=["id", "name"], **filters)

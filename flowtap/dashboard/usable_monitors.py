@@ -6,7 +6,7 @@ from django.http import HttpRequest
 
 from flowtap.client.api import Client
 from flowtap.client.resources import FlowTapMonitor
-from flowtap.dashboard import api, markup
+from flowtap.dashboard import api, markup, paging
 from flowtap.dashboard.ports import Ports
 
 
@@ -17,9 +17,7 @@ def by(client: Client, project_id: str) -> list[FlowTapMonitor]:
 
 
 def names(client: Client, ids: Iterable[str | None]) -> dict[str, str]:
-    if not any(ids):
-        return {}
-    return {m.id: markup.name_of(m) for m in client.monitors(fields=["id", "name"])}
+    return {m.id: markup.name_of(m) for m in paging.among(client.monitors, ids)}
 
 
 def member(request: HttpRequest, monitor_id: str | None, id: str | None) -> object:

@@ -10,7 +10,7 @@ from django.utils.translation import gettext_lazy as _
 from django.utils.translation import ngettext
 
 from flowtap.client.resources import FlowTap
-from flowtap.dashboard import api, markup, tables, usable_monitors
+from flowtap.dashboard import api, markup, paging, tables, usable_monitors
 from flowtap.dashboard.contracts import words
 from flowtap.dashboard.mentions import Mentions
 from flowtap.dashboard.ports import Ports
@@ -183,10 +183,9 @@ class Contracts(tables.Table):
             client, (item.monitor_id for item in items)
         )
         self._mentions = Mentions(self.request, (c.status_detail for c in items))
-        self._policies = {}
-        if any(item.owner for item in items):
-            found = client.policies(project_id=project_id, fields=["id", "name"])
-            self._policies = {policy.id: markup.name_of(policy) for policy in found}
+        owners = (item.owner for item in items)
+        found = paging.among(client.policies, owners, project_id=project_id)
+        self._policies = {policy.id: markup.name_of(policy) for policy in found}
 
     def fetch(self, id: str) -> FlowTap:
         return api.client(self.request).get_flowtap(id)

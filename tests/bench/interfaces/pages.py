@@ -58,7 +58,7 @@ def horizon(lab, everything):
             ("the sinks", "sinks/", "sink-1", networks, _PAGED),
             ("the public addresses", "edge/", "__row__", networks, _PAGED),
             ("a monitor's members", "monitors/{pool}/", "__row__", networks, LINEAR),
-            ("a contract", "contracts/{contract}/", "tp_dst", port, SAME),
+            ("a contract", "contracts/{contract}/", ">guard<", port, SAME),
             ("the form of a contract", "contracts/create/", "{web}", ports, LINEAR),
             ("the service graph", "graph/", "<svg", ports, graph_growth),
         )
