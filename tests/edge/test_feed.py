@@ -10,6 +10,7 @@ from flowtap.client.api import Client
 from flowtap.edge_sync import API_PATH, RULE, Answer, Call
 from flowtap.model import limits
 from tests.bench import clones
+from tests.harness.isolation import document
 from tests.harness.tenant import Tenant
 from tests.harness.waiting import holds
 
@@ -279,3 +280,12 @@ def test_a_large_remote_group_is_not_read_again_for_every_few_addresses(lab, ten
     assert found.keys() == {first, *others} and len(set(found.values())) == 1
     assert len(found[first][1]) >= 3000 * RULE.size
     assert listener.pages == 2
+
+    ports = lab.sql("SELECT id FROM ports WHERE network_id = %s LIMIT 501", [public.id])
+    shut = [
+        {"src_port_id": id, "action": "isolate", "rules": document([])}
+        for (id,) in ports
+    ]
+    for contract in operator.create_flowtaps(shut):
+        tenant.undo.callback(operator.delete_flowtap, contract)
+    assert listener.start_over() == found and listener.pages == 7

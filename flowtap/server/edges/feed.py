@@ -12,6 +12,7 @@ from flowtap.edge_sync import Answer, Call
 from flowtap.model.contract import FailureMode
 from flowtap.model.rules import Mode
 from flowtap.model.rules.books import spelt
+from flowtap.server.db.models import ISOLATES, FlowTap
 from flowtap.server.db.prepared import IDS, among
 from flowtap.server.edges import effects, territory
 from flowtap.server.edges.changes import Cause
@@ -31,6 +32,9 @@ _CHANGES = (
     .where(Change.shard_id.in_(IDS))
     .order_by(Change.number)
     .limit(_CHANGES_AT_ONCE)
+)
+_MORE_ISOLATIONS_THAN_A_PAGE = (
+    sa.select(FlowTap.id).where(ISOLATES).offset(ADDRESSES_IN_A_PAGE).limit(1)
 )
 _SERVING = (
     sa.select(Shard.host)
@@ -79,7 +83,10 @@ def _page(session: Session, external_id: str, cursor: str) -> tuple[set[Spot], s
     """
     after, _, rules = cursor.partition(" ")
     length = int(rules) if rules.isdecimal() else 0
-    length = min(max(length, ADDRESSES_IN_A_PAGE), _LONGEST_PAGE)
+    length = min(length, _LONGEST_PAGE)
+    # Each isolated port has a group's members narrowed for itself alone.
+    if length <= ADDRESSES_IN_A_PAGE or session.scalar(_MORE_ISOLATIONS_THAN_A_PAGE):
+        length = ADDRESSES_IN_A_PAGE
     key = IPAllocation.ip_address
     query = _allocated(external_id).where(key > after).order_by(key)
     rows = session.execute(query.limit(length)).all()
