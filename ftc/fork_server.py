@@ -15,6 +15,7 @@ from typing import IO, NamedTuple, NoReturn
 
 # A child's three standard streams, and the pipe for its exit status.
 _DESCRIPTORS = 4
+_CLOSING_SECONDS = 1
 
 
 class Outcome(NamedTuple):
@@ -73,6 +74,9 @@ class ForkServer:
 
     def close(self) -> None:
         self._requests.close()
+        # It must collect its last child, which a container without an init would keep.
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_CLOSING_SECONDS)
         self._process.kill()
         self._process.wait()
         self._errors.close()
@@ -87,7 +91,7 @@ def _contents(file: IO[bytes]) -> bytes:
     return file.read()
 
 
-def serve(main: Callable[[], NoReturn]) -> None:
+def serve(main: Callable[[], NoReturn]) -> NoReturn:
     """Call ``main`` in a child for each request, until the caller has gone."""
     requests = socket.socket(fileno=os.dup(0))
     signal.signal(signal.SIGCHLD, _reap)
@@ -97,6 +101,10 @@ def serve(main: Callable[[], NoReturn]) -> None:
             _attend(main, descriptors)
         for descriptor in descriptors:
             os.close(descriptor)
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            os.wait()
+    os._exit(0)
 
 
 def _reap(*_: object) -> None:

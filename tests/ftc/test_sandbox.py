@@ -3,6 +3,8 @@
 import concurrent.futures
 import os
 import signal
+import subprocess
+import sys
 import time
 
 import psutil
@@ -116,3 +118,15 @@ def test_a_server_that_cannot_start_says_why(monkeypatch):
     with pytest.raises(FtcError, match="No module named 'no_such_module'"):
         sandbox.call(abs, (-1,))
     sandbox._kept.close()
+
+
+def test_no_process_is_left_for_an_init_to_collect():
+    script = """
+import ctypes, os, psutil
+from ftc import sandbox
+ctypes.CDLL(None).prctl(36, 1)  # PR_SET_CHILD_SUBREAPER
+for _ in range(3):
+    sandbox.call(os.getpid, ())
+print(len(psutil.Process().children()))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script]).strip() == b"0"
