@@ -31,6 +31,10 @@ from openstack_dashboard.settings import HORIZON_CONFIG
 ALLOWED_HOSTS = [{address!r}, "localhost"]
 SECRET_KEY = {secret!r}
 OPENSTACK_KEYSTONE_URL = {keystone!r}
+AUTHENTICATION_PLUGINS = ["flowtap.lab.horizon_login.LabPassword"]
+FLOWTAP_LAB_PASSWORD = {password!r}
+# That page needs no login, and takes Keystone's password.
+ALLOW_USERS_CHANGE_EXPIRED_PASSWORD = False
 CACHES = {{"default": {{"BACKEND": "django.core.cache.backends.locmem.LocMemCache"}}}}
 SESSION_ENGINE = "django.contrib.sessions.backends.file"
 SESSION_FILE_PATH = {sessions!r}
@@ -60,10 +64,14 @@ def url(files: layout.Layout) -> str:
     return f"http://{ADDRESS}:{port(files)}/"
 
 
+def password(files: layout.Layout) -> str:
+    return (files.horizon / "password").read_text()
+
+
 def describe(files: layout.Layout) -> str:
     return (
         f"Horizon is at {url(files)}; log in as demo or admin, "
-        f"with the password {layout.PASSWORD}"
+        f"with the password {password(files)}"
     )
 
 
@@ -86,6 +94,8 @@ def listen(files: layout.Layout) -> socket.socket:
     if not importlib.util.find_spec("openstack_dashboard"):
         raise LabError("missing horizon; run 'sudo tools/bootstrap'")
     files.horizon.mkdir(mode=0o700, exist_ok=True)
+    if not (files.horizon / "password").exists():
+        (files.horizon / "password").write_text(secrets.token_hex(8))
     try:
         listener = socket.create_server((ADDRESS, port(files)))
     except OSError:
@@ -114,6 +124,7 @@ def _install(files: layout.Layout, home: str, static: Path) -> None:
             address=ADDRESS,
             port=port(files),
             secret=secret.read_text(),
+            password=password(files),
             keystone=layout.KEYSTONE_URL,
             sessions=str(sessions),
             home=home,

@@ -19,7 +19,7 @@ NEUTRON_PORT = 9696
 KEYSTONE_URL = f"http://{CONTROL_ADDRESS}:{KEYSTONE_PORT}/v3"
 NEUTRON_URL = f"http://{CONTROL_ADDRESS}:{NEUTRON_PORT}"
 REGION = "RegionOne"
-# No secret: only Horizon listens outside the lab's namespaces, and only on loopback.
+# No secret: only Horizon listens outside the lab's namespaces, and it has its own.
 PASSWORD = "flowtap-lab"
 TRANSPORT_URL = f"rabbit://lab:{PASSWORD}@{CONTROL_ADDRESS}:{AMQP_PORT}/"
 

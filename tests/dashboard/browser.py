@@ -15,7 +15,7 @@ from selenium.common.exceptions import (
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-from flowtap.lab import layout
+from flowtap.lab import horizon
 from tests.harness.waiting import PATIENCE
 
 PANEL = "/project/flowtap/"
@@ -55,8 +55,9 @@ def programs():
 
 
 class Browser:
-    def __init__(self, url):
-        self.origin = url.rstrip("/")
+    def __init__(self, lab):
+        self.origin = lab.horizon_url().rstrip("/")
+        self._password = horizon.password(lab.files)
         self.user = None
         self._cookies = {}
         options = webdriver.ChromeOptions()
@@ -91,7 +92,7 @@ class Browser:
 
     def enter_password(self, user):
         self.open("/auth/login/")
-        self.fill(username=user, password=layout.PASSWORD)
+        self.fill(username=user, password=self._password)
         self.follow("#loginBtn")
         self.find("#content_body")
         self._cookies[user] = self.driver.execute_cdp_cmd("Network.getCookies", {})

@@ -28,8 +28,8 @@ def horizon(has_chromium, lab):
 
 
 @pytest.fixture(scope="session")
-def chromium(horizon):
-    started = Browser(horizon)
+def chromium(horizon, lab):
+    started = Browser(lab)
     yield started
     started.close()
 

@@ -4,7 +4,7 @@ import functools
 
 import requests
 
-from flowtap.lab import layout
+from flowtap.lab import horizon as served
 from tests.bench.figures import LINEAR, SAME
 from tests.bench.interfaces.table import Call, Row
 
@@ -13,20 +13,21 @@ _PAGED = 2 * SAME
 
 
 @functools.cache
-def _session(url, user):
+def _session(url, user, password):
     session = requests.Session()
     session.trust_env = False
     session.get(f"{url}auth/login/").raise_for_status()
-    form = {"username": user, "password": layout.PASSWORD, "region": "default"}
+    form = {"username": user, "password": password, "region": "default"}
     form["csrfmiddlewaretoken"] = session.cookies["csrftoken"]
     session.post(f"{url}auth/login/", form, allow_redirects=False).raise_for_status()
     return session
 
 
-def _page(url, name, path, sign):
+def _page(url, password, name, path, sign):
     def run(project):
         address = f"{url}project/{path.format(**project.ids)}"
-        reply = _session(url, project.user).get(address, allow_redirects=False)
+        session = _session(url, project.user, password)
+        reply = session.get(address, allow_redirects=False)
         assert reply.status_code == 200, (address, reply)
         assert sign.format(**project.ids) in reply.text, address
 
@@ -34,7 +35,7 @@ def _page(url, name, path, sign):
 
 
 def horizon(lab, everything):
-    page = functools.partial(_page, lab.horizon_url())
+    page = functools.partial(_page, lab.horizon_url(), served.password(lab.files))
     networks = page("the networks", "networks/", "network-1")
     port = page("a port", "networks/ports/{web}/detail", "{web}")
     ports = page(
