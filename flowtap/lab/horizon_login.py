@@ -12,7 +12,7 @@ from openstack_auth.plugin.password import PasswordPlugin
 from flowtap.lab import layout
 
 
-class LabPassword(PasswordPlugin):
+class LabPassword(PasswordPlugin):  # type: ignore[misc]
     def get_plugin(self, password: str | None = None, **login: Any) -> Any:
         given, right = (password or "").encode(), settings.FLOWTAP_LAB_PASSWORD.encode()
         is_right = hmac.compare_digest(given, right)

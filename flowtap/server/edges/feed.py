@@ -33,7 +33,7 @@ _CHANGES = (
     .order_by(Change.number)
     .limit(_CHANGES_AT_ONCE)
 )
-_MORE_ISOLATIONS_THAN_A_PAGE = (
+_MORE_ISOLATIONS_THAN_A_PAGE: Any = (
     sa.select(FlowTap.id).where(ISOLATES).offset(ADDRESSES_IN_A_PAGE).limit(1)
 )
 _SERVING = (
