@@ -128,6 +128,10 @@ class PolicyServiceTest(base.FlowTapTest):
     @decorators.attr(type="negative")
     @decorators.idempotent_id("5dfa39ff-2e58-4e6b-853d-71c2cc29df56")
     def test_policy_in_error_keeps_its_contracts(self) -> None:
-        self.user.policies.update_policy(self.policy["id"], text='error("stop here")')
+        # A text that derives an error at once would be refused.
+        stop = f"{self.tag}-stop"
+        text = f'{self.text}error("stop here") :- flowtap:port_tags(_, "{stop}")\n'
+        self.user.policies.update_policy(self.policy["id"], text=text)
+        self.set_tags(self.web, stop)
         self.assertIn("stop here", self.wait_for_status("ERROR")["status_detail"])
         self.assertEqual(1, len(self.user.contract_ids(owner=self.policy["id"])))
