@@ -133,7 +133,7 @@ def test_failure_mode_decides_when_the_destination_is_lost(demo, tenant, town, n
     check(far, frame, [web, (town.spare, tagged(frame, vlan, TO_VM))])
 
 
-def test_editing_under_load_loses_nothing_and_lets_nothing_by(demo, town):
+def test_editing_under_load_loses_nothing_and_lets_nothing_by(demo, town, idle):
     web, far = town.web, town.far
     monitors = [town.local, town.remote, town.spare]
     for monitor in monitors:
@@ -151,11 +151,14 @@ def test_editing_under_load_loses_nothing_and_lets_nothing_by(demo, town):
         assert all(traffic.missing(sent, m) < len(sent) for m in monitors)
 
 
-def test_deleting_a_redirect_under_load_loses_nothing(demo, town, source):
+def test_deleting_a_redirect_under_load_loses_nothing(lab, demo, town, idle, source):
     town.remote.hand_back()
-    demo.redirect(source, town.remote)
+    contract = demo.redirect(source, town.remote)
+    if lab.options.backend == "ovn":
+        # Soon after its last contract, a port is interrupted to leave our bridge.
+        demo.tap(source, town.local, flow="sctp")
     with traffic.stream(town.far, source) as sent:
-        demo.delete_contracts()
+        demo.client.delete_flowtap(contract)
         traffic.until_it_passes(town.far, source, unseen_by=town.remote)
     assert traffic.missing(sent, source) == 0
 
